@@ -1,0 +1,1 @@
+# The default recipe changes no setting: docs/settings.md lists every value.

@@ -1,0 +1,39 @@
+"""Evolutionary reinforcement learning: a population of actors and a gradient learner that share a memory."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from erl.version import VERSION
+
+if TYPE_CHECKING:
+    from erl.errors import EnvError, ErlError
+    from erl.export.evaluation import evaluate
+    from erl.export.policy import Policy, load_policy
+    from erl.training.folder import Run
+    from erl.training.trainer import Trainer, train
+
+__version__ = VERSION
+__all__ = ["EnvError", "ErlError", "Policy", "Run", "Trainer", "evaluate", "load_policy", "train"]
+
+_HOMES = {
+    "EnvError": "errors",
+    "ErlError": "errors",
+    "Policy": "export.policy",
+    "Run": "training.folder",
+    "Trainer": "training.trainer",
+    "evaluate": "export.evaluation",
+    "load_policy": "export.policy",
+    "train": "training.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("envs", "evolution"):
+        return importlib.import_module(f"erl.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'erl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"erl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

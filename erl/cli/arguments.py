@@ -1,0 +1,61 @@
+"""A parser whose errors are one line with a suggestion, and the arguments that commands share."""
+
+import argparse
+import math
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from erl.errors import ErlError, did_you_mean
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(prog=f"python -m erl {command}", description=description, allow_abbrev=False)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e3 is a value
+
+    def error(self, message: str) -> NoReturn:
+        flags = re.findall(r"(?<=\s)--?[^\s=]+", message) if message.startswith("unrecognized") else []
+        hint = did_you_mean(flags[0], self._option_string_actions) if flags else ""
+        raise ErlError(f"{message}.{hint or f' See {self.prog} --help'}")
+
+
+def number(least: float, whole: bool = False) -> Callable[[str], Any]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value < math.inf or (whole and not value.is_integer()):
+            raise argparse.ArgumentTypeError(f"{text} should be a {'whole ' * whole}number, {least:g} or more")
+        return int(value) if whole else value
+
+    return parse
+
+
+def add_env(parser: Any, **options: Any) -> None:
+    kinds = "a Gymnasium id, module:Id, file.py:factory, module:factory, pettingzoo:module, unity:PATH or unity:editor"
+    parser.add_argument("--env", help=kinds + options.pop("more", ""), **options)
+
+
+def add_set(parser: Any) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any setting, such as learner.gamma=0.98; may repeat",
+    )
+
+
+def command_line(*words: Any) -> str:
+    """A command that can be pasted into the user's shell."""
+    python, active = "python", os.path.dirname(sys.executable) in os.environ.get("PATH", "").split(os.pathsep)
+    if not active:
+        inside = sys.executable.startswith(os.getcwd() + os.sep)
+        python = os.path.relpath(sys.executable) if inside else sys.executable
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([python, "-m", "erl", *map(str, words)])

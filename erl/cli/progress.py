@@ -1,0 +1,60 @@
+"""Progress as a live bar on a terminal, and as plain lines anywhere else."""
+
+import math
+import sys
+import time
+from collections import deque
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+_LINE_SECONDS, _RATE_SECONDS = 10.0, 30.0
+
+
+def figure(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return "-"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
+class Display:
+    def __init__(self, steps: int, total: int, seconds: float = math.inf) -> None:
+        self._total, self._deadline, self._printed = total, time.monotonic() + seconds, -math.inf
+        self._recent = deque([(time.monotonic(), steps)])
+        self._bar: Progress | None = None
+        if sys.stdout.isatty():
+            text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
+            self._bar = Progress(BarColumn(bar_width=12), text, console=Console(), refresh_per_second=4)
+            self._task = self._bar.add_task("starting", total=total, completed=steps)
+
+    def __enter__(self) -> "Display":
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def show(self, steps: int, news: str) -> None:
+        now = time.monotonic()
+        self._recent.append((now, steps))
+        while len(self._recent) > 2 and now - self._recent[1][0] > _RATE_SECONDS:
+            self._recent.popleft()
+        rate = max(0, steps - self._recent[0][1]) / max(now - self._recent[0][0], 1e-9)
+        left = max(0, min((self._total - steps) / rate if rate else math.inf, self._deadline - now))
+        line = f"{steps:,}/{self._total:,} steps  {rate:,.0f} steps/s  {duration(left)} left  {news}"
+        if self._bar is not None:
+            self._bar.update(self._task, completed=steps, description=line)
+        elif now - self._printed >= _LINE_SECONDS or steps >= self._total > self._recent[-2][1]:
+            self._printed = now
+            print(line, flush=True)

@@ -1,0 +1,94 @@
+"""Train an agent. With only --env, the defaults do the rest."""
+
+import argparse
+import math
+import statistics
+import sys
+from typing import Any
+
+from erl.cli.arguments import add_env, add_set, command_line, number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_argument_group("what to train")
+    add_env(what)
+    what.add_argument(
+        "--config", metavar="NAME|FILE", help="default, erl, pderl, cem-rl, ddpg, td3, ga, or a YAML file"
+    )
+    what.add_argument("--seed", metavar="S", help="default: 0")
+    what.add_argument("--pop-size", metavar="P", help="actors in the population; 0 is the learner alone (default: 10)")
+    what.add_argument("--per", action="store_true", default=None, help="prioritized replay")
+    what.add_argument("--novelty", action="store_true", default=None, help="novelty search")
+    what.add_argument("--init-from", metavar="RUN", help="start from another run's policy")
+    add_set(what)
+    when = parser.add_argument_group("when to stop")
+    when.add_argument("--steps", metavar="N", help="all training steps, the population's too (default: 1M)")
+    when.add_argument("--minutes", type=number(0), metavar="M", help="a limit on this invocation")
+    when.add_argument("--target-return", metavar="R", help="once the champion's training episodes average this")
+    where = parser.add_argument_group("where")
+    where.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one in runs/)")
+    where.add_argument("--overwrite", action="store_true", help="replace the run in that folder")
+    where.add_argument(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="DIR",
+        help="continue the run in DIR; bare, start or continue the one in --out",
+    )
+    where.add_argument("--checkpoint-seconds", type=number(0), default=60.0, metavar="T", help="default: 60")
+    where.add_argument(
+        "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU only where it is faster"
+    )
+    where.add_argument(
+        "--workers",
+        type=number(0, whole=True),
+        metavar="W",
+        help="rollout processes; 0 stays in this one (default: by cores)",
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    from erl.cli.progress import Display, figure
+    from erl.training.trainer import Trainer
+
+    trainer, learner = Trainer(**vars(options)), math.nan
+    start = trainer.steps
+    if trainer.done and not trainer.metrics:
+        print(f"Nothing is left to do in {trainer.path}. Give more --steps to extend the run.")
+        return _conclude(trainer.finish())
+
+    def show(_: Any) -> None:
+        nonlocal learner
+        learner = trainer.metrics.get("learner_return", learner)
+        display.show(trainer.steps, f"champion {figure(trainer.metrics['champion_return'])}  learner {figure(learner)}")
+
+    verb = f"Resuming from step {start:,}" if start else "Training"
+    print(f"{verb} on {trainer.config.env}, seed {trainer.config.seed}, into {trainer.path}", flush=True)
+    try:
+        with Display(start, trainer.config.steps, 60 * (options.minutes or math.inf)) as display:
+            run = trainer.run(show)
+    except (KeyboardInterrupt, SystemExit):
+        print(
+            f"Interrupted, and saved. Continue with: {command_line('run', '--resume', trainer.path)}", file=sys.stderr
+        )
+        raise
+    _conclude(run)
+
+
+def _conclude(run: Any) -> None:
+    from erl.cli.progress import duration, figure
+
+    summary = run.summary
+    print(
+        f"{summary['status'].replace('_', ' ').capitalize()}: "
+        f"{summary['steps']:,} steps in {duration(summary['seconds'])}"
+    )
+    for side, own in summary.get("sides", {"": summary}).items():
+        if returns := [value for value in own["test_returns"] if value is not None]:
+            spread = f"deviation {figure(statistics.pstdev(returns))} over {len(returns)} fresh episodes"
+            print(f"Test return{side and ' of ' + side}: {figure(own['test_return'])} ({spread})")
+    print(f"Folder: {run.path}")
+    if summary["status"] in ("stopped", "time_limit"):
+        print(f"Continue: {command_line('run', '--resume', run.path)}")
+    print(f"Play it: {command_line('play', run.path)}")

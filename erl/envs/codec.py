@@ -1,0 +1,88 @@
+"""Between a team's observations and actions, in the env's own spaces, and rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from erl.envs.actions import ActionCodec, with_bounds
+from erl.envs.base import Row
+from erl.envs.observations import ObservationCodec
+from erl.envs.spaces import Description
+from erl.errors import ErlError
+from erl.specs import AgentSpec, EnvSpec
+
+Bounds = tuple[float, float] | None
+_NO_MASK = np.zeros(0, bool)
+
+
+def agent_spec(
+    name: str, observed: Description, acted: Description, bounds: Bounds = None, side: str = ""
+) -> AgentSpec:
+    acted = with_bounds(acted, bounds)
+    seen, done = ObservationCodec(observed), ActionCodec(acted)
+    if not done.width or not (seen.vector or seen.images):
+        raise ErlError(
+            f"{name} has an empty {'observation' if done.width else 'action'} space. "
+            "It needs something to see and to do."
+        )
+    return AgentSpec(name, observed, acted, seen.vector, seen.images, done.continuous, done.branches, side)
+
+
+def _given_mask(observation: Any, info: Any) -> Any:
+    for source in observation, info:
+        if isinstance(source, Mapping) and "action_mask" in source:
+            return source["action_mask"]
+    return None
+
+
+class TeamCodec:
+    def __init__(self, spec: EnvSpec) -> None:
+        self.spec = spec
+        self.observations = [ObservationCodec(agent.observation_space) for agent in spec.agents]
+        self.actions = [ActionCodec(agent.action_space) for agent in spec.agents]
+        self._masked = bool(spec.mask)
+
+    def encode_one(self, observation: Any, info: Any, agent: int = 0) -> Row:
+        """One agent's part of a row; all of it in a team of one."""
+        mask = self.actions[agent].mask(_given_mask(observation, info)) if self._masked else _NO_MASK
+        try:
+            return Row(*self.observations[agent].encode(observation), mask)
+        except FloatingPointError:
+            spec = self.spec.agents[agent]
+            return Row(np.full(spec.vector + 1, np.nan, np.float32), np.zeros(spec.pixels, np.uint8), mask)
+
+    def encode(self, observations: Sequence[Any], infos: Sequence[Any]) -> Row:
+        """An agent whose observation is None is absent, and reads as zeros."""
+        parts = [
+            self._absent(i) if observation is None else self.encode_one(observation, info, i)
+            for i, (observation, info) in enumerate(zip(observations, infos, strict=True))
+        ]
+        return Row(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def decode(self, action: np.ndarray, agent: int) -> Any:
+        return self.actions[agent].decode(action[self.spec.action_columns[agent]])
+
+    def settle(self, actions: np.ndarray, acting: np.ndarray) -> None:
+        """Make action rows [T, action] say what was executed. acting: [T, N]."""
+        for i, (codec, columns) in enumerate(zip(self.actions, self.spec.action_columns, strict=True)):
+            codec.settle(actions[:, columns])
+            actions[~acting[:, i], columns] = 0
+
+    def flaw(self, vector: np.ndarray) -> str:
+        """Name the first entry of a row's vector that is not finite."""
+        if len(vector) != self.spec.vector:  # the mark that `encode_one` leaves for a bad image
+            return "an image in the observation holds NaN or infinity"
+        column = int(np.flatnonzero(~np.isfinite(vector))[0])
+        i = next(i for i, own in enumerate(self.spec.vector_columns) if column < own.stop)
+        whose = f"{self.spec.agents[i].name}'s " if len(self.spec.agents) > 1 else ""
+        value = "NaN" if np.isnan(vector[column]) else "infinite"
+        return f"{whose}{self.observations[i].name(column - self.spec.vector_columns[i].start)} is {value}"
+
+    def _absent(self, agent: int) -> Row:
+        spec = self.spec.agents[agent]
+        return Row(
+            np.zeros(spec.vector, np.float32),
+            np.zeros(spec.pixels, np.uint8),
+            np.ones(spec.action * self._masked, bool),
+        )

@@ -1,0 +1,79 @@
+"""A Gymnasium env, or an old `gym` one, as one slot."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from erl.envs.base import Step, as_reward
+from erl.envs.codec import Bounds, TeamCodec, agent_spec
+from erl.envs.spaces import describe
+from erl.errors import ErlError
+from erl.specs import EnvSpec
+
+
+def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
+    """Reset through the Gymnasium API or the old one. `pairs` says that an observation looks like (x, dict)."""
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if "seed" not in str(error):
+            raise
+        if callable(getattr(env, "seed", None)):
+            env.seed(seed)
+        result = env.reset()
+
+    def is_pair(value: Any) -> bool:
+        return isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], Mapping)
+
+    has_info = isinstance(result, tuple) and is_pair(result) and (not pairs or is_pair(result[0]))
+    return result if has_info else (result, {})
+
+
+def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """Step through either API: observation, reward, terminated, truncated, info."""
+    result = env.step(action)
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        raise ErlError(
+            f"the env's step returned {result!r:.60}. It should return (observation, reward, terminated, "
+            "truncated, info)."
+        )
+    if len(result) == 5:
+        return result  # type: ignore[return-value]
+    observation, reward, done, info = result
+    truncated = isinstance(info, Mapping) and bool(info.get("TimeLimit.truncated"))
+    return observation, reward, False if truncated else done, truncated, info
+
+
+def declared_limit(env: Any) -> int | None:
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    while limit is None and env is not None:
+        limit, env = vars(env).get("_max_episode_steps"), vars(env).get("env")
+    return limit
+
+
+class SingleEnv:
+    slots = 1
+
+    def __init__(self, env: Any, bounds: Bounds) -> None:
+        self.env, self.time_limit = env, declared_limit(env)
+        observed = describe(env.observation_space)
+        self.spec = EnvSpec((agent_spec("agent", observed, describe(env.action_space), bounds),))
+        self._codec = TeamCodec(self.spec)
+        self._decode = self._codec.actions[0].decode
+        self._pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
+
+    def reset(self, seed: int) -> None:
+        observation, info = reset_any(self.env, seed, self._pairs)
+        self._news = [Step(0, self._codec.encode_one(observation, info), info, first=True)]
+
+    def recv(self) -> list[Step]:
+        return self._news
+
+    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
+        observation, reward, terminated, truncated, info = step_any(self.env, self._decode(actions[0]))
+        row, ended = self._codec.encode_one(observation, info), bool(terminated)
+        self._news = [Step(0, row, info, True, False, as_reward(reward), ended, ended or bool(truncated))]
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()

@@ -1,0 +1,138 @@
+"""From what a person passes as `--env` to a running env."""
+
+import logging
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+
+from erl.envs.base import SlotEnv
+from erl.envs.codec import Bounds
+from erl.envs.single import SingleEnv
+from erl.envs.teams import ListTeam, ParallelTeam
+from erl.envs.vector import VectorSlots
+from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
+from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """A recipe for an env, which a worker can be sent."""
+
+    env: Any
+    """A name, a factory or an env."""
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    action_bounds: Bounds = None
+    log_folder: Path | None = None
+    registered: registration.EnvSpec | None = None
+
+    @property
+    def name(self) -> str:
+        return reference_to(self.env)
+
+    @property
+    def is_instance(self) -> bool:
+        return not isinstance(self.env, str | type) and hasattr(self.env, "step")
+
+    def resolved(self) -> "EnvSource":
+        """Look an id up in this process, where a script may have registered it, and check any other name."""
+        if not isinstance(self.env, str) or self.env.startswith("unity:"):
+            return self
+        found = _find(self.env)
+        registered = found if isinstance(found, registration.EnvSpec) else None
+        return EnvSource(self.env, self.kwargs, self.action_bounds, self.log_folder, registered)
+
+    def make(self, seed: int = 0, worker: int = 0, **extra: Any) -> Any:
+        """The env as its author wrote it. `extra` adds to its arguments."""
+        if self.is_instance:
+            return self.env
+        kwargs = self.kwargs | extra
+        found = self.registered or (_find(self.env) if isinstance(self.env, str) else self.env)
+        if not isinstance(found, registration.EnvSpec):
+            return found(**kwargs)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
+
+    def open(self, seed: int = 0, worker: int = 0, **extra: Any) -> SlotEnv:
+        try:
+            env = adapt(self.make(seed, worker, **extra), self.action_bounds, self.name)
+        except (ErlError, EnvError, EnvClosed):
+            raise
+        except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+            raise ErlError(f"{self.name} needs a package that is not installed: {error}") from None
+        except Exception as error:
+            if isinstance(error, TypeError) and "argument" in str(error):
+                raise ErlError(
+                    f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. Check env_kwargs."
+                ) from None
+            raise EnvError(f"{self.name} failed while it was being made.\n{traceback.format_exc()}") from None
+        if mujoco := sys.modules.get("mujoco"):  # or else it writes MUJOCO_LOG.TXT into the working directory
+            mujoco.set_mju_user_warning(log.debug)
+        return env
+
+
+def adapt(env: Any, bounds: Bounds, name: str) -> SlotEnv:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return VectorSlots(env, bounds)
+    if hasattr(env, "agent_iter"):
+        raise ErlError(f"{name} is a turn-based (AEC) PettingZoo env. Use its parallel_env instead.")
+    if hasattr(env, "possible_agents"):
+        return ParallelTeam(env, bounds)
+    for needed in "reset", "step", "observation_space", "action_space":
+        if getattr(env, needed, None) is None:
+            raise ErlError(
+                f"{name} gave a {type(env).__name__} with no {needed}. It should give a Gymnasium or PettingZoo env."
+            )
+    return ListTeam(env, bounds) if isinstance(env.action_space, list | tuple) else SingleEnv(env, bounds)
+
+
+def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
+    if name.startswith("pettingzoo:"):
+        require("pettingzoo", "teams")
+        module = load_module(name.removeprefix("pettingzoo:"))
+        if not hasattr(module, "parallel_env"):
+            raise ErlError(
+                f"{name} has no parallel_env. Name one env's module, as in pettingzoo:mpe2.simple_spread_v4."
+            )
+        return module.parallel_env
+    if name.endswith(".py"):
+        raise ErlError(f"{name} is a file. Name the function or class in it that makes the env: {name}:make_env")
+    where, _, last = name.rpartition(":")
+    if name.startswith(IN_MEMORY) or (where and _names_factory(where, last)):
+        return load_function(name)
+    return _registered(last)
+
+
+def _names_factory(where: str, last: str) -> bool:
+    module = load_module(where)  # which may register ids
+    return hasattr(module, last.partition(".")[0]) or (last.isidentifier() and last not in gymnasium.registry)
+
+
+def _registered(env_id: str) -> registration.EnvSpec | Callable[..., Any]:
+    spec = gymnasium.registry.get(env_id)
+    if spec is not None and not getattr(spec.entry_point, "__name__", "").startswith("_raise_"):
+        return spec
+    if (
+        (gym := sys.modules.get("gym"))
+        and spec is None
+        and env_id in getattr(gym.envs.registry, "env_specs", gym.envs.registry)
+    ):
+        return lambda **kwargs: gym.make(env_id, **kwargs)
+    stem, _, version = env_id.rpartition("-v") if "-v" in env_id else (env_id, "", "")
+    versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0].lower() == stem.lower()]
+    newest = max(versions, key=lambda s: s.version or 0, default=None)
+    if newest is not None and version.isdigit() and int(version) < (newest.version or 0):
+        raise ErlError(f"{env_id} is retired. Use {newest.id}.")
+    stems = sorted(gymnasium.registry.values(), key=lambda s: s.version or 0)
+    latest = {s.id.rpartition("-v")[0]: s.id for s in stems}
+    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(env_id, latest.values())
+    raise ErlError(f"there is no env {env_id}.{hint} For one of your own, write file.py:factory or module:Id.")

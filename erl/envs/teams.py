@@ -1,0 +1,101 @@
+"""Envs of several agents, as one slot: PettingZoo's parallel API, and the old style of a list per agent."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from erl.envs.base import Step, as_reward
+from erl.envs.codec import Bounds, TeamCodec, agent_spec
+from erl.envs.single import declared_limit, reset_any, step_any
+from erl.envs.spaces import describe
+from erl.errors import ErlError
+from erl.specs import EnvSpec
+
+
+class ParallelTeam:
+    """Any of `possible_agents` may leave or join during an episode."""
+
+    slots = 1
+
+    def __init__(self, env: Any, bounds: Bounds) -> None:
+        self.env, self._keys = env, list(env.possible_agents)
+        self.time_limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
+        spaces = {key: (describe(env.observation_space(key)), describe(env.action_space(key))) for key in self._keys}
+        self.spec = EnvSpec(tuple(agent_spec(str(key), *pair, bounds) for key, pair in spaces.items()), "dict")
+        self._codec = TeamCodec(self.spec)
+
+    def reset(self, seed: int) -> None:
+        observations, infos = reset_any(self.env, seed)
+        self._report(observations, infos, np.ones(len(self._keys), bool), first=True)
+
+    def recv(self) -> list[Step]:
+        return self._news
+
+    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
+        each = {key: self._codec.decode(actions[0], i) for i, key in enumerate(self._keys) if self._acting[i]}
+        observations, rewards, terminations, truncations, infos = step_any(self.env, each)
+        reward = np.array([as_reward(rewards.get(key, 0.0)) for key in self._keys])
+        # An agent that leaves without a last observation has nothing to bootstrap from.
+        terminated = np.array([bool(terminations.get(key)) or key not in observations for key in self._keys])
+        truncated = np.array([bool(truncations and truncations.get(key)) for key in self._keys])
+        self._report(observations, infos, ~terminated & ~truncated, reward=reward, terminated=terminated)
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+    def _report(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any], going_on: np.ndarray, **outcome: Any
+    ) -> None:
+        live = getattr(self.env, "agents", self._keys)
+        self._acting = going_on & [key in live and key in observations for key in self._keys]
+        own = [infos.get(key) or {} for key in self._keys]
+        row = self._codec.encode([observations.get(key) for key in self._keys], own)
+        info = next((info for info in [infos, *own] if "behavior" in info), {})
+        self._news = [Step(0, row, info, self._acting, done=not self._acting.any(), **outcome)]
+
+
+class ListTeam:
+    """Spaces, observations and actions are lists. Rewards and done flags are lists too, or one for all."""
+
+    slots = 1
+
+    def __init__(self, env: Any, bounds: Bounds) -> None:
+        self.env, self.time_limit = env, declared_limit(env)
+        spaces = enumerate(zip(env.observation_space, env.action_space, strict=True))
+        agents = tuple(agent_spec(f"agent_{i}", describe(seen), describe(done), bounds) for i, (seen, done) in spaces)
+        self.spec = EnvSpec(agents, "list")
+        self._codec, self._count = TeamCodec(self.spec), len(agents)
+
+    def reset(self, seed: int) -> None:
+        self._acting = np.ones(self._count, bool)
+        self._report(*reset_any(self.env, seed), first=True)
+
+    def recv(self) -> list[Step]:
+        return self._news
+
+    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
+        each = [self._codec.decode(actions[0], i) for i in range(self._count)]
+        observations, rewards, terminated, truncated, info = step_any(self.env, each)
+        reward = np.array([as_reward(value) for value in self._each(rewards, "rewards")])
+        terminated, truncated = (np.array(self._each(flags, "done flags"), bool) for flags in (terminated, truncated))
+        self._acting = self._acting & ~terminated & ~truncated
+        self._report(observations, info, reward=reward, terminated=terminated)
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+    def _each(self, value: Any, what: str) -> Sequence[Any]:
+        if not isinstance(value, list | tuple) and not np.ndim(value):
+            return [value] * self._count
+        if len(value) != self._count:
+            raise ErlError(f"the env gave {len(value)} {what} for {self._count} agents. It should give one for each.")
+        return list(value)
+
+    def _report(self, observations: Any, info: Any, **outcome: Any) -> None:
+        shared = info if isinstance(info, Mapping) else {}
+        own = [{"action_mask": mask} for mask in self._each(shared.get("action_mask"), "masks")]
+        row = self._codec.encode(
+            self._each(observations, "observations"), own if shared is info else self._each(info, "infos")
+        )
+        self._news = [Step(0, row, shared, self._acting, done=not self._acting.any(), **outcome)]

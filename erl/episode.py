@@ -1,0 +1,75 @@
+"""Jobs go out to the environments, and episodes come back."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+OBSERVATION_CLIP = 50.0
+"""Wide, because a trained agent goes far beyond the random play that the statistics come from."""
+
+
+class Normaliser(NamedTuple):
+    """Networks see `clip((vector - shift) * scale)`. Both are float32 [vector]."""
+
+    shift: np.ndarray
+    scale: np.ndarray
+
+
+class Player(NamedTuple):
+    """The weights that play one side."""
+
+    genome: np.ndarray
+    encoder: np.ndarray
+    """The learner's image encoder and recurrent core as they were; empty where there are none."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One episode to play."""
+
+    players: tuple[Player | None, ...]
+    """One for each side. None plays at random."""
+    seed: int
+    noise: float = 0.0
+
+
+@dataclass(frozen=True)
+class Episode:
+    """T steps of N agents. Observations have T + 1 rows: the last is where the episode ended."""
+
+    vector: np.ndarray  # [T + 1, vector] float32
+    pixels: np.ndarray  # [T + 1, pixels] uint8
+    mask: np.ndarray  # [T + 1, mask] bool, true where allowed
+    action: np.ndarray  # [T, action] float32, as executed
+    reward: np.ndarray  # [T, N] float64
+    acting: np.ndarray  # [T, N] bool
+    terminated: np.ndarray  # [T, N] bool; an agent that stops acting without this was truncated
+    job: int | None = None
+    """Its job's place in the batch. None for an episode of a spare slot, or a recording."""
+    complete: bool = True
+    """False if it was cut short by us or by a fault, so that its return says nothing."""
+    fault: str | None = None
+    """What was wrong with the step after the last one kept."""
+    behavior: np.ndarray | None = None
+    stats: dict[str, float] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @property
+    def steps(self) -> int:
+        """Steps that the env took. A faulty one counts, though it is not kept."""
+        return len(self) + (self.fault is not None)
+
+    def return_of(self, agents: tuple[int, ...]) -> float:
+        """The summed reward of these agents. NaN if the episode is not complete."""
+        return float(self.reward[:, agents].sum()) if self.complete else float("nan")
+
+    def cut(self, steps: int) -> "Episode":
+        """The episode as if it had been stopped after `steps` steps."""
+        if steps >= self.steps:
+            return self
+        seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
+        done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
+        return replace(self, **seen, **done, complete=False, fault=None)

@@ -1,0 +1,29 @@
+"""Selection and variation on populations of flat genomes, for any `torch.nn.Module`.
+
+Operators are pure functions of `[P, D]` tensors, and take their generator as `rng`.
+"""
+
+from erl.evolution.cem import CEM
+from erl.evolution.crossover import distillation_crossover, neuron_crossover
+from erl.evolution.evolver import Context
+from erl.evolution.guided import action_mutation, critic_guided_mutation
+from erl.evolution.mutation import gaussian_mutation, ssne_mutation
+from erl.evolution.novelty import NoveltyArchive
+from erl.evolution.proximal import proximal_mutation
+from erl.evolution.ssne import SSNE
+from erl.nets.architecture import Architecture
+
+__all__ = [
+    "CEM",
+    "SSNE",
+    "Architecture",
+    "Context",
+    "NoveltyArchive",
+    "action_mutation",
+    "critic_guided_mutation",
+    "distillation_crossover",
+    "gaussian_mutation",
+    "neuron_crossover",
+    "proximal_mutation",
+    "ssne_mutation",
+]

@@ -1,0 +1,89 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+
+from erl.plugins import reference_to
+from erl.settings import Count, Fraction, Function, Positive, Settings, parse_number
+
+
+def _operators(given: Any) -> Any:
+    """Every operator as a mapping, with its function under `name`."""
+    entries = [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given
+    if not isinstance(entries, list | tuple):
+        entries = [entries]
+    mappings = [entry if isinstance(entry, dict) else {"name": entry} for entry in entries]
+    if not all(isinstance(entry.get("name"), str) or callable(entry.get("name")) for entry in mappings):
+        raise ValueError("should list operators: names, file.py:function, or {name: ..., option: ...}")
+    return [{k: parse_number(v) if isinstance(v, str) and k != "name" else v for k, v in m.items()} for m in mappings]
+
+
+def _stored(entries: tuple[dict[str, Any], ...]) -> list[Any]:
+    named = [entry | {"name": reference_to(entry["name"])} for entry in entries]
+    return [entry if len(entry) > 1 else entry["name"] for entry in named]
+
+
+Operators = Annotated[
+    tuple[dict[str, Any], ...], BeforeValidator(_operators), PlainSerializer(_stored, when_used="json")
+]
+
+
+class EvolutionConfig(Settings):
+    pop_size: Count = 10
+    """Actors in a population. 0 leaves the learner alone."""
+    method: Literal["ssne", "cem"] = "ssne"
+    """The evolver."""
+    elite_fraction: Fraction = 0.2
+    """The part that is kept unchanged (SSNE) or refitted to (CEM); at least one actor."""
+    tournament_size: Positive = 3
+    """Entrants in each of SSNE's tournaments."""
+    mutations: Operators = (
+        *({"name": "critic_guided", "size": size} for size in (0.03, 0.1)),
+        *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4)),
+    )
+    """Built-in names or `file.py:function`, alone or as `{name: ..., option: ...}`."""
+    crossovers: Operators = ()
+    """Likewise. Without any, spare places go to mutants of the elites."""
+    mutation_rate: Fraction = 1.0
+    """The chance that a non-elite is mutated."""
+    pairing: Literal["elite", "fitness"] = "elite"
+    """Cross an elite with a tournament winner, or the pairs of highest summed fitness."""
+    adapt: Fraction = 0.4
+    """The part of the choice among operators that follows their recent gains."""
+    episodes: Literal["auto"] | Positive = "auto"
+    """For each fitness. `auto` is about 200 steps' worth, from 1 to 10."""
+    step_share: Literal["auto"] | Fraction = "auto"
+    """The part of the steps that goes to evolution. `auto` follows what is paying."""
+    inject_period: Count = 1
+    """Generations between injections of the learner's actor. 0 is never."""
+    breed_champion: bool = True
+    """The champion competes as a parent in every generation. Not without injection."""
+    island: bool = True
+    """Keep a second population with no learner ancestry."""
+    memory: Positive = 8000
+    """Recent states that each actor remembers for the operators."""
+
+
+class NoveltyConfig(Settings):
+    enabled: bool = False
+    """`--novelty` sets it."""
+    descriptor: Function = "auto"
+    """`final`, `mean`, `actions`, `info` or `file.py:function`. `auto` is `info` if the env gives one, else `final`."""
+    neighbours: Positive = 10
+    """Novelty is the mean distance to this many."""
+    capacity: Positive = Field(default=2000, le=100_000)
+    """Descriptors in the archive."""
+    patience: Positive = 3
+    """Generations with no new best return before reward's weight falls."""
+    step: Fraction = 0.1
+    """How far it falls then, and rises with a new best."""
+
+    @field_validator("descriptor")
+    @classmethod
+    def _known(cls, value: Any) -> Any:
+        if (
+            isinstance(value, str)
+            and value not in ("auto", "final", "mean", "actions", "info")
+            and not set(":<") & set(value)
+        ):
+            raise ValueError("should be 'auto', 'final', 'mean', 'actions', 'info' or file.py:function")
+        return value

@@ -1,0 +1,181 @@
+"""What every evolver shares: ask, tell and inject, and the record of where each member came from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from erl import seeds
+from erl.errors import ErlError
+from erl.evolution.guided import Critic
+from erl.nets.architecture import Architecture
+
+StateSource = Callable[[Sequence[Sequence[int]], int], Tensor]
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that an evolver may know of a learner."""
+
+    states: Tensor | StateSource | None = None
+    """[B, ...] for everyone; or a function from each child's parents' ids, and B, to [children, B, ...]."""
+    critic: Critic | None = None
+    improve: Callable[[Tensor], Tensor] | None = None
+    """Takes gradient steps on genomes [P, D]."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One genome's identity. A genome that is carried over unchanged keeps its id."""
+
+    id: int
+    kind: Literal["initial", "survivor", "injected", "child"]
+    operators: tuple[str, ...] = ()
+    parents: tuple[int, ...] = ()
+    to_beat: float = math.nan
+    """The better parent's fitness."""
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Member":
+        return cls(state["id"], state["kind"], tuple(state["operators"]), tuple(state["parents"]), state["to_beat"])
+
+
+def ranking(values: np.ndarray) -> np.ndarray:
+    """Indices from the highest value down, with NaN last. Ties keep their order."""
+    return np.argsort(-values, kind="stable")
+
+
+class Evolver(ABC):
+    def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
+        if pop_size < 1:
+            raise ErlError(f"pop_size is {pop_size}. It should be 1 or more.")
+        self.arch, self.pop_size, self.seed = Architecture(actor), pop_size, seed
+        self.generation = 0
+        """How many generations have been told."""
+        self.members: list[Member] = []
+        """One for each row of the latest `ask`."""
+        self.report: dict[str, Any] = {}
+        """What the latest generation showed: diversity, operators' tries and successes, an injection's fate."""
+        self._best = self.arch.flatten(actor).clone()
+        self._asked: Tensor | None = None
+        self._injections: list[tuple[int, Tensor]] = []
+        self._ids = 0
+
+    @property
+    def best(self) -> Tensor:
+        """The fittest genome [D] of the latest generation. Before the first, the actor's own."""
+        return self._best.clone()
+
+    def ask(self, context: Context | None = None) -> Tensor:
+        """The genomes [P, D] to evaluate. They stay the same until the next `tell`."""
+        if self._asked is None:
+            arrivals = self._injections[: self._room()]
+            genomes, members = self._breed(self.pop_size - len(arrivals), context or Context())
+            del self._injections[: len(arrivals)]
+            self._asked = torch.cat([genomes, *(genome[None] for _, genome in arrivals)])
+            self.members = members + [Member(number, "injected") for number, _ in arrivals]
+        return self._asked.clone()
+
+    def tell(self, fitness: ArrayLike | Tensor, scores: ArrayLike | Tensor | None = None) -> None:
+        """Give each genome's fitness: higher is better, and NaN is worst.
+
+        `scores`, such as a mix of fitness and novelty, choose parents in its place. Elites go by fitness.
+        """
+        if self._asked is None:
+            raise ErlError("there is no generation to tell about. Call ask() before each tell().")
+        values = self._numbers(fitness, "fitness")
+        order = values if scores is None else self._numbers(scores, "score")
+        self.report = {"diversity": float(self._asked.float().std(dim=0, correction=0).square().mean().sqrt())}
+        for member, value in zip(self.members, values, strict=True):
+            for name in member.operators:
+                for count, amount in ("tries", 1), ("successes", int(value > member.to_beat)):
+                    self.report[f"{count}/{name}"] = self.report.get(f"{count}/{name}", 0) + amount
+        fates = self._select(self._asked, values, order)
+        for member in self.members:
+            if member.kind == "injected":
+                self.report["injected"] = fates.get(member.id, "dropped")
+        self._asked, self.generation = None, self.generation + 1
+
+    def inject(self, genome: Tensor) -> int:
+        """Put `genome` [D] in the next generation, never in an elite's place. Returns its id."""
+        self._injections.append((self._new_id(), self._accept(genome)))
+        return self._ids
+
+    def adopt(self, genome: Tensor, fitness: float) -> int | None:
+        """Let a genome of known fitness compete as a parent at the next `tell`, where the evolver has parents."""
+        return None
+
+    @property
+    def living(self) -> set[int]:
+        """The ids that can still become members or parents."""
+        return {member.id for member in self.members} | {number for number, _ in self._injections}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "generation": self.generation,
+            "ids": self._ids,
+            "members": [asdict(member) for member in self.members],
+            "report": dict(self.report),
+            "best": self._export(self._best),
+            "asked": None if self._asked is None else self._export(self._asked),
+            "injections": [[number, self._export(genome)] for number, genome in self._injections],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generation, self._ids, self.report = state["generation"], state["ids"], dict(state["report"])
+        self.members = [Member.from_state(member) for member in state["members"]]
+        self._best = self._import(state["best"])
+        self._asked = None if state["asked"] is None else self._import(state["asked"])
+        self._injections = [(number, self._import(genome)) for number, genome in state["injections"]]
+
+    @abstractmethod
+    def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
+        """The next generation but for its injected members."""
+
+    @abstractmethod
+    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        """Learn from a generation. Returns, by id, who became an "elite" and who was "selected"."""
+
+    def _room(self) -> int:
+        """How many injections the next generation can take."""
+        return self.pop_size
+
+    def _new_id(self) -> int:
+        self._ids += 1
+        return self._ids
+
+    def _generator(self) -> torch.Generator:
+        return torch.Generator(self._best.device).manual_seed(seeds.derive(self.seed, "vary", self.generation))
+
+    def _accept(self, genome: Tensor) -> Tensor:
+        if genome.shape != self._best.shape or not genome.isfinite().all():
+            raise ErlError(
+                f"a genome should be {self.arch.size} finite numbers, as from arch.flatten(module); "
+                f"this one has shape {list(genome.shape)} and {int((~genome.isfinite()).sum())} that are not finite."
+            )
+        return genome.detach().to(self._best, copy=True)
+
+    def _numbers(self, given: Any, what: str) -> np.ndarray:
+        if isinstance(given, Tensor):
+            given = given.detach().cpu().double().numpy()
+        elif isinstance(given, list | tuple):
+            given = [value.item() if isinstance(value, Tensor) else value for value in given]
+        values = np.array(given, np.float64).reshape(-1)
+        if len(values) != self.pop_size:
+            raise ErlError(
+                f"got {len(values)} {what} values for {self.pop_size} genomes. Give one for each row of ask()."
+            )
+        return values
+
+    @staticmethod
+    def _export(tensor: Tensor) -> np.ndarray:
+        return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True).numpy()
+
+    def _import(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._best, copy=True)

@@ -1,0 +1,82 @@
+"""Mutations sized by how much they change the parent's actions, with or without a critic to choose."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+
+from erl.errors import ErlError
+from erl.evolution.draws import normal, uniform
+from erl.nets.architecture import Architecture
+
+Critic = Callable[[Tensor, Tensor], Tensor]
+
+
+def values(critic: Critic, states: Tensor, actions: Tensor) -> Tensor:
+    """states, actions: [P, B, ...] -> [P, B]."""
+    q = critic(states.flatten(0, 1), actions.flatten(0, 1))
+    if q.numel() != states.shape[0] * states.shape[1]:
+        raise ErlError(f"critic(states, actions) should return [B] or [B, 1], one value a state; got {list(q.shape)}.")
+    return q.reshape(states.shape[:2]).nan_to_num(-torch.inf)
+
+
+def _perturb(
+    parents: Tensor, arch: Architecture, states: Tensor, actions: Tensor, size: float, bias_rate: float, rng: Generator
+) -> Tensor:
+    """A random step from each parent, scaled so that its actions change by `size`, root mean square."""
+    weights, biases = arch.mask("weight", like=parents), arch.mask("bias", like=parents)
+    has_weights = any(part.role == "weight" for part in arch.parts)
+    with_biases = uniform(len(parents), 1, like=parents, rng=rng) < (bias_rate if has_weights else 1)
+    direction = normal(*parents.shape, like=parents, rng=rng) * (weights + biases * with_biases)
+
+    def log_excess(log_scale: Tensor) -> Tensor:
+        change = arch.forward(parents + log_scale.exp().to(parents) * direction, states) - actions
+        rms = change.float().flatten(1).square().mean(dim=1, keepdim=True).sqrt()
+        return (rms / size).log().nan_to_num(3).clamp(-4, 4)
+
+    # Two secant steps on log(change) against log(scale), which is a line of slope 1 until tanh saturates.
+    first = torch.full((len(parents), 1), 0.1 * size, device=parents.device).log()
+    first_excess = log_excess(first)
+    second = first - first_excess
+    second_excess = log_excess(second)
+    slope = ((second_excess - first_excess) / (second - first)).nan_to_num(1).clamp(0.5, 2)
+    largest = 1 + parents.float().square().mean(dim=1, keepdim=True).sqrt()  # for parents that no step moves
+    return parents + torch.minimum((second - second_excess / slope).exp(), largest).to(parents) * direction
+
+
+@torch.no_grad()
+def action_mutation(
+    parents: Tensor, arch: Architecture, states: Tensor, *, rng: Generator, size: float = 0.1, bias_rate: float = 0.3
+) -> Tensor:
+    """A random step that changes the actions on `states` by `size`, root mean square.
+
+    parents: [P, D]; states: [B, ...] or [P, B, ...]. Only `bias_rate` of the children have their biases changed.
+    """
+    arch.check(parents)
+    states = arch.per_genome(parents, states)
+    return _perturb(parents, arch, states, arch.forward(parents, states), size, bias_rate, rng)
+
+
+@torch.no_grad()
+def critic_guided_mutation(
+    parents: Tensor,
+    arch: Architecture,
+    states: Tensor,
+    critic: Critic,
+    *,
+    rng: Generator,
+    size: float = 0.1,
+    candidates: int = 8,
+    bias_rate: float = 0.3,
+) -> Tensor:
+    """Of `candidates` steps like `action_mutation`'s, the one whose actions have the highest mean Q.
+
+    critic(states [B, ...], actions [B, ...]) -> [B] or [B, 1].
+    """
+    arch.check(parents)
+    states = arch.per_genome(parents, states)
+    actions = arch.forward(parents, states)
+    copies, states, actions = (x.repeat_interleave(candidates, dim=0) for x in (parents, states, actions))
+    children = _perturb(copies, arch, states, actions, size, bias_rate, rng)
+    best = values(critic, states, arch.forward(children, states)).mean(dim=1).view(-1, candidates).argmax(dim=1)
+    return children[best + candidates * torch.arange(len(parents), device=parents.device)]

@@ -1,0 +1,113 @@
+"""Operators by name or from a user's file, called with what their signatures ask for."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Generator, Tensor
+
+from erl.errors import ErlError, did_you_mean
+from erl.evolution.crossover import distillation_crossover, neuron_crossover
+from erl.evolution.evolver import Context
+from erl.evolution.guided import action_mutation, critic_guided_mutation
+from erl.evolution.mutation import gaussian_mutation, ssne_mutation
+from erl.evolution.proximal import proximal_mutation
+from erl.nets.architecture import Architecture
+from erl.plugins import load_function
+
+OperatorSpec = str | Callable[..., Any] | Mapping[str, Any]
+Kind = Literal["mutation", "crossover"]
+
+BUILT_IN: dict[Kind, dict[str, Callable[..., Tensor]]] = {
+    "mutation": {
+        "ssne": ssne_mutation,
+        "gaussian": gaussian_mutation,
+        "proximal": proximal_mutation,
+        "action": action_mutation,
+        "critic_guided": critic_guided_mutation,
+    },
+    "crossover": {"neuron": neuron_crossover, "distillation": distillation_crossover},
+}
+_SUPPLIED = ("arch", "states", "critic", "rng")
+_CHUNK = 32  # children per call, which bounds memory in a large population
+
+
+class Operator:
+    """From a name, a function, or a mapping with either under `name` and the function's options beside it.
+
+    The option `num_states` is ours: how many states the function is given.
+    """
+
+    def __init__(self, spec: OperatorSpec, kind: Kind) -> None:
+        self.options: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+        name, known = self.options.pop("name", ""), BUILT_IN[kind]
+        if isinstance(name, str) and ":" not in name and not name.startswith("<"):
+            name = name.removesuffix(f"_{kind}").replace("-", "_")
+            if name not in known:
+                choices = f"Choose from {', '.join(known)}, or give file.py:function."
+                raise ErlError(
+                    f"{name or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}"
+                )
+            self.function = known[name]
+        else:
+            self.function = load_function(name)
+            plain = getattr(getattr(self.function, "func", self.function), "__name__", type(self.function).__name__)
+            name = next((key for key, function in known.items() if function is self.function), plain)
+        self.num_states = int(self.options.pop("num_states", 8000 if self.function is distillation_crossover else 256))
+        self.label = name + "".join(f" {key}={value}" for key, value in self.options.items())
+
+        signature = inspect.signature(self.function)
+        self._wants = [key for key in _SUPPLIED if key in signature.parameters]
+        if "rng" not in self._wants and any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+            self._wants.append("rng")
+        self._arity = 1 if kind == "mutation" else 2
+        following = list(signature.parameters.values())[self._arity :][:1]
+        self._arch_by_position = any(  # the argument after the genomes is the architecture, under any name
+            p.name not in _SUPPLIED and p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in following
+        )
+        try:
+            signature.bind(
+                *[None] * (self._arity + self._arch_by_position), **dict.fromkeys(self._wants), **self.options
+            )
+        except TypeError as error:
+            shape = "parents" if kind == "mutation" else "mothers, fathers"
+            raise ErlError(
+                f"the {kind} {name} can't be called: {error}. It takes ({', '.join(signature.parameters)}); "
+                f"erl supplies {shape}, and any of {', '.join(_SUPPLIED)}."
+            ) from None
+
+    def lacks(self, context: Context) -> str | None:
+        """What the operator asks for that `context` doesn't have."""
+        return next((key for key in ("states", "critic") if key in self._wants and getattr(context, key) is None), None)
+
+    def __call__(
+        self,
+        genomes: Sequence[Tensor],
+        parents: Sequence[Sequence[int]],
+        arch: Architecture,
+        context: Context,
+        rng: Generator,
+    ) -> Tensor:
+        """genomes: the parents [n, D], or the mothers and the fathers; parents: each child's parents' ids."""
+        children = []
+        for start in range(0, len(parents), _CHUNK):
+            chunk, ids = [part[start : start + _CHUNK].clone() for part in genomes], parents[start : start + _CHUNK]
+            supplied: dict[str, Any] = {"arch": arch, "critic": context.critic, "rng": rng}
+            if "states" in self._wants and (source := context.states) is not None:
+                own = (
+                    source.expand(len(ids), *source.shape)
+                    if isinstance(source, Tensor)
+                    else source(ids, self.num_states)
+                )
+                supplied["states"] = own
+            named = {key: supplied[key] for key in self._wants}
+            result = self.function(*chunk, *[arch] * self._arch_by_position, **named, **self.options)
+            if not isinstance(result, Tensor) or result.shape != chunk[0].shape:
+                got = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
+                raise ErlError(
+                    f"{self.label} returned {got}. It should return children like its parents, {list(chunk[0].shape)}."
+                )
+            children.append(result.detach().to(chunk[0]))
+        born = torch.cat(children)
+        return torch.where(born.isfinite().all(dim=1, keepdim=True), born, genomes[0])

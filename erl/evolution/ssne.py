@@ -1,0 +1,211 @@
+"""SSNE (Khadka and Tumer, 2018): elites, tournaments, crossover and mutation."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from erl import seeds
+from erl.errors import ErlError
+from erl.evolution.draws import normal
+from erl.evolution.evolver import Context, Evolver, Member, ranking
+from erl.evolution.operators import Operator, OperatorSpec
+
+_MUTATIONS: Sequence[OperatorSpec] = ("ssne", *({"name": "gaussian", "sigma": sigma} for sigma in (0.01, 0.03, 0.1)))
+_GAIN_MEMORY = 0.9
+
+
+class SSNE(Evolver):
+    """Evolves genomes of `actor`'s architecture. It needs no env and no critic unless its operators do.
+
+    Args:
+        mutations, crossovers: built-in names, functions, `file.py:function`, or mappings that hold one of those
+            under `name` beside its options.
+        adapt: the part of the choice among operators that follows their recent gains; the rest is uniform.
+        pairing: who is crossed: an elite with a tournament winner, or the pairs of highest summed fitness.
+        initial: the first generation [P, D]. By default, the actor and noisy copies of it.
+    """
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        pop_size: int = 10,
+        seed: int = 0,
+        *,
+        elite_fraction: float = 0.2,
+        tournament_size: int = 3,
+        mutations: Sequence[OperatorSpec] = _MUTATIONS,
+        crossovers: Sequence[OperatorSpec] = ("neuron",),
+        mutation_rate: float = 0.9,
+        adapt: float = 0.4,
+        pairing: Literal["elite", "fitness"] = "elite",
+        initial: Tensor | None = None,
+    ) -> None:
+        super().__init__(actor, pop_size, seed)
+        self.elites = max(1, math.floor(elite_fraction * pop_size + 1e-9))
+        self.tournament_size, self.mutation_rate, self.adapt, self.pairing = (
+            tournament_size,
+            mutation_rate,
+            adapt,
+            pairing,
+        )
+        self.mutations = [Operator(spec, "mutation") for spec in mutations]
+        self.crossovers = [Operator(spec, "crossover") for spec in crossovers]
+        self._gains = {operator.label: 0.0 for operator in self.mutations + self.crossovers}
+        # The pool is who may breed: the elites first, then the tournaments' other winners.
+        self._pool = self._scattered() if initial is None else initial.detach().to(self._best)
+        self.arch.check(self._pool)
+        if len(self._pool) != pop_size:
+            raise ErlError(f"initial holds {len(self._pool)} genomes, and pop_size is {pop_size}. Make them agree.")
+        self._pool_ids: list[int] = []
+        self._pool_fitness: list[float] = []
+        self._winners: list[int] = []
+        self._guests: list[tuple[int, Tensor, float]] = []
+
+    def adopt(self, genome: Tensor, fitness: float) -> int:
+        self._guests.append((self._new_id(), self._accept(genome), float(fitness)))
+        return self._ids
+
+    @property
+    def living(self) -> set[int]:
+        return super().living | set(self._pool_ids) | {guest[0] for guest in self._guests}
+
+    def _scattered(self) -> Tensor:
+        genomes = self._best.repeat(self.pop_size, 1)
+        noise = normal(*genomes.shape, like=genomes, rng=self._generator())
+        for part in self.arch.parts:
+            if part.role != "normalisation":
+                spread = 0.5 * float(self._best[part.columns].float().square().mean().sqrt())
+                genomes[1:, part.columns] += noise[1:, part.columns] * (spread or 0.1)
+        return genomes
+
+    def _kept(self) -> int:
+        """Elites that take a place in the next generation. One place is always left for something new."""
+        ranked = sum(not math.isnan(fitness) for fitness in self._pool_fitness[: self.elites])
+        return min(ranked, self.pop_size - 1)
+
+    def _room(self) -> int:
+        return self.pop_size - self._kept()
+
+    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        self._credit(fitness)
+        if self.pop_size == 1 and self._pool_ids:  # its elite has no place, so it competes from outside
+            self._guests.append((self._pool_ids[0], self._pool[0], self._pool_fitness[0]))
+        guests, self._guests = self._guests, []
+        ids = [member.id for member in self.members] + [guest[0] for guest in guests]
+        genomes = torch.cat([genomes, *(guest[1][None] for guest in guests)])
+        everyone = np.append(fitness, [guest[2] for guest in guests])
+        # A guest has no score of its own, so it takes the one at its place in the order of fitness.
+        by_place = scores[ranking(scores)]
+        borrowed = [by_place[min(int((fitness > guest[2]).sum()), len(scores) - 1)] for guest in guests]
+        order = ranking(
+            everyone if scores is fitness else np.append(np.where(np.isnan(fitness), np.nan, scores), borrowed)
+        )
+
+        valid = max(1, int((~np.isnan(everyone)).sum()))
+        elites = ranking(everyone)[: min(self.elites, valid)].tolist()
+        rng = seeds.generator(self.seed, "select", self.generation)
+        entrants = rng.integers(valid, size=(max(1, self.pop_size - self.elites), self.tournament_size))
+        winners = elites if self.pop_size == 1 else order[np.unique(entrants.min(axis=1))].tolist()
+        pool = {index: place for place, index in enumerate(dict.fromkeys(elites + winners))}
+        self._pool, self._pool_ids = genomes[list(pool)], [ids[i] for i in pool]
+        self._pool_fitness, self._winners = [float(everyone[i]) for i in pool], [pool[i] for i in winners]
+        if not math.isnan(self._pool_fitness[0]):
+            self._best = self._pool[0].clone()
+        chosen = [i for i in winners + elites if not math.isnan(everyone[i])]
+        return {ids[i]: "elite" if i in elites else "selected" for i in chosen}
+
+    def _credit(self, fitness: np.ndarray) -> None:
+        """An operator's gain is how far its children beat their parents, over the generation's range."""
+        halves = fitness[np.isfinite(fitness)] / 2  # halved, so that no difference overflows
+        spread = float(np.ptp(halves)) if len(halves) else 0.0
+        for member, value in zip(self.members, fitness.tolist(), strict=True):
+            lead = value / 2 - member.to_beat / 2
+            gain = (lead / spread if lead < spread else 1.0) if lead > 0 else 0.0
+            for label in member.operators:
+                self._gains[label] = _GAIN_MEMORY * self._gains[label] + (1 - _GAIN_MEMORY) * gain
+
+    def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
+        if not self._pool_ids:
+            return self._pool[:count], [Member(self._new_id(), "initial") for _ in range(count)]
+        rng, torch_rng, kept = seeds.generator(self.seed, "breed", self.generation), self._generator(), self._kept()
+        families: list[tuple[int, ...]] = [(i,) for i in [*range(kept), *self._winners][:count]]
+        families += self._pairs(count - len(families), rng)
+        genomes = self._pool[[family[0] for family in families]]
+        parents = [tuple(self._pool_ids[i] for i in family) for family in families]
+        applied: list[tuple[str, ...]] = [()] * count
+
+        def vary(operators: list[Operator], rows: list[int], crossing: bool) -> None:
+            for operator, own in self._assign(operators, rows, context, rng):
+                fathers = [self._pool[[families[row][1] for row in own]]] if crossing else []
+                genomes[own] = operator(
+                    [genomes[own], *fathers], [parents[r] for r in own], self.arch, context, torch_rng
+                )
+                for row in own:
+                    applied[row] += (operator.label,)
+
+        vary(self.crossovers, [row for row in range(count) if len(families[row]) == 2], crossing=True)
+        vary(self.mutations, [row for row in range(kept, count) if rng.random() < self.mutation_rate], crossing=False)
+        members = [
+            Member(self._new_id(), "child", labels, ids, max(self._pool_fitness[i] for i in family))
+            if labels
+            else Member(ids[0], "survivor")
+            for labels, ids, family in zip(applied, parents, families, strict=True)
+        ]
+        return genomes, members
+
+    def _pairs(self, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
+        """Parents for the places left: two different ones, the less fit first; or an elite alone."""
+        elites, fitness = min(self.elites, len(self._pool_ids)), self._pool_fitness
+        if not self.crossovers or len(fitness) < 2:
+            return [(int(i),) for i in rng.integers(elites, size=count)]
+        if self.pairing == "fitness":
+            leaders = ranking(np.array(fitness))[: count + 1].tolist()
+            best = sorted(itertools.combinations(leaders, 2), key=lambda pair: -(fitness[pair[0]] + fitness[pair[1]]))
+            pairs = list(itertools.islice(itertools.cycle(best), count))
+        else:
+            pairs = []
+            for elite in rng.integers(elites, size=count).tolist():
+                mates = [i for i in self._winners if i != elite] or [i for i in range(len(fitness)) if i != elite]
+                pairs.append((elite, mates[rng.integers(len(mates))]))
+        return [tuple(sorted(pair, key=fitness.__getitem__)) for pair in pairs]
+
+    def _assign(
+        self, operators: list[Operator], rows: list[int], context: Context, rng: np.random.Generator
+    ) -> list[tuple[Operator, list[int]]]:
+        """Share the rows out among the operators that the context can serve."""
+        if not rows or not operators:
+            return []
+        usable = [operator for operator in operators if not operator.lacks(context)]
+        if not usable:
+            need = operators[0].lacks(context)
+            raise ErlError(
+                f"{operators[0].label} needs {need}. Call ask(Context({need}=...)), or choose other operators."
+            )
+        gains = np.array([self._gains[operator.label] for operator in usable]) + 1e-12
+        choices = rng.choice(
+            len(usable), len(rows), p=self.adapt * gains / gains.sum() + (1 - self.adapt) / len(usable)
+        )
+        shares = [[row for row, choice in zip(rows, choices, strict=True) if choice == k] for k in range(len(usable))]
+        return [(operator, own) for operator, own in zip(usable, shares, strict=True) if own]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "gains": list(self._gains.values()),
+            "pool": self._export(self._pool),
+            "pool_ids": list(self._pool_ids),
+            "pool_fitness": list(self._pool_fitness),
+            "winners": list(self._winners),
+            "guests": [[number, self._export(genome), fitness] for number, genome, fitness in self._guests],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._gains, self._pool = dict(zip(self._gains, state["gains"], strict=True)), self._import(state["pool"])
+        self._pool_ids, self._pool_fitness = list(state["pool_ids"]), list(state["pool_fitness"])
+        self._winners = list(state["winners"])
+        self._guests = [(number, self._import(genome), fitness) for number, genome, fitness in state["guests"]]

@@ -1,0 +1,1 @@
+"""A trained policy outside training: save, load, act, evaluate."""

@@ -1,0 +1,135 @@
+"""A champion that acts in its env's own spaces."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector.utils import batch_space, iterate
+
+from erl.envs.base import Row
+from erl.envs.codec import TeamCodec
+from erl.envs.spaces import rebuild, stack
+from erl.errors import ErlError, did_you_mean
+from erl.export.policy_file import Factory, read_policy, write_policy
+from erl.nets.heads import to_action
+from erl.nets.team import TeamNetwork
+
+_SAMPLING_NOISE = 0.1
+
+
+class Policy:
+    """Observations and actions are the env's own: for a team, a dict by agent or a list, as the env has them."""
+
+    def __init__(self, network: TeamNetwork, env: dict[str, Any]) -> None:
+        self._network, self._env, self._spec = network, env, network.spec
+        self._codec = TeamCodec(self._spec)
+        self.agents = [agent.name for agent in self._spec.agents]
+        self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
+        self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
+        self.observation_space, self.action_space = self._pack(self._observed), self._pack(self._acted)
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it as each one starts."""
+        self._memory = torch.zeros(1, self._network.memory_size)
+
+    def act(self, observation: Any, info: Any = None) -> Any:
+        """The action for one observation. Pass the env's `info` if it holds the action mask."""
+        seen = self._unpack(observation)
+        actions, self._memory = self._decide([self._codec.encode(seen, self._infos(info))], self._memory, 0.0)
+        return self._pack([self._codec.decode(actions[0], i) for i in range(len(seen))], observation)
+
+    def predict(
+        self,
+        observations: Any,
+        state: np.ndarray | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back."""
+        seen, masks = self._unpack(observations), self._unpack(action_masks, required=False)
+        batched = self._is_batch(seen)
+        split = [
+            [own] if own is None or not batched else list(iterate(batch_space(space, 1), own))
+            for own, space in zip(seen, self._observed, strict=True)
+        ]
+        count, rows = max(map(len, split)), []
+        for b in range(count):
+            infos = [{"action_mask": mask[b] if batched and mask is not None else mask} for mask in masks]
+            rows.append(self._codec.encode([own[min(b, len(own) - 1)] for own in split], infos))
+        memory = torch.zeros(count, self._network.memory_size)
+        if state is not None:
+            memory[:] = torch.as_tensor(state)
+        if episode_start is not None:
+            memory[torch.tensor(np.asarray(episode_start, bool).reshape(-1)).expand(count)] = 0
+        actions, memory = self._decide(rows, memory, 0.0 if deterministic else _SAMPLING_NOISE)
+        each = [[self._codec.decode(action, i) for action in actions] for i in range(len(seen))]
+        joined = [stack(space, own) if batched else own[0] for own, space in zip(each, self._acted, strict=True)]
+        return self._pack(joined, observations), memory.numpy() if memory.shape[1] else None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_policy(Path(path), self._network, self._env)
+
+    @torch.no_grad()
+    def _decide(self, rows: list[Row], memory: torch.Tensor, noise: float) -> tuple[np.ndarray, torch.Tensor]:
+        for row in rows:
+            if not np.isfinite(row.vector).all():
+                raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
+        vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
+        raws, memory = self._network(vector, pixels, memory)
+        actions = []
+        for raw, agent, own in zip(raws, self._spec.agents, self._spec.action_columns, strict=True):
+            jitter = None
+            if noise:
+                jitter = torch.from_numpy(self._rng.gumbel(size=raw.shape)).float()
+                jitter[:, : agent.continuous] = torch.from_numpy(
+                    self._rng.normal(0, noise, (len(raw), agent.continuous))
+                )
+            actions.append(to_action(raw, agent, mask[:, own], jitter))
+        return torch.cat(actions, dim=1).numpy(), memory
+
+    def _is_batch(self, seen: list[Any]) -> bool:
+        value, codec = next(
+            (own, codec) for own, codec in zip(seen, self._codec.observations, strict=True) if own is not None
+        )
+        for key in codec.leaves[0].path:
+            value = value[key]
+        return np.ndim(value) > len(codec.leaves[0].space["shape"])
+
+    def _infos(self, info: Any) -> list[Any]:
+        if self._spec.packing == "list" and isinstance(info, Mapping):
+            return [{"action_mask": mask} for mask in self._unpack(info.get("action_mask"), required=False)]
+        return self._unpack(info, required=False)
+
+    def _unpack(self, given: Any, required: bool = True) -> list[Any]:
+        """A value for each agent, None for an absent one."""
+        if self._spec.packing == "single" or (given is None and not required):
+            return [given] * len(self.agents)
+        if self._spec.packing == "list" and len(given) == len(self.agents):
+            return list(given)
+        if self._spec.packing == "list" or not isinstance(given, Mapping):
+            raise ErlError(f"this policy plays a team. Give it a {self._spec.packing} for {', '.join(self.agents)}.")
+        by_name = {str(key): value for key, value in given.items()}
+        for name in by_name.keys() - self.agents if required else ():
+            raise ErlError(f"{name} is not one of this policy's agents.{did_you_mean(name, self.agents)}")
+        return [by_name.get(name) for name in self.agents]
+
+    def _pack(self, values: list[Any], like: Any = None) -> Any:
+        """The env's form of a value for each agent; in a dict, for the keys of `like`."""
+        if self._spec.packing != "dict":
+            return values[0] if self._spec.packing == "single" else values
+        by_name = dict(zip(self.agents, values, strict=True))
+        return by_name if like is None else {key: by_name[str(key)] for key in like}
+
+
+def load_policy(path: str | os.PathLike[str], actor: Factory = None, encoder: Factory = None) -> Policy:
+    """Load a run's folder or a policy file. No code that the file names is run.
+
+    A policy trained with `actor.factory` or `actor.encoder_factory` needs that factory as `actor` or `encoder`.
+    """
+    return Policy(*read_policy(Path(path).expanduser(), actor, encoder))

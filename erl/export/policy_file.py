@@ -1,0 +1,117 @@
+"""`policy.safetensors`: named weights, with a JSON description of all that acting needs. See docs/formats.md."""
+
+import json
+from collections.abc import Callable
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from erl.envs.codec import agent_spec
+from erl.envs.observations import Leaf, image_shape
+from erl.envs.spaces import leaves
+from erl.errors import ErlError
+from erl.nets.blueprint import ActorConfig, Blueprint
+from erl.nets.team import TeamNetwork
+from erl.specs import EnvSpec
+from erl.storage import checksum, write_atomically
+
+FORMAT = 1
+NAME = "policy.safetensors"
+Factory = str | Callable[..., Any] | None
+_MOST_PIXELS, _MOST_AGENTS = 2**26, 4096
+_FACTORIES = {"factory": "actor", "encoder_factory": "encoder"}
+
+
+def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any]) -> None:
+    blueprint, spec = network.blueprint, network.spec
+    arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+    keys = "name", "observation_space", "action_space", "side"
+    description = {
+        "format": FORMAT,
+        "env": env,
+        "agents": [{key: getattr(agent, key) for key in keys} for agent in spec.agents],
+        "packing": spec.packing,
+        "unity": spec.unity,
+        "sides": blueprint.sides,
+        "actor": blueprint.config.model_dump(mode="json", exclude=set(_FACTORIES)),
+        "own_networks": [key for key in _FACTORIES if getattr(blueprint.config, key)],
+        "crc32": checksum(arrays),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
+
+
+def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwork, dict[str, Any]]:
+    """The network, and the facts of the env that it was trained in."""
+    path = path / NAME if path.is_dir() else path
+    if not path.is_file():
+        raise ErlError(f"there is no policy at {path}. Give a run's folder or its {NAME}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = json.loads((file.metadata() or {})["erl"])
+            if description["format"] > FORMAT:
+                raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if checksum(arrays) != description["crc32"]:
+            raise ValueError("its weights fail their checksum")
+        given = {"factory": actor, "encoder_factory": encoder}
+        factories = {key: given[key] for key in description["own_networks"]}
+        for key, factory in factories.items():
+            if factory is None:
+                raise ErlError(
+                    f"{path} holds weights for your own actor.{key}, and loading runs no code that a file names. "
+                    f"Pass it: load_policy(path, {_FACTORIES[key]}=factory)."
+                )
+        config = ActorConfig(**description["actor"] | dict.fromkeys(_FACTORIES) | factories)
+        network = TeamNetwork(_blueprint(description, config, sum(array.size for array in arrays.values())), seed=0)
+        env = dict(description["env"])
+    except ErlError:
+        raise
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ArithmeticError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise ErlError(f"{path} is damaged, or is not an erl policy ({problem}). Copy it again from its run.") from None
+    try:
+        network.load_state_dict({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})
+    except RuntimeError as error:
+        fix = "Pass the factory that it was trained with." if factories else "Copy it again from its run."
+        raise ErlError(
+            f"the weights in {path} don't fit its network ({str(error).splitlines()[1].strip()}) {fix}"
+        ) from None
+    return network, env
+
+
+def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) -> Blueprint:
+    """Refuses sizes that the `stored` numbers can't back, before anything of those sizes is made."""
+    absurd, entries = ValueError("it claims sizes that its weights don't have"), description["agents"]
+    if not 0 < len(entries) <= _MOST_AGENTS:
+        raise absurd
+    for entry in entries:
+        for key in "observation_space", "action_space":
+            for path, leaf in leaves(entry[key]):
+                most = _MOST_PIXELS if key == "observation_space" and image_shape(leaf) else stored
+                if not 0 <= prod(leaf["shape"]) <= most or Leaf(path, leaf, image_shape(leaf)).width > stored:
+                    raise absurd
+    agents = tuple(agent_spec(e["name"], e["observation_space"], e["action_space"], side=e["side"]) for e in entries)
+    sides = {name: tuple(members) for name, members in description["sides"].items()}
+    if sorted(i for members in sides.values() for i in members) != list(range(len(agents))):
+        raise ValueError("its sides don't match its agents")
+    blueprint = Blueprint(EnvSpec(agents, description["packing"], description["unity"]), config, sides)
+    least = config.sub_policies + config.history + bool(config.memory) * config.memory_size**2
+    for agent in blueprint.actors:
+        least += 0 if config.factory else blueprint.parameters(agent) * config.sub_policies
+        least += 0 if config.encoder_factory else sum(256 * image[0] + config.image_features for image in agent.images)
+    if least > stored + 2:
+        raise absurd
+    return blueprint

@@ -1,0 +1,50 @@
+"""Activations that vectorise, which libm's do not."""
+
+import numpy as np
+
+from erl.kernels.compiler import kernel
+
+ACTIVATIONS = ("linear", "relu", "tanh", "elu")
+LINEAR, RELU, TANH, ELU = range(4)
+f32 = np.float32
+
+
+@kernel
+def tanh(x: np.float32) -> np.float32:
+    """Lambert's continued fraction, cut after eleven terms. Within 2e-6 of tanh everywhere."""
+    x = min(max(x, f32(-6.9)), f32(6.9))
+    s = x * x
+    above = f32(64324260) + s * (f32(675675) + s * (f32(2145) + s))
+    above = f32(13749310575) + s * (f32(1964187225) + s * above)
+    below = f32(413513100) + s * (f32(7567560) + s * (f32(45045) + s * f32(66)))
+    below = f32(13749310575) + s * (f32(6547290750) + s * below)
+    return x * above / below
+
+
+@kernel
+def activate(y: np.ndarray, kind: int) -> None:
+    """In place, on a flat array."""
+    if kind == RELU:
+        for i in range(len(y)):
+            y[i] = max(y[i], f32(0))
+    elif kind == TANH:
+        for i in range(len(y)):
+            y[i] = tanh(y[i])
+    elif kind == ELU:
+        for i in range(len(y)):
+            t = tanh(f32(0.5) * min(y[i], f32(0)))  # exp(x) - 1 = 2t / (1 - t)
+            y[i] = max(y[i], f32(0)) + f32(2) * t / (f32(1) - t)
+
+
+@kernel
+def activate_backward(grad: np.ndarray, y: np.ndarray, kind: int) -> None:
+    """Multiply `grad` by the slope at which the activation gave `y`. Both are flat."""
+    if kind == RELU:
+        for i in range(len(y)):
+            grad[i] = grad[i] if y[i] > 0 else f32(0)
+    elif kind == TANH:
+        for i in range(len(y)):
+            grad[i] *= f32(1) - y[i] * y[i]
+    elif kind == ELU:
+        for i in range(len(y)):
+            grad[i] *= min(y[i], f32(0)) + f32(1)

@@ -1,0 +1,207 @@
+"""Many learner updates in one call, which releases the GIL and allocates nothing.
+
+`erl.learners.reference` is the same algorithm in PyTorch, and the place to read it first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.kernels.activations import f32
+from erl.kernels.compiler import kernel
+from erl.kernels.heads import centre_branches, choose, choose_backward
+from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP, Layout
+from erl.kernels.mlp import Tape, backward, forward
+from erl.kernels.optimiser import adamw, polyak
+from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
+
+
+class Net(NamedTuple):
+    """All the team's actors, or all its critics."""
+
+    params: np.ndarray
+    target: np.ndarray
+    moments: np.ndarray
+    steps: np.ndarray  # [1]: Adam's count
+    grads: np.ndarray
+    layers: np.ndarray  # [N, layers, 5] for actors, [N * critics, layers, 5] for critics
+    tape: Tape
+
+
+class Rule(NamedTuple):
+    """The learner's settings as they stand for one burst."""
+
+    gamma: float
+    n_step: int
+    reward_scale: float
+    own: int
+    alpha: float
+    beta: float
+    epsilon: float
+    huber: float
+    central: bool
+    normalise_gradient: bool
+    penalty: float
+    actor_lr: float
+    critic_lr: float
+    weight_decay: float
+    gradient_clip: float
+    actor_period: int
+    target_period: int
+    tau: float
+
+
+class Work(NamedTuple):
+    action: np.ndarray  # [action, B]
+    joined: np.ndarray  # [features + action, B]: a critic's input
+    target: np.ndarray  # [B]
+    error: np.ndarray  # [B]
+    grad: np.ndarray  # [action, B]
+    grads: np.ndarray  # [actor parameters]: one agent's part, where agents share an actor
+    loss: np.ndarray  # [1]
+
+
+@kernel
+def burst(
+    actor: Net,
+    critic: Net,
+    memory: Memory,
+    layout: Layout,
+    rule: Rule,
+    batch: Batch,
+    work: Work,
+    uniform: np.ndarray,
+    target_noise: np.ndarray,
+    actor_noise: np.ndarray,
+    actor_only: bool,
+) -> None:
+    """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B]."""
+    for u in range(len(uniform)):
+        if len(memory.tree):
+            draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
+        else:
+            draw_uniformly(memory, uniform[u], rule.own, batch)
+        gather(memory, layout, rule.n_step, rule.gamma, rule.reward_scale, batch)
+        if not actor_only:
+            _critic_gradient(actor, critic, layout, rule, batch, work, target_noise[u])
+            _descend(critic, rule.critic_lr, rule)
+            if len(memory.tree):
+                reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.alpha, rule.epsilon)
+        if actor_only or critic.steps[0] % rule.actor_period == 0:
+            _actor_gradient(actor, critic, layout, rule, batch, work, actor_noise[u])
+            _descend(actor, rule.actor_lr, rule)
+        if not actor_only and critic.steps[0] % rule.target_period == 0:
+            polyak(actor.target, actor.params, rule.tau)
+            polyak(critic.target, critic.params, rule.tau)
+
+
+@kernel
+def _descend(net: Net, lr: float, rule: Rule) -> None:
+    net.steps[0] += 1
+    adamw(net.params, net.grads, net.moments, net.steps[0], lr, rule.weight_decay, rule.gradient_clip)
+
+
+@kernel
+def _own_features(features: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
+    first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
+    return features[first * layout.history : stop * layout.history]
+
+
+@kernel
+def _copy(source: np.ndarray, to: np.ndarray) -> None:
+    for j in range(len(source)):
+        for b in range(source.shape[1]):
+            to[j, b] = source[j, b]
+
+
+@kernel
+def _critic_input(
+    features: np.ndarray, action: np.ndarray, layout: Layout, agent: int, central: bool, joined: np.ndarray
+) -> np.ndarray:
+    if not central:
+        features = _own_features(features, layout, agent)
+        action = action[layout.agents[agent, ACTION_START] : layout.agents[agent, ACTION_STOP]]
+    _copy(features, joined)
+    _copy(action, joined[len(features) :])
+    return joined[: len(features) + len(action)]
+
+
+@kernel
+def _critic_gradient(
+    actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
+) -> None:
+    agents, size = len(layout.agents), len(batch.rows)
+    twins = len(critic.layers) // agents
+    for agent in range(agents):
+        start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
+        raw = forward(actor.target, actor.layers[agent], _own_features(batch.features[1], layout, agent), actor.tape)
+        choose(raw, noise[start:stop], batch.mask[1, start:stop], layout.branch_stop, start, work.action[start:stop])
+        for j in range(start, stop):
+            for b in range(size):
+                work.action[j, b] *= batch.acting[1, agent, b]
+    for b in range(size):
+        work.error[b] = 0
+    loss, huber = f32(0), f32(rule.huber)
+    for agent in range(agents):
+        x = _critic_input(batch.features[1], work.action, layout, agent, rule.central, work.joined)
+        for twin in range(twins):
+            q = forward(critic.target, critic.layers[agent * twins + twin], x, critic.tape)
+            for b in range(size):
+                work.target[b] = min(work.target[b], q[0, b]) if twin else q[0, b]
+        x = _critic_input(batch.features[0], batch.action, layout, agent, rule.central, work.joined)
+        for twin in range(twins):
+            layers = critic.layers[agent * twins + twin]
+            q = forward(critic.params, layers, x, critic.tape)
+            for b in range(size):
+                target = batch.reward[agent, b] + batch.discount[agent, b] * work.target[b]
+                error = (q[0, b] - target) * batch.acting[0, agent, b]
+                work.error[b] += abs(error) / f32(len(critic.layers))
+                work.grad[0, b] = min(max(error, -huber), huber) * batch.weight[b] / f32(size)
+                loss += error * error
+            backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads)
+    work.loss[0] = loss / (size * len(critic.layers))
+
+
+@kernel
+def _actor_gradient(
+    actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
+) -> None:
+    agents, size = len(layout.agents), len(batch.rows)
+    for agent in range(agents):
+        start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
+        features, mask = _own_features(batch.features[0], layout, agent), batch.mask[0, start:stop]
+        acting, layers = batch.acting[0, agent], critic.layers[agent * (len(critic.layers) // agents)]
+        raw = forward(actor.params, actor.layers[agent], features, actor.tape)
+        _copy(batch.action, work.action)
+        choose(raw, noise[start:stop], mask, layout.branch_stop, start, work.action[start:stop])
+
+        x = _critic_input(batch.features[0], work.action, layout, agent, rule.central, work.joined)
+        forward(critic.params, layers, x, critic.tape)
+        for b in range(size):
+            work.grad[0, b] = -acting[b]
+        slope = backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads[:0])
+        first = len(batch.features[0]) + start if rule.central else len(features)
+        grad = work.grad[: stop - start]
+        _copy(slope[first : first + len(grad)], grad)
+        centre_branches(grad, layout.branch_stop, start)
+
+        scale = f32(1)
+        if rule.normalise_gradient:
+            total = f32(0)
+            for j in range(len(grad)):
+                for b in range(size):
+                    total += abs(grad[j, b])
+            scale /= total / f32(grad.size) + f32(1e-12)
+        choose_backward(raw, noise[start:stop], mask, layout.branch_stop, start, grad)
+        for j in range(len(grad)):
+            for b in range(size):
+                grad[j, b] = (grad[j, b] * scale + f32(2 * rule.penalty) * raw[j, b] * acting[b]) / f32(size)
+
+        grads = work.grads if agent else actor.grads
+        if agents > 1:
+            for i in range(len(grads)):
+                grads[i] = 0
+        backward(actor.params, actor.layers[agent], features, actor.tape, grad, grads)
+        if agent:
+            for i in range(len(grads)):
+                actor.grads[i] += grads[i]

@@ -1,0 +1,39 @@
+"""The integer tables through which kernels know a team's networks and columns."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.kernels.activations import ACTIVATIONS, LINEAR
+from erl.specs import EnvSpec
+
+VECTOR_START, VECTOR_STOP, ACTION_START, ACTION_STOP = range(4)
+
+
+class Layout(NamedTuple):
+    agents: np.ndarray
+    """[N, 4]: each agent's columns in a row. Its features are `history` copies of them, oldest first."""
+    branch_stop: np.ndarray
+    """[action]: where each column's discrete branch ends, or 0 for a continuous column."""
+    history: int
+
+
+def team_layout(spec: EnvSpec, history: int) -> Layout:
+    pairs = zip(spec.vector_columns, spec.action_columns, strict=True)
+    branch_stop = np.zeros(spec.action, np.int64)
+    for branch in spec.branch_columns:
+        branch_stop[branch] = branch.stop
+    return Layout(np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64), branch_stop, history)
+
+
+def mlp_tables(networks: Sequence[Sequence[int]], activation: str, normed: bool) -> np.ndarray:
+    """[networks, layers, 5] for MLPs of the given widths that lie end to end in one flat array."""
+    rows, offset = [], 0
+    for widths in networks:
+        for k, (n_in, n_out) in enumerate(pairwise(widths)):
+            hidden = k < len(widths) - 2
+            rows.append((n_in, n_out, offset, hidden and normed, ACTIVATIONS.index(activation) if hidden else LINEAR))
+            offset += n_out * (n_in + (3 if hidden and normed else 1))
+    return np.array(rows, np.int64).reshape(len(networks), -1, 5)

@@ -1,0 +1,136 @@
+"""An MLP's forward and backward pass over a batch, on parameters in one flat array.
+
+`layers` has a row per layer: inputs, outputs, offset into the parameters, whether it is normalised, and its
+activation. A layer's parameters are its weight [outputs, inputs], its bias, then LayerNorm's gain and shift.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.kernels.activations import activate, activate_backward, f32
+from erl.kernels.compiler import kernel
+
+INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION = range(5)
+NORM_EPSILON = 1e-5
+
+
+class Tape(NamedTuple):
+    """What a forward pass leaves for the backward pass, and room to work in."""
+
+    output: np.ndarray  # [layers, width, B]
+    unit: np.ndarray  # [layers, width, B]: normalised, before gain and shift
+    inverse_std: np.ndarray  # [layers, B]
+    grad: np.ndarray  # [2, width, B]
+    sums: np.ndarray  # [2, B]
+
+
+def new_tape(layers: np.ndarray, batch: int) -> Tape:
+    depth, width = layers.shape[-2], int(layers[..., :OFFSET].max())
+    shapes = (depth, width, batch), (depth, width, batch), (depth, batch), (2, width, batch), (2, batch)
+    return Tape(*(np.zeros(shape, f32) for shape in shapes))
+
+
+@kernel
+def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -> np.ndarray:
+    """x: [inputs, B] -> [outputs, B], a view of the tape."""
+    for k in range(len(layers)):
+        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
+        rest = params[at + n_out * n_in :]
+        y = tape.output[k, :n_out]
+        np.dot(params[at : at + n_out * n_in].reshape(n_out, n_in), x, y)
+        if layers[k, NORMED]:
+            _bias_and_norm(y, rest, tape.unit[k], tape.inverse_std[k], tape.sums[0])
+        else:
+            for j in range(n_out):
+                bias = rest[j]
+                for b in range(y.shape[1]):
+                    y[j, b] += bias
+        activate(y.reshape(-1), layers[k, ACTIVATION])
+        x = y
+    return x
+
+
+@kernel
+def _bias_and_norm(
+    y: np.ndarray, rest: np.ndarray, unit: np.ndarray, inverse_std: np.ndarray, mean: np.ndarray
+) -> None:
+    n, batch = y.shape
+    for b in range(batch):
+        mean[b] = inverse_std[b] = 0
+    for j in range(n):
+        bias = rest[j]
+        for b in range(batch):
+            value = y[j, b] + bias
+            mean[b] += value
+            inverse_std[b] += value * value
+    for b in range(batch):
+        mean[b] /= f32(n)
+        variance = max(inverse_std[b] / f32(n) - mean[b] * mean[b], f32(0))
+        inverse_std[b] = f32(1) / np.sqrt(variance + f32(NORM_EPSILON))
+    for j in range(n):
+        bias, gain, shift = rest[j], rest[n + j], rest[2 * n + j]
+        for b in range(batch):
+            value = (y[j, b] + bias - mean[b]) * inverse_std[b]
+            unit[j, b] = value
+            y[j, b] = value * gain + shift
+
+
+@kernel
+def backward(
+    params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape, grad: np.ndarray, grads: np.ndarray
+) -> np.ndarray:
+    """Carry `grad` [outputs, B] back through the last `forward`, overwriting it.
+
+    Writes the parameters' gradient into `grads`. If that is empty, returns the input's gradient instead.
+    """
+    learning = len(grads) > 0
+    for k in range(len(layers) - 1, -1, -1):
+        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
+        end = at + n_out * n_in
+        activate_backward(grad.reshape(-1), tape.output[k, :n_out].reshape(-1), layers[k, ACTIVATION])
+        if layers[k, NORMED]:
+            gain = params[end + n_out :]
+            _norm_backward(grad, gain, tape.unit[k], tape.inverse_std[k], tape.sums, grads[end + n_out :])
+        if learning:
+            below = tape.output[k - 1, :n_in] if k else x
+            np.dot(grad, below.T, grads[at:end].reshape(n_out, n_in))
+            for j in range(n_out):
+                total = f32(0)
+                for b in range(grad.shape[1]):
+                    total += grad[j, b]
+                grads[end + j] = total
+        if k or not learning:
+            passed = tape.grad[k % 2, :n_in]
+            np.dot(params[at:end].reshape(n_out, n_in).T, grad, passed)
+            grad = passed
+    return grad
+
+
+@kernel
+def _norm_backward(
+    grad: np.ndarray,
+    gain: np.ndarray,
+    unit: np.ndarray,
+    inverse_std: np.ndarray,
+    sums: np.ndarray,
+    grads: np.ndarray,
+) -> None:
+    n, batch = grad.shape
+    plain, along = sums[0], sums[1]
+    for b in range(batch):
+        plain[b] = along[b] = 0
+    for j in range(n):
+        share, d_gain, d_shift = gain[j] / f32(n), f32(0), f32(0)
+        for b in range(batch):
+            g, gu = grad[j, b], grad[j, b] * unit[j, b]
+            d_gain += gu
+            d_shift += g
+            plain[b] += g * share
+            along[b] += gu * share
+        if len(grads):
+            grads[j], grads[n + j] = d_gain, d_shift
+    for j in range(n):
+        own_gain = gain[j]
+        for b in range(batch):
+            grad[j, b] = (grad[j, b] * own_gain - plain[b] - unit[j, b] * along[b]) * inverse_std[b]

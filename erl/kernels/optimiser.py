@@ -1,0 +1,38 @@
+"""AdamW and Polyak averaging on flat arrays."""
+
+import numpy as np
+
+from erl.kernels.activations import f32
+from erl.kernels.compiler import kernel
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+_TINY = 1e-30  # below this a moment is flushed to zero: denormals from dead units would slow the whole run
+
+
+@kernel
+def adamw(
+    params: np.ndarray, grads: np.ndarray, moments: np.ndarray, step: int, lr: float, decay: float, clip: float
+) -> None:
+    """Step number `step`, from 1. moments: [2, D]. A `clip` above 0 bounds the gradient's norm."""
+    scale = f32(1)
+    if clip > 0:
+        squares = f32(0)
+        for i in range(len(grads)):
+            squares += grads[i] * grads[i]
+        scale = f32(min(1.0, clip / (np.sqrt(squares) + 1e-6)))
+    rate, unbias = f32(lr / (1 - BETA1**step)), f32(1 / np.sqrt(1 - BETA2**step))
+    keep, first, second = f32(1 - lr * decay), moments[0], moments[1]
+    for i in range(len(params)):
+        g = grads[i] * scale
+        m = f32(BETA1) * first[i] + f32(1 - BETA1) * g
+        v = f32(BETA2) * second[i] + f32(1 - BETA2) * g * g
+        first[i] = f32(0) if abs(m) < f32(_TINY) else m
+        second[i] = f32(0) if v < f32(_TINY) else v
+        value = params[i] * keep - rate * m / (np.sqrt(v) * unbias + f32(EPSILON))
+        params[i] = f32(0) if abs(value) < f32(_TINY) else value
+
+
+@kernel
+def polyak(target: np.ndarray, params: np.ndarray, tau: float) -> None:
+    for i in range(len(params)):
+        target[i] += f32(tau) * (params[i] - target[i])

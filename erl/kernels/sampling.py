@@ -1,0 +1,151 @@
+"""Draw a batch from the replay memory, as `erl.replay` does in PyTorch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.episode import OBSERVATION_CLIP
+from erl.kernels.activations import f32
+from erl.kernels.compiler import kernel
+from erl.kernels.layout import VECTOR_START, VECTOR_STOP, Layout
+
+
+class Memory(NamedTuple):
+    """Views of the replay memory's columns, which `erl.replay.memory` explains, and how to read them."""
+
+    vector: np.ndarray
+    mask: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    remaining: np.ndarray
+    terminal: np.ndarray
+    age: np.ndarray
+    pools: np.ndarray  # [2, rows]: rings of the rows of all transitions, and of the learner's own
+    bounds: np.ndarray  # [2, 2]: each ring's head and length
+    oldest: int
+    tree: np.ndarray  # empty without priorities
+    peak: np.ndarray  # [1]: the largest priority so far
+    shift: np.ndarray
+    scale: np.ndarray
+
+
+class Batch(NamedTuple):
+    rows: np.ndarray  # [B]
+    weight: np.ndarray  # [B]
+    features: np.ndarray  # [2, features, B]: now, and n steps on
+    mask: np.ndarray  # [2, action, B]
+    acting: np.ndarray  # [2, N, B]
+    action: np.ndarray  # [action, B]
+    reward: np.ndarray  # [N, B]
+    discount: np.ndarray  # [N, B]
+
+
+def new_batch(features: int, action: int, agents: int, size: int) -> Batch:
+    shapes = (2, agents, size), (action, size), (agents, size), (agents, size)
+    return Batch(
+        np.zeros(size, np.int64),
+        np.ones(size, f32),
+        np.zeros((2, features, size), f32),
+        np.ones((2, action, size), bool),
+        *(np.zeros(shape, f32) for shape in shapes),
+    )
+
+
+@kernel
+def draw_uniformly(memory: Memory, uniform: np.ndarray, own: int, batch: Batch) -> None:
+    """The first `own` rows come from the learner's own episodes, if there are any."""
+    for b in range(len(uniform)):
+        pool = 1 if b < own and memory.bounds[1, 1] > 0 else 0
+        place = memory.bounds[pool, 0] + int(uniform[b] * memory.bounds[pool, 1])
+        batch.rows[b] = memory.pools[pool, place % memory.pools.shape[1]]
+
+
+@kernel
+def draw_by_priority(tree: np.ndarray, uniform: np.ndarray, beta: float, batch: Batch) -> None:
+    """One row from each of B equal strata of the total priority. Overwrites `uniform`."""
+    size, leaves, nodes = len(uniform), len(tree) // 2, batch.rows
+    for b in range(size):
+        nodes[b], uniform[b] = 1, (b + uniform[b]) * (tree[1] / size)
+    while nodes[0] < leaves:  # level by level, so that the batch's cache misses overlap
+        for b in range(size):
+            left = tree[2 * nodes[b]]
+            right = (uniform[b] >= left) & (tree[2 * nodes[b] + 1] > 0)
+            uniform[b] -= left * right
+            nodes[b] = 2 * nodes[b] + right
+    least = np.inf
+    for b in range(size):
+        least = min(least, tree[nodes[b]])
+    for b in range(size):
+        batch.weight[b] = f32(least / tree[nodes[b]]) ** f32(beta)
+        nodes[b] -= leaves
+
+
+@kernel
+def reprioritise(
+    tree: np.ndarray, peak: np.ndarray, rows: np.ndarray, errors: np.ndarray, alpha: float, epsilon: float
+) -> None:
+    """A row drawn twice gets the larger of its errors, and a non-finite error the peak. Overwrites `rows`."""
+    fallback = peak[0]
+    for b in range(len(rows)):
+        rows[b] += len(tree) // 2
+        tree[rows[b]] = 0
+    for b in range(len(rows)):
+        priority = (errors[b] + f32(epsilon)) ** f32(alpha) if np.isfinite(errors[b]) else fallback
+        tree[rows[b]] = max(tree[rows[b]], priority)
+        peak[0] = max(peak[0], priority)
+    while rows[0] > 1:
+        for b in range(len(rows)):
+            node = rows[b] = rows[b] // 2
+            tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@kernel
+def gather(memory: Memory, layout: Layout, n_step: int, gamma: float, reward_scale: float, batch: Batch) -> None:
+    """Fill the batch from its rows, with n-step returns that stop where any agent does."""
+    size, agents = len(memory.age), len(layout.agents)
+    for b in range(len(batch.rows)):
+        row, n = batch.rows[b], n_step
+        for agent in range(agents):
+            if memory.remaining[row, agent] > 0:
+                n = min(n, memory.remaining[row, agent])
+        later = (row + n) % size
+        for agent in range(agents):
+            total, discount, left = 0.0, 1.0, memory.remaining[row, agent]
+            for k in range(n):
+                total += discount * memory.reward[(row + k) % size, agent]
+                discount *= gamma
+            goes_on = left > n or (left == n and not memory.terminal[row, agent])
+            batch.reward[agent, b] = total * reward_scale
+            batch.discount[agent, b] = discount if goes_on else 0
+            batch.acting[0, agent, b] = left > 0
+            batch.acting[1, agent, b] = goes_on or memory.remaining[later, agent] > 0
+        for j in range(len(batch.action)):
+            batch.action[j, b] = memory.action[row, j]
+        for when in range(2):
+            at = later if when else row
+            for j in range(memory.mask.shape[1]):
+                batch.mask[when, j, b] = memory.mask[at, j]
+            reach = min(memory.age[at], (at - memory.oldest) % size) if layout.history > 1 else 0
+            feature = 0
+            for agent in range(agents):
+                first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
+                for lag in range(layout.history - 1, -1, -1):
+                    source = (at - min(lag, reach)) % size
+                    for i in range(first, stop):
+                        batch.features[when, feature, b] = memory.vector[source, i]
+                        feature += 1
+    for when in range(2):
+        _normalise(batch.features[when], layout, memory.shift, memory.scale)
+
+
+@kernel
+def _normalise(features: np.ndarray, layout: Layout, shift: np.ndarray, scale: np.ndarray) -> None:
+    feature = 0
+    for agent in range(len(layout.agents)):
+        for _ in range(layout.history):
+            for i in range(layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]):
+                row, own_shift, own_scale = features[feature], shift[i], scale[i]
+                for b in range(len(row)):
+                    value = (row[b] - own_shift) * own_scale
+                    row[b] = min(max(value, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
+                feature += 1

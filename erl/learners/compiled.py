@@ -1,0 +1,58 @@
+"""The Numba engine: hands the learner's own tensors, as arrays, to `erl.kernels.burst`."""
+
+import numpy as np
+
+from erl.kernels.burst import Net, Work, burst
+from erl.kernels.compiler import announcing
+from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.mlp import new_tape
+from erl.kernels.sampling import Memory, new_batch
+from erl.learners.config import LearnerConfig
+from erl.learners.critics import critic_widths
+from erl.learners.engine import Draws, Rule
+from erl.learners.networks import Networks, Weights
+from erl.replay import Replay
+
+
+class NumbaEngine:
+    name = "numba"
+
+    def __init__(self, nets: Networks, config: LearnerConfig) -> None:
+        blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
+        actor = blueprint.config
+        actors = mlp_tables([blueprint.widths(agent) for agent in blueprint.actors], actor.activation, actor.layer_norm)
+        critics = mlp_tables(critic_widths(blueprint, config), config.critic_activation, config.critic_layer_norm)
+        self._actor = _net(nets.weights["actor"], actors[blueprint.actor_of], size)
+        self._critic = _net(nets.weights["critic"], critics, size)
+        self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
+        self._layout = team_layout(spec, actor.history)
+        features = blueprint.feature_columns[-1].stop
+        self._batch = new_batch(features, spec.action, len(spec.agents), size)
+        action = spec.action, size
+        shapes = action, (features + spec.action, size), size, size, action, len(self._actor.params), 1
+        self._work = Work(*(np.zeros(shape, np.float32) for shape in shapes))
+
+    def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool, master_lr: float) -> float:
+        memory = view_of(replay, *self._normaliser)
+        with announcing("the learner"):
+            burst(self._actor, self._critic, memory, self._layout, rule, self._batch, self._work, *draws, actor_only)
+        return float(self._work.loss[0])
+
+
+def _net(weights: Weights, layers: np.ndarray, batch: int) -> Net:
+    params, target, moments, steps = (tensor.numpy() for tensor in vars(weights).values())
+    return Net(params, target, moments, steps, np.zeros_like(params), layers, new_tape(layers, batch))
+
+
+def view_of(replay: Replay, shift: np.ndarray, scale: np.ndarray) -> Memory:
+    priorities = replay.priorities
+    return Memory(
+        **{name: column.numpy() for name, column in replay.columns.items() if name in Memory._fields},
+        pools=replay.pools.numpy(),
+        bounds=replay.bounds.numpy(),
+        oldest=int(replay.oldest_row),
+        tree=np.zeros(0) if priorities is None else priorities.tree.numpy(),
+        peak=np.zeros(1, np.float32) if priorities is None else priorities.peak.numpy(),
+        shift=shift,
+        scale=scale,
+    )

@@ -1,0 +1,61 @@
+from typing import Literal
+
+from erl.nets.blueprint import Activation
+from erl.settings import Fraction, Function, Positive, Ramp, Settings, Size, Widths
+
+
+class LearnerConfig(Settings):
+    enabled: bool = True
+    """False leaves evolution alone."""
+    engine: Literal["auto", "numba", "torch"] = "auto"
+    """`auto` is Numba wherever it can run the networks on a CPU."""
+    threads: Positive = 1
+    """For PyTorch and BLAS. More help only large networks and images."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    n_step: Positive = 3
+    """Steps of reward before the target bootstraps."""
+    batch_size: Positive = 128
+    """Transitions in each update."""
+    updates_per_step: Size = 0.5
+    """For every step after the warm-up, the population's too."""
+    critics: Positive = 2
+    """The target takes their minimum: 1 is DDPG and 2 is TD3."""
+    critic_hidden: Widths = (128, 128)
+    """Widths of a critic's hidden layers."""
+    critic_activation: Activation = "relu"
+    """Of those layers."""
+    critic_layer_norm: bool = True
+    """LayerNorm before each activation."""
+    critic_view: Literal["central", "local"] = "central"
+    """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
+    critic_factory: Function | None = None
+    """Builds your own critic from the spaces."""
+    actor_lr: Ramp = Ramp.constant(1e-3)
+    """AdamW's rate for the actor, or for each sub-policy."""
+    critic_lr: Ramp = Ramp.constant(1e-3)
+    """For the critics and the encoder."""
+    master_lr: Ramp = Ramp.constant(3e-4)
+    """For the master of the sub-policies."""
+    weight_decay: Size = 0.01
+    """Decoupled, as in AdamW."""
+    gradient_clip: Size = 0.0
+    """The largest gradient norm. 0 is no limit."""
+    huber: Size = 0.0
+    """The error beyond which the critic's loss is linear. 0 is the squared loss."""
+    actor_period: Positive = 2
+    """Critic updates for each actor update."""
+    target_period: Positive = 2
+    """Critic updates for each target update."""
+    tau: Fraction = 0.01
+    """How far the targets move. 1, with a long `target_period`, is a hard update."""
+    target_noise: Size = 0.2
+    """Deviation of the smoothing noise on the target action."""
+    target_noise_clip: Size = 0.5
+    """Its bound."""
+    penalty: Ramp = Ramp(start=0.1, end=0.005, steps=150_000)
+    """Weight of the actor's squared outputs before tanh, and of its squared logits."""
+    normalise_gradient: bool = True
+    """Divide the critic's action gradient by its mean size, so that `penalty` has no units."""
+    normalise_rewards: bool = True
+    """Divide rewards by their root mean square in the warm-up."""

@@ -1,0 +1,1 @@
+"""Networks. `blueprint` loads no PyTorch, so that a worker which acts through Numba need not either."""

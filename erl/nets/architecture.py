@@ -1,0 +1,150 @@
+"""Any module as a function of a flat vector."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from erl.errors import ErlError
+
+Role = Literal["weight", "bias", "normalisation"]
+_NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
+_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One parameter's place in a genome."""
+
+    name: str
+    columns: slice
+    shape: torch.Size
+    role: Role
+
+
+class Architecture:
+    """Maps a genome, the module's trainable parameters end to end, to a network.
+
+    Tied parameters appear once. Buffers and frozen parameters are not in a genome: they stay as they were in
+    `module`, which is copied, never changed, and run in evaluation mode.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = copy.deepcopy(module).eval()
+        self._training = module.training
+        self.parts: list[Part] = []
+        self.size = 0
+        """D, the length of a genome."""
+        for name, parameter in self._module.named_parameters():
+            if parameter.requires_grad:
+                columns = slice(self.size, self.size + parameter.numel())
+                self.parts.append(Part(name, columns, parameter.shape, self._role(name, parameter)))
+                self.size = columns.stop
+        if not self.parts:
+            raise ErlError(f"{type(module).__name__} has no trainable parameters, so there is nothing to evolve.")
+        self.neurons = torch.cat(list(self._number_neurons()))
+        """[D]: the neuron that each entry belongs to."""
+        self._vectorises = not any(isinstance(m, nn.RNNBase | nn.RNNCellBase) for m in self._module.modules())
+        self._placed: tuple[torch.device, torch.dtype] | None = None
+
+    def flatten(self, module: nn.Module) -> Tensor:
+        """The genome [D] of a module with this architecture."""
+        parameters = dict(module.named_parameters())
+        for part in self.parts:
+            if part.name not in parameters or parameters[part.name].shape != part.shape:
+                raise ErlError(f"this module has another architecture: it lacks a {part.name} of {list(part.shape)}.")
+        return torch.cat([parameters[part.name].detach().reshape(-1) for part in self.parts])
+
+    def to_module(self, genome: Tensor) -> nn.Module:
+        """A new module, on the genome's device, with its own copy of the weights."""
+        self.check(genome.unsqueeze(0))
+        module = copy.deepcopy(self._module).to(genome.device, genome.dtype).train(self._training)
+        for name, value in self._named(genome.detach()).items():
+            module.get_parameter(name).data.copy_(value)
+        return module
+
+    def check(self, genomes: Tensor) -> None:
+        if genomes.ndim != 2 or genomes.shape[1] != self.size:
+            raise ErlError(
+                f"expected genomes of shape [P, {self.size}], got {list(genomes.shape)}. "
+                "Make one with arch.flatten(module), and stack them."
+            )
+
+    def mask(self, *roles: Role, like: Tensor) -> Tensor:
+        """[D]: 1 where an entry has one of the roles and 0 elsewhere, with the dtype and device of `like`."""
+        return torch.cat([like.new_full((part.shape.numel(),), part.role in roles) for part in self.parts])
+
+    def run(self, genome: Tensor, states: Tensor) -> Tensor:
+        """One genome's outputs on states [B, ...]; the first, if the module returns several."""
+        if self._placed != (genome.device, genome.dtype):
+            self._placed = genome.device, genome.dtype
+            self._module.to(*self._placed)
+        output = functional_call(self._module, self._named(genome), (states,))
+        return output[0] if isinstance(output, tuple | list) else output
+
+    def forward(self, genomes: Tensor, states: Tensor) -> Tensor:
+        """genomes: [P, D]; states: [P, B, ...] -> [P, B, ...]."""
+        if self._vectorises:
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "There is a performance drop")
+                    return vmap(self.run)(genomes, states)
+            except RuntimeError:  # no batching rule, or control flow on data; a real error comes again below
+                pass
+        outputs = torch.stack([self.run(genome, own) for genome, own in zip(genomes, states, strict=True)])
+        self._vectorises = False
+        return outputs
+
+    def per_genome(self, genomes: Tensor, states: Tensor) -> Tensor:
+        """States [B, ...] or [P, B, ...] as [P, B, ...].
+
+        Where the first axis has length P and the module takes `states[0]` as a batch, they are per genome.
+        """
+        states = states.to(genomes.device, genomes.dtype if states.is_floating_point() else None)
+        if states.ndim > 1 + states.is_floating_point() and len(states) == len(genomes):
+            try:
+                with torch.no_grad():
+                    output = self.run(genomes[0], states[0])
+                if output.ndim > 1 and len(output) == states.shape[1]:
+                    return states
+            except (RuntimeError, ValueError, IndexError, AssertionError):
+                pass
+        return states.expand(len(genomes), *states.shape)
+
+    def _named(self, genome: Tensor) -> dict[str, Tensor]:
+        pieces = genome.split([part.shape.numel() for part in self.parts])
+        return {part.name: piece.view(part.shape) for part, piece in zip(self.parts, pieces, strict=True)}
+
+    def _owner(self, name: str) -> nn.Module:
+        return self._module.get_submodule(name.rpartition(".")[0])
+
+    def _role(self, name: str, parameter: Tensor) -> Role:
+        owner = self._owner(name)
+        if isinstance(owner, _NORMS) or (parameter.ndim < 2 and type(owner).__name__.endswith("Norm")):
+            return "normalisation"
+        return "weight" if parameter.ndim > 1 else "bias"
+
+    def _number_neurons(self) -> Iterator[Tensor]:
+        """A neuron is an output's incoming weights, its bias, and its entries in a normalisation that follows."""
+        layers: dict[tuple[object, ...], int] = {}
+        count, latest = 0, (0, 0)
+        for part in self.parts:
+            owner, leaf = self._owner(part.name), part.name.rpartition(".")[2]
+            axis = int(isinstance(owner, _TRANSPOSED) and part.role == "weight")
+            shape = part.shape or torch.Size([1])
+            units, layer = shape[axis], ""
+            if isinstance(owner, nn.RNNBase | nn.RNNCellBase):  # all of a unit's gates go together
+                units, layer = min(units, owner.hidden_size), leaf.partition("_l")[2]
+            key = id(owner), layer, units
+            if key not in layers and part.role == "normalisation" and latest[1] == units:
+                layers[key] = latest[0]
+            elif key not in layers:
+                layers[key], count = count, count + units
+            latest = layers[key], units
+            along = [-1 if k == axis else 1 for k in range(len(shape))]
+            yield (layers[key] + torch.arange(shape[axis]) % units).view(along).expand(shape).reshape(-1)

@@ -1,0 +1,146 @@
+"""Which networks a team has, and how wide each is."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+from erl.errors import ErlError, did_you_mean
+from erl.settings import Function, Positive, Settings, Size, Widths
+from erl.specs import AgentSpec, EnvSpec, spans
+
+Activation = Literal["relu", "tanh", "elu"]
+
+
+class ActorConfig(Settings):
+    hidden: Widths = (64, 64)
+    """Widths of the hidden layers."""
+    activation: Activation = "tanh"
+    """Of the hidden layers."""
+    layer_norm: bool = False
+    """LayerNorm before each activation."""
+    zero_biases: bool = True
+    """Start biases at zero. With tanh the actor is then symmetric, which evolves far better."""
+    output_scale: Size = 1.0
+    """Multiplies the initial weights of the learner's last layer."""
+    history: Positive = 1
+    """How many recent observations the networks see."""
+    memory: Literal["lstm", "gru"] | None = None
+    """A recurrent core."""
+    memory_size: Positive = 64
+    """Its width."""
+    sequence_length: Positive = 16
+    """Steps of the sequences that train it."""
+    image_features: Positive = 32
+    """Numbers that each camera is encoded to."""
+    sub_policies: Positive = 1
+    """Above 1, a master picks among this many actors."""
+    sub_policy_steps: Positive = 4
+    """How long the master's choice holds."""
+    share: bool = True
+    """Agents of one side with the same spaces share one actor."""
+    factory: Function | None = None
+    """Builds your own actor from the spaces."""
+    encoder_factory: Function | None = None
+    """Builds your own encoder for each camera."""
+
+
+def assign_sides(spec: EnvSpec, sides: dict[str, tuple[str, ...]]) -> dict[str, tuple[int, ...]]:
+    """Each side's agents, from names or glob patterns. Without any, the env's own sides, or one for all."""
+    names = [agent.name for agent in spec.agents]
+    if not sides:
+        own = dict.fromkeys(agent.side for agent in spec.agents)
+        return {side or "all": tuple(i for i, a in enumerate(spec.agents) if a.side == side) for side in own}
+
+    def matches(pattern: str) -> list[int]:
+        found = [i for i, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)]
+        if not found:
+            raise ErlError(
+                f"sides: no agent matches {pattern}.{did_you_mean(pattern, names)} Agents: {', '.join(names)}."
+            )
+        return found
+
+    assigned = {side: tuple(sorted({i for p in patterns for i in matches(p)})) for side, patterns in sides.items()}
+    for i, name in enumerate(names):
+        if (count := sum(i in members for members in assigned.values())) != 1:
+            raise ErlError(f"sides: {name} is on {count} sides. Put every agent on exactly one.")
+    return assigned
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    spec: EnvSpec
+    config: ActorConfig
+    sides: dict[str, tuple[int, ...]]
+
+    @cached_property
+    def groups(self) -> list[list[list[int]]]:
+        """For each side, the agents of each of its actors."""
+        agents = self.spec.agents
+        groups: list[list[list[int]]] = []
+        for members in self.sides.values():
+            by_first: dict[int, list[int]] = {}
+            for i in members:
+                first = next(j for j in members if agents[j].is_like(agents[i])) if self.config.share else i
+                by_first.setdefault(first, []).append(i)
+            groups.append(list(by_first.values()))
+        return groups
+
+    @cached_property
+    def actors(self) -> list[AgentSpec]:
+        """An agent of each actor, side by side."""
+        return [self.spec.agents[group[0]] for side in self.groups for group in side]
+
+    @cached_property
+    def actor_of(self) -> list[int]:
+        """For each agent, its actor's place in `actors`."""
+        groups = [group for side in self.groups for group in side]
+        return [next(k for k, group in enumerate(groups) if i in group) for i in range(len(self.spec.agents))]
+
+    @cached_property
+    def side_actors(self) -> list[slice]:
+        return spans(map(len, self.groups))
+
+    def frame(self, agent: AgentSpec) -> int:
+        """Width of one encoded observation."""
+        return agent.vector + self.config.image_features * len(agent.images)
+
+    def percept(self, agent: AgentSpec) -> int:
+        """Width of the recent frames and the recurrent core's output together."""
+        return self.frame(agent) * self.config.history + (self.config.memory_size if self.config.memory else 0)
+
+    def features(self, agent: AgentSpec) -> int:
+        """Width of what an actor sees: the percept, and with sub-policies the one that the master last saw."""
+        return self.percept(agent) * (2 if self.config.sub_policies > 1 else 1)
+
+    @cached_property
+    def feature_columns(self) -> list[slice]:
+        return spans(map(self.features, self.spec.agents))
+
+    def widths(self, agent: AgentSpec) -> list[int]:
+        return [self.percept(agent), *self.config.hidden, agent.action]
+
+    def parameters(self, agent: AgentSpec) -> int:
+        """The size of one built-in MLP actor."""
+        weights = sum(n_out * (n_in + 1) for n_in, n_out in pairwise(self.widths(agent)))
+        return weights + 2 * sum(self.config.hidden) * self.config.layer_norm
+
+    @property
+    def window(self) -> int:
+        """How many stored rows it takes to rebuild a step's features."""
+        config = self.config
+        held = config.sub_policy_steps - 1 if config.sub_policies > 1 else 0
+        return max(config.history, config.sequence_length if config.memory else 1) + held
+
+    @property
+    def beyond_kernels(self) -> str | None:
+        """What, if anything, the Numba kernels can't run."""
+        config = self.config
+        uses = {
+            "images": self.spec.pixels,
+            "actor.memory": config.memory,
+            "actor.sub_policies": config.sub_policies > 1,
+            "actor.factory": config.factory,
+        }
+        return next((name for name, used in uses.items() if used), None)

@@ -1,0 +1,33 @@
+"""A module's trainable parameters as one flat tensor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    """Tied parameters once, frozen ones not at all."""
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in trainable(module))
+
+
+def bind(module: nn.Module, device: torch.device | str) -> Tensor:
+    """Make the module's trainable parameters views of one new tensor, and return it."""
+    parameters = trainable(module)
+    flat = torch.cat([torch.empty(0, device=device), *(p.detach().reshape(-1) for p in parameters)])
+    for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+        parameter.data = view.view_as(parameter)
+    return flat
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Modules draw their first weights from the global generator. Lend it a seed, then put it back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

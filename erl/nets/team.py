@@ -1,0 +1,125 @@
+"""A whole team's encoders and actors. Each side's actors are one genome."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from erl.episode import OBSERVATION_CLIP, Normaliser, Player
+from erl.errors import ErlError
+from erl.nets import flat
+from erl.nets.actors import build_actor
+from erl.nets.blueprint import Blueprint
+from erl.nets.encoder import Encoder
+from erl.nets.heads import probabilities, to_action
+from erl.specs import spans
+
+
+def normalise(vector: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    return ((vector - shift) * scale).clamp(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+
+
+class Percepts(NamedTuple):
+    """Windows of rows as `Encoder.forward` takes them, for the whole team."""
+
+    vector: Tensor
+    pixels: Tensor
+    last: Tensor
+    age: Tensor
+
+
+class TeamNetwork(nn.Module):
+    """The parameters are views of two flat tensors, `genome` and `encoding`, with the sides end to end."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, blueprint: Blueprint, seed: int, device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self.blueprint, self.spec = blueprint, blueprint.spec
+        with flat.seeded(seed):
+            output_scale = blueprint.config.output_scale
+            self.actors = nn.ModuleList(build_actor(blueprint, agent, output_scale) for agent in blueprint.actors)
+            encoders = [Encoder(blueprint, agent) for agent in blueprint.actors]
+        self.encoders = nn.ModuleList(encoders)
+        self._encoder_of = [encoders[k] for k in blueprint.actor_of]
+        self.register_buffer("shift", torch.zeros(self.spec.vector))
+        self.register_buffer("scale", torch.ones(self.spec.vector))
+        self.to(device)
+        self.genome, self.encoding = flat.bind(self.actors, device), flat.bind(self.encoders, device)
+        self.genome_columns = spans(flat.size(self.actors[side]) for side in blueprint.side_actors)
+        self.encoding_columns = spans(flat.size(self.encoders[side]) for side in blueprint.side_actors)
+        self.memory_columns = spans(encoder.memory_size for encoder in self._encoder_of)
+        self.memory_size: int = self.memory_columns[-1].stop
+        if not len(self.genome) or self.genome_columns[-1].stop != len(self.genome):
+            raise ErlError("actor.factory should return a new module, with trainable parameters, at each call.")
+
+    def actor(self, agent: int) -> nn.Module:
+        return self.actors[self.blueprint.actor_of[agent]]
+
+    def player(self, side: int) -> Player:
+        """A copy of the side's weights."""
+        parts = self.genome[self.genome_columns[side]], self.encoding[self.encoding_columns[side]]
+        return Player(*(part.cpu().numpy().copy() for part in parts))
+
+    def seat(self, side: int, player: Player) -> None:
+        self.genome[self.genome_columns[side]] = torch.from_numpy(player.genome)
+        self.encoding[self.encoding_columns[side]] = torch.from_numpy(player.encoder)
+
+    def normalise_with(self, normaliser: Normaliser) -> None:
+        self.shift.copy_(torch.from_numpy(normaliser.shift))
+        self.scale.copy_(torch.from_numpy(normaliser.scale))
+
+    def features(self, seen: Percepts) -> Tensor:
+        """[B, features] of all agents, from stored rows."""
+        vector, pixels = normalise(seen.vector, self.shift, self.scale), seen.pixels / 255
+        parts = zip(self._encoder_of, self.spec.vector_columns, self.spec.pixel_columns, strict=True)
+        return torch.cat([encode(vector[..., v], pixels[..., p], seen.last, seen.age) for encode, v, p in parts], dim=1)
+
+    def step(self, agent: int, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One agent's raw outputs and next memory, from its own columns: raw `vector`, `pixels` in [0, 1]."""
+        columns = self.spec.vector_columns[agent]
+        if columns.stop > columns.start:
+            vector = normalise(vector, self.shift[columns], self.scale[columns])
+        features, memory = self._encoder_of[agent].step(vector, pixels, memory)
+        return self.actor(agent)(features), memory
+
+    def forward(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each agent's raw outputs and the team's next memory, from rows [B, ...] with uint8 pixels."""
+        spec, pixels = self.spec, pixels / 255
+        columns = zip(spec.vector_columns, spec.pixel_columns, self.memory_columns, strict=True)
+        steps = [self.step(i, vector[:, v], pixels[:, p], memory[:, m]) for i, (v, p, m) in enumerate(columns)]
+        return [raw for raw, _ in steps], torch.cat([memory for _, memory in steps], dim=1)
+
+
+class SideActor(nn.Module):
+    """One side as the operators see it: states [B, features + mask] to its agents' actions.
+
+    A discrete choice comes as probabilities, so that a small change to a genome is a small change in actions.
+    """
+
+    def __init__(self, team: TeamNetwork, side: int) -> None:
+        super().__init__()
+        self.blueprint, self.side = team.blueprint, side
+        self.actors = copy.deepcopy(team.actors[team.blueprint.side_actors[side]])
+
+    def fresh_genome(self, seed: int) -> Tensor:
+        """That of newly initialised actors."""
+        with flat.seeded(seed):
+            agents = self.blueprint.actors[self.blueprint.side_actors[self.side]]
+            return flat.bind(nn.ModuleList(build_actor(self.blueprint, agent) for agent in agents), "cpu")
+
+    def forward(self, states: Tensor) -> Tensor:
+        blueprint, actions = self.blueprint, []
+        for i in list(blueprint.sides.values())[self.side]:
+            actor = self.actors[blueprint.actor_of[i] - blueprint.side_actors[self.side].start]
+            actions.append(soft_action(blueprint, i, actor, states))
+        return torch.cat(actions, dim=1)
+
+
+def soft_action(blueprint: Blueprint, agent: int, actor: nn.Module, states: Tensor) -> Tensor:
+    """states: [B, features + mask] of the whole team."""
+    spec = blueprint.spec
+    mask = states[:, -spec.mask :][:, spec.action_columns[agent]] > 0 if spec.mask else None
+    return to_action(actor(states[:, blueprint.feature_columns[agent]]), spec.agents[agent], mask, pick=probabilities)

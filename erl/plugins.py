@@ -1,0 +1,88 @@
+"""Find a user's function from `file.py:name` or `module:name`, and the other way round."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from erl.errors import ErlError, did_you_mean
+
+IN_MEMORY = "<python>"
+"""Starts the stored name of an object that only the program that made it can supply."""
+
+_FILE_MODULE = "_erl_user_"
+
+
+def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
+    if callable(reference):
+        return reference
+    if reference.startswith(IN_MEMORY):
+        raise ErlError(
+            f"{reference.removeprefix(IN_MEMORY).strip()} was an object in a Python program, so it can't be "
+            "loaded by name. Pass it again from Python, or name it as file.py:function."
+        )
+    where, _, name = reference.rpartition(":")  # the last colon: a path may hold a Windows drive
+    if not where or not name:
+        raise ErlError(f"{reference} names no function. Write file.py:function or module:function.")
+    module = load_module(where)
+    try:
+        function: Any = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise ErlError(f"{where} defines no {name}.{did_you_mean(name, vars(module))}") from None
+    if not callable(function):
+        raise ErlError(f"{reference} is a {type(function).__name__}. Name a function or a class.")
+    return function
+
+
+def load_module(where: str) -> ModuleType:
+    """Import a module by its name, or by the path of its file."""
+    if where.endswith(".py"):
+        return _load_file(Path(where).expanduser().resolve())
+    try:
+        return importlib.import_module(where)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise ErlError(f"can't import {where}: {error}. Install it, or give the path of its .py file.") from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    name = _FILE_MODULE + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    if name in sys.modules:
+        return sys.modules[name]
+    if not path.is_file():
+        neighbours = (file.name for file in path.parent.glob("*.py"))
+        raise ErlError(f"there is no file {path}.{did_you_mean(path.name, neighbours) or ' Check the path.'}")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours, as a script can
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def anchored(reference: str, folder: Path) -> str:
+    """`file.py:name` with an absolute path, so that it means the same from any working directory."""
+    where, _, name = reference.rpartition(":")
+    return f"{(folder / Path(where).expanduser()).resolve()}:{name}" if where.endswith(".py") else reference
+
+
+def reference_to(target: Any) -> str:
+    """The name under which a config stores `target`."""
+    if isinstance(target, str):
+        return target
+    name = getattr(target, "__qualname__", type(target).__qualname__)
+    home = getattr(target, "__module__", None) or "__main__"
+    module = sys.modules.get(home)
+    if home == "__main__" or getattr(module, name, None) is not target:
+        return f"{IN_MEMORY} {name}"
+    return f"{getattr(module, '__file__', home) if home.startswith(_FILE_MODULE) else home}:{name}"

@@ -1,0 +1,231 @@
+"""Whole episodes in a ring of rows under increasing ids.
+
+An episode of T steps takes T + 1 rows, so each observation is stored once and a step's successor is the next
+row. Besides what was seen and done, a row holds for each agent how many steps it has `remaining` (0 if it is
+not acting, and in an episode's last row) and whether those end in a `terminal` state.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from erl.episode import Episode
+from erl.replay.priorities import Priorities
+from erl.settings import Count, Fraction, Ramp, Settings, Size
+from erl.specs import EnvSpec
+
+Rows = dict[str, np.ndarray]
+_FIRST_ROWS = 4096
+
+
+class ReplayConfig(Settings):
+    capacity: Count = Field(default=1_000_000, ge=2)
+    """Rows kept: one for each step, and one more for each episode."""
+    own_fraction: Fraction = 0.5
+    """The part of each batch that comes from the learner's own episodes. Not used with priorities."""
+    prioritized: bool = False
+    """Sample by TD error. `--per` sets it."""
+    alpha: Fraction = 0.6
+    """The priorities' exponent."""
+    beta: Ramp = Ramp(start=0.4, end=1.0, steps=1_000_000)
+    """The importance weights' exponent."""
+    epsilon: Size = Field(default=1e-3, gt=0)
+    """Added to each error, so that every step can be drawn."""
+
+
+class Window(NamedTuple):
+    """Up to L rows that end at a sampled one. They start at place 0, and never before their episode does."""
+
+    vector: Tensor  # [B, L, vector]
+    pixels: Tensor  # [B, L, pixels]
+    last: Tensor  # [B]: the sampled row's place in the window
+    age: Tensor  # [B]: its step in its episode
+
+
+class Transitions(NamedTuple):
+    action: Tensor  # [B, action]
+    reward: Tensor  # [B, N]: discounted over up to n steps
+    discount: Tensor  # [B, N]: 0 after a termination, else gamma ** steps
+    acting: Tensor  # [B, N] bool
+    next_acting: Tensor  # [B, N] bool
+    next_rows: Tensor  # [B]
+
+
+def _layout(spec: EnvSpec) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
+    agents = (len(spec.agents),)
+    return {
+        "vector": ((spec.vector,), torch.float32),
+        "pixels": ((spec.pixels,), torch.uint8),
+        "mask": ((spec.mask,), torch.bool),
+        "action": ((spec.action,), torch.float32),
+        "reward": (agents, torch.float32),
+        "remaining": (agents, torch.int32),
+        "terminal": (agents, torch.bool),
+        "age": ((), torch.int32),
+        "own": ((), torch.bool),
+    }
+
+
+def row_bytes(spec: EnvSpec, config: ReplayConfig) -> int:
+    columns = sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in _layout(spec).values())
+    return columns + 16 + 32 * config.prioritized
+
+
+def to_rows(episode: Episode, own: bool) -> Rows:
+    steps, acting = len(episode), episode.acting
+    ends = acting & (episode.terminated | ~np.concatenate([acting[1:], np.zeros_like(acting[:1])]))
+    time = np.arange(steps)[:, None]
+    end = np.minimum.accumulate(np.where(ends, time, steps - 1)[::-1], axis=0)[::-1]
+    per_step = {
+        "action": episode.action,
+        "reward": episode.reward.astype(np.float32),
+        "remaining": ((end - time + 1) * acting).astype(np.int32),
+        "terminal": np.take_along_axis(episode.terminated, end, axis=0) & acting,
+    }
+    return {name: np.concatenate([column, np.zeros_like(column[:1])]) for name, column in per_step.items()} | {
+        "vector": episode.vector,
+        "pixels": episode.pixels,
+        "mask": episode.mask,
+        "age": np.arange(steps + 1, dtype=np.int32),
+        "own": np.full(steps + 1, own),
+    }
+
+
+class Replay:
+    """Row `id` lies at `id % capacity`. Storage grows as it fills."""
+
+    def __init__(self, spec: EnvSpec, config: ReplayConfig, device: torch.device | str = "cpu") -> None:
+        self.config, self.device = config, torch.device(device)
+        self.columns = {
+            name: torch.empty((0, *shape), dtype=dtype, device=device) for name, (shape, dtype) in _layout(spec).items()
+        }
+        self.pools = torch.empty((2, 0), dtype=torch.int64, device=device)
+        """Two rings, oldest first: the rows of all transitions, and of the learner's own."""
+        self.bounds = torch.zeros((2, 2), dtype=torch.int64, device=device)
+        """Each ring's head and length."""
+        self.oldest_row = torch.zeros((), dtype=torch.int64, device=device)
+        self.priorities = Priorities(1, device) if config.prioritized else None
+        self.oldest = self.next_id = 0
+        self._bounds = np.zeros((2, 2), np.int64)
+        self._grow(_FIRST_ROWS)
+
+    def __len__(self) -> int:
+        """How many transitions can be sampled."""
+        return int(self._bounds[0, 1])
+
+    @property
+    def size(self) -> int:
+        """Rows allocated."""
+        return self.pools.shape[1]
+
+    def add(self, episodes: Sequence[Episode], own: Sequence[bool]) -> list[tuple[int, int]]:
+        """Store episodes, the learner's `own` or not. Returns the range of ids of each one's steps."""
+        ranges, start, parts = [], self.next_id, []
+        for episode, learners in zip(episodes, own, strict=True):
+            ranges.append((start, start + len(episode)))
+            if len(episode):
+                parts.append(to_rows(episode, learners))
+                start += len(episode) + 1
+        if parts:
+            self.append(self.next_id, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return ranges
+
+    def append(self, first_id: int, rows: Rows) -> None:
+        """Store rows that follow on from the newest, or that are the first of a restored memory."""
+        if self.next_id == self.oldest:
+            self.oldest = self.next_id = first_id
+        capacity, count, done = self.config.capacity, len(rows["age"]), 0
+        self._grow(self.next_id + count)
+        while done < count:
+            start = self.next_id % capacity
+            stop = min(capacity, start + count - done)
+            self._evict(self.next_id + stop - start - capacity)
+            self._write(start, {name: column[done : done + stop - start] for name, column in rows.items()})
+            done += stop - start
+        self.bounds.copy_(torch.from_numpy(self._bounds))
+        self.oldest_row.fill_(self.oldest % capacity)
+
+    def read(self, start: int, stop: int) -> Rows:
+        """Copies of the rows with ids from `start` up to `stop`."""
+        rows = torch.arange(start, stop, device=self.device) % self.size
+        return {name: column.index_select(0, rows).cpu().numpy() for name, column in self.columns.items()}
+
+    def draw(self, uniform: Tensor, own: int, beta: float | Tensor) -> tuple[Tensor, Tensor]:
+        """Rows and importance weights, from float64 numbers [B] in [0, 1). The first `own` are the learner's."""
+        if self.priorities is not None:
+            return self.priorities.draw(uniform, beta)
+        pool = ((torch.arange(len(uniform), device=self.device) < own) & (self.bounds[1, 1] > 0)).long()
+        head, length = self.bounds[pool].unbind(1)
+        rows = self.pools[pool, (head + (uniform * length).long()) % self.size]
+        return rows, torch.ones(len(uniform), device=self.device)
+
+    def transitions(self, rows: Tensor, n_step: int, gamma: float) -> Transitions:
+        """n-step returns, shortened to end where any agent's life does."""
+        remaining = self.columns["remaining"][rows]
+        steps = torch.where(remaining > 0, remaining, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
+        ahead = torch.arange(n_step, device=self.device)
+        rewards = self.columns["reward"][(rows[:, None] + torch.minimum(ahead, steps - 1)) % self.size]
+        reward = (rewards * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)
+        goes_on = (remaining > steps) | ((remaining == steps) & ~self.columns["terminal"][rows])
+        next_rows = (rows + steps[:, 0]) % self.size
+        next_acting = goes_on | (self.columns["remaining"][next_rows] > 0)
+        return Transitions(
+            self.columns["action"][rows], reward, gamma**steps * goes_on, remaining > 0, next_acting, next_rows
+        )
+
+    def window(self, rows: Tensor, length: int) -> Window:
+        age = self.columns["age"][rows].long()
+        last = torch.minimum(age, (rows - self.oldest_row) % self.size).clamp(max=length - 1)
+        behind = (last[:, None] - torch.arange(length, device=self.device)).clamp(min=0)
+        sources = (rows[:, None] - behind) % self.size
+        return Window(self.columns["vector"][sources], self.columns["pixels"][sources], last, age)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the rows, which a checkpoint saves piece by piece through `read` and `append`."""
+        if self.priorities is None:
+            return {}
+        leaves = self.priorities.leaves[: min(self.next_id, self.size)]
+        return {"priorities": leaves.float().cpu().numpy(), "peak": self.priorities.peak.item()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.priorities is not None:
+            self.priorities.write(0, torch.from_numpy(state["priorities"]).to(self.device))
+            self.priorities.peak.fill_(state["peak"])
+
+    def _grow(self, needed: int) -> None:
+        # Until the memory is full no ring has wrapped, so growing moves no row. Untouched pages cost nothing.
+        size, held = min(self.config.capacity, max(needed, 4 * self.size)), min(self.next_id, self.size)
+        if needed <= self.size or size == self.size:
+            return
+        for name, old in self.columns.items():
+            self.columns[name] = old.new_empty((size, *old.shape[1:]))
+            self.columns[name][:held] = old[:held]
+        pools, self.pools = self.pools, self.pools.new_empty((2, size))
+        self.pools[:, :held] = pools[:, :held]
+        if self.priorities is not None:
+            self.priorities.grow(size)
+
+    def _evict(self, until: int) -> None:
+        if until > self.oldest:
+            rows = torch.arange(self.oldest, until, device=self.device) % self.size
+            valid = self.columns["remaining"][rows].any(dim=1)
+            lost = np.array([int(valid.sum()), int((valid & self.columns["own"][rows]).sum())])
+            self._bounds += np.stack([lost, -lost], axis=1)
+            self.oldest = until
+
+    def _write(self, start: int, rows: Rows) -> None:
+        valid = rows["remaining"].max(axis=1) > 0
+        for name, column in rows.items():
+            self.columns[name][start : start + len(valid)] = torch.from_numpy(column)
+        for pool, members in enumerate((valid, valid & rows["own"])):
+            new = start + np.flatnonzero(members)
+            places = (self._bounds[pool].sum() + np.arange(len(new))) % self.size
+            self.pools[pool, torch.from_numpy(places)] = torch.from_numpy(new).to(self.device)
+            self._bounds[pool, 1] += len(new)
+        if self.priorities is not None:
+            self.priorities.write(start, self.priorities.peak * torch.from_numpy(valid).to(self.device))
+        self.next_id += len(valid)

@@ -1,0 +1,1 @@
+"""From jobs to episodes, in this process or in workers."""

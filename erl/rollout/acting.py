@@ -1,0 +1,56 @@
+"""Turn a job's weights into a function that acts for one episode."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from erl.envs.base import Row
+from erl.episode import Normaliser, Player
+from erl.kernels.acting import act
+from erl.kernels.layout import mlp_tables, team_layout
+from erl.nets.blueprint import Blueprint
+
+Act = Callable[[int, Row, np.ndarray, np.ndarray], bool]
+"""(step, row, noise, actions): write row `step % len(actions)` of the actions, or return False if the row is
+not finite. It keeps the episode's memory."""
+
+
+class Actors(Protocol):
+    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act: ...
+
+
+class CompiledActors:
+    def __init__(self, blueprint: Blueprint) -> None:
+        config, spec = blueprint.config, blueprint.spec
+        tables = mlp_tables(
+            [blueprint.widths(agent) for agent in blueprint.actors], config.activation, config.layer_norm
+        )
+        self._layers, self._layout = tables[blueprint.actor_of], team_layout(spec, config.history)
+        sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
+        self._zeros = [np.zeros(size, np.float32) for size in sizes]
+        self._work = np.zeros((2, int(tables[..., :2].max())), np.float32)
+        self._allowed = None if spec.mask else np.ones(spec.action, bool)
+
+    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+        params = np.concatenate([p.genome if p else zeros for p, zeros in zip(players, self._zeros, strict=True)])
+        (agents, branch_stop, history), layers, work, allowed = self._layout, self._layers, self._work, self._allowed
+        statistics, window = np.stack(normaliser), np.zeros((history, len(normaliser.shift)), np.float32)
+        width = window.shape[1]
+
+        def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
+            mask = row.mask if allowed is None else allowed
+            return len(row.vector) == width and act(
+                params, layers, agents, branch_stop, statistics, window, work, t, row.vector, mask, noise, actions
+            )
+
+        return step
+
+
+def actors_for(blueprint: Blueprint, seed: int) -> Actors:
+    if blueprint.beyond_kernels is None:
+        return CompiledActors(blueprint)
+    from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
+    from erl.rollout.torch_acting import TorchActors
+
+    return TorchActors(TeamNetwork(blueprint, seed))

@@ -1,0 +1,40 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
+
+EPISODE_CAP = 2000
+"""Steps, in an env that declares no time limit."""
+
+
+def _pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+class ExplorationConfig(Settings):
+    warmup_steps: Count = 5000
+    """Steps of random play, from which observation statistics and the reward scale are fixed."""
+    process: Literal["gaussian", "ou"] = "gaussian"
+    """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
+    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.4)
+    """Its deviation, or a range to draw one from for each episode."""
+    scale: Ramp = Ramp.constant(1.0)
+    """Multiplies the noise. A ramp decays it."""
+    correlation: Fraction = 0.5
+    """Between one step's Gaussian noise and the next."""
+    theta: Fraction = 0.15
+    """The Ornstein-Uhlenbeck process's pull towards 0."""
+
+
+class RolloutConfig(Settings):
+    round_steps: Positive = 1000
+    """About how many steps are played while the learner trains on the earlier ones."""
+    max_episode_steps: Positive | None = None
+    """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
+    normalise_observations: bool = True
+    """Standardise them with the warm-up's statistics."""
+    timeout: Size = 120.0
+    """Seconds without a step after which a worker is replaced. 0 is never."""
+    retries: Count = 3
+    """How often a job is repeated after its worker or simulator dies or hangs."""

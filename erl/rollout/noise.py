@@ -1,0 +1,39 @@
+"""An episode's exploration noise, drawn a block of steps at a time."""
+
+import numpy as np
+
+from erl.episode import Job
+from erl.kernels.acting import correlate
+from erl.nets.blueprint import Blueprint
+from erl.rollout.config import ExplorationConfig
+
+BLOCK = 128
+_TEMPERATURE = 2.5
+"""Gumbel noise on logits, for each unit of deviation on continuous actions."""
+
+
+class Noise:
+    def __init__(self, blueprint: Blueprint, config: ExplorationConfig, job: Job) -> None:
+        self._spec, self._level = blueprint.spec, job.noise
+        sides = zip(blueprint.sides.values(), job.players, strict=True)
+        self._random = [self._spec.action_columns[i] for members, player in sides if player is None for i in members]
+        self._rng = np.random.default_rng([job.seed, 1]) if job.noise or self._random else None
+        self._state = np.zeros(self._spec.action, np.float32)
+        self._keep, self._fresh = 1 - config.theta, 1.0
+        if config.process == "gaussian" and self._rng is not None:
+            self._keep, self._fresh = config.correlation, (1 - config.correlation**2) ** 0.5
+            self._state = self._rng.standard_normal(self._spec.action, np.float32)
+
+    def block(self) -> np.ndarray:
+        """[BLOCK, action]. A random player's outputs are zero, so its noise is its whole action."""
+        rng, shape = self._rng, (BLOCK, self._spec.action)
+        if rng is None:
+            return np.zeros(shape, np.float32)
+        noise, temperature = rng.standard_normal(shape, np.float32), np.full(shape[1], _TEMPERATURE * self._level)
+        correlate(noise, self._state, self._keep, self._fresh)
+        noise *= self._level
+        for columns in self._random:
+            noise[:, columns], temperature[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
+        for branch in self._spec.branch_columns:
+            noise[:, branch] = temperature[branch] * rng.gumbel(size=noise[:, branch].shape)
+        return noise

@@ -1,0 +1,198 @@
+"""Play batches of jobs on one env. Each worker has a runner, or else the main process has one."""
+
+import logging
+import math
+import random
+import traceback
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.envs.base import SlotEnv, Step
+from erl.envs.codec import TeamCodec
+from erl.envs.source import EnvSource
+from erl.episode import Episode, Job, Normaliser
+from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
+from erl.kernels.compiler import announcing
+from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
+from erl.rollout.acting import Actors, actors_for
+from erl.rollout.config import EPISODE_CAP, ExplorationConfig, RolloutConfig
+from erl.rollout.noise import Noise
+from erl.rollout.recorder import Recorder
+from erl.specs import EnvSpec
+
+log = logging.getLogger(__name__)
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a runner is built from."""
+
+    source: EnvSource
+    actor: ActorConfig = field(default_factory=ActorConfig)
+    sides: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    seed: int = 0
+    exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+
+
+@dataclass(frozen=True)
+class Batch:
+    jobs: list[Job]
+    normaliser: Normaliser
+    spare: Job | None = None
+    """What slots with no job play. Without it they copy the first job, and their episodes are dropped."""
+    limit: float = math.inf
+    """Stop after this many steps."""
+
+
+class EnvFacts(NamedTuple):
+    spec: EnvSpec
+    slots: int
+    time_limit: int | None
+
+
+class Runner:
+    def __init__(self, setup: Setup, worker: int = 0, env: SlotEnv | None = None) -> None:
+        self.setup, self.worker = setup, worker
+        self.env = env or setup.source.open(setup.seed, worker)
+        self.progress = 0
+        """Rises with every exchange, so that a hang can be told from a long episode."""
+        self._codec = TeamCodec(self.env.spec)
+        self._cap = setup.rollout.max_episode_steps or self.env.time_limit or EPISODE_CAP
+        self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
+        self._playing: dict[Hashable, Recorder] = {}
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        return Blueprint(self.env.spec, self.setup.actor, assign_sides(self.env.spec, self.setup.sides))
+
+    @cached_property
+    def actors(self) -> Actors:
+        return actors_for(self.blueprint, self.setup.seed)
+
+    def facts(self) -> EnvFacts:
+        return EnvFacts(self.env.spec, self.env.slots, self.env.time_limit)
+
+    def play(self, batch: Batch) -> list[Episode]:
+        """The jobs' episodes in job order, then those of spare slots."""
+        for attempt in range(self.setup.rollout.retries):
+            try:
+                return self._play(batch)
+            except EnvCrashed as error:
+                log.warning("Restarting the simulator and repeating its jobs: %s", str(error).partition("\n")[0])
+                self.env.close()
+                self.env = self.setup.source.open(batch.jobs[0].seed + attempt, self.worker)
+        return self._play(batch)
+
+    def close(self) -> None:
+        if not self.setup.source.is_instance:
+            self.env.close()
+
+    def _play(self, batch: Batch) -> list[Episode]:
+        queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
+        with _own_random_state(), announcing("the actor"):
+            while queue and left > 0:
+                seed = queue[0][1].seed
+                try:
+                    more = self._play_from_reset(batch, queue, left)
+                except (ErlError, EnvError, EnvClosed):
+                    raise
+                except Exception as error:
+                    raise self._blame(error, seed) from None
+                episodes += more
+                left -= sum(episode.steps for episode in more)
+        episodes = [episode for episode in episodes if episode.job is not None or batch.spare]
+        episodes.sort(key=lambda episode: math.inf if episode.job is None else episode.job)
+        if episodes and (stats := getattr(self.env, "take_stats", dict[str, float])()):
+            episodes[0] = replace(episodes[0], stats=stats)
+        return episodes
+
+    def _play_from_reset(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+        """Hand out jobs as slots start episodes, until no job is being played."""
+        env, playing, cap, seed = self.env, self._playing, self._cap, queue[0][1].seed
+        episodes: list[Episode] = []
+        playing.clear()
+        random.seed(seed)  # for envs that ignore their own generator
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        env.reset(seed)
+        busy = spares = 0
+        while True:
+            actions = {}
+            for step in env.recv():
+                recorder = playing.get(step.slot)
+                if recorder is not None and (step.first or step.row is None):  # it ended with no last word
+                    episodes.append(playing.pop(step.slot).finish(complete=True))
+                    busy, recorder = busy - (recorder.job is not None), None
+                if recorder is not None:
+                    left -= 1
+                elif step.done or step.row is None:
+                    continue
+                elif step.first and queue:
+                    recorder, busy = self._start(batch, *queue.popleft(), step), busy + 1
+                else:
+                    spare, spares = batch.spare or batch.jobs[0], spares + 1
+                    recorder = self._start(batch, None, replace(spare, seed=seed + spares), step)
+                action = recorder.observe(step, last=step.done or recorder.steps + 1 >= cap)
+                if action is not None:
+                    actions[step.slot] = action
+                    continue
+                episodes.append(playing.pop(step.slot).finish(complete=True))
+                busy -= recorder.job is not None
+                if not step.done:
+                    actions[step.slot] = self._cut_short(recorder, step)
+            self.progress += 1
+            if not busy or left <= 0:
+                return episodes + [r.finish(complete=False) for r in playing.values() if r.steps or r.job is not None]
+            env.send(actions)
+
+    def _start(self, batch: Batch, index: int | None, job: Job, step: Step) -> Recorder:
+        act, noise = (
+            self.actors.start(job.players, batch.normaliser),
+            Noise(self.blueprint, self.setup.exploration, job),
+        )
+        recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)
+        return recorder
+
+    def _cut_short(self, recorder: Recorder, step: Step) -> np.ndarray:
+        """A harmless action for a slot that goes on after we ended its episode."""
+        if recorder.fault is None and not self._cap_is_known:
+            self._cap_is_known = True
+            log.warning(
+                "The env declares no time limit, so episodes are capped at %s steps. "
+                "Set rollout.max_episode_steps to change that.",
+                f"{self._cap:,}",
+            )
+        assert step.row is not None
+        action = np.zeros(self.env.spec.action, np.float32)
+        for branch in self.env.spec.branch_columns:
+            action[branch.start + step.row.mask[branch].argmax()] = 1
+        return action
+
+    def _blame(self, error: Exception, seed: int) -> EnvError:
+        report = traceback.TracebackException.from_exception(error)
+        theirs = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
+        report.stack[:] = theirs or report.stack
+        step = max((recorder.steps + 1 for recorder in self._playing.values()), default=0)
+        where = f"at step {step} of" if step else "in reset (step 0) for"
+        return EnvError(
+            f"the env raised an exception {where} the episode with seed {seed}.\n{''.join(report.format())}"
+        )
+
+
+@contextmanager
+def _own_random_state() -> Iterator[None]:
+    """Episodes seed the global generators, so put them back as the caller had them."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

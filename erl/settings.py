@@ -1,0 +1,91 @@
+"""What every section of the config is built from."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_serializer,
+    model_validator,
+)
+
+from erl.plugins import reference_to
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+def parse_number(value: Any) -> Any:
+    """Read `1e6`, `1_000_000` and `1M` as numbers. Anything else is left for the field to judge."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if not isinstance(value, str) or not (match := re.fullmatch(r"\s*([-+\d._e]+)\s*([kmb]?)\s*", value.lower())):
+        return value
+    try:
+        number = Decimal(match[1])
+    except InvalidOperation:
+        return value
+    if abs(number.adjusted()) > 30:
+        return float(number)
+    number *= _SUFFIXES[match[2]]
+    return int(number) if number == number.to_integral_value() else float(number)
+
+
+def _function(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and value):
+        return value
+    raise ValueError("should be a name or file.py:function")
+
+
+def _widths(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int) else value
+
+
+_number = BeforeValidator(parse_number)
+Count = Annotated[int, Field(ge=0, lt=2**63), _number]
+Positive = Annotated[int, Field(ge=1, lt=2**63), _number]
+Real = Annotated[float, Field(allow_inf_nan=False), _number]
+Size = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
+Fraction = Annotated[float, Field(ge=0, le=1), _number]
+Widths = Annotated[tuple[Positive, ...], BeforeValidator(_widths), Field(max_length=32)]
+Function = Annotated[
+    str | Callable[..., Any], PlainValidator(_function), PlainSerializer(reference_to, when_used="json")
+]
+
+
+class Settings(BaseModel):
+    """A section of the config: immutable, and strict about its keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Ramp(Settings):
+    """A value that moves in a line from `start` to `end` over `steps` steps. A plain number is a constant."""
+
+    start: Size
+    end: Size
+    steps: Positive = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_constant(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Ramp) else {"start": value, "end": value}
+
+    @model_serializer
+    def _to_plain(self) -> Any:
+        return self.start if self.start == self.end else {"start": self.start, "end": self.end, "steps": self.steps}
+
+    @classmethod
+    def constant(cls, value: float) -> "Ramp":
+        return cls(start=value, end=value)
+
+    def at(self, steps: int) -> float:
+        return self.start + (self.end - self.start) * min(1.0, steps / self.steps)

@@ -1,0 +1,89 @@
+"""What an environment's agents see and do, as plain data.
+
+Inside erl a moment of a team is one *row*: the agents' vectors side by side, likewise their pixels and
+their actions. A single agent is a team of one.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any, Literal
+
+
+def spans(widths: Iterable[int], start: int = 0) -> list[slice]:
+    """Consecutive slices of the given widths."""
+    return [slice(a, b) for a, b in pairwise(accumulate(widths, initial=start))]
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    name: str
+    observation_space: dict[str, Any]
+    """As `erl.envs.spaces.describe` writes it."""
+    action_space: dict[str, Any]
+    vector: int
+    """How many numbers the agent sees besides its images."""
+    images: tuple[tuple[int, int, int], ...]
+    """Channels, height and width of each camera."""
+    continuous: int
+    branches: tuple[int, ...]
+    """How many options each discrete choice has."""
+    side: str = ""
+    """The side that the env itself puts the agent on, if it does."""
+
+    @property
+    def pixels(self) -> int:
+        return sum(map(prod, self.images))
+
+    @property
+    def action(self) -> int:
+        """Width of an action: its continuous values in [-1, 1], then each branch one-hot."""
+        return self.continuous + sum(self.branches)
+
+    def is_like(self, other: "AgentSpec") -> bool:
+        return (self.observation_space, self.action_space) == (other.observation_space, other.action_space)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    agents: tuple[AgentSpec, ...]
+    packing: Literal["single", "dict", "list"] = "single"
+    """How the env hands over its agents' observations, and takes their actions."""
+    unity: bool = False
+
+    @cached_property
+    def vector_columns(self) -> list[slice]:
+        return spans(agent.vector for agent in self.agents)
+
+    @cached_property
+    def pixel_columns(self) -> list[slice]:
+        return spans(agent.pixels for agent in self.agents)
+
+    @cached_property
+    def action_columns(self) -> list[slice]:
+        return spans(agent.action for agent in self.agents)
+
+    @cached_property
+    def branch_columns(self) -> list[slice]:
+        """Where each discrete branch of each agent lies in a row's action."""
+        pairs = zip(self.agents, self.action_columns, strict=True)
+        return [span for agent, own in pairs for span in spans(agent.branches, own.start + agent.continuous)]
+
+    @property
+    def vector(self) -> int:
+        return self.vector_columns[-1].stop
+
+    @property
+    def pixels(self) -> int:
+        return self.pixel_columns[-1].stop
+
+    @property
+    def action(self) -> int:
+        return self.action_columns[-1].stop
+
+    @property
+    def mask(self) -> int:
+        """Width of a row's action mask: that of its action, or 0 where nothing is discrete."""
+        return self.action if self.branch_columns else 0

@@ -1,0 +1,1 @@
+"""One run: its config, the loop, the champion, checkpoints and metrics."""

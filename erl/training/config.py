@@ -1,0 +1,104 @@
+"""The whole config. Each component owns the class of its own section."""
+
+import os
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+
+from erl.evolution.config import EvolutionConfig, NoveltyConfig
+from erl.learners.config import LearnerConfig
+from erl.nets.blueprint import ActorConfig
+from erl.plugins import reference_to
+from erl.replay import ReplayConfig
+from erl.rollout.config import ExplorationConfig, RolloutConfig
+from erl.settings import Count, Positive, Real, Settings
+
+FORMAT = 1
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key if isinstance(key, int) else str(key): _storable(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(part) for part in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if value is None or type(value) in (bool, int, float) else reference_to(value)
+
+
+def _sides(given: Any) -> Any:
+    """Also a list of name prefixes, and one pattern in place of a list of them."""
+    if isinstance(given, list | tuple):
+        return {str(prefix): [f"{prefix}*"] for prefix in given} if all(isinstance(p, str) for p in given) else given
+    return {k: [v] if isinstance(v, str) else v for k, v in given.items()} if isinstance(given, dict) else given
+
+
+def _paths(given: Any) -> Any:
+    return [_storable(path) for path in (given if isinstance(given, list | tuple) else [given])]
+
+
+_stored = PlainSerializer(_storable, when_used="json")
+
+
+class TestConfig(Settings):
+    every: Count = 50_000
+    """Steps between tests of the champion. 0 tests only at the end."""
+    episodes: Count = Field(default=10, le=100_000)
+    """In each test. They are never stored, counted or used to choose anything."""
+
+
+class Config(Settings):
+    format: Positive = FORMAT
+    """The version of this file's format."""
+    env: Annotated[Any, _stored] = None
+    """As `--env`."""
+    env_kwargs: Annotated[dict[str, Any], _stored] = Field(default_factory=dict)
+    """Arguments for the env or its factory."""
+    action_bounds: tuple[Real, Real] | None = None
+    """Low and high, for wherever the action space has none."""
+    sides: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_sides)] = Field(default_factory=dict)
+    """Opposing sides: each one's agents, by name or glob pattern."""
+    steps: Positive = 1_000_000
+    """All training steps: the learner's, the population's and the warm-up's."""
+    seed: Count = 0
+    """Every generator derives from it."""
+    target_return: Real | None = None
+    """Stop once the champion's training episodes average this."""
+    init_from: Annotated[str | None, BeforeValidator(_storable)] = None
+    """A run or policy file that the learner and the population start from."""
+    actor: ActorConfig = ActorConfig()
+    learner: LearnerConfig = LearnerConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    replay: ReplayConfig = ReplayConfig()
+    evolution: EvolutionConfig = EvolutionConfig()
+    novelty: NoveltyConfig = NoveltyConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    test: TestConfig = TestConfig()
+
+    @field_validator("format")
+    @classmethod
+    def _not_newer(cls, value: int) -> int:
+        if value > FORMAT:
+            raise ValueError(f"should be at most {FORMAT}. A newer erl wrote this file: upgrade to open it")
+        return value
+
+    @field_validator("action_bounds")
+    @classmethod
+    def _ordered(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value is not None and value[0] >= value[1]:
+            raise ValueError("should be [low, high], with low below high")
+        return value
+
+    @field_validator("env")
+    @classmethod
+    def _an_env(cls, value: Any) -> Any:
+        if not (value is None or isinstance(value, str) or callable(value) or hasattr(value, "step")):
+            raise ValueError("should be an env's name, such as Hopper-v5, or a factory")
+        return value
+
+    def stored(self) -> dict[str, Any]:
+        """As plain data, with functions and envs by name."""
+        return self.model_dump(mode="json")

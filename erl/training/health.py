@@ -1,0 +1,60 @@
+"""Notice what is going wrong in a run, and say so once."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from erl.episode import Episode
+from erl.errors import ErlError
+
+log = logging.getLogger(__name__)
+_HOPELESS = 100  # faulty episodes in a row
+
+
+class Health:
+    def __init__(self, one_side: bool) -> None:
+        self.faults = self._streak = 0
+        self._watch_cancelling = one_side
+
+    def inspect(self, episodes: Sequence[Episode]) -> None:
+        """Raises, before changing anything, if the env gives nothing but faults."""
+        faults, streak = [episode.fault for episode in episodes if episode.fault], self._streak
+        for episode in episodes:
+            streak = streak + 1 if episode.fault else 0 if episode.complete else streak
+        if streak >= _HOPELESS and faults:
+            raise ErlError(
+                f"{streak} episodes in a row broke down; in the latest, {faults[-1]}. Fix the env, then resume."
+            )
+        for fault in faults:
+            self.faults += 1
+            if self.faults in (1, 10, 100, 1000):
+                count = f" That has now happened {self.faults} times." if self.faults > 1 else ""
+                log.warning("In the env, %s. That step is dropped and the episode ranks last.%s", fault, count)
+        self._streak = streak
+        if self._watch_cancelling and episodes:
+            self._check_cancelling(np.concatenate([episode.reward for episode in episodes]))
+
+    def _check_cancelling(self, rewards: np.ndarray) -> None:
+        """rewards: [steps, N]. They cancel if their sum is far below their sizes, or two agents' are opposed."""
+        if not (rewards > 0).any() or not (rewards < 0).any() or rewards.shape[1] < 2:
+            return
+        cancel = np.abs(rewards.sum(axis=1)).sum() < 0.1 * np.abs(rewards).sum()
+        opposed = any(
+            (both := (a != 0) & (b != 0)).sum() >= 5 and (np.isclose(a, -b, rtol=0.1) & both).sum() > 0.5 * both.sum()
+            for i, a in enumerate(rewards.T[:8])
+            for b in rewards.T[i + 1 :]
+        )
+        if cancel or opposed:
+            self._watch_cancelling = False
+            log.warning(
+                "The agents' rewards cancel, as in a zero-sum game, so their sum means little as a fitness. "
+                "Name the opposing sides, for example: --set 'sides={red: [red_*], blue: [blue_*]}'"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"faults": self.faults, "streak": self._streak}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.faults, self._streak = state["faults"], state["streak"]

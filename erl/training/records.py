@@ -1,0 +1,99 @@
+"""What a run writes about itself as it goes: its tables, its policy and its summary."""
+
+import importlib.metadata
+import platform
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from erl.export.policy import Policy
+from erl.nets.team import TeamNetwork
+from erl.training.loop import Loop, Report
+from erl.training.table import Table
+from erl.version import VERSION
+
+_COLUMNS = {
+    "metrics": "steps population_steps generation updates seconds best_fitness mean_fitness champion_return "
+    "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults",
+    "generations": "steps side population generation best_fitness mean_fitness worst_fitness diversity injected "
+    "champion_source",
+    "champions": "steps side source return episodes ancestry",
+}
+SideReturns = dict[str, list[float]]
+
+
+def mean_return(returns: list[float]) -> float:
+    """Over the episodes that had no fault."""
+    return fmean(sound) if (sound := [value for value in returns if not np.isnan(value)]) else np.nan
+
+
+class Records:
+    def __init__(self, folder: Path, state: dict[str, Any] | None) -> None:
+        self.tables = {name: Table(folder / f"{name}.csv", columns.split()) for name, columns in _COLUMNS.items()}
+        for name, table in self.tables.items():
+            table.start(state and state[name])
+        self.metrics = self.tables["metrics"]
+
+    def add_round(self, report: Report, seconds: float) -> None:
+        self.metrics.append(report.metrics | {"seconds": round(seconds, 3)})
+        for name in "generations", "champions":
+            for row in getattr(report, name):
+                self.tables[name].append(row)
+
+    def add_test(self, progress: dict[str, Any], returns: SideReturns, seconds: float) -> None:
+        """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
+        means = {f"test_return/{side}": mean_return(own) for side, own in returns.items()}
+        row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
+        if self.metrics.last.get("steps") == progress["steps"]:
+            self.metrics.amend(row)
+        else:
+            self.metrics.append(progress | row | {"seconds": round(seconds, 3)})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: table.state_dict() for name, table in self.tables.items()}
+
+
+def champion_policy(loop: Loop) -> Policy:
+    config, network = loop.config, TeamNetwork(loop.blueprint, loop.config.seed)
+    network.normalise_with(loop.normaliser)
+    for side, player in enumerate(loop.champions):
+        network.seat(side, player)
+    name = config.stored()["env"]
+    return Policy(
+        network,
+        {"name": name, "action_bounds": config.action_bounds, "max_episode_steps": config.rollout.max_episode_steps},
+    )
+
+
+def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> dict[str, Any]:
+    progress, holder, first = loop.progress(), loop.sides[0].champion.holder, next(iter(tests.values()), [])
+    sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in tests.items()}
+    return {
+        "status": status,
+        "env": loop.config.stored()["env"],
+        "seed": loop.config.seed,
+        **{key: progress[key] for key in ("steps", "population_steps", "generation", "updates", "faults")},
+        "seconds": round(seconds, 3),
+        "test_return": mean_return(first),
+        "test_returns": first,
+        **({"sides": sides} if len(sides) > 1 else {}),
+        "champion_return": holder.mean,
+        "champion_source": holder.source,
+        "champion_ancestry": holder.ancestry,
+        "learner_restarts": loop.learner.restarts if loop.learner else 0,
+        "device": str(loop.replay.device),
+        "engine": loop.learner.engine.name if loop.learner else None,
+        "versions": _versions(),
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {"erl": VERSION, "python": platform.python_version()}
+    for name in "torch", "numpy", "numba", "gymnasium", "mujoco":
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions

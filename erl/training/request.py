@@ -1,0 +1,73 @@
+"""Work out what a call to `train` asks for: which config, in which folder, and whether anything is left to do."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from erl.errors import ErlError
+from erl.plugins import reference_to
+from erl.training.config import Config
+from erl.training.folder import Folder, changes, default_folder
+from erl.training.layers import ConfigSource, build_config
+
+PathLike = str | os.PathLike[str]
+
+
+def check_runnable(config: Config) -> None:
+    if config.env is None:
+        raise ErlError("no env is named. Give one, for example: --env Hopper-v5")
+    if not config.learner.enabled and not config.evolution.pop_size:
+        raise ErlError("evolution.pop_size is 0 and learner.enabled is false, so nothing would learn. Change one.")
+
+
+def resolve(
+    source: ConfigSource | None,
+    settings: dict[str, Any],
+    out: PathLike | None,
+    resume: bool | PathLike,
+    overwrite: bool,
+) -> tuple[Config, Folder, bool]:
+    """The config, the folder, and whether it holds a run to continue. Nothing is written."""
+    if resume and overwrite:
+        raise ErlError("--resume continues a run and --overwrite replaces it. Give one of them.")
+    if not isinstance(resume, bool):
+        if out is not None and Path(out).resolve() != Path(resume).resolve():
+            raise ErlError(
+                f"--resume {resume} and --out {out} name two folders. A run resumes where it is: drop --out."
+            )
+        out = resume
+    if out is None:
+        check_runnable(config := build_config(source, **settings))
+        out = default_folder(reference_to(config.env), config.seed, reuse=bool(resume) or overwrite)
+    folder = Folder(Path(out).expanduser())
+
+    if resume and folder.config_path.is_file():
+        stored = build_config(folder.config_path)
+        config = build_config(source or folder.config_path, **settings)
+        if source is not None:  # the preset or file stands for all but what only a flag gives
+            kept = {name: getattr(stored, name) for name in ("env", "steps", "seed")}
+            config = build_config(kept, source, **settings)
+        if differences := changes(stored, config):
+            raise ErlError(
+                f"the config of {folder.path} has changed: {'; '.join(differences)}. Resume it as it was, with "
+                f"--resume {folder.path} alone, or start a new run with another --out."
+            )
+        return config, folder, True
+    config = build_config(source, **settings)
+    if resume and config.env is None:
+        raise ErlError(f"there is no run to resume in {folder.path}: it has no config.yaml. Check the path.")
+    check_runnable(config)
+    if folder.holds_run and not overwrite:
+        folder.lock()  # a run that is going on gets the more exact message
+        folder.unlock()
+        raise ErlError(
+            f"{folder.path} already holds a run. Continue it with --resume, replace it with --overwrite, or "
+            "choose another --out."
+        )
+    return config, folder, False
+
+
+def is_complete(config: Config, summary: dict[str, Any]) -> bool:
+    if summary.get("status") == "target_reached" and config.target_return is not None:
+        return bool(summary["champion_return"] >= config.target_return)
+    return summary.get("status") in ("finished", "target_reached") and summary["steps"] >= config.steps

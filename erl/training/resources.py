@@ -1,0 +1,100 @@
+"""Choose a device and workers, and refuse a run that can't fit before anything is allocated."""
+
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded before its threads can be set)
+import threadpoolctl
+import torch
+
+from erl.errors import ErlError
+from erl.learners.critics import critic_widths
+from erl.machine import readable_size, usable_cores, usable_memory
+from erl.nets.blueprint import Blueprint
+from erl.replay.memory import row_bytes
+from erl.training.config import Config
+
+_GPU_WORK = 100_000_000
+"""Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
+
+
+def check_device(name: str) -> None:
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)):
+        raise ErlError(f"--device {name} is not known. Choose auto, cpu, cuda or cuda:N.")
+    if name.startswith("cuda") and int(match[1] or 0) >= torch.cuda.device_count():
+        why = f"{torch.cuda.device_count()} CUDA GPUs" if torch.version.cuda else "no GPU, being a build without CUDA"
+        raise ErlError(f"--device {name} can't be used: PyTorch sees {why}. Use --device cpu.")
+
+
+def _critic_weights(config: Config, blueprint: Blueprint) -> int:
+    sizes = (
+        a * b
+        for widths in critic_widths(blueprint, config.learner.model_copy(update={"critics": 1}))
+        for a, b in pairwise(widths)
+    )
+    return sum(sizes) * config.learner.critics * config.learner.enabled
+
+
+def choose_device(name: str, config: Config, blueprint: Blueprint) -> torch.device:
+    """`auto` is a GPU only for images or large updates. On small MLPs the Numba engine is faster."""
+    if name != "auto":
+        return torch.device(name)
+    heavy = blueprint.spec.pixels or _critic_weights(config, blueprint) * config.learner.batch_size > _GPU_WORK
+    wanted = heavy and config.learner.enabled and config.learner.engine != "numba"
+    return torch.device("cuda" if wanted and torch.cuda.is_available() else "cpu")
+
+
+def default_workers(config: Config) -> int:
+    """The learner keeps one core. Its rounds hold few episodes, so more than four workers would idle."""
+    cores = usable_cores()
+    if cores == 1 or str(config.env).startswith("unity:"):
+        return 0
+    return min(cores - 1, 4) if config.learner.enabled else min(cores, config.evolution.pop_size, 16)
+
+
+def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> None:
+    actor, learner, spec = config.actor, config.learner, blueprint.spec
+    genome = sum(map(blueprint.parameters, blueprint.actors)) * actor.sub_policies
+    core = bool(actor.memory) * 4 * actor.memory_size**2
+    activations = (
+        blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(learner.critic_hidden) + 200 * spec.action
+    )
+    needs = {
+        "replay.capacity": min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay),
+        "evolution.pop_size": config.evolution.pop_size * (genome * 4 * 8 + 4000),
+        "actor.hidden": (genome + core) * 4 * 16,
+        "learner.critic_hidden": _critic_weights(config, blueprint) * 4 * 8,
+        "learner.batch_size": learner.batch_size * activations * 4 * learner.enabled,
+    }
+    on_gpu = device.type == "cuda"
+    available = torch.cuda.get_device_properties(device).total_memory if on_gpu else usable_memory()
+    if sum(needs.values()) > 0.9 * available:
+        setting = max(needs, key=needs.__getitem__)
+        room = int(0.5 * available / row_bytes(spec, config.replay))
+        example = (
+            f", for example with --set {setting}={float(f'{room:.1g}'):.0f}" if setting == "replay.capacity" else ""
+        )
+        raise ErlError(
+            f"this run would need about {readable_size(sum(needs.values()))} of memory, "
+            f"{readable_size(needs[setting])} of "
+            f"it for {setting}, and the {'GPU' if on_gpu else 'machine'} has {readable_size(available)}. "
+            f"Lower it{example}."
+        )
+
+
+_blas = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(user_api="blas"))
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Results can depend on the number of threads, so a run sets it, and puts it back for its caller."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with _blas().limit(limits=count):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,80 @@
+"""Open a run's envs, and build its loop."""
+
+import functools
+from pathlib import Path
+
+from erl.envs.source import EnvSource
+from erl.errors import ErlError
+from erl.export.evaluation import check_fit
+from erl.export.policy_file import read_policy
+from erl.nets.blueprint import Blueprint, assign_sides
+from erl.nets.team import TeamNetwork
+from erl.rollout.rollouts import Rollouts
+from erl.rollout.runner import EnvFacts, Runner, Setup
+from erl.training import resources
+from erl.training.config import Config
+from erl.training.loop import Loop
+from erl.workers import InlinePool, Pool, ProcessPool, wire
+
+_SHAPE = (
+    "hidden",
+    "activation",
+    "layer_norm",
+    "history",
+    "memory",
+    "memory_size",
+    "image_features",
+    "sub_policies",
+    "share",
+)
+
+
+def open_rollouts(config: Config, workers: int | None, folder: Path | None) -> tuple[Rollouts, int]:
+    """Also returns the number of workers."""
+    source = EnvSource(config.env, config.env_kwargs, config.action_bounds, folder).resolved()
+    factory = functools.partial(
+        Runner, Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
+    )
+    if workers is None:
+        try:
+            workers = 0 if source.is_instance or not wire.pack(factory) else resources.default_workers(config)
+        except ErlError:
+            workers = 0
+    if not 0 <= workers <= 1024:
+        raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
+    rollout = config.rollout
+    pool: Pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
+    try:
+        return Rollouts(pool), workers
+    except BaseException:
+        pool.close()
+        raise
+
+
+def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool) -> Loop:
+    """`fresh` says that no checkpoint will be loaded into it."""
+    blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides))
+    chosen = resources.choose_device(device, config, blueprint)
+    resources.check_memory(config, blueprint, chosen)
+    start = _initial_policy(config, blueprint) if fresh else None
+    with resources.threads(1):
+        return Loop(config, blueprint, facts.slots, chosen, start)
+
+
+def _initial_policy(config: Config, blueprint: Blueprint) -> TeamNetwork | None:
+    if config.init_from is None:
+        return None
+    network, _ = read_policy(Path(config.init_from), config.actor.factory, config.actor.encoder_factory)
+    check_fit(network.spec, blueprint.spec, "this env")
+    theirs = network.blueprint.config.model_dump(mode="json")
+    if needed := [
+        f"--set actor.{k}={theirs[k]}".replace(", ", ",") for k in _SHAPE if theirs[k] != config.stored()["actor"][k]
+    ]:
+        raise ErlError(f"the policy in {config.init_from} has another actor than this run. Add: {' '.join(needed)}")
+    if list(network.blueprint.sides.values()) != list(blueprint.sides.values()) or bool(theirs["factory"]) != bool(
+        config.actor.factory
+    ):
+        raise ErlError(
+            f"the policy in {config.init_from} has other sides or another actor.factory than this run. Set them alike."
+        )
+    return network

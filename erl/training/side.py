@@ -1,0 +1,140 @@
+"""One side's evolution: its champion, the population that the learner is injected into, and the island."""
+
+import functools
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from erl import seeds
+from erl.errors import ErlError
+from erl.evolution import CEM, SSNE, Context
+from erl.evolution.evolver import Evolver
+from erl.learners import Learner
+from erl.nets.team import SideActor
+from erl.training.champion import Champion, Contender
+from erl.training.config import Config
+from erl.training.population import Population, Ranges, latest
+from erl.training.shares import Earnings
+from erl.training.states import States
+
+_FITNESS_STEPS, _MOST_FITNESS_EPISODES = 200, 10
+
+
+class Side:
+    def __init__(self, index: int, config: Config, states: States, learner: Learner | None) -> None:
+        self.index, self.config, self.learner = index, config.evolution, learner
+        self._network, self._replay, self._seed = (
+            states.network,
+            states.replay,
+            seeds.derive(config.seed, "side", index),
+        )
+        self.name, self.agents = list(self._network.blueprint.sides.items())[index]
+        self._warm = config.init_from is not None
+        origin = "the initial policy" if self._warm else "random weights"
+        self.champion = Champion(self._network.player(index), origin)
+        self.earnings = Earnings()
+        self.learner_memory: Ranges = []
+        self._bred_at = 0
+        names = ["population", "island"][: 2 if self.config.island and learner else 1] if self.config.pop_size else []
+        self.populations = {
+            name: Population(name, self._evolver(name), self.config.memory, config.novelty, states, origin)
+            for name in names
+        }
+
+    def shares(self, steps: int) -> dict[str, float]:
+        """The part of this side's steps that each population should get now."""
+        if self.learner is None:
+            return {"population": 0.95}
+        shares = dict.fromkeys(self.populations, self.earnings.mutant_share(steps))
+        if "island" in shares:
+            shares["island"] = self.earnings.island_share(self.champion.holder.mean)
+        fixed = self.config.step_share
+        return (
+            shares if fixed == "auto" else {name: fixed * part / sum(shares.values()) for name, part in shares.items()}
+        )
+
+    def learner_actor(self, steps: int) -> Contender | None:
+        """The target actor: an average of the learner's recent ones, and steadier than any of them."""
+        if self.learner is None:
+            return None
+        return Contender(self._network.player(self.index), "learner", [f"the learner at step {steps}"])
+
+    def remember(self, ids: tuple[int, int]) -> None:
+        self.learner_memory = latest([*self.learner_memory, ids], self.config.memory)
+
+    def begin(self, population: Population, steps: int, episode_length: float) -> None:
+        context, episodes = Context(), self.config.episodes
+        if (learner := self.learner) is not None:
+            updates = round((steps - self._bred_at) * learner.config.updates_per_step / learner.config.actor_period)
+            improve = functools.partial(learner.improve, self.index, replay=self._replay, updates=updates, steps=steps)
+            main = population.name == "population"
+            context = Context(critic=functools.partial(learner.value, self.index), improve=improve if main else None)
+            self._bred_at = steps if main else self._bred_at
+        if episodes == "auto":
+            episodes = int(np.clip(round(_FITNESS_STEPS / episode_length), 1, _MOST_FITNESS_EPISODES))
+        population.begin(context, self._network.player(self.index).encoder, episodes)
+
+    def evolve(self, population: Population, steps: int, episode_length: float) -> dict[str, Any]:
+        """Tell, inject, ask. Returns the finished generation's row of `generations.csv`."""
+        config, holder = self.config, self.champion.holder
+        period = config.inject_period if population.name == "population" else 0
+        outside = not (population.genomes == holder.player.genome).all(axis=1).any()
+        if period and self.learner and config.breed_champion and outside and not math.isnan(holder.mean):
+            population.introduce(holder, self.learner_memory, holder.mean)
+        best, row = population.end()
+        self.champion.nominate(best)
+        if population.name == "island":
+            self.earnings.island_scored(best.claim)
+        # With a single free place, the learner takes every other turn, or nothing would ever be bred.
+        if (
+            period
+            and row["generation"] % max(period, 1 + (config.pop_size <= 2)) == 0
+            and (actor := self.learner_actor(steps))
+        ):
+            population.introduce(actor, self.learner_memory)
+        self.begin(population, steps, episode_length)
+        return {"steps": steps, "side": self.name} | row | {"champion_source": holder.source}
+
+    def _evolver(self, name: str) -> Evolver:
+        config, seed = self.config, seeds.derive(self._seed, name)
+        device, start = self._network.genome.device, self._network.genome[self._network.genome_columns[self.index]]
+        actor = SideActor(self._network, self.index)
+
+        def fresh(k: int) -> Tensor:
+            return actor.fresh_genome(seeds.derive(seed, "member", k)).to(device)
+
+        if config.method == "cem":
+            mean = start if self._warm or name == "population" else fresh(0)
+            return CEM(actor, config.pop_size, seed, elite_fraction=config.elite_fraction, mean=mean)
+        options = {"elite_fraction", "tournament_size", "mutations", "crossovers", "mutation_rate", "adapt", "pairing"}
+        initial = torch.stack([start if self._warm else fresh(k) for k in range(config.pop_size)])
+        ssne = SSNE(actor, config.pop_size, seed, initial=initial, **{key: getattr(config, key) for key in options})
+        offered = Context(
+            states=start, critic=functools.partial(self.learner.value, self.index) if self.learner else None
+        )
+        for operators in ssne.mutations, ssne.crossovers:
+            if operators and all(operator.lacks(offered) for operator in operators):
+                raise ErlError(
+                    f"{operators[0].label} needs a critic, and learner.enabled is false. Choose other operators."
+                )
+        return ssne
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "champion": self.champion.state_dict(),
+            "earnings": asdict(self.earnings),
+            "learner_memory": self.learner_memory,
+            "bred_at": self._bred_at,
+            "populations": {name: population.state_dict() for name, population in self.populations.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.champion.load_state_dict(state["champion"])
+        self.earnings, self.learner_memory = Earnings(**state["earnings"]), state["learner_memory"]
+        self._bred_at = state["bred_at"]
+        for name, population in self.populations.items():
+            population.load_state_dict(state["populations"][name])

@@ -1,0 +1,270 @@
+"""One run, a round at a time, saved as it goes."""
+
+import logging
+import math
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from erl import seeds
+from erl.episode import Job
+from erl.errors import EnvClosed, ErlError
+from erl.export import policy_file
+from erl.export.policy import Policy
+from erl.interrupts import Interrupts
+from erl.replay.memory import row_bytes
+from erl.rollout.runner import Batch
+from erl.training import resources
+from erl.training.checkpoint import Checkpoints
+from erl.training.curve import write_curve
+from erl.training.folder import Run, read_summary
+from erl.training.layers import ConfigSource
+from erl.training.records import Records, SideReturns, champion_policy, summarise
+from erl.training.request import PathLike, is_complete, resolve
+from erl.training.setup import build_loop, open_rollouts
+
+log = logging.getLogger(__name__)
+_TARGET_EPISODES = 3
+
+
+class Trainer:
+    """`train`, a round at a time.
+
+        with erl.Trainer("Hopper-v5", steps=100_000) as trainer:
+            while not trainer.done:
+                print(trainer.round()["champion_return"])
+            run = trainer.finish()
+
+    Each flag of `erl run` is a keyword. So is each top-level setting (`env_kwargs={...}`, `learner={...}`), and
+    `set` takes dotted keys: `set={"learner.gamma": 0.98}`.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        config: ConfigSource | None = None,
+        out: PathLike | None = None,
+        resume: bool | PathLike | None = False,
+        overwrite: bool = False,
+        minutes: float | None = None,
+        device: str = "auto",
+        workers: int | None = None,
+        checkpoint_seconds: float = 60.0,
+        **settings: Any,
+    ) -> None:
+        self._started = self._saved = time.monotonic()
+        self._deadline = self._started + 60 * (math.inf if minutes is None else minutes)
+        self._checkpoint_seconds, self._interrupts = checkpoint_seconds, Interrupts()
+        resources.check_device(device := str(device))
+        self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume or False, overwrite)
+        self.path: Path = self._folder.path
+        self._status, self._whole, self._tested = "running", True, 0
+        self._result: Run | None = None
+        if resuming and is_complete(self.config, summary := read_summary(self.path)):
+            self._result, self._status = Run(self.path, summary, self.config), summary["status"]
+        self._stack = ExitStack()
+        self._release = weakref.finalize(self, self._stack.close)
+        try:
+            if self._result is None:
+                self._open(resuming, overwrite, device, workers)
+        except BaseException:
+            self._release()
+            raise
+
+    def _open(self, resuming: bool, overwrite: bool, device: str, workers: int | None) -> None:
+        """Nothing in the folder changes until the env, the config and any checkpoint have all proved sound."""
+        config, folder = self.config, self._folder
+        self._stack.callback(folder.unlock)
+        if folder.holds_run:
+            folder.lock()
+        self._rollouts, self.workers = open_rollouts(config, workers, self.path.absolute())
+        self._stack.callback(self._rollouts.close)
+        facts = self._rollouts.facts
+        self._checkpoints = Checkpoints(self.path / "checkpoint", row_bytes(facts.spec, config.replay))
+        saved = resuming and any(self._checkpoints.folder.glob("state-*.safetensors"))
+        self._loop = build_loop(config, facts, device, fresh=not saved)
+        state = self._checkpoints.load(self._loop.replay) if saved else None
+        if state is not None:
+            self._loop.load_state_dict(state["loop"])
+            self._started, self._tested = self._started - state["seconds"], state["tested"]
+        elif saved:
+            self._loop = build_loop(config, facts, device, fresh=True)
+        folder.lock()
+        folder.clear(run_too=overwrite)
+        folder.write_config(config)
+        folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
+        self._records = Records(self.path, state and state["records"])
+        if config.steps <= config.exploration.warmup_steps:
+            log.warning(
+                "All %s steps fall in the warm-up (exploration.warmup_steps), so nothing is learned.",
+                f"{config.steps:,}",
+            )
+        self._check_end()
+
+    @property
+    def done(self) -> bool:
+        return self._status != "running"
+
+    @property
+    def steps(self) -> int:
+        return self._result.summary["steps"] if self._result else self._loop.steps
+
+    @property
+    def seconds(self) -> float:
+        """Over all of the run's invocations."""
+        return time.monotonic() - self._started
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The latest row of metrics.csv."""
+        return dict(self._records.metrics.last) if hasattr(self, "_records") else {}
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the champion as it stands."""
+        return self._result.policy if self._result else champion_policy(self._loop)
+
+    def round(self) -> dict[str, Any]:
+        """Play and learn for one round, and return its metrics."""
+        if self.done:
+            raise ErlError("this run is done, and has no more rounds. Check trainer.done, then call trainer.finish().")
+        loop = self._loop
+        with self._interrupts.held(), resources.threads(1):
+            pending = self._rollouts.submit(loop.batch())
+            with resources.threads(self.config.learner.threads):
+                while loop.train():
+                    self._interrupts.check()
+            with self._interrupts.allowed():
+                episodes = pending()
+            reached = loop.steps + sum(episode.steps for episode in episodes)
+            self._test_before(reached)
+            if last := reached >= self.config.steps:
+                self._save()  # before a round that the budget may have cut, so that more steps can replay it whole
+            loop.health.inspect(episodes)
+            self._whole = False
+            self._records.add_round(loop.absorb(episodes), self.seconds)
+            self._whole = not last
+            if not last and time.monotonic() - self._saved >= self._checkpoint_seconds:
+                self._save()
+            self._check_end()
+            self._interrupts.check()
+        return self.metrics
+
+    def stop(self) -> None:
+        """End the run after this round. It can be resumed."""
+        if not self.done:
+            self._status = "stopped"
+
+    def run(self, callback: Callable[["Trainer"], Any] | None = None) -> Run:
+        """Play all the rounds, calling `callback(trainer)` after each, and finish."""
+        with self._interrupts.held(), self:
+            try:
+                while not self.done:
+                    self.round()
+                    with self._interrupts.allowed():
+                        if callback is not None:
+                            callback(self)
+                return self.finish()
+            except EnvClosed as reason:
+                log.info("%s", reason)
+                return self._end("stopped", {})
+
+    def finish(self) -> Run:
+        """Test the champion, write the folder's files, and release the envs."""
+        if self._result is not None:
+            return self._result
+        self.stop()
+        with self._interrupts.held(), resources.threads(1):
+            if self._whole:
+                self._save()
+            self._whole = False  # the rows written from here on are not part of a longer run
+            tests = self._test()
+            self._records.add_test(self._loop.progress(), tests, self.seconds)
+            return self._end(self._status, tests)
+
+    def close(self) -> None:
+        """Save the run as it stands, with no test, unless it is finished; and release the envs."""
+        self._leave("stopped")
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            self._leave("stopped") if not self.done else self.finish()
+            return
+        try:
+            self._leave("failed" if isinstance(error, Exception) else "interrupted")
+        except ErlError as trouble:  # such as a full disk; the first error is the one to raise
+            if not isinstance(error, ErlError):
+                log.warning("The run could not be saved: %s", trouble)
+
+    def _leave(self, status: str) -> None:
+        if self._result is None and self._release.alive:
+            with self._interrupts.held():
+                self._end(status, {})
+
+    def _end(self, status: str, tests: SideReturns) -> Run:
+        try:
+            self._status = status
+            if self._whole:
+                self._save()
+            self.policy.save(self.path / policy_file.NAME)
+            write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
+            summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, tests))
+            self._result = Run(self.path, summary, self.config)
+            return self._result
+        finally:
+            self._release()
+
+    def _check_end(self) -> None:
+        holder, target = self._loop.sides[0].champion.holder, self.config.target_return
+        if target is not None and len(holder.returns) >= _TARGET_EPISODES and holder.mean >= target:
+            self._status = "target_reached"
+        elif self.steps >= self.config.steps:
+            self._status = "finished"
+        elif time.monotonic() >= self._deadline:
+            self._status = "time_limit"
+
+    def _test_before(self, steps: int) -> None:
+        """Test at each multiple of `test.every` below `steps`, with the champion that the steps before it gave."""
+        every, tests = self.config.test.every, None
+        while every and self.config.test.episodes and self._tested + every < steps:
+            tests = tests or self._test()
+            self._tested += every
+            self._records.add_test(self._loop.progress() | {"steps": self._tested}, tests, self.seconds)
+
+    def _test(self) -> SideReturns:
+        loop, episodes = self._loop, []
+        jobs = [
+            Job(loop.champions, seeds.episode_seed(self.config.seed, "test", k))
+            for k in range(self.config.test.episodes)
+        ]
+        with self._interrupts.allowed():
+            if jobs:
+                episodes = self._rollouts.submit(Batch(jobs, loop.normaliser))()
+        for fault in [episode.fault for episode in episodes if episode.fault][:1]:
+            log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
+        return {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
+
+    def _save(self) -> None:
+        state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}
+        self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
+        self.policy.save(self.path / policy_file.NAME)
+        self._folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
+        self._saved = time.monotonic()
+
+
+def train(env: Any = None, *, callback: Callable[[Trainer], Any] | None = None, **options: Any) -> Run:
+    """Train on `env`: a name as for `--env`, a factory or an env. The options are `Trainer`'s.
+
+    `callback(trainer)` is called after each round, and may call `trainer.stop()`.
+    """
+    return Trainer(env, **options).run(callback)

@@ -1,0 +1,133 @@
+"""Workers on this machine. Each is a fresh interpreter that never imports the user's script."""
+
+import logging
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from erl.errors import EnvError
+from erl.processes import Tethered, describe_exit
+from erl.workers import wire
+from erl.workers.pool import ONE_THREAD, Factory, Task
+
+log = logging.getLogger(__name__)
+_TICK = 0.1
+_START_SECONDS = 60.0  # added to the timeout until a worker has imported its libraries and compiled
+_START = "import sys; sys.path.append(sys.argv[1]); from erl.workers.child import main; main()"
+
+
+class _Worker:
+    def __init__(self, number: int, factory: bytes) -> None:
+        command = [sys.executable, "-P", "-u", "-c", _START, str(Path(__file__).parents[2])]
+        self.child = Tethered(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | ONE_THREAD)
+        assert self.child.process.stdin is not None and self.child.process.stdout is not None
+        self._input, self._output = self.child.process.stdin, self.child.process.stdout
+        quiet = any(action == "ignore" and category is Warning for action, _, category, *_ in warnings.filters)
+        self._greeting: bytes | None = pickle.dumps((sys.path, number, quiet, factory))
+        self.busy = self.hung = False
+        self.silence, self.allowance = 0.0, _START_SECONDS
+
+    def call(self, request: bytes) -> tuple[str, Any]:
+        self.silence, self.busy = 0.0, True
+        if self._greeting is not None:
+            wire.send(self._input, self._greeting)
+            self._greeting = None
+        wire.send(self._input, request)
+        while True:
+            kind, content = pickle.loads(wire.receive(self._output))
+            self.silence = 0.0
+            if kind == "log":
+                logging.getLogger(content[0]).log(content[1], "%s", content[2])
+            elif kind != "progress":
+                self.busy = False
+                return kind, content
+            elif content:
+                self.allowance = 0.0
+
+    def stop(self, grace: float) -> None:
+        with suppress(OSError):
+            self._input.close()
+        self.child.kill(grace)
+        self._output.close()
+
+
+class ProcessPool:
+    """A worker that dies, or makes no progress for `timeout` seconds, is replaced and its call repeated."""
+
+    def __init__(self, factory: Factory, size: int, timeout: float = 0.0, retries: int = 3) -> None:
+        self.size, self._timeout, self._retries = size, timeout, retries
+        self._factory = wire.pack(factory)
+        self._calls: queue.SimpleQueue[tuple[bytes, Future[Any]] | None] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._workers = [_Worker(number, self._factory) for number in range(size)]
+        self._threads = [threading.Thread(target=self._serve, args=(number,), daemon=True) for number in range(size)]
+        self._threads.append(threading.Thread(target=self._watch, daemon=True))
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, method: str, *args: Any) -> Task:
+        future: Future[Any] = Future()
+        self._calls.put((wire.pack((method, args)), future))
+        return future
+
+    def close(self) -> None:
+        self._closed.set()
+        for _ in self._workers:
+            self._calls.put(None)
+        for thread in self._threads[:-1]:
+            while thread.is_alive():
+                for worker in self._workers:
+                    if worker.busy:
+                        worker.child.kill()
+                thread.join(_TICK)
+
+    def _serve(self, number: int) -> None:
+        while (call := self._calls.get()) is not None:
+            request, future = call
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(self._call(number, request))
+                except Exception as error:
+                    future.set_exception(error)
+        self._workers[number].stop(grace=3)
+
+    def _call(self, number: int, request: bytes) -> Any:
+        fate = "was stopped"
+        for attempt in range(1 + self._retries):
+            if self._closed.is_set():
+                break
+            if attempt:
+                log.warning("A worker %s. A new one repeats its job.", fate)
+            if self._workers[number].child.process.returncode is not None:
+                self._workers[number] = _Worker(number, self._factory)
+            worker = self._workers[number]
+            try:
+                kind, content = worker.call(request)
+            except (EOFError, OSError):
+                worker.stop(grace=1)
+                hung = f"made no progress for {self._timeout:g} seconds (rollout.timeout)"
+                fate = hung if worker.hung else describe_exit(worker.child.process.returncode)
+                continue
+            if kind == "error":
+                raise content
+            return content
+        raise EnvError(
+            f"a worker {fate}, and the same job has now failed {1 + self._retries} times. "
+            "Run with --workers 0 to see the env fail in the main process."
+        )
+
+    def _watch(self) -> None:
+        while self._timeout and not self._closed.wait(_TICK):
+            for worker in self._workers:
+                worker.silence += _TICK * worker.busy  # ticks, not the clock: a laptop's sleep is no hang
+                if worker.silence > self._timeout + worker.allowance and not worker.hung:
+                    worker.hung = True
+                    worker.child.kill()

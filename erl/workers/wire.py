@@ -1,0 +1,30 @@
+"""Messages on the pipes between a pool and its own workers."""
+
+import pickle
+from typing import IO, Any
+
+import cloudpickle
+
+from erl.errors import ErlError
+
+
+def pack(message: Any) -> bytes:
+    """By value where it must be, so lambdas and classes from `__main__` or a notebook can travel."""
+    try:
+        return bytes(cloudpickle.dumps(message))
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
+        raise ErlError(f"the env or a factory can't be sent to a worker ({error}). Use --workers 0.") from None
+
+
+def send(pipe: IO[bytes], data: bytes) -> None:
+    pipe.write(len(data).to_bytes(8, "little"))
+    pipe.write(data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> bytes:
+    header = pipe.read(8)
+    size = int.from_bytes(header, "little")
+    if len(header) < 8 or len(data := pipe.read(size)) < size:
+        raise EOFError
+    return data
