@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,7 @@ class EnvSource:
             return self.env
         kwargs = self.kwargs | extra
         found = self.registered or (_find(self.env) if isinstance(self.env, str) else self.env)
+        _quieten_mujoco()
         if not isinstance(found, registration.EnvSpec):
             return found(**kwargs)
         with warnings.catch_warnings():
@@ -75,9 +77,16 @@ class EnvSource:
                     f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. Check env_kwargs."
                 ) from None
             raise EnvError(f"{self.name} failed while it was being made.\n{traceback.format_exc()}") from None
-        if mujoco := sys.modules.get("mujoco"):  # or else it writes MUJOCO_LOG.TXT into the working directory
-            mujoco.set_mju_user_warning(log.debug)
         return env
+
+
+def _quieten_mujoco() -> None:
+    """Its warnings go to our debug log. By default it prints them, and writes a MUJOCO_LOG.TXT wherever we are."""
+    with suppress(ImportError, RuntimeError, OSError, AttributeError):  # an env that needs it will say so
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(log.debug)
 
 
 def adapt(env: Any, bounds: Bounds, name: str) -> SlotEnv:

@@ -10,6 +10,7 @@ import numpy as np
 
 from erl.kernels.activations import activate, activate_backward, f32
 from erl.kernels.compiler import kernel
+from erl.kernels.products import aligned_zeros, apply, outer
 
 INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION = range(5)
 NORM_EPSILON = 1e-5
@@ -23,12 +24,14 @@ class Tape(NamedTuple):
     inverse_std: np.ndarray  # [layers, B]
     grad: np.ndarray  # [2, width, B]
     sums: np.ndarray  # [2, B]
+    blas: bool  # leave every product to BLAS, which can use several threads
 
 
-def new_tape(layers: np.ndarray, batch: int) -> Tape:
+def new_tape(layers: np.ndarray, batch: int, blas: bool = False) -> Tape:
     depth, width = layers.shape[-2], int(layers[..., :OFFSET].max())
     shapes = (depth, width, batch), (depth, width, batch), (depth, batch), (2, width, batch), (2, batch)
-    return Tape(*(np.zeros(shape, f32) for shape in shapes))
+    output, unit, inverse_std, grad, sums = map(aligned_zeros, shapes)
+    return Tape(output, unit, inverse_std, grad, sums, blas)
 
 
 @kernel
@@ -38,7 +41,7 @@ def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         rest = params[at + n_out * n_in :]
         y = tape.output[k, :n_out]
-        np.dot(params[at : at + n_out * n_in].reshape(n_out, n_in), x, y)
+        apply(params[at : at + n_out * n_in].reshape(n_out, n_in), False, x, y, tape.blas)
         if layers[k, NORMED]:
             _bias_and_norm(y, rest, tape.unit[k], tape.inverse_std[k], tape.sums[0])
         else:
@@ -94,7 +97,7 @@ def backward(
             _norm_backward(grad, gain, tape.unit[k], tape.inverse_std[k], tape.sums, grads[end + n_out :])
         if learning:
             below = tape.output[k - 1, :n_in] if k else x
-            np.dot(grad, below.T, grads[at:end].reshape(n_out, n_in))
+            outer(grad, below, grads[at:end].reshape(n_out, n_in), tape.blas)
             for j in range(n_out):
                 total = f32(0)
                 for b in range(grad.shape[1]):
@@ -102,7 +105,7 @@ def backward(
                 grads[end + j] = total
         if k or not learning:
             passed = tape.grad[k % 2, :n_in]
-            np.dot(params[at:end].reshape(n_out, n_in).T, grad, passed)
+            apply(params[at:end].reshape(n_out, n_in), True, grad, passed, tape.blas)
             grad = passed
     return grad
 

@@ -8,6 +8,7 @@ from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
 from erl.kernels.layout import VECTOR_START, VECTOR_STOP, Layout
+from erl.kernels.products import aligned_zeros
 
 
 class Memory(NamedTuple):
@@ -45,9 +46,9 @@ def new_batch(features: int, action: int, agents: int, size: int) -> Batch:
     return Batch(
         np.zeros(size, np.int64),
         np.ones(size, f32),
-        np.zeros((2, features, size), f32),
+        aligned_zeros((2, features, size)),
         np.ones((2, action, size), bool),
-        *(np.zeros(shape, f32) for shape in shapes),
+        *(aligned_zeros(shape) for shape in shapes),
     )
 
 

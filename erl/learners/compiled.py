@@ -6,6 +6,7 @@ from erl.kernels.burst import Net, Work, burst
 from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
+from erl.kernels.products import aligned_zeros
 from erl.kernels.sampling import Memory, new_batch
 from erl.learners.config import LearnerConfig
 from erl.learners.critics import critic_widths
@@ -22,15 +23,15 @@ class NumbaEngine:
         actor = blueprint.config
         actors = mlp_tables([blueprint.widths(agent) for agent in blueprint.actors], actor.activation, actor.layer_norm)
         critics = mlp_tables(critic_widths(blueprint, config), config.critic_activation, config.critic_layer_norm)
-        self._actor = _net(nets.weights["actor"], actors[blueprint.actor_of], size)
-        self._critic = _net(nets.weights["critic"], critics, size)
+        self._actor = _net(nets.weights["actor"], actors[blueprint.actor_of], config)
+        self._critic = _net(nets.weights["critic"], critics, config)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
         self._layout = team_layout(spec, actor.history)
         features = blueprint.feature_columns[-1].stop
         self._batch = new_batch(features, spec.action, len(spec.agents), size)
         action = spec.action, size
         shapes = action, (features + spec.action, size), size, size, action, len(self._actor.params), 1
-        self._work = Work(*(np.zeros(shape, np.float32) for shape in shapes))
+        self._work = Work(*map(aligned_zeros, shapes))
 
     def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool, master_lr: float) -> float:
         memory = view_of(replay, *self._normaliser)
@@ -39,9 +40,10 @@ class NumbaEngine:
         return float(self._work.loss[0])
 
 
-def _net(weights: Weights, layers: np.ndarray, batch: int) -> Net:
+def _net(weights: Weights, layers: np.ndarray, config: LearnerConfig) -> Net:
     params, target, moments, steps = (tensor.numpy() for tensor in vars(weights).values())
-    return Net(params, target, moments, steps, np.zeros_like(params), layers, new_tape(layers, batch))
+    tape = new_tape(layers, config.batch_size, blas=config.threads > 1)
+    return Net(params, target, moments, steps, aligned_zeros(len(params)), layers, tape)
 
 
 def view_of(replay: Replay, shift: np.ndarray, scale: np.ndarray) -> Memory:

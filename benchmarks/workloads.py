@@ -1,0 +1,39 @@
+"""A learner and a replay memory of HalfCheetah's sizes."""
+
+from typing import Any
+
+import numpy as np
+
+from erl.envs.source import EnvSource
+from erl.episode import Episode
+from erl.learners import Learner
+from erl.nets.blueprint import Blueprint
+from erl.replay import Replay, ReplayConfig
+from erl.specs import EnvSpec
+from erl.training.layers import build_config
+
+STORED = 100_000
+
+
+def td3_learner(width: int, batch: int, device: str = "cpu", **settings: Any) -> Learner:
+    sizes = {"critic_hidden": [width, width], "batch_size": batch}
+    config = build_config("td3", actor={"hidden": [width, width]}, learner=sizes | settings)
+    return Learner(
+        Blueprint(EnvSource("HalfCheetah-v5").open().spec, config.actor, {"all": (0,)}), config.learner, 0, device
+    )
+
+
+def random_episode(spec: EnvSpec, steps: int = 1000) -> Episode:
+    rng, nothing = np.random.default_rng(0), np.zeros((steps + 1, 0), np.uint8)
+    vector, action = (
+        rng.uniform(-1, 1, s).astype(np.float32) for s in ((steps + 1, spec.vector), (steps, spec.action))
+    )
+    acting = np.ones((steps, 1), bool)
+    return Episode(vector, nothing, nothing.astype(bool), action, rng.uniform(-1, 1, (steps, 1)), acting, ~acting)
+
+
+def filled_replay(spec: EnvSpec, steps: int = STORED, device: str = "cpu", **settings: Any) -> Replay:
+    replay, episode = Replay(spec, ReplayConfig(capacity=steps, **settings), device), random_episode(spec)
+    for _ in range(steps // len(episode)):
+        replay.add([episode], [True])
+    return replay

@@ -1,0 +1,67 @@
+"""The three matrix products of a layer, on C-contiguous float32 arrays: by tiles where they fit, else by BLAS."""
+
+import numpy as np
+
+from erl.kernels.compiler import kernel
+from erl.kernels.tiles import HAS_TILES, LANES, broadcast_tile, dot_tile
+
+_ROWS, _VECTORS = 8 if LANES == 16 else 6, 2  # sums in 16 of AVX-512's 32 registers, or 12 of AVX2's 16
+_WIDTH, _DOT_ROWS, _DOT_COLUMNS = _VECTORS * LANES, LANES // 4, 4
+_block, _strip = broadcast_tile(_ROWS, _VECTORS), broadcast_tile(1, _VECTORS)
+_dot_block, _dot_strip = dot_tile(_DOT_ROWS, _DOT_COLUMNS), dot_tile(1, _DOT_COLUMNS)
+_CACHED = 2**17
+"""Floats in an operand beyond which it leaves the cache, and BLAS's packing starts to pay."""
+
+
+def aligned_zeros(shape: int | tuple[int, ...]) -> np.ndarray:
+    """Float32 zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)
+
+
+@kernel
+def _address(array: np.ndarray) -> int:
+    return np.intp(array.ctypes.data)  # type: ignore[return-value]
+
+
+@kernel
+def apply(weight: np.ndarray, transposed: bool, x: np.ndarray, out: np.ndarray, blas: bool) -> None:
+    """out = weight @ x, or weight.T @ x. x: [inputs, B]; out: [outputs, B]."""
+    rows, (depth, batch) = len(out), x.shape
+    if blas or not HAS_TILES or batch < _WIDTH or depth * _WIDTH > _CACHED or weight.size > 2 * _CACHED:
+        if transposed:
+            np.dot(weight.T, x, out)
+        else:
+            np.dot(weight, x, out)
+        return
+    a, b, c = _address(weight), _address(x), _address(out)
+    a_row, a_column = (1, rows) if transposed else (depth, 1)
+    for column in range(0, batch, _WIDTH):
+        j = min(column, batch - _WIDTH)  # a last tile overlaps the one before, and writes the same values
+        for row in range(0, rows, _ROWS if rows >= _ROWS else 1):
+            if rows >= _ROWS:
+                i = min(row, rows - _ROWS)
+                _block((a + 4 * i * a_row, a_row, a_column, b + 4 * j, c + 4 * (i * batch + j), batch, depth))
+            else:
+                _strip((a + 4 * row * a_row, a_row, a_column, b + 4 * j, c + 4 * (row * batch + j), batch, depth))
+
+
+@kernel
+def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, blas: bool) -> None:
+    """out = grad @ x.T. grad: [outputs, B]; x: [inputs, B]."""
+    rows, (columns, batch) = len(grad), x.shape
+    if blas or not HAS_TILES or batch % LANES or columns < _DOT_COLUMNS or x.size > _CACHED:
+        np.dot(grad, x.T, out)
+        return
+    a, b, c, chunks = _address(grad), _address(x), _address(out), batch // LANES
+    for row in range(0, rows, _DOT_ROWS if rows >= _DOT_ROWS else 1):
+        i = min(row, rows - _DOT_ROWS) if rows >= _DOT_ROWS else row
+        for column in range(0, columns, _DOT_COLUMNS):
+            j = min(column, columns - _DOT_COLUMNS)
+            tile = a + 4 * i * batch, b + 4 * j * batch, batch, c + 4 * (i * columns + j), columns, chunks
+            if rows >= _DOT_ROWS:
+                _dot_block(tile)
+            else:
+                _dot_strip(tile)

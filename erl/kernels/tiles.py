@@ -1,0 +1,117 @@
+"""Register tiles for matrix products, written in LLVM's vector types.
+
+Numba's loops can't keep a block of sums in registers, and BLAS spends much of a small product on packing its
+operands. A tile takes addresses and strides in floats, and checks nothing: call it through `products`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+
+def _lanes() -> int:
+    settings: Any = numba.config
+    features = settings.CPU_FEATURES
+    if features is None:
+        try:
+            features = llvmlite.binding.get_host_cpu_features().flatten()
+        except RuntimeError:
+            return 0
+    have = set(features.split(","))
+    return 16 if "+avx512f" in have else 8 if {"+avx2", "+fma"} <= have else 0
+
+
+HAS_TILES = _lanes() > 0
+"""On x86 with AVX2 or AVX-512. Elsewhere BLAS does all the products."""
+LANES = _lanes() or 4
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+
+
+class _Emitter:
+    def __init__(self, builder: Any) -> None:
+        self.b = builder
+        self._fma = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
+        )
+
+    def at(self, address: Any, *terms: tuple[Any, Any], width: int = 0) -> Any:
+        """A pointer to the float, or `width` floats, at `address` plus the sum of the terms' products."""
+        pointer = self.b.inttoptr(address, _FLOAT.as_pointer())
+        for term in terms:
+            count, stride = (address.type(x) if isinstance(x, int) else x for x in term)
+            pointer = self.b.gep(pointer, [self.b.mul(count, stride)])
+        return self.b.bitcast(pointer, ir.VectorType(_FLOAT, width).as_pointer()) if width else pointer
+
+    def load(self, address: Any, *terms: tuple[Any, Any]) -> Any:
+        return self.b.load(self.at(address, *terms, width=LANES), align=4)
+
+    def pick(self, x: Any, y: Any, lanes: list[int]) -> Any:
+        return self.b.shuffle_vector(x, y, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+    def broadcast(self, pointer: Any) -> Any:
+        one = self.b.insert_element(_VECTOR(ir.Undefined), self.b.load(pointer), _INT(0))
+        return self.pick(one, one, [0] * LANES)
+
+    def accumulate(self, count: Any, operands: Callable[[Any], tuple[list[Any], list[Any]]], size: int) -> list[Any]:
+        """For every pair of a left and a right operand, the sum of their products over `count` steps."""
+        sums = [cgutils.alloca_once_value(self.b, _VECTOR(None)) for _ in range(size)]
+        with cgutils.for_range(self.b, count) as loop:
+            lefts, rights = operands(loop.index)
+            for total, pair in zip(sums, [(x, y) for x in lefts for y in rights], strict=True):
+                self.b.store(self.b.call(self._fma, [*pair, self.b.load(total)]), total)
+        return [self.b.load(total) for total in sums]
+
+    def fold(self, vectors: list[Any]) -> Any:
+        """Each vector's sum over its lanes, side by side. Adding in pairs halves the work at every level."""
+        count, width = len(vectors), LANES
+        while width > 1:
+            half, pairs = width // 2, zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+            low = [start + lane for start in range(0, 2 * LANES, width) for lane in range(half)]
+            vectors = [self.b.fadd(self.pick(x, y, low), self.pick(x, y, [i + half for i in low])) for x, y in pairs]
+            width = half
+        assert len(vectors) == 1 and count <= LANES
+        return vectors[0]
+
+
+def _tile(arguments: int, emit: Callable[..., None]) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit(_Emitter(builder), *cgutils.unpack_tuple(builder, values[0]))
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing, values: (types.void(types.UniTuple(types.intp, arguments)), codegen))
+
+
+def broadcast_tile(rows: int, vectors: int) -> Any:
+    """c[i, j] = sum over k of a[i, k] b[k, j], for `rows` values of i and `vectors * LANES` of j."""
+
+    def emit(e: _Emitter, a: Any, a_row: Any, a_column: Any, b: Any, c: Any, stride: Any, depth: Any) -> None:
+        def operands(k: Any) -> tuple[list[Any], list[Any]]:
+            rights = [e.load(b, (k, stride), (j, LANES)) for j in range(vectors)]
+            return [e.broadcast(e.at(a, (i, a_row), (k, a_column))) for i in range(rows)], rights
+
+        for n, total in enumerate(e.accumulate(depth, operands, rows * vectors)):
+            e.b.store(total, e.at(c, (n // vectors, stride), (n % vectors, LANES), width=LANES), align=4)
+
+    return _tile(7, emit)
+
+
+def dot_tile(rows: int, columns: int) -> Any:
+    """c[i, j] = sum over k of a[i, k] b[j, k], where k runs over `chunks * LANES` values."""
+
+    def emit(e: _Emitter, a: Any, b: Any, stride: Any, c: Any, c_row: Any, chunks: Any) -> None:
+        def operands(k: Any) -> tuple[list[Any], list[Any]]:
+            lefts = [e.load(a, (i, stride), (k, LANES)) for i in range(rows)]
+            return lefts, [e.load(b, (j, stride), (k, LANES)) for j in range(columns)]
+
+        sums = e.fold(e.accumulate(chunks, operands, rows * columns))
+        for i in range(rows):
+            own = e.pick(sums, sums, list(range(i * columns, (i + 1) * columns)))
+            e.b.store(own, e.at(c, (i, c_row), width=columns), align=4)
+
+    return _tile(6, emit)

@@ -1,0 +1,71 @@
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import SMALL_FLAGS, cli, command
+
+
+def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
+    result = cli("run", "--env", "HalfCheetah-v4", "--steps", "3k", *SMALL_FLAGS)
+    assert result.returncode == 0
+    assert [line for line in result.stderr.splitlines() if not line.startswith("Compiling")] == []
+    assert re.search(r"3,000/3,000 steps .* steps/s .* left  champion .* learner", result.stdout)
+    assert "Test return" in result.stdout and "\x1b" not in result.stdout
+    assert os.listdir(tmp_path) == ["runs"]
+    played = cli("play", result.stdout.split("erl play ")[1].strip(), "--episodes", "2")
+    assert played.returncode == 0 and played.stdout.count("1,000 steps") == 2
+
+
+def test_a_terminal_gets_a_live_display():
+    ours, theirs = pty.openpty()
+    words = command("run", "--env", "Pendulum-v1", "--steps", "1000", "--workers", "0", *SMALL_FLAGS)
+    subprocess.run(words, stdout=theirs, env=os.environ | {"TERM": "xterm", "TTY_COMPATIBLE": "1"}, check=True)
+    assert b"\x1b[?25l" in os.read(ours, 10_000)
+
+
+def test_mujoco_writes_no_log_when_it_is_upset(tmp_path):
+    script = (
+        "from erl.envs.source import EnvSource; import mujoco; env = EnvSource('Hopper-v5').open().env.unwrapped;"
+        "env.data.qvel[:] = 1e30; mujoco.mj_step(env.model, env.data); assert any(w.number for w in env.data.warning)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b""
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import erl.cli.main as m; [__import__('erl.cli.' + c) for c in m.COMMANDS]", "torch numpy pydantic"),
+        ("import erl.evolution", "gymnasium numba"),
+        ("import erl.rollout.runner", "torch"),
+    ],
+)
+def test_imports_stay_light(statement, unwanted):
+    script = f"import sys; {statement}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not set(unwanted.split()) & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run --env HalfCheeta-v5", "Did you mean HalfCheetah-v5?"),
+        ("run --env Pendulum-v1 --config pdrl", "Did you mean pderl?"),
+        ("run --env Pendulum-v1 --step 5", "Did you mean --steps?"),
+        ("run --env Pendulum-v1 --set learner.gama=1", "Did you mean learner.gamma?"),
+        ("run --env Pendulum-v1 --steps many", "steps is 'many' (--steps)"),
+        ("run --env Pendulum-v1 --device cuda:99", "Use --device cpu"),
+        ("run", "--env"),
+        ("paly", "Did you mean play?"),
+        ("play nowhere", "no policy at nowhere"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(words, message, tmp_path):
+    result = cli(*words.split())
+    assert result.returncode == 2 and message in result.stderr
+    assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1
+    assert os.listdir(tmp_path) == []

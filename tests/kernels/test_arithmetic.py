@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from erl.kernels import mlp, optimiser, products, tiles
+from erl.kernels.activations import TANH, activate
+from erl.kernels.layout import mlp_tables
+from erl.learners.networks import Weights
+from erl.nets import actors, flat
+
+
+def test_tanh_is_within_its_stated_error():
+    x = np.linspace(-30, 30, 200_001, dtype=np.float32)
+    activate(y := x.copy(), TANH)
+    assert np.abs(y - np.tanh(x.astype(float))).max() < 2e-6
+    assert np.abs(y).max() <= 1
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 7, 16, 32, 48, 50, 100, 128]))
+def test_products_equal_numpys_and_stay_inside_their_arrays(outputs, inputs, batch):
+    rng = np.random.default_rng(0)
+    weight, x, grad = (rng.normal(size=s).astype("f") for s in ((outputs, inputs), (inputs, batch), (outputs, batch)))
+    for product, arguments, expected in [
+        (products.apply, (weight, False, x), weight @ x),
+        (products.apply, (weight, True, grad), weight.T @ grad),
+        (products.outer, (grad, x), grad @ x.T),
+    ]:
+        fenced = np.full(expected.size + 200, 7, np.float32)
+        product(*arguments, out := fenced[100:-100].reshape(expected.shape), False)
+        np.testing.assert_allclose(out, expected, atol=1e-4)
+        assert (fenced[:100] == 7).all() and (fenced[-100:] == 7).all()
+
+
+@pytest.mark.skipif(tiles.LANES != 16, reason="this CPU already runs the narrower code, or none")
+def test_products_are_right_on_avx2_too(tmp_path):
+    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
+    test = f"{__file__}::test_products_equal_numpys_and_stay_inside_their_arrays"
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-qp", "no:cacheprovider", test], env=os.environ | narrow, check=True
+    )
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
+@pytest.mark.parametrize("normed", [False, True])
+def test_mlp_gradients_equal_autograds(activation, normed):
+    torch.manual_seed(0)
+    module = actors.mlp([5, 24, 17, 3], activation, normed)
+    params = flat.bind(module, "cpu").add_(0.1 * torch.randn(flat.size(module))).numpy()
+    x, slope = torch.randn(48, 5, requires_grad=True), torch.randn(48, 3)
+    d_x, *d_params = torch.autograd.grad(module(x), [x, *module.parameters()], slope)
+
+    layers, columns, grads = (
+        mlp_tables([[5, 24, 17, 3]], activation, normed)[0],
+        x.detach().numpy().T.copy(),
+        params * 0,
+    )
+    tape = mlp.new_tape(layers, 48)
+    np.testing.assert_allclose(mlp.forward(params, layers, columns, tape).T, module(x).detach(), atol=1e-4)
+    mlp.backward(params, layers, columns, tape, slope.numpy().T.copy(), grads)
+    np.testing.assert_allclose(grads, torch.cat([d.flatten() for d in d_params]), atol=1e-3)
+    np.testing.assert_allclose(
+        mlp.backward(params, layers, columns, tape, slope.numpy().T.copy(), grads[:0]).T, d_x, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("clip", [0.0, 0.5])
+def test_both_adams_equal_pytorchs(clip):
+    torch.manual_seed(0)
+    theirs = torch.nn.Parameter(torch.randn(50))
+    ours, params, moments = (
+        Weights.of(theirs.detach().clone(), torch.zeros(50)),
+        theirs.detach().numpy().copy(),
+        np.zeros((2, 50), "f"),
+    )
+    reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=0.1)
+    for step in range(1, 40):
+        theirs.grad = torch.randn(50) * step
+        ours.descend(theirs.grad, 0.01, 0.1, clip)
+        optimiser.adamw(params, theirs.grad.numpy(), moments, step, 0.01, 0.1, clip)
+        torch.nn.utils.clip_grad_norm_([theirs], clip or np.inf)
+        reference.step()
+    np.testing.assert_allclose(ours.params, theirs.detach(), atol=1e-5)
+    np.testing.assert_allclose(params, theirs.detach(), atol=1e-5)
