@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-START, GOAL, GOAL_RADIUS, SPEED = (0.0, -0.2), (0.0, 0.8), 0.15, 0.08
-WALLS = ((-0.6, 0.3, 0.6, 0.4), (-0.6, -0.4, -0.5, 0.4), (0.5, -0.4, 0.6, 0.4))
+START, GOAL, GOAL_RADIUS, SPEED = (0.0, 0.1), (0.0, 0.52), 0.1, 0.08
+WALLS = ((-0.5, 0.3, 0.5, 0.4), (-0.5, -0.5, -0.4, 0.4), (0.4, -0.5, 0.5, 0.4))
 """Left, bottom, right and top of each: a cup that opens away from the goal. They are thicker than a step."""
 
 

@@ -84,8 +84,9 @@ class NoveltyMix:
 
     def scores(self, fitness: np.ndarray, behaviors: np.ndarray) -> np.ndarray:
         """Score a generation, and remember it."""
-        best = float(np.where(np.isnan(fitness), -np.inf, fitness).max())
-        if best > self._record:
+        finite = fitness[np.isfinite(fitness)]
+        best = float(finite.max(initial=-np.inf))
+        if len(finite) and best > self._record + 0.01 * np.ptp(finite):  # polishing a dead end is no progress
             self.reward_weight, self._record, self._stalled = min(1.0, self.reward_weight + self.step), best, 0
         elif (self._stalled + 1) < self.patience:
             self._stalled += 1

@@ -15,7 +15,10 @@ from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.evolution.operators import Operator, OperatorSpec
 
-_MUTATIONS: Sequence[OperatorSpec] = ("ssne", *({"name": "gaussian", "sigma": sigma} for sigma in (0.01, 0.03, 0.1)))
+_MUTATIONS: Sequence[OperatorSpec] = (
+    "ssne",
+    *({"name": "gaussian", "sigma": sigma} for sigma in (0.01, 0.05, 0.2, 0.5)),
+)
 _GAIN_MEMORY = 0.9
 
 
@@ -56,7 +59,7 @@ class SSNE(Evolver):
         self.mutations = [Operator(spec, "mutation") for spec in mutations]
         self.crossovers = [Operator(spec, "crossover") for spec in crossovers]
         self._gains = {operator.label: 0.0 for operator in self.mutations + self.crossovers}
-        # The pool is who may breed: the elites first, then the tournaments' other winners.
+        # The pool is who may breed: the elites first, then the other winners and leaders.
         self._pool = self._scattered() if initial is None else initial.detach().to(self._best)
         self.arch.check(self._pool)
         if len(self._pool) != pop_size:
@@ -64,6 +67,7 @@ class SSNE(Evolver):
         self._pool_ids: list[int] = []
         self._pool_fitness: list[float] = []
         self._winners: list[int] = []
+        self._leaders: list[int] = []  # the best by score: the elites, unless novelty has a say
         self._guests: list[tuple[int, Tensor, float]] = []
 
     def adopt(self, genome: Tensor, fitness: float) -> int:
@@ -111,7 +115,9 @@ class SSNE(Evolver):
         rng = seeds.generator(self.seed, "select", self.generation)
         entrants = rng.integers(valid, size=(max(1, self.pop_size - self.elites), self.tournament_size))
         winners = elites if self.pop_size == 1 else order[np.unique(entrants.min(axis=1))].tolist()
-        pool = {index: place for place, index in enumerate(dict.fromkeys(elites + winners))}
+        leaders = elites if self.pop_size == 1 else order[: len(elites)].tolist()
+        pool = {index: place for place, index in enumerate(dict.fromkeys(elites + winners + leaders))}
+        self._leaders = [pool[i] for i in leaders]
         self._pool, self._pool_ids = genomes[list(pool)], [ids[i] for i in pool]
         self._pool_fitness, self._winners = [float(everyone[i]) for i in pool], [pool[i] for i in winners]
         if not math.isnan(self._pool_fitness[0]):
@@ -159,13 +165,13 @@ class SSNE(Evolver):
         return genomes, members
 
     def _pairs(self, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
-        """Parents for the places left: two different ones, the less fit first; or an elite alone."""
+        """Parents for the places left: two different ones, the less fit first; or a leader alone."""
         elites, fitness = min(self.elites, len(self._pool_ids)), self._pool_fitness
         if not self.crossovers or len(fitness) < 2:
-            return [(int(i),) for i in rng.integers(elites, size=count)]
+            return [(int(i),) for i in rng.choice(self._leaders, count)]
         if self.pairing == "fitness":
-            leaders = ranking(np.array(fitness))[: count + 1].tolist()
-            best = sorted(itertools.combinations(leaders, 2), key=lambda pair: -(fitness[pair[0]] + fitness[pair[1]]))
+            fittest = ranking(np.array(fitness))[: count + 1].tolist()
+            best = sorted(itertools.combinations(fittest, 2), key=lambda pair: -(fitness[pair[0]] + fitness[pair[1]]))
             pairs = list(itertools.islice(itertools.cycle(best), count))
         else:
             pairs = []
@@ -200,6 +206,7 @@ class SSNE(Evolver):
             "pool_ids": list(self._pool_ids),
             "pool_fitness": list(self._pool_fitness),
             "winners": list(self._winners),
+            "leaders": list(self._leaders),
             "guests": [[number, self._export(genome), fitness] for number, genome, fitness in self._guests],
         }
 
@@ -207,5 +214,5 @@ class SSNE(Evolver):
         super().load_state_dict(state)
         self._gains, self._pool = dict(zip(self._gains, state["gains"], strict=True)), self._import(state["pool"])
         self._pool_ids, self._pool_fitness = list(state["pool_ids"]), list(state["pool_fitness"])
-        self._winners = list(state["winners"])
+        self._winners, self._leaders = list(state["winners"]), list(state["leaders"])
         self._guests = [(number, self._import(genome), fitness) for number, genome, fitness in state["guests"]]

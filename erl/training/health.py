@@ -13,6 +13,18 @@ log = logging.getLogger(__name__)
 _HOPELESS = 100  # faulty episodes in a row
 
 
+def rewards_cancel(rewards: np.ndarray) -> bool:
+    """rewards: [steps, N]. They cancel if their sum is far below their sizes, or two agents' are often opposite."""
+    if rewards.shape[1] < 2 or not rewards.any():
+        return False
+    opposed = (
+        ((a != 0) & np.isclose(a, -b, rtol=1e-6, atol=0)).sum() >= max(3, 0.3 * (a != 0).sum())
+        for i, a in enumerate(rewards.T[:8])
+        for b in rewards.T[i + 1 :]
+    )
+    return bool(np.abs(rewards.sum(axis=1)).sum() < 0.1 * np.abs(rewards).sum()) or any(opposed)
+
+
 class Health:
     def __init__(self, one_side: bool) -> None:
         self.faults = self._streak = 0
@@ -33,20 +45,7 @@ class Health:
                 count = f" That has now happened {self.faults} times." if self.faults > 1 else ""
                 log.warning("In the env, %s. That step is dropped and the episode ranks last.%s", fault, count)
         self._streak = streak
-        if self._watch_cancelling and episodes:
-            self._check_cancelling(np.concatenate([episode.reward for episode in episodes]))
-
-    def _check_cancelling(self, rewards: np.ndarray) -> None:
-        """rewards: [steps, N]. They cancel if their sum is far below their sizes, or two agents' are opposed."""
-        if not (rewards > 0).any() or not (rewards < 0).any() or rewards.shape[1] < 2:
-            return
-        cancel = np.abs(rewards.sum(axis=1)).sum() < 0.1 * np.abs(rewards).sum()
-        opposed = any(
-            (both := (a != 0) & (b != 0)).sum() >= 5 and (np.isclose(a, -b, rtol=0.1) & both).sum() > 0.5 * both.sum()
-            for i, a in enumerate(rewards.T[:8])
-            for b in rewards.T[i + 1 :]
-        )
-        if cancel or opposed:
+        if self._watch_cancelling and episodes and rewards_cancel(np.concatenate([e.reward for e in episodes])):
             self._watch_cancelling = False
             log.warning(
                 "The agents' rewards cancel, as in a zero-sum game, so their sum means little as a fitness. "

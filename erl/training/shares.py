@@ -38,6 +38,7 @@ class Earnings:
     def champion_scored(self, champion: float, steps: int) -> None:
         if self._gains(champion, self.champion_record):
             self.champion_record, self.champion_improved_at = champion, steps
+            self.try_until = 1  # a try is for a stall, and this one is over
         elif self._stalled_for(steps) > 2**self.tries and self.generation >= self.try_until:
             self.try_until, self.tries = self.generation + _FAIR_TRY, self.tries + 1
 

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+
+import erl
+from erl.training.layers import build_config, presets
+from erl.training.population import latest
+from tests.support import small, table, toy, train
+from tests.toys.simple import Match
+
+EVOLVING = {"evolution.step_share": 0.7}
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_runs_on_the_numba_engine(name):
+    run = train(Match, config=name, steps=600, set={"evolution.crossovers": []} if "pderl/" in name else {})
+    assert run.summary["engine"] == (None if name == "ga" else "numba")
+    assert run.summary["generation"] > 0 and np.isfinite(run.summary["test_return"])
+
+
+def test_a_tasks_file_changes_only_what_the_paper_does():
+    base, hopper = build_config("pderl"), build_config("pderl/hopper")
+    assert hopper.learner == base.learner and hopper.evolution.mutations == base.evolution.mutations
+    assert (hopper.evolution.episodes, hopper.evolution.elite_fraction, hopper.evolution.inject_period) == (3, 0.2, 1)
+
+
+def test_a_users_operators_reach_training_from_a_file():
+    operators = {
+        "evolution.mutations": [toy("modules.informed"), "ssne"],
+        "evolution.crossovers": toy("modules.average"),
+    }
+    rows = table(train(Match, set=EVOLVING | operators).path, "generations")
+    for name in "informed", "ssne", "average":
+        assert sum(int(row[f"tries/{name}"] or 0) for row in rows) > 0
+
+
+def test_generations_record_what_evolution_did():
+    run = train(Match, steps=3000, set=EVOLVING)
+    rows = table(run.path, "generations")
+    main = [row for row in rows if row["population"] == "population"]
+    assert {row["injected"] for row in main[1:]} <= {"elite", "selected", "dropped"}
+    assert not any(row["injected"] for row in rows if row["population"] == "island")
+    assert all(float(row["diversity"]) > 0 for row in rows)
+    assert {sum(int(v or 0) for k, v in row.items() if k.startswith("tries/")) for row in main[1:]} == {2}
+    latest_champion = table(run.path, "champions")[-1]
+    assert latest_champion["ancestry"] == " > ".join(run.summary["champion_ancestry"])
+    assert latest_champion["source"] == run.summary["champion_source"]
+
+
+def test_the_island_has_no_learner_ancestry():
+    trainer = erl.Trainer(**small(Match, steps=3000, set=EVOLVING))
+    trainer.run()
+    roots = {
+        name: {r.ancestry[0] for r in p.records.values()} for name, p in trainer._loop.sides[0].populations.items()
+    }
+    assert roots["island"] == {"random weights"} and any("learner" in root for root in roots["population"])
+
+
+def test_operators_see_the_states_that_a_parent_and_its_ancestors_met():
+    trainer = erl.Trainer(**small(Match, config="ga", set={"evolution.memory": 25}))
+    trainer.run()
+    loop = trainer._loop
+    population = loop.sides[0].populations["population"]
+    for member in population.evolver.members:
+        if member.kind == "child":
+            memory = population.records[member.id].memory
+            assert sum(stop - start for start, stop in memory) == 25
+            assert memory[0][0] < loop.replay.next_id - 25  # inherited
+            states = population._read([[memory]], 25, np.random.default_rng(0))[0]
+            stored = np.concatenate([loop.replay.read(*span)["vector"] for span in memory])
+            np.testing.assert_allclose(
+                np.sort(states, 0), np.sort((stored - loop.normaliser.shift) * loop.normaliser.scale, 0), atol=1e-5
+            )
+    assert latest([(0, 10), (20, 23)], 5) == [(8, 10), (20, 23)]
+
+
+@pytest.mark.parametrize("pop_size", [1, 2, 5])
+@pytest.mark.parametrize("config", ["default", "cem-rl", "ga"])
+def test_any_population_size_trains(config, pop_size):
+    assert train(Match, config=config, steps=800, pop_size=pop_size, set=EVOLVING).summary["generation"] > 1
+
+
+class Telling(Match):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"behavior": [1, 2, 3, 4, 5]}
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "width"), [("final", 2), ("mean", 2), ("actions", 64), ("auto", 5), (toy("modules.mean_action"), 2)]
+)
+def test_each_descriptor_fills_the_archive(descriptor, width):
+    trainer = erl.Trainer(
+        **small(Telling, config="ga", novelty=True, set={"novelty.descriptor": descriptor, "novelty.capacity": 30})
+    )
+    trainer.run()
+    assert trainer._loop.sides[0].populations["population"]._mix.archive._stored.shape == (30, width)
+
+
+def test_novelty_gets_out_of_the_maze_and_reward_alone_does_not():
+    plain, novel = (
+        erl.train("erl/Maze-v0", config="ga", steps=150_000, novelty=on, workers=0, target_return=5)
+        for on in (False, True)
+    )
+    assert plain.summary["test_return"] < 1 and novel.summary["test_return"] > 10
+
+
+@pytest.mark.parametrize("engine", ["numba", "torch"])
+def test_prioritized_replay_learns_and_really_updates_priorities(engine):
+    trainer = erl.Trainer(
+        **small(Match, steps=3000, per=True, set={"learner.engine": engine, "learner.gamma": 0, "replay.capacity": 777})
+    )
+    assert trainer.run().summary["test_return"] > -1
+    assert len(trainer._loop.replay.priorities.leaves.unique()) > 300
