@@ -3,7 +3,6 @@ actor: {hidden: [400, 300], activation: relu, zero_biases: false, output_scale: 
 learner:
   critics: 1
   critic_hidden: [400, 300]
-  critic_layer_norm: false
   n_step: 1
   batch_size: 64
   updates_per_step: 1

@@ -1,7 +1,8 @@
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
 
+from erl.evolution.operators import built_in_name
 from erl.plugins import reference_to
 from erl.settings import Count, Fraction, Function, Positive, Settings, parse_number
 
@@ -61,6 +62,13 @@ class EvolutionConfig(Settings):
     """Keep a second population with no learner ancestry."""
     memory: Positive = 8000
     """Recent states that each actor remembers for the operators."""
+
+    @field_validator("mutations", "crossovers")
+    @classmethod
+    def _known(cls, entries: Any, info: ValidationInfo) -> Any:
+        for entry in entries:
+            built_in_name(entry["name"], "mutation" if info.field_name == "mutations" else "crossover")
+        return entries
 
 
 class NoveltyConfig(Settings):

@@ -14,7 +14,7 @@ from erl.evolution.guided import action_mutation, critic_guided_mutation
 from erl.evolution.mutation import gaussian_mutation, ssne_mutation
 from erl.evolution.proximal import proximal_mutation
 from erl.nets.architecture import Architecture
-from erl.plugins import load_function
+from erl.plugins import IN_MEMORY, load_function
 
 OperatorSpec = str | Callable[..., Any] | Mapping[str, Any]
 Kind = Literal["mutation", "crossover"]
@@ -33,6 +33,17 @@ _SUPPLIED = ("arch", "states", "critic", "rng")
 _CHUNK = 32  # children per call, which bounds memory in a large population
 
 
+def built_in_name(given: Any, kind: Kind) -> str | None:
+    """None for a function, or a reference to one."""
+    if not isinstance(given, str) or ":" in given or given.startswith(IN_MEMORY):
+        return None
+    name, known = given.removesuffix(f"_{kind}").replace("-", "_"), BUILT_IN[kind]
+    if name not in known:
+        choices = f"Choose from {', '.join(known)}, or give file.py:function."
+        raise ErlError(f"{given or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}")
+    return name
+
+
 class Operator:
     """From a name, a function, or a mapping with either under `name` and the function's options beside it.
 
@@ -41,17 +52,11 @@ class Operator:
 
     def __init__(self, spec: OperatorSpec, kind: Kind) -> None:
         self.options: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
-        name, known = self.options.pop("name", ""), BUILT_IN[kind]
-        if isinstance(name, str) and ":" not in name and not name.startswith("<"):
-            name = name.removesuffix(f"_{kind}").replace("-", "_")
-            if name not in known:
-                choices = f"Choose from {', '.join(known)}, or give file.py:function."
-                raise ErlError(
-                    f"{name or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}"
-                )
+        given, known = self.options.pop("name", ""), BUILT_IN[kind]
+        if name := built_in_name(given, kind):
             self.function = known[name]
         else:
-            self.function = load_function(name)
+            self.function = load_function(given)
             plain = getattr(getattr(self.function, "func", self.function), "__name__", type(self.function).__name__)
             name = next((key for key, function in known.items() if function is self.function), plain)
         self.num_states = int(self.options.pop("num_states", 8000 if self.function is distillation_crossover else 256))

@@ -30,7 +30,7 @@ class NumbaEngine:
         features = blueprint.feature_columns[-1].stop
         self._batch = new_batch(features, spec.action, len(spec.agents), size)
         action = spec.action, size
-        shapes = action, (features + spec.action, size), size, size, action, len(self._actor.params), 1
+        shapes = action, (features + spec.action, size), (size,), (size,), action, self._actor.params.shape, (1,)
         self._work = Work(*map(aligned_zeros, shapes))
 
     def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool, master_lr: float) -> float:

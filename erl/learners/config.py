@@ -25,7 +25,7 @@ class LearnerConfig(Settings):
     """Widths of a critic's hidden layers."""
     critic_activation: Activation = "relu"
     """Of those layers."""
-    critic_layer_norm: bool = True
+    critic_layer_norm: bool = False
     """LayerNorm before each activation."""
     critic_view: Literal["central", "local"] = "central"
     """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
@@ -53,7 +53,7 @@ class LearnerConfig(Settings):
     """Deviation of the smoothing noise on the target action."""
     target_noise_clip: Size = 0.5
     """Its bound."""
-    penalty: Ramp = Ramp(start=0.1, end=0.005, steps=150_000)
+    penalty: Ramp = Ramp(start=0.1, end=0.005, steps=30_000)
     """Weight of the actor's squared outputs before tanh, and of its squared logits."""
     normalise_gradient: bool = True
     """Divide the critic's action gradient by its mean size, so that `penalty` has no units."""

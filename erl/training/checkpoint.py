@@ -25,7 +25,10 @@ class Checkpoints:
         for start in range(segments[-1][1] if segments else replay.oldest, replay.next_id, self._segment_rows):
             segments.append([start, min(start + self._segment_rows, replay.next_id)])
             save_tree(self._segment_path(segments[-1]), replay.read(*segments[-1]))
-        save_tree(self._state_path(self._number + 1), {"format": FORMAT, "segments": segments, "state": state})
+        saved = {"format": FORMAT, "segments": segments, "state": state}
+        if self._number and segments == self._segments:  # the state before must not share the newest segment
+            return save_tree(self._state_path(self._number), saved)
+        save_tree(self._state_path(self._number + 1), saved)
         needed = {
             *map(self._segment_path, self._segments + segments),
             *map(self._state_path, (self._number, self._number + 1)),
@@ -49,6 +52,9 @@ class Checkpoints:
                 continue
             if problems:
                 log.warning("The newest checkpoint is damaged: %s. Resuming from the one before.", problems[0])
+            for newer in self.folder.glob("state-*.safetensors"):
+                if newer > path:
+                    newer.unlink()
             for segment in saved["segments"]:
                 replay.append(segment[0], load_tree(self._segment_path(segment)))
             self._number, self._segments = int(path.stem.removeprefix("state-")), saved["segments"]

@@ -53,7 +53,7 @@ class Layers:
 
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:
         """Add a preset, a file or a mapping, after what it `extends`."""
-        folder = folder or Path.cwd()
+        folder = folder or Path()
         if isinstance(source, Mapping):
             values, lines, name = dict(source), dict[Key, int](), "the config"
         else:
@@ -128,6 +128,10 @@ class Layers:
             (self._origins[place[:n]] for n in range(length, 0, -1) if place[:n] in self._origins), "the defaults"
         )
         key = ".".join(map(str, place[:length]))
+        if error["type"] != "missing" and place[:length] not in self._origins and length > 2:  # a ramp's constant
+            key = key.rpartition(".")[0]
+        if error["type"] == "value_error" and isinstance(cause := error["ctx"]["error"], ErlError):
+            return f"{key} ({origin}): {cause}"
         if error["type"] == "extra_forbidden":
             full = ".".join(
                 map(str, max((p for p in self._origins if p[: len(place)] == place), key=len, default=place))
@@ -165,7 +169,7 @@ def _anchor(key: Key, value: Any, folder: Path | None) -> Any:
     text = os.fspath(value)
 
     def home(path: str) -> Path:
-        return folder if folder is not None and (folder / path).exists() else Path.cwd()
+        return folder.absolute() if folder is not None and (folder / path).exists() else Path.cwd()
 
     if key[-1] in ("init_from", "demos"):
         return str((home(text) / Path(text).expanduser()).resolve())

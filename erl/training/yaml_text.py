@@ -1,5 +1,6 @@
 """Read YAML and JSON within stated limits, remembering the line of every key."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:
+def parse(text: str, name: str) -> tuple[Any, dict[Key, int]]:
     """The data, and the line of each key and list item in it."""
     lines: dict[Key, int] = {}
     values = 0
@@ -96,7 +97,9 @@ def parse(text: str | bytes, name: str) -> tuple[Any, dict[Key, int]]:
         fix = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Fix the YAML there."
         raise ErlError(f"can't read {name}{line}: {error.problem}. {fix}") from None
     except yaml.YAMLError:
-        raise ErlError(f"can't read {name}: it is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+        raise ErlError(f"can't read {name}: it holds control characters. Check that it is the right file.") from None
+    except ErlError:
+        raise
     except ValueError as error:
         raise ErlError(f"can't read {name}: {error}. Fix the YAML there.") from None
 
@@ -110,9 +113,13 @@ def read(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
         raise ErlError(f"can't read {path}: {error.strerror}. Check the path.") from None
     if len(data) > MOST_BYTES:
         raise ErlError(f"{path} is over 1 MB, the limit for a config. Check that it is the right file.")
-    if re.match(rb"(\xef\xbb\xbf)?\s*\{", data):  # JSON may be indented with tabs, which YAML may not
-        data = data.replace(b"\t", b" ")
-    content, lines = parse(data, str(path))
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise ErlError(f"can't read {path}: it is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs, which YAML may not
+        text = text.replace("\t", " ")
+    content, lines = parse(text, str(path))
     if not isinstance(content, dict | None):
         raise ErlError(
             f"{path}, line 1: expected `key: value` lines, and found a {type(content).__name__}. "

@@ -69,3 +69,32 @@ def test_bad_input_gets_one_line_and_status_2(words, message, tmp_path):
     assert result.returncode == 2 and message in result.stderr
     assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1
     assert os.listdir(tmp_path) == []
+
+
+def test_check_reports_on_a_sound_env():
+    result = cli("check", "--env", "Pendulum-v1")
+    assert result.returncode == 0 and "warning" not in result.stdout
+    for pattern in (
+        r"Box\(-2.0, 2.0",
+        r"speed +[\d,]+ steps/s",
+        r"memory +\d+ MB",
+        r"seed repeats +yes",
+        r"time limit +200",
+    ):
+        assert re.search(pattern, result.stdout)
+
+
+def test_check_names_what_is_wrong(tmp_path):
+    (tmp_path / "my env.py").write_text(
+        """import gymnasium, numpy, os
+class Env(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    def reset(self, seed=None):
+        return [numpy.random.default_rng().uniform(5, 6)], {}
+    def step(self, action):
+        return [0.0], float("nan") if action[0] > 0.9 else 1.0, False, False, {}
+"""
+    )
+    result = cli("check", "--env", "my env.py:Env")
+    assert result.returncode == 2 and "the reward is NaN" in result.stderr
+    assert re.search(r"seed repeats +no", result.stdout) and "observation[0] went outside" in result.stdout

@@ -25,7 +25,10 @@ CASES = {
     "default": {},
     "ddpg": {"learner": DDPG | {"critic_layer_norm": False, "penalty": 0}},
     "clipped huber, hard targets": {"learner": {"gradient_clip": 0.1, "huber": 0.5, "tau": 1, "target_period": 25}},
-    "normalised actor": {"actor": {"layer_norm": True, "activation": "relu"}, "learner": {"critic_activation": "elu"}},
+    "normalised actor": {
+        "actor": {"layer_norm": True, "activation": "relu"},
+        "learner": {"critic_activation": "elu", "critic_layer_norm": True},
+    },
     "history": {"actor": {"history": 3}},
     "mixed actions": {"agents": [MIXED]},
     "team": {"agents": [PLAIN, MIXED, PLAIN]},

@@ -50,3 +50,26 @@ def average(mothers, fathers):
 def mean_action(observations, actions):
     assert len(observations) == len(actions) + 1
     return actions.mean(axis=0)
+
+
+def own_actor(observation_space, action_space):
+    frozen = nn.Linear(observation_space.shape[0], 16).requires_grad_(False)
+    return nn.Sequential(frozen, nn.GELU(), nn.Linear(16, action_space.shape[0]), nn.Tanh())
+
+
+def unbounded_actor(observation_space, action_space):
+    return nn.Linear(observation_space.shape[0], action_space.shape[0])
+
+
+class OwnCritic(nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.seen, self.done = nn.Linear(observation_space.shape[0], 32), nn.Linear(action_space.shape[0], 32)
+        self.value = nn.Sequential(nn.SiLU(), nn.Linear(32, 32), nn.SiLU(), nn.Linear(32, 1))
+
+    def forward(self, observations, actions):
+        return self.value(self.seen(observations) + self.done(actions))
+
+
+def own_encoder(image_space, feature_space):
+    return nn.Sequential(nn.Flatten(), nn.Linear(torch.Size(image_space.shape).numel(), feature_space.shape[0]))

@@ -1,0 +1,116 @@
+"""Play an env at random for a moment, and report what training would meet in it."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from erl.envs.codec import TeamCodec
+from erl.envs.source import EnvSource
+from erl.envs.spaces import field as bound
+from erl.envs.spaces import rebuild
+from erl.episode import Episode, Job, Normaliser
+from erl.errors import ErlError
+from erl.learners.learner import beyond_numba
+from erl.machine import readable_size, usable_memory
+from erl.replay.memory import row_bytes
+from erl.rollout.config import EPISODE_CAP
+from erl.rollout.runner import Batch, Runner, Setup
+from erl.specs import EnvSpec, spans
+from erl.training.config import Config
+from erl.training.health import rewards_cancel
+from erl.training.request import check_runnable
+from erl.training.resources import check_memory
+
+_SECONDS, _STEPS, _FIRST_STEPS = 3.0, 5000, 100
+
+
+@dataclass
+class Checkup:
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_env(config: Config) -> Checkup:
+    check_runnable(config)
+    source, report = EnvSource(config.env, config.env_kwargs, config.action_bounds), Checkup()
+    with closing(Runner(Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout))) as runner:
+        spec, blueprint, limit = (
+            runner.env.spec,
+            runner.blueprint,
+            config.rollout.max_episode_steps or runner.env.time_limit,
+        )
+        identity = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
+
+        def play(seed: int, steps: int) -> list[Episode]:
+            job = Job((None,) * len(blueprint.sides), seed)
+            return runner.play(Batch([job], identity, job, steps))
+
+        first, again = (play(config.seed, _FIRST_STEPS * runner.env.slots)[0] for _ in range(2))
+        episodes, start = list[Episode](), time.perf_counter()
+        while (steps := sum(max(1, e.steps) for e in episodes)) < _STEPS and time.perf_counter() - start < _SECONDS:
+            episodes += play(config.seed + 1 + len(episodes), _STEPS)
+        speed = steps / (time.perf_counter() - start)
+
+    report.facts.append(("env", f"{source.name}, with {runner.env.slots} slot{'s' * (runner.env.slots > 1)}"))
+    for agent in spec.agents:
+        whose = f"{agent.name}: " * (len(spec.agents) > 1)
+        images = f", images {', '.join('x'.join(map(str, shape)) for shape in agent.images)}" * bool(agent.images)
+        report.facts.append(
+            ("observation", f"{whose}{_short(rebuild(agent.observation_space))} -> {agent.vector} numbers{images}")
+        )
+        report.facts.append(("action", f"{whose}{_short(rebuild(agent.action_space))}"))
+    returns = [episode.reward.sum() for episode in episodes]
+    repeats = all(np.array_equal(getattr(first, name), getattr(again, name)) for name in ("vector", "pixels", "reward"))
+    replay = min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay)
+    obstacle = beyond_numba(blueprint, config.learner)
+    report.facts += [
+        (
+            "random play",
+            f"return {np.mean(returns):.4g} in {steps / len(episodes):.0f} steps, over {len(episodes)} episodes",
+        ),
+        ("time limit", f"{limit:,} steps" if limit else f"none declared; episodes are capped at {EPISODE_CAP:,} steps"),
+        ("speed", f"{speed:,.0f} steps/s"),
+        ("memory", f"{readable_size(replay)} for a full replay, of the machine's {readable_size(usable_memory())}"),
+        ("engine", f"PyTorch, because of {obstacle}" if obstacle else "Numba"),
+        ("seed repeats", "yes" if repeats else "no"),
+    ]
+    if not repeats:
+        report.warnings.append(
+            "One seed gave two different episodes, so runs won't repeat. Seed all randomness in reset."
+        )
+    report.warnings += _oddities(spec, episodes, len(blueprint.sides))
+    for fault in [episode.fault for episode in [first, *episodes] if episode.fault][:1]:
+        report.problems.append(f"in the env, {fault}. Training would drop such steps; fix the env.")
+    try:
+        check_memory(config, blueprint, torch.device("cpu"))
+    except ErlError as error:
+        report.problems.append(str(error))
+    return report
+
+
+def _short(space: object) -> str:
+    text = " ".join(str(space).split())
+    return text if len(text) <= 100 else f"{text[:70]} ... {text[-25:]}"
+
+
+def _oddities(spec: EnvSpec, episodes: list[Episode], sides: int) -> list[str]:
+    vectors, rewards = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "reward"))
+    found = []
+    if not rewards.any():
+        found.append("Random play met no reward at all. Learning may need --novelty or a shaped reward.")
+    if spec.vector and not spec.pixels and not np.ptp(vectors, axis=0).any():
+        found.append("The observation never changed.")
+    if sides == 1 and rewards_cancel(rewards):
+        found.append("The agents' rewards cancel. Name the opposing sides with the setting `sides`.")
+    leaves = [leaf for codec in TeamCodec(spec).observations for leaf in codec.leaves if not leaf.image]
+    for leaf, columns in zip(leaves, spans(leaf.width for leaf in leaves), strict=True):
+        if leaf.space["type"] == "Box" and len(spec.agents) == 1:
+            low, high = (bound(leaf.space, key, np.float32) for key in ("low", "high"))
+            for column in np.flatnonzero(((vectors[:, columns] < low) | (vectors[:, columns] > high)).any(axis=0))[:1]:
+                name = TeamCodec(spec).observations[0].name(columns.start + int(column))
+                found.append(f"{name} went outside its space's bounds. erl doesn't rely on them.")
+    return found
