@@ -1,5 +1,7 @@
-"""Environments of every kind behind one slot-based interface. Importing this registers `erl/Maze-v0`."""
+"""Environments of every kind behind one slot-based interface. Importing this registers the `erl/` tasks."""
 
 import gymnasium
 
 gymnasium.register("erl/Maze-v0", entry_point="erl.envs.maze:Maze", max_episode_steps=100)
+for _name in "Masked", "Mixed", "Catch", "Cue", "Regimes":
+    gymnasium.register(f"erl/{_name}-v0", entry_point=f"erl.envs.tasks:{_name}", max_episode_steps=100)

@@ -49,7 +49,7 @@ class Loop:
         self.replay = Replay(spec, config.replay, device)
         self.learner = Learner(blueprint, config.learner, config.seed, device) if config.learner.enabled else None
         self._network = self.learner.nets.target_team if self.learner else TeamNetwork(blueprint, config.seed, device)
-        self.statistics, self.health = Statistics(spec), Health(len(blueprint.sides) == 1)
+        self.statistics, self.health = Statistics(blueprint), Health(len(blueprint.sides) == 1)
         self.normaliser = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
         if start is not None:
             self._start_from(start)

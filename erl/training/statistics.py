@@ -5,46 +5,50 @@ from typing import Any
 import numpy as np
 
 from erl.episode import Episode, Normaliser
-from erl.specs import EnvSpec
+from erl.nets.blueprint import Blueprint
 
 
 class Statistics:
-    def __init__(self, spec: EnvSpec) -> None:
-        self._agent_of = np.repeat(np.arange(len(spec.agents)), [agent.vector for agent in spec.agents])
-        self.count, self.mean, self.squares = (np.zeros(spec.vector) for _ in range(3))
-        self.low, self.high = np.full(spec.vector, np.inf), np.full(spec.vector, -np.inf)
-        self.rewards = np.zeros(2)
-        """How many, and their sum of squares."""
+    """Agents that share an actor share their statistics, so that its inputs mean one thing."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._spec, self._actor_of = blueprint.spec, blueprint.actor_of
+        self._counts = [0] * len(blueprint.actors)
+        # For each actor and feature: the mean, the sum of squared deviations, the least and the greatest.
+        self._moments = [np.tile([[0], [0], [np.inf], [-np.inf]], agent.vector) for agent in blueprint.actors]
+        self._rewards, self._reward_squares = 0, 0.0
 
     def add(self, episode: Episode) -> None:
-        if not len(episode):
-            return
-        seen, rows = episode.acting[:, self._agent_of], episode.vector[:-1].astype(np.float64)
-        count = seen.sum(axis=0)
-        mean = (rows * seen).sum(axis=0) / np.maximum(count, 1)
-        gap, part = mean - self.mean, count / np.maximum(self.count + count, 1)
-        self.squares = self.squares + (np.square(rows - mean) * seen).sum(axis=0) + gap**2 * self.count * part
-        self.mean, self.count = self.mean + gap * part, self.count + count
-        self.low = np.minimum(self.low, rows.min(axis=0, where=seen, initial=np.inf))
-        self.high = np.maximum(self.high, rows.max(axis=0, where=seen, initial=-np.inf))
+        for agent, (actor, columns) in enumerate(zip(self._actor_of, self._spec.vector_columns, strict=True)):
+            rows = episode.vector[:-1][episode.acting[:, agent], columns].astype(np.float64)
+            if len(rows):
+                (mean, squares, low, high), before = self._moments[actor], self._counts[actor]
+                gap, part = rows.mean(axis=0) - mean, len(rows) / (before + len(rows))
+                squares = squares + rows.var(axis=0) * len(rows) + gap**2 * before * part
+                extremes = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
+                self._moments[actor] = np.stack([mean + gap * part, squares, *extremes])
+                self._counts[actor] += len(rows)
         self.add_rewards(episode)
 
     def add_rewards(self, episode: Episode) -> None:
-        self.rewards = self.rewards + np.array([episode.acting.sum(), np.square(episode.reward[episode.acting]).sum()])
+        self._rewards += int(episode.acting.sum())
+        self._reward_squares += float(np.square(episode.reward[episode.acting]).sum())
 
     def normaliser(self) -> Normaliser:
         """Standardises each feature. A rare one's spikes stay within 10, and a constant one keeps its own size."""
-        spread = np.maximum(np.sqrt(self.squares / np.maximum(self.count, 1)), (self.high - self.low) / 10)
-        constant = ~(self.high > self.low)
-        spread = np.where(constant, np.maximum(np.abs(self.mean), 1), np.maximum(spread, 1e-37))
-        return Normaliser(self.mean.astype(np.float32), (1 / spread).astype(np.float32))
+        each = [self._moments[actor] / [[1], [max(1, self._counts[actor])], [1], [1]] for actor in self._actor_of]
+        mean, variance, low, high = np.concatenate(each, axis=1)
+        spread = np.maximum(np.sqrt(variance), (high - low) / 10)
+        spread = np.where(high > low, np.maximum(spread, 1e-37), np.maximum(np.abs(mean), 1))
+        return Normaliser(mean.astype(np.float32), (1 / spread).astype(np.float32))
 
     def reward_scale(self) -> float | None:
         """One over the rewards' root mean square. None while every reward has been zero."""
-        return float(np.sqrt(self.rewards[0] / self.rewards[1])) if self.rewards[1] > 0 else None
+        return float((self._rewards / self._reward_squares) ** 0.5) if self._reward_squares else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {"counts": self._counts, "moments": self._moments, "rewards": [self._rewards, self._reward_squares]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self._counts, self._moments = state["counts"], state["moments"]
+        self._rewards, self._reward_squares = state["rewards"]

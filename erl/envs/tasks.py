@@ -1,0 +1,127 @@
+"""Small tasks with known optima, one for each kind of space or network. Each is registered as `erl/NAME-v0`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Task(gymnasium.Env[Any, Any]):
+    """Ends after `length` steps."""
+
+    length = 10
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), self.info()
+
+    def step(self, action: Any) -> Outcome:
+        reward = float(self.reward(action))
+        self.t += 1
+        return self.observe(), reward, self.t == self.length, False, self.info()
+
+    def observe(self) -> Any:
+        raise NotImplementedError
+
+    def reward(self, action: Any) -> Any:
+        raise NotImplementedError
+
+    def info(self) -> dict[str, Any]:
+        return {}
+
+
+class Masked(Task):
+    """Five options are ranked afresh each step, and the best is always forbidden. Taking it raises.
+
+    The best allowed one pays 1, so the optimum is 10.
+    """
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = spaces.Box(0, 4, (5,)), spaces.Discrete(5, start=1)
+
+    def observe(self) -> Any:
+        self.worth = self.np_random.permutation(5)
+        self.allowed = (self.worth < 4) & (self.worth != self.np_random.integers(4))
+        return self.worth.astype(np.float32)
+
+    def info(self) -> dict[str, Any]:
+        return {"action_mask": self.allowed.astype(np.int8)}
+
+    def reward(self, action: Any) -> Any:
+        if not self.allowed[action - 1]:
+            raise ValueError(f"action {action} is forbidden")
+        return self.worth[action - 1] == self.worth[self.allowed].max()
+
+
+class Mixed(Task):
+    """Pick the lit one of three levers, and push it as hard as a dial shows. The optimum is 10."""
+
+    def __init__(self) -> None:
+        self.observation_space = spaces.Dict(lit=spaces.Discrete(3), dial=spaces.Box(0, 2, (1,)))
+        self.action_space = spaces.Dict(lever=spaces.Discrete(3), force=spaces.Box(0, 2, (1,)))
+
+    def observe(self) -> Any:
+        self.lit, self.dial = self.np_random.integers(3), self.np_random.uniform(0.2, 1.8, 1).astype(np.float32)
+        return {"lit": self.lit, "dial": self.dial.copy()}
+
+    def reward(self, action: Any) -> Any:
+        return (action["lever"] == self.lit) * max(0, 1 - (action["force"][0] - self.dial[0]) ** 2)
+
+
+class Catch(Task):
+    """Move a paddle under a falling ball, seen only as 16x16 RGB pixels. A catch pays 1, and is always possible."""
+
+    length = 7
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = spaces.Box(0, 255, (16, 16, 3), np.uint8), spaces.Discrete(3)
+
+    def observe(self) -> Any:
+        if self.t == 0:
+            self.ball, self.paddle = (int(x) for x in self.np_random.integers(8, size=2))
+        board = np.zeros((8, 8, 3), np.uint8)
+        board[self.t, self.ball, 0] = board[7, self.paddle, 2] = 255
+        return board.repeat(2, axis=0).repeat(2, axis=1)
+
+    def reward(self, action: Any) -> Any:
+        self.paddle = min(max(self.paddle + int(action) - 1, 0), 7)
+        return self.t == self.length - 1 and self.paddle == self.ball
+
+
+class Cue(Task):
+    """A cue shows at the first step, and must be named at the fifth. The optimum is 1, and chance is 0."""
+
+    length = 5
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def observe(self) -> Any:
+        if self.t == 0:
+            self.cue = int(self.np_random.integers(2))
+        return np.array([(2 * self.cue - 1) * (self.t == 0), self.t == self.length - 1], np.float32)
+
+    def reward(self, action: Any) -> Any:
+        return (self.t == self.length - 1) * (1 if action == self.cue else -1)
+
+
+class Regimes(Task):
+    """Copy a signal in one regime and oppose it in the other; the regime is drawn every 8 steps. The optimum is 32."""
+
+    length = 32
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def observe(self) -> Any:
+        if self.t % 8 == 0:
+            self.regime = 2 * int(self.np_random.integers(2)) - 1
+        self.signal = self.np_random.uniform(-0.8, 0.8)
+        return np.array([self.regime, self.signal], np.float32)
+
+    def reward(self, action: Any) -> Any:
+        return 1 - abs(action[0] - self.regime * self.signal)
