@@ -8,7 +8,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
 
-test: lint
+test: lint .venv-mlagents/.done
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
@@ -19,6 +19,12 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/learner.py
+
+# Unity's own package needs an old protobuf, so the tests that compare against it give it a venv of its own.
+.venv-mlagents/.done: tests/unity/requirements.txt
+	$(PYTHON) -m venv .venv-mlagents
+	.venv-mlagents/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "erl needs Python 3.11 or newer. Try: make PYTHON=python3.11")'

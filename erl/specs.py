@@ -84,6 +84,15 @@ class EnvSpec:
         return self.action_columns[-1].stop
 
     @property
+    def outline(self) -> str:
+        """In words, all that must agree for two envs to share a policy."""
+        return "; ".join(
+            f"sees {a.vector} numbers{f' and images {list(a.images)}' if a.images else ''}, "
+            f"acts with {a.continuous} numbers{f' and choices {list(a.branches)}' if a.branches else ''}"
+            for a in self.agents
+        )
+
+    @property
     def mask(self) -> int:
         """Width of a row's action mask: that of its action, or 0 where nothing is discrete."""
         return self.action if self.branch_columns else 0

@@ -87,7 +87,7 @@ def run_group(name: str) -> None:
     if not path.exists():
         path.write_text("env,steps,setting,seed,test_return,seconds,note\n")
     for env, steps, setting in GROUPS[name]:
-        for seed in SEEDS:
+        for seed in SEEDS[:1] if name == "presets" else SEEDS:
             key = [env, str(steps), setting, str(seed)]
             if key in [row[:4] for row in csv.reader(path.read_text().splitlines())]:
                 continue

@@ -1,9 +1,14 @@
+import functools
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from tests.support import isolated
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -22,3 +27,14 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("ERL_TEST_DATA is not set")
     return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("isolated") and not _can_isolate():
+        reason = "it needs a network namespace: Linux, with unshare and ip"
+        pytest.fail(reason) if os.environ.get("ERL_TEST_ISOLATION") else pytest.skip(reason)
+
+
+@functools.cache
+def _can_isolate():
+    return bool(shutil.which("unshare")) and subprocess.run(isolated("true"), capture_output=True).returncode == 0

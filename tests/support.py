@@ -113,3 +113,17 @@ def random_episode(spec, steps, rng, terminates=True, absences=False):
     vector = rng.normal(size=(steps + 1, spec.vector)).astype(np.float32)
     pixels = rng.integers(256, size=(steps + 1, spec.pixels), dtype=np.uint8)
     return Episode(vector, pixels, mask, action, rng.normal(size=(steps, agents)), acting, terminated)
+
+
+def isolated(*command):
+    """A command in a network namespace of its own, with only loopback."""
+    return [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"',
+        "-",
+        *map(str, command),
+    ]

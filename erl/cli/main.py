@@ -7,12 +7,13 @@ import sys
 import warnings
 
 from erl.cli.arguments import Parser
-from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean
+from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError, did_you_mean
 from erl.version import VERSION
 
 COMMANDS = {
     "run": "train an agent",
     "play": "play a trained policy",
+    "export": "write a policy as ONNX",
     "check": "look an env over before training in it",
 }
 
@@ -41,7 +42,7 @@ def main(arguments: list[str]) -> int:
     logger.setLevel(logging.INFO)
     try:
         return _dispatch(*arguments)
-    except ErlError as error:
+    except (ErlError, EnvCrashed) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except (EnvError, EnvClosed) as error:

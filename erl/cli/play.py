@@ -42,9 +42,13 @@ def execute(options: argparse.Namespace) -> None:
     if options.env not in (None, env):
         env, kwargs = options.env, {}
     has_display = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    is_id = ":" not in (env or "")
-    if options.render or (options.render is None and has_display and sys.stdout.isatty() and is_id):
+    watching = has_display and sys.stdout.isatty() if options.render is None else options.render
+    if options.render or (watching and ":" not in (env or "")):  # a factory may take no render_mode
         kwargs = kwargs | {"render_mode": "human"}
+    if str(env).startswith("unity:"):  # at the speed of the game, if someone is watching
+        kwargs = {k: v for k, v in kwargs.items() if k != "render_mode"} | (
+            {"no_graphics": False, "time_scale": 1} if watching else {}
+        )
     with staged(policy, env, kwargs, options.seed) as stage:
         returns: dict[str, list[float]] = {side: [] for side in stage.sides}
 

@@ -33,6 +33,8 @@ class Step(NamedTuple):
     terminated: bool | np.ndarray = False
     done: bool = False
     """The whole team's episode is over."""
+    held: np.ndarray | None = None
+    """[action]: the columns of agents that are not deciding now, and so go on with their last action."""
 
 
 class SlotEnv(Protocol):

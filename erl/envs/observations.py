@@ -10,6 +10,8 @@ from erl.envs.spaces import Description, Path, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
 
+SMALLEST_IMAGE = 5
+"""Pixels across. A smaller grid is read as numbers."""
 _NO_VECTOR, _NO_PIXELS = np.zeros(0, np.float32), np.zeros(0, np.uint8)
 
 
@@ -23,7 +25,7 @@ def image_shape(leaf: Description) -> tuple[int, int, int] | None:
     elif len(shape) != 3 or not (unit or leaf["high"] == 255):
         return None
     channels, height, width = shape if channels_first(leaf) else (shape[2], shape[0], shape[1])
-    return (channels, height, width) if min(height, width) >= 5 else None
+    return (channels, height, width) if min(height, width) >= SMALLEST_IMAGE else None
 
 
 def channels_first(leaf: Description) -> bool:
@@ -31,7 +33,7 @@ def channels_first(leaf: Description) -> bool:
     shape = leaf["shape"]
     if len(shape) == 2 or "channels_first" in leaf:
         return bool(leaf.get("channels_first", True))
-    if (shape[0] == shape[1]) != (shape[1] == shape[2]) and shape[1] >= 5:
+    if (shape[0] == shape[1]) != (shape[1] == shape[2]) and shape[1] >= SMALLEST_IMAGE:
         return bool(shape[1] == shape[2])
     return bool(shape[0] < shape[2])
 

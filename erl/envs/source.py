@@ -17,6 +17,9 @@ from erl.envs.base import SlotEnv
 from erl.envs.codec import Bounds
 from erl.envs.single import SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
+from erl.envs.unity.config import UnityConfig
+from erl.envs.unity.library import LibraryScene
+from erl.envs.unity.slots import UnitySlots, open_scene
 from erl.envs.vector import VectorSlots
 from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
 from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
@@ -40,22 +43,28 @@ class EnvSource:
         return reference_to(self.env)
 
     @property
+    def is_unity(self) -> bool:
+        return isinstance(self.env, str) and self.env.startswith("unity:")
+
+    @property
     def is_instance(self) -> bool:
         return not isinstance(self.env, str | type) and hasattr(self.env, "step")
 
     def resolved(self) -> "EnvSource":
         """Look an id up in this process, where a script may have registered it, and check any other name."""
-        if not isinstance(self.env, str) or self.env.startswith("unity:"):
+        if not isinstance(self.env, str) or self.is_unity:
             return self
         found = _find(self.env)
         registered = found if isinstance(found, registration.EnvSpec) else None
         return EnvSource(self.env, self.kwargs, self.action_bounds, self.log_folder, registered)
 
-    def make(self, seed: int = 0, worker: int = 0, **extra: Any) -> Any:
-        """The env as its author wrote it. `extra` adds to its arguments."""
+    def make(self) -> Any:
+        """The env as its author wrote it."""
         if self.is_instance:
             return self.env
-        kwargs = self.kwargs | extra
+        for key, value in (kwargs := self.kwargs).items():
+            if isinstance(value, str) and value.startswith(IN_MEMORY):
+                raise ErlError(f"env_kwargs.{key} was an object in a Python program. Pass it again from Python.")
         found = self.registered or (_find(self.env) if isinstance(self.env, str) else self.env)
         _quieten_mujoco()
         if not isinstance(found, registration.EnvSpec):
@@ -64,9 +73,13 @@ class EnvSource:
             warnings.simplefilter("ignore", DeprecationWarning)
             return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
 
-    def open(self, seed: int = 0, worker: int = 0, **extra: Any) -> SlotEnv:
+    def open(self, seed: int = 0, worker: int = 0) -> SlotEnv:
+        if self.is_unity:
+            return open_scene(
+                self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
+            )
         try:
-            env = adapt(self.make(seed, worker, **extra), self.action_bounds, self.name)
+            return adapt(self.make(), self.action_bounds, self.name)
         except (ErlError, EnvError, EnvClosed):
             raise
         except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
@@ -77,7 +90,6 @@ class EnvSource:
                     f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. Check env_kwargs."
                 ) from None
             raise EnvError(f"{self.name} failed while it was being made.\n{traceback.format_exc()}") from None
-        return env
 
 
 def _quieten_mujoco() -> None:
@@ -92,6 +104,8 @@ def _quieten_mujoco() -> None:
 def adapt(env: Any, bounds: Bounds, name: str) -> SlotEnv:
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorSlots(env, bounds)
+    if hasattr(env, "get_steps") and hasattr(env, "set_actions"):
+        return UnitySlots(LibraryScene(env))
     if hasattr(env, "agent_iter"):
         raise ErlError(f"{name} is a turn-based (AEC) PettingZoo env. Use its parallel_env instead.")
     if hasattr(env, "possible_agents"):

@@ -17,16 +17,8 @@ from erl.specs import EnvSpec
 
 def check_fit(trained: EnvSpec, spec: EnvSpec, env: str) -> None:
     """Refuse an env whose agents see or do something else than a policy's did."""
-
-    def outline(spec: EnvSpec) -> str:
-        return "; ".join(
-            f"sees {a.vector} numbers{f' and images {list(a.images)}' if a.images else ''}, "
-            f"acts with {a.continuous} numbers{f' and choices {list(a.branches)}' if a.branches else ''}"
-            for a in spec.agents
-        )
-
-    if outline(trained) != outline(spec):
-        raise ErlError(f"the policy ({outline(trained)}) doesn't fit {env} ({outline(spec)}). Use an env like its own.")
+    if trained.outline != spec.outline:
+        raise ErlError(f"the policy ({trained.outline}) doesn't fit {env} ({spec.outline}). Use an env like its own.")
 
 
 class Stage:

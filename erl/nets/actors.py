@@ -33,19 +33,19 @@ class SubPolicies(nn.Module):
     between turns because the second does.
     """
 
-    def __init__(self, master: nn.Module, subs: Sequence[nn.Module]) -> None:
+    def __init__(self, master: nn.Module, subs: Sequence[nn.Module], percept: int) -> None:
         super().__init__()
-        self.master, self.subs = master, nn.ModuleList(subs)
+        self.master, self.subs, self.percept = master, nn.ModuleList(subs), percept
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.master(features[:, features.shape[1] // 2 :])
+        return self.master(features[:, self.percept :])
 
     def forward(self, features: Tensor, choice: Tensor | None = None) -> Tensor:
         """choice: [B, subs], one-hot; by default the master's best."""
         if choice is None:
             best = self.logits(features).argmax(dim=1, keepdim=True)
             choice = (best == torch.arange(len(self.subs), device=best.device)).to(features.dtype)
-        present = features[:, : features.shape[1] // 2]
+        present = features[:, : self.percept]
         return (torch.stack([sub(present) for sub in self.subs], dim=2) * choice.unsqueeze(1)).sum(dim=2)
 
 
@@ -86,4 +86,4 @@ def build_actor(blueprint: Blueprint, agent: AgentSpec, output_scale: float = 1.
 
     if config.sub_policies == 1:
         return one()
-    return SubPolicies(built_in(config.sub_policies), [one() for _ in range(config.sub_policies)])
+    return SubPolicies(built_in(config.sub_policies), [one() for _ in range(config.sub_policies)], widths[0])

@@ -69,6 +69,7 @@ class Runner:
         self._cap = setup.rollout.max_episode_steps or self.env.time_limit or EPISODE_CAP
         self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
         self._playing: dict[Hashable, Recorder] = {}
+        self._lost: set[int] = set()
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -98,6 +99,7 @@ class Runner:
 
     def _play(self, batch: Batch) -> list[Episode]:
         queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
+        self._lost.clear()
         with _own_random_state(), announcing("the actor"):
             while queue and left > 0:
                 seed = queue[0][1].seed
@@ -129,8 +131,13 @@ class Runner:
             for step in env.recv():
                 recorder = playing.get(step.slot)
                 if recorder is not None and (step.first or step.row is None):  # it ended with no last word
-                    episodes.append(playing.pop(step.slot).finish(complete=True))
-                    busy, recorder = busy - (recorder.job is not None), None
+                    busy -= recorder.job is not None
+                    if recorder.job is not None and recorder.job not in self._lost:  # one more try at a whole episode
+                        self._lost.add(recorder.job)
+                        queue.appendleft((recorder.job, batch.jobs[recorder.job]))
+                        recorder.job = None
+                    episodes.append(playing.pop(step.slot).finish(complete=recorder.job is not None))
+                    recorder = None
                 if recorder is not None:
                     left -= 1
                 elif step.done or step.row is None:

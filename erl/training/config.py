@@ -69,6 +69,8 @@ class Config(Settings):
     """Stop once the champion's training episodes average this."""
     init_from: Annotated[str | None, BeforeValidator(_storable)] = None
     """A run or policy file that the learner and the population start from."""
+    demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    """Unity `.demo` recordings, or folders of them, that fill the replay memory first."""
     actor: ActorConfig = ActorConfig()
     learner: LearnerConfig = LearnerConfig()
     exploration: ExplorationConfig = ExplorationConfig()

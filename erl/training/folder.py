@@ -21,7 +21,7 @@ FORMAT = 1
 _FILES = (
     "summary.json",
     "checkpoint/*.safetensors",
-    *(policy_file.NAME, "policy.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
+    *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
     "tensorboard/events.*",
     "config.yaml",
 )

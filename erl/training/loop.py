@@ -73,6 +73,12 @@ class Loop:
     def learning(self) -> bool:
         return self.learner is not None and self.learner.restarts <= _MOST_RESTARTS
 
+    def preload(self, episodes: Sequence[Episode]) -> None:
+        """Store recorded episodes. No env played them, so they are not counted as steps."""
+        self.replay.add(episodes, [False] * len(episodes))
+        for episode in episodes:
+            self.statistics.add(episode)
+
     def batch(self) -> Batch:
         return Batch([a.job for a in self._assignments], self.normaliser, self._spare, self.config.steps - self.steps)
 

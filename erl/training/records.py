@@ -1,6 +1,7 @@
 """What a run writes about itself as it goes: its tables, its policy and its summary."""
 
 import importlib.metadata
+import logging
 import platform
 from pathlib import Path
 from statistics import fmean
@@ -8,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
 from erl.training.loop import Loop, Report
 from erl.training.table import Table
 from erl.version import VERSION
 
+log = logging.getLogger(__name__)
 _COLUMNS = {
     "metrics": "steps population_steps generation updates seconds best_fitness mean_fitness champion_return "
     "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults",
@@ -65,6 +68,16 @@ def champion_policy(loop: Loop) -> Policy:
         network,
         {"name": name, "action_bounds": config.action_bounds, "max_episode_steps": config.rollout.max_episode_steps},
     )
+
+
+def write_policy(policy: Policy, folder: Path) -> None:
+    """A Unity run keeps its ONNX model as fresh as its policy, so that it has one however it ends."""
+    policy.save(folder / policy_file.NAME)
+    if policy._network.spec.unity:
+        try:
+            onnx_model.export_onnx(policy, folder / onnx_model.NAME)
+        except Exception as error:  # such as an onnx that the old protobuf of Unity's own package can't load
+            log.warning("No %s was written: %s", onnx_model.NAME, error)
 
 
 def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> dict[str, Any]:

@@ -42,6 +42,10 @@ def open_rollouts(config: Config, workers: int | None, folder: Path | None) -> t
             workers = 0
     if not 0 <= workers <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
+    if workers and config.env == "unity:editor":
+        raise ErlError(
+            "there is only one Unity Editor, and it talks to the main process. Drop --workers, or use a built player."
+        )
     rollout = config.rollout
     pool: Pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
     try:
@@ -58,7 +62,12 @@ def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool) -> Loo
     resources.check_memory(config, blueprint, chosen)
     start = _initial_policy(config, blueprint) if fresh else None
     with resources.threads(1):
-        return Loop(config, blueprint, facts.slots, chosen, start)
+        loop = Loop(config, blueprint, facts.slots, chosen, start)
+    if fresh and config.demos:
+        from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
+
+        loop.preload([episode for path in config.demos for episode in demo_episodes(Path(path), facts.spec)])
+    return loop
 
 
 def _initial_policy(config: Config, blueprint: Blueprint) -> TeamNetwork | None:

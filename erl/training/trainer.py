@@ -13,7 +13,6 @@ from typing import Any
 from erl import seeds
 from erl.episode import Job
 from erl.errors import EnvClosed, ErlError
-from erl.export import policy_file
 from erl.export.policy import Policy
 from erl.interrupts import Interrupts
 from erl.replay.memory import row_bytes
@@ -23,7 +22,7 @@ from erl.training.checkpoint import Checkpoints
 from erl.training.curve import write_curve
 from erl.training.folder import Run, read_summary
 from erl.training.layers import ConfigSource
-from erl.training.records import Records, SideReturns, champion_policy, summarise
+from erl.training.records import Records, SideReturns, champion_policy, summarise, write_policy
 from erl.training.request import PathLike, is_complete, resolve
 from erl.training.setup import build_loop, open_rollouts
 
@@ -216,7 +215,7 @@ class Trainer:
             self._status = status
             if self._whole:
                 self._save()
-            self.policy.save(self.path / policy_file.NAME)
+            write_policy(self.policy, self.path)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, tests))
             self._result = Run(self.path, summary, self.config)
@@ -257,7 +256,7 @@ class Trainer:
     def _save(self) -> None:
         state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}
         self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
-        self.policy.save(self.path / policy_file.NAME)
+        write_policy(self.policy, self.path)
         self._folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
         self._saved = time.monotonic()
 

@@ -1,0 +1,119 @@
+"""A behaviour's sensors and actions, and the record of one agent at one moment, however they were received."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from erl.envs.codec import agent_spec
+from erl.envs.observations import SMALLEST_IMAGE
+from erl.specs import AgentSpec, spans
+
+_SPATIAL, _PLAIN = 2, 1
+
+
+class Record(NamedTuple):
+    behavior: str
+    id: int
+    observations: list[np.ndarray]
+    """One for each sensor. Those of rank 3 are channel-first, and images are uint8."""
+    allowed: np.ndarray | None
+    reward: float
+    """Its own and its group's, since its last record."""
+    done: bool
+    interrupted: bool
+    group: int
+
+
+class Action(NamedTuple):
+    continuous: np.ndarray
+    discrete: Sequence[int]
+
+
+def channels_last(shape: Sequence[int], axes: Sequence[int]) -> bool | None:
+    """What the axes' properties say of a shape of rank 3, if anything."""
+    orders: dict[tuple[int, ...], bool] = {(_SPATIAL, _SPATIAL, _PLAIN): True, (_PLAIN, _SPATIAL, _SPATIAL): False}
+    return orders.get(tuple(axes)) if len(shape) == 3 else None
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """Of a channel-first shape."""
+    return len(shape) == 3 and shape[0] > 0 and min(shape[1:]) >= SMALLEST_IMAGE
+
+
+def to_bytes(image: np.ndarray) -> np.ndarray:
+    return np.rint(np.nan_to_num(image) * 255).clip(0, 255).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Behavior:
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+    continuous: int
+    branches: tuple[int, ...]
+
+    @property
+    def team(self) -> str:
+        return self.name.partition("?team=")[2] or "0"
+
+    def agent(self, name: str, side: str = "") -> AgentSpec:
+        """One sensor is a Box, and several a Dict of `obs_0`, `obs_1`... Mixed actions are a Tuple."""
+        image = {"dtype": "uint8", "low": 0, "high": 255, "channels_first": True}
+        numbers = {"dtype": "float32", "low": "-inf", "high": "inf"}
+        seen = [
+            {"type": "Box", "shape": list(shape)} | (image if is_image(shape) else numbers) for shape in self.shapes
+        ]
+        done: list[dict[str, Any]] = []
+        if self.continuous:
+            done.append({"type": "Box", "shape": [self.continuous], "dtype": "float32", "low": -1, "high": 1})
+        if len(self.branches) == 1:
+            done.append({"type": "Discrete", "shape": [], "dtype": "int64", "n": self.branches[0], "start": 0})
+        elif self.branches:
+            done.append(
+                {
+                    "type": "MultiDiscrete",
+                    "shape": [len(self.branches)],
+                    "dtype": "int64",
+                    "n": list(self.branches),
+                    "start": 0,
+                }
+            )
+        observed = (
+            seen[0]
+            if len(seen) == 1
+            else {"type": "Dict", "keys": [f"obs_{k}" for k in range(len(seen))], "spaces": seen}
+        )
+        return agent_spec(name, observed, done[0] if len(done) == 1 else {"type": "Tuple", "spaces": done}, side=side)
+
+    def observation(self, record: Record) -> Any:
+        """In `agent`'s observation space."""
+        seen = record.observations
+        return seen[0] if len(seen) == 1 else {f"obs_{k}": value for k, value in enumerate(seen)}
+
+    def action(self, row: np.ndarray) -> Action:
+        """From one agent's columns of an action row."""
+        return Action(
+            row[: self.continuous], [int(row[span].argmax()) for span in spans(self.branches, self.continuous)]
+        )
+
+    def idle(self, record: Record) -> Action:
+        """Zeros, or in a branch where that is forbidden, the first option that is not."""
+        allowed = np.ones(sum(self.branches)) if record.allowed is None else record.allowed
+        return self.action(np.concatenate([np.zeros(self.continuous, np.float32), allowed], dtype=np.float32))
+
+
+class Scene(Protocol):
+    """A running scene. Every call is one exchange, and its records may be none."""
+
+    behaviors: dict[str, Behavior]
+    timeout: float | None
+
+    def reset(self) -> list[Record]: ...
+
+    def step(self, actions: Mapping[int, Action]) -> list[Record]:
+        """Actions by agent id. An agent that asked for one and gets none idles."""
+
+    def take_stats(self) -> dict[str, float]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,159 @@
+"""A player or the Editor as a `Scene`: the handshake, the exchanges, and what can go wrong with them."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from erl.envs.unity import messages
+from erl.envs.unity.behavior import Action, Behavior, Record
+from erl.envs.unity.config import UnityConfig
+from erl.envs.unity.decoding import read_behavior, read_record
+from erl.envs.unity.link import Link, Refused
+from erl.envs.unity.player import Player, find_executable
+from erl.envs.unity.side_channels import Stats, settings_frames
+from erl.errors import EnvClosed, EnvCrashed, ErlError
+from erl.processes import describe_exit
+from erl.version import VERSION
+
+log = logging.getLogger(__name__)
+PROTOCOL, EDITOR = "1.5.0", "editor"
+_EDITOR_PORT, _BASE_PORT, _TIMEOUT = 5004, 5005, 60.0
+_OK, _LEAVING, _RESET = 200, 400, 1
+
+
+class Client:
+    def __init__(
+        self,
+        path: str,
+        config: UnityConfig,
+        graphics: bool,
+        seed: int = 0,
+        worker: int = 0,
+        log_folder: Path | None = None,
+    ) -> None:
+        executable = None if path == EDITOR else find_executable(path)
+        self.timeout = (_TIMEOUT if executable else None) if config.timeout is None else config.timeout or None
+        self.behaviors: dict[str, Behavior] = {}
+        self._config, self._stats, self._brains = config, Stats(), dict[str, Any]()
+        self._asking: dict[str, list[Record]] = {}
+        self._settings = settings_frames(config, seed := (seed + worker) % 2**31)
+        self._player: Player | None = None
+        self._broken = False
+        fixed = config.port or (None if config.worker_id is None else _BASE_PORT + config.worker_id)
+        port = (fixed + worker if fixed else 0) if executable else config.port or _EDITOR_PORT
+        farewell = messages.new("Message", header={"status": _LEAVING}).SerializeToString()
+        self._link = Link(port, int(config.max_message_mb * 1e6), farewell)
+        try:
+            if executable is None:
+                log.info("Waiting for the Unity Editor on port %s. Press Play there.", self._link.port)
+            else:
+                arguments = [
+                    "--mlagents-port",
+                    str(self._link.port),
+                    *["-nographics", "-batchmode"] * (not graphics),
+                    *config.args,
+                ]
+                self._player = Player(executable, arguments, log_folder, worker)
+            self._shake_hands(seed)
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self) -> list[Record]:
+        message, self._settings = {"command": _RESET, "side_channel": self._settings}, b""
+        return self._exchange(messages.new("Message", header={"status": _OK}, input={"step": message}))
+
+    def step(self, actions: Mapping[int, Action]) -> list[Record]:
+        message = messages.new("Message")
+        message.header.status, step = _OK, message.input.step
+        step.SetInParent()  # Unity needs it even when empty
+        for name, records in self._asking.items():  # by position: one for each agent that asked, in its order
+            add = step.behaviors.add(name=name).actions.each.add
+            for record in records:
+                continuous, discrete = actions.get(record.id) or self.behaviors[name].idle(record)
+                if self._legacy:
+                    add(legacy=np.concatenate([continuous, discrete], dtype="<f4").tobytes())
+                else:
+                    add(continuous=continuous.astype("<f4", copy=False).tobytes(), discrete=discrete)
+        return self._exchange(message)
+
+    def take_stats(self) -> dict[str, float]:
+        return self._stats.take()
+
+    def close(self) -> None:
+        self._link.close()
+        if self._player is not None:
+            player, self._player = self._player, None
+            player.stop(grace=0 if self._broken else 2)
+
+    def _shake_hands(self, seed: int) -> None:
+        hello = self._receive().output.hello
+        self._package, version = hello.package, hello.protocol.split(".")
+        if version[0] != PROTOCOL[0] or not "".join(version[1:2]).isdigit():
+            problem = f"speaks protocol {hello.protocol or '?'} (package {hello.package or '?'}), and erl speaks 1.x"
+            raise ErlError(
+                self._report(f"{problem}. Use the package com.unity.ml-agents 1.0 or later, with protocol 1.")
+            )
+        self._legacy = int(version[1]) < 3
+        capabilities = dict.fromkeys(("base", "png_stacks", "mapping", "hybrid", "variable", "groups"), True)
+        ours = {
+            "seed": seed,
+            "protocol": PROTOCOL,
+            "package": VERSION,
+            "capabilities": capabilities,
+            "areas": self._config.areas,
+        }
+        self._link.reply(messages.new("Message", header={"status": _OK}, input={"hello": ours}).SerializeToString())
+        self._receive()
+
+    def _exchange(self, message: Any) -> list[Record]:
+        self._link.reply(message.SerializeToString())
+        output, records, self._asking = self._receive().output, [], {}
+        self._brains.update((brain.name, brain) for brain in output.hello.brains)
+        self._stats.read(output.step.side_channel)
+        for entry in output.step.behaviors:
+            name, agents = entry.name, entry.agents.each
+            if agents and name not in self.behaviors and name in self._brains:
+                self.behaviors[name] = read_behavior(self._brains[name], agents[0], self._package)
+            if behavior := self.behaviors.get(name):
+                records += (own := [read_record(behavior, agent) for agent in agents])
+                if asking := [record for record in own if not record.done]:
+                    self._asking[name] = asking
+        return records
+
+    def _receive(self) -> Any:
+        deadline = time.monotonic() + (self.timeout or math.inf)
+        try:
+            while (data := self._link.receive(0.1)) is None:
+                self._check_alive(deadline)
+            message = messages.new("Message", data)
+        except Refused:
+            time.sleep(0.2)
+            if self._player is not None and (self._player.status or 0) < 0:  # killed halfway through a call
+                self._check_alive(deadline)
+            limit = f"{self._config.max_message_mb:g} MB"
+            raise ErlError(
+                self._report(f"sent a message over the limit of {limit}. Raise env_kwargs.max_message_mb.")
+            ) from None
+        except messages.DecodeError:
+            raise ErlError(self._report("sent a message that is not of the ML-Agents protocol.")) from None
+        if message.header.status != _OK:
+            self.close()
+            raise EnvClosed("Unity was stopped.")
+        return message
+
+    def _check_alive(self, deadline: float) -> None:
+        if self._player is not None and (status := self._player.status) is not None:
+            raise EnvCrashed(self._report(f"{describe_exit(status)}."))
+        if time.monotonic() > deadline:
+            advice = "Check that the scene has an agent whose Behavior Type is Default, or raise env_kwargs.timeout."
+            raise EnvCrashed(self._report(f"did not answer for {self.timeout:g} seconds. {advice}"))
+
+    def _report(self, problem: str) -> str:
+        self._broken = True
+        return f"the Unity player {problem}{self._player.log_tail()}" if self._player else f"the Unity Editor {problem}"
