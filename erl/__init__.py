@@ -7,18 +7,35 @@ from erl.version import VERSION
 
 if TYPE_CHECKING:
     from erl.errors import EnvError, ErlError
+    from erl.experiments.ablation import ablate
+    from erl.experiments.reporting import Report, report
     from erl.export.evaluation import evaluate
     from erl.export.policy import Policy, load_policy
     from erl.training.folder import Run
     from erl.training.trainer import Trainer, train
 
 __version__ = VERSION
-__all__ = ["EnvError", "ErlError", "Policy", "Run", "Trainer", "evaluate", "load_policy", "train"]
+__all__ = [
+    "EnvError",
+    "ErlError",
+    "Policy",
+    "Report",
+    "Run",
+    "Trainer",
+    "ablate",
+    "evaluate",
+    "load_policy",
+    "report",
+    "train",
+]
 
 _HOMES = {
     "EnvError": "errors",
     "ErlError": "errors",
     "Policy": "export.policy",
+    "Report": "experiments.reporting",
+    "ablate": "experiments.ablation",
+    "report": "experiments.reporting",
     "Run": "training.folder",
     "Trainer": "training.trainer",
     "evaluate": "export.evaluation",

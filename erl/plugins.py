@@ -1,12 +1,15 @@
 """Find a user's function from `file.py:name` or `module:name`, and the other way round."""
 
+import atexit
 import functools
 import hashlib
 import importlib
 import importlib.util
 import os
+import shutil
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +20,7 @@ IN_MEMORY = "<python>"
 """Starts the stored name of an object that only the program that made it can supply."""
 
 _FILE_MODULE = "_erl_user_"
+_COPIES: dict[Path, Path] = {}
 
 
 def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -50,7 +54,31 @@ def load_module(where: str) -> ModuleType:
         raise ErlError(f"can't import {where}: {error}. Install it, or give the path of its .py file.") from None
 
 
+def gather_files(references: Iterable[str]) -> dict[str, bytes]:
+    """The files that `references` name, and the modules beside them that they import, for another machine."""
+    paths = {Path(where) for reference in references if (where := reference.rpartition(":")[0]).endswith(".py")}
+    folders = {_load_file(path) and path.parent for path in paths}
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if isinstance(file, str) and file.endswith(".py") and name.partition(".")[0] != "erl":
+            depth = name.count(".") + file.endswith("__init__.py")
+            paths |= {Path(file)} if folders & set(Path(file).parents[depth : depth + 1]) else set()
+    return {str(path): path.read_bytes() for path in paths}
+
+
+def receive_files(files: Mapping[str, bytes]) -> None:
+    """Let copies of another machine's files stand in for them, since no disk may be shared."""
+    root = Path(tempfile.mkdtemp(prefix="erl-code-")) if files else Path()
+    for name, data in files.items():
+        copy = _COPIES[Path(name)] = root.joinpath(*Path(name).parts[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(data)
+    if files:
+        atexit.register(shutil.rmtree, root, ignore_errors=True)
+
+
 def _load_file(path: Path) -> ModuleType:
+    path = _COPIES.get(path, path)
     name = _FILE_MODULE + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]

@@ -52,6 +52,15 @@ def add_set(parser: Any) -> None:
     )
 
 
+def add_running(where: Any) -> None:
+    where.add_argument("--checkpoint-seconds", type=number(0), default=60.0, metavar="T", help="default: 60")
+    where.add_argument(
+        "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU only where it is faster"
+    )
+    where.add_argument("--ray", metavar="ADDRESS", help="send the work to a Ray cluster")
+    where.add_argument("--tensorboard", action="store_true", help="also log the metrics for TensorBoard")
+
+
 def command_line(*words: Any) -> str:
     """A command that can be pasted into the user's shell."""
     python, active = "python", os.path.dirname(sys.executable) in os.environ.get("PATH", "").split(os.pathsep)

@@ -13,6 +13,8 @@ from erl.version import VERSION
 COMMANDS = {
     "run": "train an agent",
     "play": "play a trained policy",
+    "ablate": "run a grid of arms and seeds, such as population sizes",
+    "report": "tables, figures and a page for runs and studies",
     "export": "write a policy as ONNX",
     "check": "look an env over before training in it",
 }

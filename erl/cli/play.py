@@ -1,12 +1,13 @@
-"""Play a trained policy and print its returns; in a window, where there is a display."""
+"""Play a trained policy and print its returns; in a window where there is a display, or into a video."""
 
 import argparse
-import os
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from erl.cli.arguments import add_env, number
+from erl.errors import ErlError
 
 if TYPE_CHECKING:
     from erl.export.policy import Policy
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_env(parser, more=" (default: the run's own)")
-    parser.add_argument("--episodes", type=number(1, whole=True), default=3, metavar="N", help="default: 3")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
+    parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help="default: 3, or 1 for a video")
     parser.add_argument("--seed", type=number(0, whole=True), default=0, metavar="S", help="default: 0")
     parser.add_argument(
         "--render", action=argparse.BooleanOptionalAction, help="show a window (default: on a terminal with a display)"
@@ -33,36 +35,55 @@ def load_run(path: Path) -> tuple["Policy", Any, dict[str, Any]]:
     return load_policy(path, config.actor.factory, config.actor.encoder_factory), config.env, config.env_kwargs
 
 
+def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[str, Any]:
+    """The `env_kwargs` that make the env draw itself as asked."""
+    unity = str(env).startswith("unity:")
+    if options.video and unity:
+        raise ErlError("a Unity scene draws into its own window, not into a video. Use --render and record the screen.")
+    if options.video:
+        return {"render_mode": "rgb_array"}
+    if options.render and not has_display:
+        raise ErlError("there is no display for --render. Record a video instead: --video out.mp4")
+    if options.render is False or not (options.render or (has_display and sys.stdout.isatty())):
+        return {}
+    if unity:
+        return {"no_graphics": False, "time_scale": 1}
+    return {"render_mode": "human"} if options.render or ":" not in (env or "") else {}  # a factory may not take it
+
+
 def execute(options: argparse.Namespace) -> None:
-    from erl.cli.progress import figure
+    from erl.export import video
+
+    if options.video:
+        video.prepare_offscreen()
     from erl.export.evaluation import staged
     from erl.training.records import mean_return
+    from erl.training.table import figure
 
     policy, env, kwargs = load_run(Path(options.run).expanduser())
     if options.env not in (None, env):
         env, kwargs = options.env, {}
-    has_display = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    watching = has_display and sys.stdout.isatty() if options.render is None else options.render
-    if options.render or (watching and ":" not in (env or "")):  # a factory may take no render_mode
-        kwargs = kwargs | {"render_mode": "human"}
-    if str(env).startswith("unity:"):  # at the speed of the game, if someone is watching
-        kwargs = {k: v for k, v in kwargs.items() if k != "render_mode"} | (
-            {"no_graphics": False, "time_scale": 1} if watching else {}
-        )
-    with staged(policy, env, kwargs, options.seed) as stage:
+    kwargs = kwargs | _drawing(env, options, video.has_display())
+    with ExitStack() as stack:
+        film = options.video and stack.enter_context(closing(video.Film(options.video)))
+        stage = stack.enter_context(staged(policy, env, kwargs, options.seed))
         returns: dict[str, list[float]] = {side: [] for side in stage.sides}
+        if film:
+            stage.runner.watcher = lambda: film.shoot(getattr(stage.runner.env, "env", None))
 
         def listing(values: list[float]) -> str:
-            return ", ".join(
-                f"{side} " * (len(returns) > 1) + figure(value) for side, value in zip(returns, values, strict=True)
-            )
+            pairs = zip(returns, values, strict=True)
+            return ", ".join(f"{side} " * (len(returns) > 1) + figure(value) for side, value in pairs)
 
-        for k in range(options.episodes):
+        for k in range(options.episodes or (1 if film else 3)):
             (episode,) = stage.play([options.seed + k])
             for side, agents in stage.sides.items():
                 returns[side].append(episode.return_of(agents))
-            print(
-                f"Episode {k + 1}: return {listing([own[-1] for own in returns.values()])} in {episode.steps:,} steps",
-                flush=True,
-            )
-    print(f"Mean return: {listing([mean_return(own) for own in returns.values()])}")
+            latest = listing([own[-1] for own in returns.values()])
+            print(f"Episode {k + 1}: return {latest} in {episode.steps:,} steps", flush=True)
+        if film:
+            film.save()
+    print(
+        f"Mean return: {listing([mean_return(own) for own in returns.values()])}"
+        + f"\nWrote {options.video}" * bool(film)
+    )

@@ -13,12 +13,6 @@ from rich.table import Column
 _LINE_SECONDS, _RATE_SECONDS = 10.0, 30.0
 
 
-def figure(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
 def duration(seconds: float) -> str:
     if not math.isfinite(seconds):
         return "-"
@@ -30,6 +24,7 @@ class Display:
     def __init__(self, steps: int, total: int, seconds: float = math.inf) -> None:
         self._total, self._deadline, self._printed = total, time.monotonic() + seconds, -math.inf
         self._recent = deque([(time.monotonic(), steps)])
+        self._unprinted = ""
         self._bar: Progress | None = None
         if sys.stdout.isatty():
             text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
@@ -44,6 +39,8 @@ class Display:
     def __exit__(self, *_: Any) -> None:
         if self._bar is not None:
             self._bar.stop()
+        elif self._unprinted:
+            print(self._unprinted, flush=True)
 
     def show(self, steps: int, news: str) -> None:
         now = time.monotonic()
@@ -55,6 +52,8 @@ class Display:
         line = f"{steps:,}/{self._total:,} steps  {rate:,.0f} steps/s  {duration(left)} left  {news}"
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=line)
-        elif now - self._printed >= _LINE_SECONDS or steps >= self._total > self._recent[-2][1]:
-            self._printed = now
+        elif now - self._printed >= _LINE_SECONDS:
+            self._printed, self._unprinted = now, ""
             print(line, flush=True)
+        else:
+            self._unprinted = line

@@ -6,7 +6,7 @@ import statistics
 import sys
 from typing import Any
 
-from erl.cli.arguments import add_env, add_set, command_line, number
+from erl.cli.arguments import add_env, add_running, add_set, command_line, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,20 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="continue the run in DIR; bare, start or continue the one in --out",
     )
-    where.add_argument("--checkpoint-seconds", type=number(0), default=60.0, metavar="T", help="default: 60")
-    where.add_argument(
-        "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU only where it is faster"
-    )
     where.add_argument(
         "--workers",
         type=number(0, whole=True),
         metavar="W",
         help="rollout processes; 0 stays in this one (default: by cores)",
     )
+    add_running(where)
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.cli.progress import Display, figure
+    from erl.cli.progress import Display
+    from erl.training.table import figure
     from erl.training.trainer import Trainer
 
     trainer, learner = Trainer(**vars(options)), math.nan
@@ -77,7 +75,8 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _conclude(run: Any) -> None:
-    from erl.cli.progress import duration, figure
+    from erl.cli.progress import duration
+    from erl.training.table import figure
 
     summary = run.summary
     print(

@@ -86,9 +86,12 @@ class EnvSource:
             raise ErlError(f"{self.name} needs a package that is not installed: {error}") from None
         except Exception as error:
             if isinstance(error, TypeError) and "argument" in str(error):
-                raise ErlError(
-                    f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. Check env_kwargs."
-                ) from None
+                fix = (
+                    "To be drawn, it must take render_mode."
+                    if "render_mode" in str(error).partition(" was raised")[0]
+                    else "Check env_kwargs."
+                )
+                raise ErlError(f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. {fix}") from None
             raise EnvError(f"{self.name} failed while it was being made.\n{traceback.format_exc()}") from None
 
 

@@ -5,7 +5,7 @@ import math
 import random
 import traceback
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -65,6 +65,8 @@ class Runner:
         self.env = env or setup.source.open(setup.seed, worker)
         self.progress = 0
         """Rises with every exchange, so that a hang can be told from a long episode."""
+        self.watcher: Callable[[], None] | None = None
+        """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
         self._cap = setup.rollout.max_episode_steps or self.env.time_limit or EPISODE_CAP
         self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
@@ -156,6 +158,8 @@ class Runner:
                 if not step.done:
                     actions[step.slot] = self._cut_short(recorder, step)
             self.progress += 1
+            if self.watcher is not None:
+                self.watcher()
             if not busy or left <= 0:
                 return episodes + [r.finish(complete=False) for r in playing.values() if r.steps or r.job is not None]
             env.send(actions)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from erl.errors import ErlError, did_you_mean
-from erl.plugins import anchored
+from erl.plugins import IN_MEMORY, anchored
 from erl.training import yaml_text
 from erl.training.config import Config
 from erl.training.yaml_text import Key
@@ -19,11 +19,12 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 FLAGS = {"pop_size": "evolution.pop_size", "per": "replay.prioritized", "novelty": "novelty.enabled"}
 _FREE_FORM = ("env_kwargs", "sides")
 _CODE = ("env", "factory", "encoder_factory", "critic_factory", "descriptor", "mutations", "crossovers")
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
 def presets() -> dict[str, Path]:
-    return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in sorted(PRESETS.rglob("*.yaml"))}
+    files = (path for path in sorted(PRESETS.rglob("*.yaml")) if path.parent.name != "studies")
+    return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in files}
 
 
 def find_file(name: str | os.PathLike[str], folder: Path, known: Mapping[str, Path]) -> Path:
@@ -46,6 +47,13 @@ def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator
             yield from setting_names(field.annotation, f"{prefix}{name}.")
 
 
+def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ErlError(f"{flag} {text} has no value. Write KEY=VALUE, as in {flag} learner.gamma=0.98")
+    return key.strip(), yaml_text.parse(value, f"{flag} {text}")[0]
+
+
 class Layers:
     def __init__(self) -> None:
         self.values: dict[str, Any] = Config().model_dump()
@@ -54,8 +62,9 @@ class Layers:
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:
         """Add a preset, a file or a mapping, after what it `extends`."""
         folder = folder or Path()
-        if isinstance(source, Mapping):
-            values, lines, name = dict(source), dict[Key, int](), "the config"
+        if isinstance(source, Config | Mapping):
+            values = source.model_dump() if isinstance(source, Config) else dict(source)
+            lines, name = dict[Key, int](), "the config"
         else:
             path = find_file(source, folder, {k: p for k, p in presets().items() if p not in chain})
             if path.resolve() in chain or len(chain) > yaml_text.MOST_DEPTH:
@@ -75,10 +84,10 @@ class Layers:
         if isinstance(assignments, Mapping):
             return self.update(assignments, "set")
         for text in [assignments] if isinstance(assignments, str) else assignments:
-            key, equals, value = text.partition("=")
-            if not equals:
-                raise ErlError(f"--set {text} has no value. Write KEY=VALUE, as in --set learner.gamma=0.98")
-            self.update({key.strip(): yaml_text.parse(value, f"--set {text}")[0]}, "--set")
+            self.update(dict([parse_assignment(text)]), "--set")
+
+    def was_set(self, *key: str) -> bool:
+        return key in self._origins
 
     def update(
         self, values: Mapping[str, Any], name: str, lines: Mapping[Key, int] | None = None, folder: Path | None = None
@@ -166,7 +175,8 @@ def _anchor(key: Key, value: Any, folder: Path | None) -> Any:
         return value | {"name": _anchor(key, value["name"], folder)}
     if not isinstance(value, str | os.PathLike):
         return value
-    text = os.fspath(value)
+    if (text := os.fspath(value)).startswith(IN_MEMORY):
+        return text
 
     def home(path: str) -> Path:
         return folder.absolute() if folder is not None and (folder / path).exists() else Path.cwd()

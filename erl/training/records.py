@@ -33,14 +33,22 @@ def mean_return(returns: list[float]) -> float:
 
 
 class Records:
-    def __init__(self, folder: Path, state: dict[str, Any] | None) -> None:
+    def __init__(self, folder: Path, state: dict[str, Any] | None, tensorboard: bool) -> None:
         self.tables = {name: Table(folder / f"{name}.csv", columns.split()) for name, columns in _COLUMNS.items()}
         for name, table in self.tables.items():
             table.start(state and state[name])
-        self.metrics = self.tables["metrics"]
+        self.metrics, self._board = self.tables["metrics"], None
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            # Events after the checkpoint are about to be written again, so TensorBoard should drop them.
+            self._board = SummaryWriter(
+                folder / "tensorboard", purge_step=self.metrics.last.get("steps", 0) + 1, flush_secs=10
+            )
 
     def add_round(self, report: Report, seconds: float) -> None:
         self.metrics.append(report.metrics | {"seconds": round(seconds, 3)})
+        self._log(report.metrics["steps"], self.metrics.last)
         for name in "generations", "champions":
             for row in getattr(report, name):
                 self.tables[name].append(row)
@@ -49,6 +57,7 @@ class Records:
         """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
         means = {f"test_return/{side}": mean_return(own) for side, own in returns.items()}
         row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
+        self._log(progress["steps"], row)
         if self.metrics.last.get("steps") == progress["steps"]:
             self.metrics.amend(row)
         else:
@@ -56,6 +65,15 @@ class Records:
 
     def state_dict(self) -> dict[str, Any]:
         return {name: table.state_dict() for name, table in self.tables.items()}
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+    def _log(self, steps: int, row: dict[str, Any]) -> None:
+        for name, value in row.items():
+            if self._board is not None and name != "steps" and not np.isnan(value):
+                self._board.add_scalar(name, value, steps)
 
 
 def champion_policy(loop: Loop) -> Policy:

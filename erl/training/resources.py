@@ -55,20 +55,25 @@ def default_workers(config: Config) -> int:
     return min(cores - 1, 4) if config.learner.enabled else min(cores, config.evolution.pop_size, 16)
 
 
-def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> None:
+def memory_needs(config: Config, blueprint: Blueprint) -> dict[str, int]:
+    """In bytes, by the setting that decides each part."""
     actor, learner, spec = config.actor, config.learner, blueprint.spec
     genome = sum(map(blueprint.parameters, blueprint.actors)) * actor.sub_policies
     core = bool(actor.memory) * 4 * actor.memory_size**2
     activations = (
         blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(learner.critic_hidden) + 200 * spec.action
     )
-    needs = {
+    return {
         "replay.capacity": min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay),
         "evolution.pop_size": config.evolution.pop_size * (genome * 4 * 8 + 4000),
         "actor.hidden": (genome + core) * 4 * 16,
         "learner.critic_hidden": _critic_weights(config, blueprint) * 4 * 8,
         "learner.batch_size": learner.batch_size * activations * 4 * learner.enabled,
     }
+
+
+def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> None:
+    needs, spec = memory_needs(config, blueprint), blueprint.spec
     on_gpu = device.type == "cuda"
     available = torch.cuda.get_device_properties(device).total_memory if on_gpu else usable_memory()
     if sum(needs.values()) > 0.9 * available:

@@ -9,10 +9,12 @@ from erl.export.evaluation import check_fit
 from erl.export.policy_file import read_policy
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
+from erl.plugins import gather_files
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.training import resources
 from erl.training.config import Config
+from erl.training.folder import flatten
 from erl.training.loop import Loop
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 
@@ -29,27 +31,43 @@ _SHAPE = (
 )
 
 
-def open_rollouts(config: Config, workers: int | None, folder: Path | None) -> tuple[Rollouts, int]:
-    """Also returns the number of workers."""
-    source = EnvSource(config.env, config.env_kwargs, config.action_bounds, folder).resolved()
+def code_files(config: Config) -> dict[str, bytes]:
+    """The user's Python files that the config names."""
+    stored = config.stored()
+    operators = stored["evolution"]["mutations"] + stored["evolution"]["crossovers"]
+    names = [
+        *flatten(stored | {"env_kwargs": {}}).values(),
+        *(op["name"] if isinstance(op, dict) else op for op in operators),
+    ]
+    return gather_files(name for name in names if isinstance(name, str))
+
+
+def open_rollouts(config: Config, workers: int | None, folder: Path | None, ray: str | None = None) -> Rollouts:
+    source = EnvSource(config.env, config.env_kwargs, config.action_bounds, None if ray else folder).resolved()
     factory = functools.partial(
         Runner, Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     )
-    if workers is None:
+    if workers is None and not ray:
         try:
             workers = 0 if source.is_instance or not wire.pack(factory) else resources.default_workers(config)
         except ErlError:
             workers = 0
-    if not 0 <= workers <= 1024:
+    if not 0 <= (workers or 0) <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
-    if workers and config.env == "unity:editor":
+    if (workers or ray) and config.env == "unity:editor":
         raise ErlError(
             "there is only one Unity Editor, and it talks to the main process. Drop --workers, or use a built player."
         )
     rollout = config.rollout
-    pool: Pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
+    pool: Pool
+    if ray:
+        from erl.workers.ray_pool import RayPool
+
+        pool = RayPool(factory, ray, workers, code_files(config), rollout.timeout, rollout.retries)
+    else:
+        pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
     try:
-        return Rollouts(pool), workers
+        return Rollouts(pool)
     except BaseException:
         pool.close()
         raise

@@ -28,6 +28,13 @@ def number(text: Any) -> float:
         return math.nan
 
 
+def figure(value: float | None) -> str:
+    """A number as a person reads it."""
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
 def to_csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)

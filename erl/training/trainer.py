@@ -12,7 +12,7 @@ from typing import Any
 
 from erl import seeds
 from erl.episode import Job
-from erl.errors import EnvClosed, ErlError
+from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
 from erl.interrupts import Interrupts
 from erl.replay.memory import row_bytes
@@ -53,7 +53,9 @@ class Trainer:
         minutes: float | None = None,
         device: str = "auto",
         workers: int | None = None,
+        ray: str | None = None,
         checkpoint_seconds: float = 60.0,
+        tensorboard: bool = False,
         **settings: Any,
     ) -> None:
         self._started = self._saved = time.monotonic()
@@ -70,18 +72,22 @@ class Trainer:
         self._release = weakref.finalize(self, self._stack.close)
         try:
             if self._result is None:
-                self._open(resuming, overwrite, device, workers)
+                self._open(resuming, overwrite, device, workers, ray, tensorboard)
         except BaseException:
             self._release()
             raise
 
-    def _open(self, resuming: bool, overwrite: bool, device: str, workers: int | None) -> None:
+    def _open(
+        self, resuming: bool, overwrite: bool, device: str, workers: int | None, ray: str | None, tensorboard: bool
+    ) -> None:
         """Nothing in the folder changes until the env, the config and any checkpoint have all proved sound."""
         config, folder = self.config, self._folder
         self._stack.callback(folder.unlock)
+        if tensorboard:
+            require("tensorboard", "tensorboard")
         if folder.holds_run:
             folder.lock()
-        self._rollouts, self.workers = open_rollouts(config, workers, self.path.absolute())
+        self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
         self._checkpoints = Checkpoints(self.path / "checkpoint", row_bytes(facts.spec, config.replay))
@@ -97,7 +103,8 @@ class Trainer:
         folder.clear(run_too=overwrite)
         folder.write_config(config)
         folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
-        self._records = Records(self.path, state and state["records"])
+        self._records = Records(self.path, state and state["records"], tensorboard)
+        self._stack.callback(self._records.close)
         if config.steps <= config.exploration.warmup_steps:
             log.warning(
                 "All %s steps fall in the warm-up (exploration.warmup_steps), so nothing is learned.",

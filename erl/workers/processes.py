@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import Future
 from contextlib import suppress
@@ -19,7 +20,7 @@ from erl.workers import wire
 from erl.workers.pool import ONE_THREAD, Factory, Task
 
 log = logging.getLogger(__name__)
-_TICK = 0.1
+_TICK, _SAVE_SECONDS = 0.1, 8.0
 _START_SECONDS = 60.0  # added to the timeout until a worker has imported its libraries and compiled
 _START = "import sys; sys.path.append(sys.argv[1]); from erl.workers.child import main; main()"
 
@@ -82,10 +83,14 @@ class ProcessPool:
         self._closed.set()
         for _ in self._workers:
             self._calls.put(None)
+        asked, deadline = set(), time.monotonic() + _SAVE_SECONDS
         for thread in self._threads[:-1]:
             while thread.is_alive():
-                for worker in self._workers:
-                    if worker.busy:
+                for worker in (worker for worker in self._workers if worker.busy):
+                    if worker not in asked:  # a study's worker takes this as its cue to save
+                        asked.add(worker)
+                        worker.child.process.terminate()
+                    elif time.monotonic() > deadline:
                         worker.child.kill()
                 thread.join(_TICK)
 
@@ -121,7 +126,7 @@ class ProcessPool:
             return content
         raise EnvError(
             f"a worker {fate}, and the same job has now failed {1 + self._retries} times. "
-            "Run with --workers 0 to see the env fail in the main process."
+            "To see it fail in the main process, use erl run --workers 0."
         )
 
     def _watch(self) -> None:

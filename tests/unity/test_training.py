@@ -67,14 +67,18 @@ def test_behaviours_that_decide_and_finish_at_their_own_times_form_one_team():
     with opened("--cast", "two", "--awkward") as runner:
         assert [agent.name for agent in runner.env.spec.agents] == ["Other?team=0", "Reach?team=0"]
         _, episodes = play_genomes(runner, 12)
-    for episode in episodes[:12]:
+    present = [episode for episode in episodes[:12] if episode.acting.any(axis=0).all()]  # but for those that vanished
+    assert len(present) >= 9
+    for episode in present:
         for agent in range(2):
             rows = np.flatnonzero(episode.acting[:, agent])
             seen, action = episode.vector[rows, 6 * agent :][:, :6], episode.action[rows, 2 * agent :][:, :2]
             decided = np.diff(seen[:, 5], prepend=-1) == 1
             assert seen[0, 5] == 0 and (seen[:, 4] == seen[0, 4]).all()
             np.testing.assert_array_equal(action[1:][~decided[1:]], action[:-1][~decided[1:]])
-            vanished = not decided[-20:].any()  # and so was never paid for its last action
+            vanished = not episode.vector[rows[-1] + 1, 6 * agent :][
+                :6
+            ].any()  # and so was never paid for its last action
             earned = (1 - np.square(action - seen[:, :2]).mean(axis=1))[decided][: -1 if vanished else None].sum()
             assert episode.reward[:, agent].sum() == pytest.approx(earned, abs=1e-4)
 

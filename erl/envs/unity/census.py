@@ -36,8 +36,9 @@ def take_census(scene: Scene, wanted: str | None, solo: bool) -> Census:
             break
         records = scene.step({})
     # Agents may be replaced, so take the most that were there at once.
-    moments = ([record for first, last, record in lives.values() if first <= t <= last] for t in range(exchange + 1))
-    agents, known = sorted(max(moments, key=len), key=lambda r: (r.group, r.id)), ", ".join(sorted(scene.behaviors))
+    busiest = max(range(exchange + 1), key=lambda t: sum(first <= t <= last for first, last, _ in lives.values()))
+    present = [record for first, last, record in lives.values() if first <= busiest <= last]
+    agents, known = sorted(present, key=lambda r: (r.group, r.id)), ", ".join(sorted(scene.behaviors))
     if not known:
         raise ErlError(
             "no agent in the scene asked for a decision. Give one a Decision Requester, and the Behavior Type Default."

@@ -105,7 +105,12 @@ class UnitySlots:
                 if seat.latest is not None and now - seat.seen_at > patience:
                     self._vanished[seat.latest.id] = seat.seen_at
                     arena.note(seat, None)
-            steps += arena.steps()
+            own = arena.steps()
+            # An arena that opened for a newcomer may lack its team-mates, so it is no place to judge a team.
+            whole = (
+                len(self.roles) == 1 or all(seat.agent is not None for seat in arena.seats) or arena.slot < self.slots
+            )
+            steps += own if whole else [step._replace(first=False) for step in own]
         return steps
 
     def _seat(self, record: Record) -> Seat:

@@ -1,0 +1,27 @@
+"""Tables, figures and one HTML page for runs and studies, finished or not."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from erl.experiments.reporting import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, studies, or folders of them")
+    parser.add_argument("--out", metavar="DIR", help="default: the one folder given, or else report/")
+
+
+def execute(options: argparse.Namespace) -> None:
+    from erl.experiments.reporting import report
+
+    show(report(*options.folders, out=options.out))
+
+
+def show(report: "Report") -> None:
+    for table in report._tables:
+        widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+        print(f"\n{table.title}")
+        for row in table.header, *table.rows:
+            print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(f"\nOpen {report.path / 'report.html'}. Beside it are results.csv, report.md and figures/.")

@@ -1,0 +1,1 @@
+"""Many runs: ablations, their statistics, and reports."""

@@ -1,0 +1,201 @@
+"""Validate a study, run what is left of it on a pool, and report on it."""
+
+import json
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from erl.errors import EnvError, ErlError, require
+from erl.experiments import results
+from erl.experiments.reporting import Report, report
+from erl.experiments.service import RunService, read_files, write_files
+from erl.experiments.study import Plan, load_study, plan_runs
+from erl.interrupts import Interrupts
+from erl.machine import usable_cores, usable_memory
+from erl.storage import write_atomically, writing
+from erl.training import resources
+from erl.training.folder import Folder, changes, read_summary
+from erl.training.layers import build_config
+from erl.training.request import PathLike, check_runnable, is_complete
+from erl.training.setup import build_loop, code_files, open_rollouts
+from erl.training.table import number, read_table
+from erl.workers import InlinePool, Pool, ProcessPool, Task
+
+log = logging.getLogger(__name__)
+_PROCESS_BYTES = 500_000_000
+
+
+class Progress(NamedTuple):
+    steps: int
+    total_steps: int
+    finished: int
+    failed: int
+    runs: int
+
+
+def ablate(
+    envs: Any = None,
+    *,
+    out: PathLike,
+    study: PathLike | None = None,
+    jobs: int | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
+    device: str = "auto",
+    checkpoint_seconds: float = 60.0,
+    tensorboard: bool = False,
+    callback: Callable[[Progress], Any] | None = None,
+    **grid: Any,
+) -> Report:
+    """Start or continue a study in the folder `out`, and report on it.
+
+    `envs` and `grid` are the keys of a study file, such as `pop_sizes`, `num_seeds`, `steps`, `vary` and `set`, and
+    override those of `study`. `jobs` runs go at once, by default one for each core. A failed run is in the report.
+    """
+    out, (index, shards) = Path(out).expanduser().absolute(), _parse_shard(shard)
+    spec, home = load_study(study, {"envs": envs} | grid)
+    manifest = results.read_manifest(out)
+    plans = plan_runs(spec, home, manifest["test_every"])
+    if tensorboard:
+        require("tensorboard", "tensorboard")
+    if not ray:
+        resources.check_device(device)
+    memory = _validate(plans, out, "cpu" if ray else device)
+    mine = plans[index::shards]
+    left = [plan for plan in mine if not _is_complete(plan, out)]
+    size = min(len(left), jobs or max(1, min(usable_cores(), int(0.8 * usable_memory() / (memory + _PROCESS_BYTES)))))
+    options = {"device": device, "checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard}
+
+    with closing(_open_pool(plans, size, ray, jobs)) as pool:
+        with writing(out):
+            for plan in plans:
+                (out / plan.folder).mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(out / ".lock"):  # shards share the folder
+            write_atomically(out / results.MANIFEST, json.dumps(manifest | {"scale": manifest["scale"] | spec.scale}))
+            for plan in plans:
+                results.write_plan(out, plan)
+        _Execution(pool, out, mine, options, remote=bool(ray)).run(left, callback)
+    with filelock.FileLock(out / ".lock"):
+        return report(out)
+
+
+def _parse_shard(shard: str | None) -> tuple[int, int]:
+    """I/N counts from 0 or from 1, as job arrays do: N/N is 0/N."""
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard or "0/1")
+    if not match or not 0 < int(match[2]) >= int(match[1]):
+        raise ErlError(f"--shard {shard} should be I/N, with I from 0 to N - 1, or from 1 to N.")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _is_complete(plan: Plan, out: Path) -> bool:
+    return is_complete(plan.config, read_summary(out / plan.folder))
+
+
+def _validate(plans: Sequence[Plan], out: Path, device: str) -> int:
+    """Build each arm in its env, and compare each run with what its folder holds. Returns a run's most memory."""
+    if out.is_file() or Folder(out).holds_run:
+        raise ErlError(f"{out} holds something else than a study. Choose another --out.")
+    memory, built, facts = 0, set(), {}
+    for plan in plans:
+        config = plan.config
+        try:
+            check_runnable(config)
+            stored = Folder(out / plan.folder).config_path
+            if stored.is_file() and (differences := changes(build_config(stored), config)):
+                raise ErlError(f"{'; '.join(differences)}. Keep the study's settings, or choose another --out.")
+            if plan.folder.parent in built or _is_complete(plan, out):
+                continue
+            built.add(plan.folder.parent)
+            if (key := repr((config.env, config.env_kwargs, config.action_bounds))) not in facts:
+                with closing(open_rollouts(config, 0, None)) as rollouts:
+                    facts[key] = rollouts.facts
+            blueprint = build_loop(config, facts[key], device, fresh=True).blueprint
+        except ErlError as error:
+            raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None
+        memory = max(memory, sum(resources.memory_needs(config, blueprint).values()))
+    return memory
+
+
+def _open_pool(plans: Sequence[Plan], size: int, ray: str | None, jobs: int | None) -> Pool:
+    if not size:
+        return InlinePool(RunService)
+    if ray is None:
+        return ProcessPool(RunService, size)
+    from erl.workers.ray_pool import RayPool
+
+    return RayPool(RunService, ray, jobs, files={k: v for plan in plans for k, v in code_files(plan.config).items()})
+
+
+class _Execution:
+    def __init__(self, pool: Pool, out: Path, plans: Sequence[Plan], options: Mapping[str, Any], remote: bool) -> None:
+        self.pool, self.out, self.plans, self.options, self.remote = pool, out, plans, dict(options), remote
+        self.steps = {plan.folder: read_summary(out / plan.folder).get("steps", 0) for plan in plans}
+        self.failed = 0
+        self._locks: dict[Path, Folder] = {}
+
+    def run(self, left: Sequence[Plan], callback: Callable[[Progress], Any] | None) -> None:
+        waiting, running, interrupts, shown = deque(left), list[tuple[Plan, Task]](), Interrupts(), 0.0
+        with interrupts.held():
+            while waiting or running:
+                while waiting and len(running) < self.pool.size:
+                    running.append((waiting[0], self._submit(waiting.popleft())))
+                with interrupts.allowed():
+                    time.sleep(0.05)
+                for plan, task in [pair for pair in running if pair[1].done()]:
+                    running.remove((plan, task))
+                    if not self._collect(plan, task):
+                        waiting.appendleft(plan)
+                if callback and (time.monotonic() - shown > 1 or not (waiting or running)):
+                    shown = time.monotonic()
+                    for plan, _ in running:
+                        self._read_steps(plan)
+                    ended, total = (
+                        len(self.plans) - len(waiting) - len(running),
+                        sum(p.config.steps for p in self.plans),
+                    )
+                    callback(
+                        Progress(sum(self.steps.values()), total, ended - self.failed, self.failed, len(self.plans))
+                    )
+
+    def _submit(self, plan: Plan) -> Task:
+        folder = self.out / plan.folder
+        (folder / results.ERROR).unlink(missing_ok=True)
+        if not self.remote:
+            return self.pool.submit("run", plan.config, folder, self.options)
+        self._locks.setdefault(folder, Folder(folder)).lock()
+        return self.pool.submit("stretch", plan.config, read_files(folder), self.options)
+
+    def _collect(self, plan: Plan, task: Task) -> bool:
+        """Returns whether the run has ended, one way or the other."""
+        folder = self.out / plan.folder
+        try:
+            error = task.result()
+            if self.remote:
+                error, changed, gone = error
+                write_files(folder, changed)
+                for name in gone:
+                    (folder / name).unlink(missing_ok=True)
+        except EnvError as lost:
+            error = str(lost)
+        if self.remote:
+            self._locks.pop(folder).unlock()
+        self._read_steps(plan)
+        if error is None and self.remote and not _is_complete(plan, self.out):
+            return False
+        if error is not None:
+            self.failed += 1
+            write_atomically(folder / results.ERROR, error + "\n")
+            log.warning("%s failed, and the study goes on: %s", plan.folder, results.gist(error))
+        self.steps[plan.folder] = plan.config.steps
+        return True
+
+    def _read_steps(self, plan: Plan) -> None:
+        for row in read_table(self.out / plan.folder / "metrics.csv")[-1:]:
+            self.steps[plan.folder] = int(max(0.0, number(row["steps"])))

@@ -1,0 +1,108 @@
+"""From folders of runs to results.csv, figures, a Markdown file and an HTML page."""
+
+import math
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from erl.errors import ErlError
+from erl.experiments import pages, tables
+from erl.experiments.results import Result, load_results, read_manifest, varying
+from erl.experiments.study import env_label
+from erl.experiments.tables import Table
+from erl.storage import write_atomically, writing
+from erl.training.request import PathLike
+from erl.training.table import to_csv
+
+_MOST_SINGLE_RUNS = 6
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `ablate` and `report` return."""
+
+    path: Path
+    """The folder that holds report.html."""
+    rows: list[dict[str, Any]]
+    """results.csv: one for each run."""
+    _tables: list[Table]
+
+
+def report(*folders: PathLike, out: PathLike | None = None) -> Report:
+    """Report on runs and studies, finished or not. It goes into `out`, or the one folder given, or `report`."""
+    paths = [Path(folder).expanduser() for folder in folders]
+    if not paths:
+        raise ErlError("there is nothing to report on. Give the folder of a run or a study.")
+    results, target = load_results(paths), Path(out or (paths[0] if len(paths) == 1 else "report")).expanduser()
+    with writing(target):
+        (target / "figures").mkdir(parents=True, exist_ok=True)
+    keys = [key for key in varying(results) if key not in ("arm", "steps", "evolution.pop_size")]
+    rows = [_row(result, keys, target) for result in results]
+    write_atomically(target / "results.csv", to_csv([rows[0], *(row.values() for row in rows)]))
+
+    scale = {env_label(env): value for path in paths for env, value in read_manifest(path)["scale"].items()}
+    parts = _parts(results, scale, target / "figures")
+    shown = [part for part in parts if isinstance(part, Table)]
+    write_atomically(target / "report.md", pages.markdown(shown))
+    write_atomically(target / "report.html", pages.html(", ".join(path.resolve().name for path in paths), parts))
+    return Report(target, rows, shown)
+
+
+def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
+    def count(column: str) -> int:
+        return 0 if math.isnan(value := result.latest(column)) else int(value)
+
+    return {
+        "env": result.env,
+        "arm": result.arm,
+        "pop_size": result.pop_size,
+        **{key: result.factors.get(key) for key in keys},
+        "seed": result.seed,
+        "status": result.status,
+        "steps": count("steps"),
+        "population_steps": count("population_steps"),
+        "population_share": round(result.population_share, 4),
+        "seconds": result.summary.get("seconds", math.nan),
+        "test_return": result.score,
+        "folder": Path(os.path.relpath(result.path, target)).as_posix(),
+        "error": result.error,
+    }
+
+
+def _parts(results: list[Result], scale: dict[str, float], folder: Path) -> list[Table | pages.Picture]:
+    import matplotlib  # here: it is slow to load, and a study's workers don't need it
+
+    from erl.experiments import figures
+
+    def add(name: str, title: str, note: str, figure: Any) -> None:
+        if figure is not None:
+            write_atomically(folder / f"{name}.pdf", figures.render(figure, "pdf"))
+            write_atomically(folder / f"{name}.png", png := figures.render(figure, "png"))
+            parts.append(pages.Picture(title, note, png))
+
+    scores = tables.finished_scores(results)
+    estimates, unit = tables.aggregate(scores, scale)
+    parts: list[Table | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
+    parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return") + [tables.comparison_table(scores)]
+    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        bars = "The IQM, its 95% interval where there are enough seeds"
+        add(
+            "population_size",
+            "Return against population size",
+            f"{bars}, and each seed.",
+            figures.population_sizes(results),
+        )
+        if len(estimates) > 1:
+            add("iqm", "Interquartile means", f"{bars}.", figures.intervals(estimates, unit, [r.arm for r in results]))
+        band = "Each arm's IQM, over the range of its seeds."
+        add("steps", "Return against steps", band, figures.curves(results, "steps"))
+        add("time", "Return against time", band, figures.curves(results, "seconds"))
+        singles = [result for result in results if not result.planned_steps or len(results) == 1]
+        for k, result in enumerate(singles if len(singles) <= _MOST_SINGLE_RUNS else []):
+            name, note = f"run-{k + 1}" if len(singles) > 1 else "run", "Training returns, and what paid off."
+            add(name, f"Inside {result.path.resolve().name}", note, figures.one_run(result))
+            parts.append(tables.ancestry_table(result))
+    return [part for part in parts if not isinstance(part, Table) or part.rows]

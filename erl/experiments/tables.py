@@ -1,0 +1,156 @@
+"""A report's numbers, as tables of text."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from erl.experiments.results import Result
+from erl.experiments.statistics import Estimate, bootstrap, iqm, probability_of_improvement
+from erl.training.table import figure, number, read_table
+
+FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
+Scores = dict[str, dict[str, np.ndarray]]
+"""By arm, then by env: the finished seeds' returns."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], Any]) -> dict[Any, list[Result]]:
+    groups: dict[Any, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def finished_scores(results: list[Result]) -> Scores:
+    arms = grouped((result for result in results if not math.isnan(result.score)), lambda r: r.arm)
+    return {
+        arm: {env: np.array([r.score for r in own]) for env, own in grouped(runs, lambda r: r.env).items()}
+        for arm, runs in arms.items()
+    }
+
+
+def estimate(tasks: list[np.ndarray]) -> Estimate:
+    """The IQM, with no interval where a task has too few seeds for one."""
+    whole = bootstrap(iqm, tasks)
+    return whole if min(map(len, tasks)) >= FEWEST_FOR_INTERVAL else Estimate(whole.value, math.nan, math.nan)
+
+
+def _interval(value: Estimate) -> str:
+    return "too few seeds" if math.isnan(value.low) else f"{figure(value.low)} to {figure(value.high)}"
+
+
+def _mean(values: Iterable[float]) -> float:
+    return float(np.mean(known)) if (known := [value for value in values if not math.isnan(value)]) else math.nan
+
+
+def returns_table(results: list[Result]) -> Table:
+    rows = []
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        done = [run for run in runs if not math.isnan(run.score)]
+        scores, share = np.array([run.score for run in done]), _mean(run.population_share for run in done or runs)
+        middle = (
+            [figure((own := estimate([scores])).value), _interval(own), figure(np.median(scores))]
+            if done
+            else ["-"] * 3
+        )
+        cost = [
+            "-" if math.isnan(share) else f"{share:.0%}",
+            figure(_mean(run.latest("seconds") / 60 for run in done or runs)),
+        ]
+        rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *cost])
+    header = ["env", "arm", "finished", "IQM", "95% interval", "median", "population's steps", "minutes"]
+    return Table(
+        "Test return",
+        header,
+        rows,
+        "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped.",
+    )
+
+
+def aggregate(scores: Scores, scale: Mapping[str, float]) -> tuple[dict[str, Estimate], str]:
+    """Each arm's IQM over the envs that all arms have, and how the returns were scaled."""
+    envs = [env for env in next(iter(scores.values()), {}) if all(env in own for own in scores.values())]
+    if len(envs) < 2:
+        return {arm: estimate([own[envs[0]]]) for arm, own in scores.items() if envs}, "test return"
+    given = all(env in scale for env in envs)
+    pooled = {env: np.concatenate([own[env] for own in scores.values()]) for env in envs}
+    units = {env: (0, scale[env]) if given else (pooled[env].min(), np.ptp(pooled[env]) or 1) for env in envs}
+    estimates = {
+        arm: estimate([(own[env] - low) / size for env, (low, size) in units.items()]) for arm, own in scores.items()
+    }
+    return (
+        estimates,
+        "return over each env's scale" if given else "return from each env's worst run (0) to its best (1)",
+    )
+
+
+def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
+    rows = [[arm, figure(value.value), _interval(value)] for arm, value in estimates.items()]
+    return Table(
+        "Over all envs",
+        ["arm", "IQM", "95% interval"],
+        rows,
+        f"The unit is {unit}. The bootstrap is stratified by env.",
+    )
+
+
+def comparison_table(scores: Scores) -> Table:
+    rows, pairs = [], itertools.combinations(scores, 2)
+    for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
+        if envs := [env for env in scores[first] if env in scores[second]]:
+            x, y = ([scores[arm][env] for env in envs] for arm in (first, second))
+            chance, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
+            verdict = "better" if chance.low > 0.5 else "worse" if chance.high < 0.5 else "no clear difference"
+            if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
+                chance, verdict = chance._replace(low=math.nan), "too few seeds to tell"
+            rows.append(
+                [first, second, f"{chance.value:.2f}", "-" if math.isnan(chance.low) else _interval(chance), verdict]
+            )
+    note = "The chance that a run of one arm beats a run of the other. "
+    note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env."
+    return Table("Probability of improvement", ["arm", "against", "chance", "95% interval", "verdict"], rows, note)
+
+
+def trouble_table(results: list[Result]) -> Table:
+    rows = [
+        [r.env, r.arm, str(r.seed), r.status, figure(r.latest("steps")), figure(r.latest("test_return")), r.error]
+        for r in results
+        if math.isnan(r.score)
+    ]
+    header = ["env", "arm", "seed", "status", "steps", "latest test", "error"]
+    return Table("Runs that have not finished", header, rows, "They are in the curves, and not in the statistics.")
+
+
+def evolution_counts(result: Result) -> tuple[dict[str, tuple[int, int]], Counter[str]]:
+    """Each operator's tries and successes, and how many injections met each fate."""
+    rows = read_table(result.path / "generations.csv")
+
+    def total(column: str) -> int:
+        return int(np.nansum([number(row.get(column)) for row in rows]))
+
+    names = sorted(column.removeprefix("tries/") for row in rows[:1] for column in row if column.startswith("tries/"))
+    return {name: (total(f"tries/{name}"), total(f"successes/{name}")) for name in names}, Counter(
+        r["injected"] for r in rows if r["injected"]
+    )
+
+
+def ancestry_table(result: Result) -> Table:
+    champions = read_table(result.path / "champions.csv")
+    rows = [
+        [figure(number(c["steps"])), c["side"], c["source"], figure(number(c["return"])), c["ancestry"]]
+        for c in champions[-10:]
+    ]
+    note = f"The latest {len(rows)} of {len(champions)}. Ancestry runs from an origin through each operator."
+    return Table(
+        f"Champions of {result.path.resolve().name}", ["step", "side", "source", "return", "ancestry"], rows, note
+    )

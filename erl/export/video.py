@@ -1,0 +1,100 @@
+"""Film an env as a policy plays it, on a machine with no display too."""
+
+import ctypes.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from erl.errors import ErlError, require
+from erl.storage import PARTIAL, writing
+
+_MOST_FPS, _GIF_WIDTH, _GIF_FRAMES = {".mp4": 50, ".gif": 20}, 320, 1000
+_NO_OPENGL = "MuJoCo needs OSMesa to draw without a display. On Debian or Ubuntu, run: apt install libosmesa6"
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def prepare_offscreen() -> None:
+    """Choose renderers that need no display. It must come before MuJoCo is imported."""
+    if not has_display():
+        for variable in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
+            os.environ.setdefault(variable, "dummy")
+        if found := next((name for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)), None):
+            os.environ.setdefault("MUJOCO_GL", found.lower())
+
+
+class Film:
+    """An .mp4, or a smaller .gif of at most 1,000 frames. Nothing is at `path` until `save`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._kind = path, path.suffix.lower()
+        if self._kind not in _MOST_FPS:
+            raise ErlError(f"--video {path} should end in .mp4 or .gif")
+        if not path.absolute().parent.is_dir():
+            raise ErlError(f"there is no folder {path.parent} for the video. Create it, or choose another path.")
+        self._ffmpeg = require("imageio_ffmpeg", "video") if self._kind == ".mp4" else None
+        self._partial, self._steps = path.with_name(path.name + PARTIAL), 0
+        self._frames: list[Any] = []
+        self._encoder: Any = None
+
+    def shoot(self, env: Any) -> None:
+        """Call it at every step. Frames are dropped where the env's rate is higher than the format needs."""
+        rate = getattr(env, "metadata", {}).get("render_fps") or 30
+        stride, self._steps = -(-rate // _MOST_FPS[self._kind]), self._steps + 1
+        if (self._steps - 1) % stride or len(self._frames) >= _GIF_FRAMES:
+            return
+        frame, self._fps = _render(env), rate / stride
+        if self._ffmpeg is None:
+            picture = require("PIL.Image", "video").fromarray(frame)
+            picture.thumbnail((_GIF_WIDTH, _GIF_WIDTH))
+            return self._frames.append(picture)
+        if self._encoder is None:
+            options = {
+                "fps": self._fps,
+                "macro_block_size": 2,
+                "ffmpeg_log_level": "error",
+                "output_params": ["-f", "mp4"],
+            }
+            self._encoder = self._ffmpeg.write_frames(str(self._partial), frame.shape[1::-1], **options)
+            self._encoder.send(None)
+        with writing(self.path):
+            self._encoder.send(frame)
+
+    def save(self) -> None:
+        with writing(self.path):
+            if self._encoder is not None:
+                self._encoder.close()
+            else:
+                first, *rest = self._frames
+                first.save(self._partial, "GIF", save_all=True, append_images=rest, duration=1000 / self._fps, loop=0)
+            self._partial.replace(self.path)
+
+    def close(self) -> None:
+        if self._encoder is not None:
+            self._encoder.close()
+        self._partial.unlink(missing_ok=True)
+
+
+def _render(env: Any) -> np.ndarray:
+    try:
+        frame = env.render()
+    except Exception as error:
+        problem = str(error).partition("\n")[0]
+        fix = (
+            "Install what it names."
+            if has_display() or not hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
+            else _NO_OPENGL
+        )
+        fix = 'In a clone of erl, run: pip install ".[video]"' if "pygame" in problem else fix
+        raise ErlError(f"the env can't be drawn ({type(error).__name__}: {problem}). {fix}") from None
+    frame = frame[0] if isinstance(frame, tuple) else frame  # a vector env draws each of its copies
+    if np.ndim(frame) != 3:
+        raise ErlError(
+            'the env draws no picture. For a video, its render() should return one when render_mode is "rgb_array".'
+        )
+    return np.ascontiguousarray(frame[..., :3], np.uint8)
