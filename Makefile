@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Some machines pin OpenBLAS to an old kernel, which would slow our rivals.
+MEASURE = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: quickstart test lint bench
+.PHONY: quickstart test lint bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
@@ -17,8 +19,18 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/learner.py
+bench: $(VENV)/.bench .venv-mlagents/.done
+	for name in learner operators runs unity; do $(MEASURE) benchmarks/$$name.py || exit; done
+
+bench-learning: $(VENV)/.bench
+	$(MEASURE) benchmarks/time_to_return.py
+
+test-gpu: $(VENV)/.dev
+	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
+	$(BIN)/python -m pytest tests/test_gpu.py
+
+bench-gpu: $(VENV)/.core
+	$(MEASURE) benchmarks/gpu.py
 
 # Unity's own package needs an old protobuf, so the tests that compare against it give it a venv of its own.
 .venv-mlagents/.done: tests/unity/requirements.txt

@@ -1,5 +1,6 @@
 """Time rivals side by side, and record the result with the machine that it came from."""
 
+import functools
 import importlib.metadata
 import json
 import os
@@ -21,10 +22,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(rivals: Mapping[str, Callable[[], float]], repeats: int = 5) -> dict[str, float]:
-    """The median of each rival's figure over interleaved repeats, after one more that is not counted."""
-    figures = [{name: measure() for name, measure in rivals.items()} for _ in range(1 + repeats)][1:]
+def race(rivals: Mapping[str, Callable[[], float]], repeats: int = 5, warm_up: bool = True) -> dict[str, float]:
+    """The median of each rival's figure over interleaved repeats, perhaps after one more that is not counted."""
+    figures = [{name: measure() for name, measure in rivals.items()} for _ in range(warm_up + repeats)][warm_up:]
     return {name: statistics.median(repeat[name] for repeat in figures) for name in rivals}
+
+
+def timers(work: Mapping[str, Callable[[], object]]) -> dict[str, Callable[[], float]]:
+    return {name: functools.partial(seconds, own) for name, own in work.items()}
 
 
 def rate(count: float, work: Callable[[], object]) -> Callable[[], float]:

@@ -108,7 +108,8 @@ class Evolver(ABC):
         return self._ids
 
     def adopt(self, genome: Tensor, fitness: float) -> int | None:
-        """Let a genome of known fitness compete as a parent at the next `tell`, where the evolver has parents."""
+        """Let a genome of known fitness be a parent of the next generation that is bred, where the evolver has
+        parents."""
         return None
 
     @property

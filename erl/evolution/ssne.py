@@ -68,15 +68,20 @@ class SSNE(Evolver):
         self._pool_fitness: list[float] = []
         self._winners: list[int] = []
         self._leaders: list[int] = []  # the best by score: the elites, unless novelty has a say
-        self._guests: list[tuple[int, Tensor, float]] = []
 
     def adopt(self, genome: Tensor, fitness: float) -> int:
-        self._guests.append((self._new_id(), self._accept(genome), float(fitness)))
+        """It joins the winners, and the elites too if it is fit enough. Before any `ask`, it replaces `initial`."""
+        place, size = sum(own >= fitness for own in self._pool_fitness[: self.elites]), len(self._pool_ids)
+        self._pool = torch.cat([self._pool[:place], self._accept(genome)[None], self._pool[place:size]])
+        self._pool_ids.insert(place, self._new_id())
+        self._pool_fitness.insert(place, float(fitness))
+        self._winners = [place, *(i + (i >= place) for i in self._winners)]
+        self._leaders = [place] * (place < self.elites) + [i + (i >= place) for i in self._leaders]
         return self._ids
 
     @property
     def living(self) -> set[int]:
-        return super().living | set(self._pool_ids) | {guest[0] for guest in self._guests}
+        return super().living | set(self._pool_ids)
 
     def _scattered(self) -> Tensor:
         genomes = self._best.repeat(self.pop_size, 1)
@@ -97,19 +102,11 @@ class SSNE(Evolver):
 
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         self._credit(fitness)
+        ids, everyone = [member.id for member in self.members], fitness
+        order = ranking(np.where(np.isnan(fitness), np.nan, scores))
         if self.pop_size == 1 and self._pool_ids:  # its elite has no place, so it competes from outside
-            self._guests.append((self._pool_ids[0], self._pool[0], self._pool_fitness[0]))
-        guests, self._guests = self._guests, []
-        ids = [member.id for member in self.members] + [guest[0] for guest in guests]
-        genomes = torch.cat([genomes, *(guest[1][None] for guest in guests)])
-        everyone = np.append(fitness, [guest[2] for guest in guests])
-        # A guest has no score of its own, so it takes the one at its place in the order of fitness.
-        by_place = scores[ranking(scores)]
-        borrowed = [by_place[min(int((fitness > guest[2]).sum()), len(scores) - 1)] for guest in guests]
-        order = ranking(
-            everyone if scores is fitness else np.append(np.where(np.isnan(fitness), np.nan, scores), borrowed)
-        )
-
+            ids, everyone = ids + self._pool_ids[:1], np.append(fitness, self._pool_fitness[0])
+            genomes = torch.cat([genomes, self._pool[:1]])
         valid = max(1, int((~np.isnan(everyone)).sum()))
         elites = ranking(everyone)[: min(self.elites, valid)].tolist()
         rng = seeds.generator(self.seed, "select", self.generation)
@@ -207,7 +204,6 @@ class SSNE(Evolver):
             "pool_fitness": list(self._pool_fitness),
             "winners": list(self._winners),
             "leaders": list(self._leaders),
-            "guests": [[number, self._export(genome), fitness] for number, genome, fitness in self._guests],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -215,4 +211,3 @@ class SSNE(Evolver):
         self._gains, self._pool = dict(zip(self._gains, state["gains"], strict=True)), self._import(state["pool"])
         self._pool_ids, self._pool_fitness = list(state["pool_ids"]), list(state["pool_fitness"])
         self._winners, self._leaders = list(state["winners"]), list(state["leaders"])
-        self._guests = [(number, self._import(genome), fitness) for number, genome, fitness in state["guests"]]

@@ -159,6 +159,8 @@ def one_run(result: Result) -> Figure:
         axes["B"].bar_label(bars, [f" {won}/{tries}" for tries, won in operators.values()])
         axes["B"].set(xlabel="children that beat their parent (%)", xlim=(0, 115), xticks=range(0, 101, 25))
         axes["C"].bar(names := ["elite", "selected", "dropped"], [fates[name] for name in names], color="#E69F00")
-        axes["C"].set(xlabel="what became of the injected learner", ylabel="generations", ylim=(0, None))
+        axes["C"].set(
+            xlabel="what became of the injected learner", ylabel="generations", ylim=(0, max([1, *fates.values()]))
+        )
         axes["C"].yaxis.set_major_locator(MaxNLocator(integer=True))
     return figure

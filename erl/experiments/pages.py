@@ -33,11 +33,11 @@ def markdown(tables: Iterable[Table]) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(map(plain, cells))} |\n"
 
-    return "\n".join(
-        "## "
-        f"{plain(table.title)}\n\n{line(table.header)}{'|---' * len(table.header)}|\n{''.join(map(line, table.rows))}\n{plain(table.note)}\n"
-        for table in tables
-    )
+    def section(table: Table) -> str:
+        grid = line(table.header) + "|---" * len(table.header) + "|\n" + "".join(map(line, table.rows))
+        return f"## {plain(table.title)}\n\n{grid}\n{plain(table.note)}\n"
+
+    return "\n".join(map(section, tables))
 
 
 def html(title: str, parts: Iterable[Table | Picture]) -> str:

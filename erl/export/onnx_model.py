@@ -56,8 +56,8 @@ class _Graph(nn.Module):
         nothing = torch.zeros(1, 0)
         memory = inputs["recurrent_in"].reshape(-1, self.memory) if self.memory else nothing
         numbers, images = (torch.cat(parts, dim=1) if parts else nothing for parts in (vector, pixels))
-        raw, memory = self.network.step(self.agent, numbers, images, memory)
-        outputs = []
+        features, memory = self.network.step(self.agent, numbers, images, memory)
+        raw, outputs = self.network.actor(self.agent)(features), []
         if self.spec.continuous:
             parts = [part for part in self.actions.parts if isinstance(part, Continuous) and len(part.low)]
             outputs.append(torch.cat([self._scaled(part, raw[:, part.columns].tanh()) for part in parts], dim=1))

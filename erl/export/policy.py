@@ -15,7 +15,7 @@ from erl.envs.spaces import rebuild, stack
 from erl.errors import ErlError, did_you_mean
 from erl.export.policy_file import Factory, read_policy, write_policy
 from erl.nets.heads import to_action
-from erl.nets.team import TeamNetwork
+from erl.nets.team import TeamActors, TeamNetwork
 
 _SAMPLING_NOISE = 0.1
 
@@ -25,7 +25,7 @@ class Policy:
 
     def __init__(self, network: TeamNetwork, env: dict[str, Any]) -> None:
         self._network, self._env, self._spec = network, env, network.spec
-        self._codec = TeamCodec(self._spec)
+        self._codec, self._actors = TeamCodec(self._spec), TeamActors(network)
         self.agents = [agent.name for agent in self._spec.agents]
         self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
         self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
@@ -81,7 +81,8 @@ class Policy:
             if not np.isfinite(row.vector).all():
                 raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
         vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
-        raws, memory = self._network(vector, pixels, memory)
+        features, memory = self._network.perceive(vector, pixels, memory)
+        raws = self._actors(features).split([agent.action for agent in self._spec.agents], dim=1)
         actions = []
         for raw, agent, own in zip(raws, self._spec.agents, self._spec.action_columns, strict=True):
             jitter = None

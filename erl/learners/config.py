@@ -8,7 +8,7 @@ class LearnerConfig(Settings):
     enabled: bool = True
     """False leaves evolution alone."""
     engine: Literal["auto", "numba", "torch"] = "auto"
-    """`auto` is Numba wherever it can run the networks on a CPU."""
+    """`auto` is Numba wherever it can run the networks on a CPU, and a CUDA graph on a GPU. `torch` is eager."""
     threads: Positive = 1
     """For PyTorch and BLAS. More help only large networks and images."""
     gamma: Fraction = 0.99

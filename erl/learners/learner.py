@@ -13,6 +13,7 @@ from erl.errors import ErlError
 from erl.learners.compiled import NumbaEngine
 from erl.learners.config import LearnerConfig
 from erl.learners.engine import Draws, Engine, Rule
+from erl.learners.graphed import GraphedEngine
 from erl.learners.networks import Networks
 from erl.learners.reference import TorchEngine
 from erl.nets.blueprint import Blueprint
@@ -116,6 +117,8 @@ class Learner:
         )
         if obstacle and self.config.engine == "numba":
             raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
+        if self.device.type == "cuda" and self.config.engine == "auto":
+            return GraphedEngine(self.nets)
         if obstacle or self.config.engine == "torch":
             return TorchEngine(self.nets)
         return NumbaEngine(self.nets, self.config)

@@ -1,5 +1,8 @@
 """The learner's update in PyTorch: the readable reference, for any network on any device."""
 
+import itertools
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +17,14 @@ from erl.replay import Replay
 from erl.replay.memory import Transitions
 
 
+class Stages(NamedTuple):
+    """What one update moves."""
+
+    critics: bool
+    actors: bool
+    targets: bool
+
+
 class TorchEngine:
     name = "torch"
 
@@ -25,45 +36,40 @@ class TorchEngine:
         )
 
     def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool, master_lr: float) -> float:
-        uniform, target_noise, actor_noise = (torch.from_numpy(draw).to(replay.device) for draw in draws)
-        done = int(self.nets.weights["critic"].steps)
-        for u in range(len(uniform)):
-            step = done + u + 1
-            stages = not actor_only, actor_only or step % rule.actor_period == 0, step % rule.target_period == 0
-            loss = self.update(replay, rule, master_lr, uniform[u], target_noise[u].T, actor_noise[u].T, *stages)
+        on_device, done = (
+            [torch.from_numpy(draw).to(replay.device) for draw in draws],
+            int(self.nets.weights["critic"].steps),
+        )
+        for step, *own in zip(itertools.count(done + 1), *on_device, strict=False):
+            periodic = Stages(True, step % rule.actor_period == 0, step % rule.target_period == 0)
+            loss = self._step(replay, rule, master_lr, own, Stages(False, True, False) if actor_only else periodic)
         return float(loss)
 
+    def _step(self, replay: Replay, rule: Rule, master_lr: float, draws: list[Tensor], stages: Stages) -> Tensor:
+        return self.update(replay, rule, master_lr, draws, stages)
+
     def update(
-        self,
-        replay: Replay,
-        rule: Rule,
-        master_lr: float,
-        uniform: Tensor,
-        target_noise: Tensor,
-        actor_noise: Tensor,
-        critics: bool,
-        actors: bool,
-        targets: bool,
+        self, replay: Replay, rule: Rule, master_lr: float | Tensor, draws: list[Tensor], stages: Stages
     ) -> Tensor:
         """One update, which never waits for the device. Returns the mean squared TD error."""
-        nets = self.nets
+        nets, uniform, target_noise, actor_noise = self.nets, draws[0], draws[1].T, draws[2].T
         rows, weight = replay.draw(uniform, rule.own, rule.beta)
         batch = replay.transitions(rows, rule.n_step, rule.gamma)
         features = nets.team.features(Percepts(*replay.window(rows, self.blueprint.window)))
         error = weight.new_zeros(1, len(rows))
-        if critics:
+        if stages.critics:
             error = self._td_errors(replay, rule, batch, features, target_noise)
             loss = losses.critic_loss(error, weight, rule.huber)
             self._descend(loss, {"critic": nets.critic, "encoder": nets.team.encoders}, rule.critic_lr, rule)
             error = error.detach()
             if replay.priorities is not None:
                 replay.priorities.update(rows, error.abs().mean(dim=0), rule.alpha, rule.epsilon)
-        if actors:
+        if stages.actors:
             mask = replay.columns["mask"][rows]
             each = [self._actor_loss(i, rule, batch, features.detach(), mask, actor_noise) for i in self._agents]
             lr = rule.actor_lr + self._is_master * (master_lr - rule.actor_lr)
             self._descend(torch.stack(each).sum(), {"actor": nets.team.actors}, lr, rule)
-        if critics and targets:
+        if stages.targets:
             for weights in nets.weights.values():
                 weights.target.lerp_(weights.params, rule.tau)
         return error.square().mean()

@@ -78,19 +78,32 @@ class TeamNetwork(nn.Module):
         return torch.cat([encode(vector[..., v], pixels[..., p], seen.last, seen.age) for encode, v, p in parts], dim=1)
 
     def step(self, agent: int, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """One agent's raw outputs and next memory, from its own columns: raw `vector`, `pixels` in [0, 1]."""
+        """One agent's features and next memory, from its own columns: raw `vector`, and `pixels` in [0, 1]."""
         columns = self.spec.vector_columns[agent]
         if columns.stop > columns.start:
             vector = normalise(vector, self.shift[columns], self.scale[columns])
-        features, memory = self._encoder_of[agent].step(vector, pixels, memory)
-        return self.actor(agent)(features), memory
+        return self._encoder_of[agent].step(vector, pixels, memory)
 
-    def forward(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Each agent's raw outputs and the team's next memory, from rows [B, ...] with uint8 pixels."""
+    def perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The team's features and next memory, from rows [B, ...] with uint8 pixels."""
         spec, pixels = self.spec, pixels / 255
         columns = zip(spec.vector_columns, spec.pixel_columns, self.memory_columns, strict=True)
         steps = [self.step(i, vector[:, v], pixels[:, p], memory[:, m]) for i, (v, p, m) in enumerate(columns)]
-        return [raw for raw, _ in steps], torch.cat([memory for _, memory in steps], dim=1)
+        return torch.cat([features for features, _ in steps], dim=1), torch.cat([kept for _, kept in steps], dim=1)
+
+
+class TeamActors(nn.Module):
+    """A team's actors alone: its features [B, features] to its raw outputs [B, action]."""
+
+    def __init__(self, team: TeamNetwork) -> None:
+        super().__init__()
+        self.actors, self._each = (
+            team.actors,
+            list(zip(team.blueprint.actor_of, team.blueprint.feature_columns, strict=True)),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([self.actors[actor](features[:, own]) for actor, own in self._each], dim=1)
 
 
 class SideActor(nn.Module):

@@ -166,7 +166,7 @@ class Replay:
     def transitions(self, rows: Tensor, n_step: int, gamma: float) -> Transitions:
         """n-step returns, shortened to end where any agent's life does."""
         remaining = self.columns["remaining"][rows]
-        steps = torch.where(remaining > 0, remaining, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
+        steps = remaining.masked_fill(remaining == 0, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
         ahead = torch.arange(n_step, device=self.device)
         rewards = self.columns["reward"][(rows[:, None] + torch.minimum(ahead, steps - 1)) % self.size]
         reward = (rewards * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)

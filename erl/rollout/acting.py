@@ -19,6 +19,9 @@ not finite. It keeps the episode's memory."""
 class Actors(Protocol):
     def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act: ...
 
+    def flush(self) -> None:
+        """An `Act` may put its work off until this is called, so as to do many slots' at once."""
+
 
 class CompiledActors:
     def __init__(self, blueprint: Blueprint) -> None:
@@ -46,11 +49,17 @@ class CompiledActors:
 
         return step
 
+    def flush(self) -> None:
+        pass
 
-def actors_for(blueprint: Blueprint, seed: int) -> Actors:
+
+def actors_for(blueprint: Blueprint, seed: int, device: str) -> Actors:
     if blueprint.beyond_kernels is None:
         return CompiledActors(blueprint)
-    from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
+    import torch  # only now: most workers never load it
+
+    from erl.nets.team import TeamNetwork
     from erl.rollout.torch_acting import TorchActors
 
-    return TorchActors(TeamNetwork(blueprint, seed))
+    device = device if torch.cuda.is_available() else "cpu"  # a cluster's node may have no GPU
+    return TorchActors(TeamNetwork(blueprint, seed, device))

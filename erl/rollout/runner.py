@@ -51,6 +51,8 @@ class Batch:
     """What slots with no job play. Without it they copy the first job, and their episodes are dropped."""
     limit: float = math.inf
     """Stop after this many steps."""
+    device: str = "cpu"
+    """Where many slots act, if they need PyTorch. One slot always acts on the CPU, next to the simulator."""
 
 
 class EnvFacts(NamedTuple):
@@ -71,15 +73,12 @@ class Runner:
         self._cap = setup.rollout.max_episode_steps or self.env.time_limit or EPISODE_CAP
         self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
         self._playing: dict[Hashable, Recorder] = {}
+        self.actors: Actors | None = None
         self._lost: set[int] = set()
 
     @cached_property
     def blueprint(self) -> Blueprint:
         return Blueprint(self.env.spec, self.setup.actor, assign_sides(self.env.spec, self.setup.sides))
-
-    @cached_property
-    def actors(self) -> Actors:
-        return actors_for(self.blueprint, self.setup.seed)
 
     def facts(self) -> EnvFacts:
         return EnvFacts(self.env.spec, self.env.slots, self.env.time_limit)
@@ -127,7 +126,7 @@ class Runner:
         random.seed(seed)  # for envs that ignore their own generator
         np.random.seed(seed % 2**32)  # noqa: NPY002
         env.reset(seed)
-        busy = spares = 0
+        busy, spares, flush = 0, 0, self._actors(batch).flush
         while True:
             actions = {}
             for step in env.recv():
@@ -157,6 +156,7 @@ class Runner:
                 busy -= recorder.job is not None
                 if not step.done:
                     actions[step.slot] = self._cut_short(recorder, step)
+            flush()
             self.progress += 1
             if self.watcher is not None:
                 self.watcher()
@@ -164,9 +164,14 @@ class Runner:
                 return episodes + [r.finish(complete=False) for r in playing.values() if r.steps or r.job is not None]
             env.send(actions)
 
+    def _actors(self, batch: Batch) -> Actors:
+        if self.actors is None:
+            self.actors = actors_for(self.blueprint, self.setup.seed, batch.device if self.env.slots > 1 else "cpu")
+        return self.actors
+
     def _start(self, batch: Batch, index: int | None, job: Job, step: Step) -> Recorder:
         act, noise = (
-            self.actors.start(job.players, batch.normaliser),
+            self._actors(batch).start(job.players, batch.normaliser),
             Noise(self.blueprint, self.setup.exploration, job),
         )
         recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)

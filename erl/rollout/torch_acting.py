@@ -1,51 +1,99 @@
-"""Acting through PyTorch, for the networks that the kernels can't run."""
+"""Acting through PyTorch, for the networks that the kernels can't run. All slots act in one batched call."""
 
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from erl.envs.base import Row
 from erl.episode import Normaliser, Player
+from erl.nets.architecture import Architecture
 from erl.nets.heads import to_action
-from erl.nets.team import TeamNetwork
+from erl.nets.team import TeamActors, TeamNetwork
 from erl.rollout.acting import Act
+
+
+@dataclass(eq=False)
+class _Team:
+    """The weights and the memory of one episode."""
+
+    genome: Tensor
+    encoding: Tensor
+    encoding_key: int
+    playing: Tensor  # [action]: false for a random side's columns
+    memory: Tensor
 
 
 class TorchActors:
     def __init__(self, network: TeamNetwork) -> None:
-        self.network = network
-        self._seated: Sequence[Player | None] = ()
+        self.network, self._actors = network, TeamActors(network)
+        self._seated: _Team | None = None
+        self._waiting: list[tuple[_Team, Row, np.ndarray, np.ndarray]] = []
+
+    @cached_property
+    def _architecture(self) -> Architecture:
+        return Architecture(self._actors)
 
     def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
-        network, spec, players = self.network, self.network.spec, list(players)
-        sides = zip(network.blueprint.sides.values(), players, strict=True)
-        random = {i for members, player in sides if player is None for i in members}
-        memory = torch.zeros(1, network.memory_size)
+        network, spec, self._seated = self.network, self.network.spec, None
+        playing = torch.ones(spec.action, dtype=torch.bool)
+        network.normalise_with(normaliser)
+        for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
+            if player is not None:
+                network.seat(side, player)
+            for agent in agents:
+                playing[spec.action_columns[agent]] = player is not None
+        key = zlib.crc32(b"".join(player.encoder.tobytes() if player else b"-" for player in players))
+        memory = network.genome.new_zeros(1, network.memory_size)
+        team = _Team(network.genome.clone(), network.encoding.clone(), key, playing.to(memory.device), memory)
 
-        @torch.no_grad()
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
-            nonlocal memory
-            if not np.isfinite(row.vector).all():
-                return False
-            if self._seated is not players:  # slots take turns on the one network
-                self._seat(players, normaliser)
-            vector, pixels, mask, own_noise = (torch.from_numpy(x)[None] for x in (*row, noise[t % len(noise)]))
-            raws = [torch.zeros(1, agent.action) for agent in spec.agents]
-            if len(random) < len(raws):
-                raws, memory = network(vector, pixels, memory)
-            for i, (raw, own) in enumerate(zip(raws, spec.action_columns, strict=True)):
-                raw = torch.zeros_like(raw) if i in random else raw.nan_to_num()
-                actions[t % len(noise), own] = to_action(raw, spec.agents[i], mask[:, own], own_noise[:, own])[
-                    0
-                ].numpy()
-            return True
+            if finite := bool(np.isfinite(row.vector).all()):
+                actions[t % len(noise)] = np.nan  # until `flush`
+                self._waiting.append((team, row, noise[t % len(noise)], actions[t % len(noise)]))
+            return finite
 
         return step
 
-    def _seat(self, players: Sequence[Player | None], normaliser: Normaliser) -> None:
-        self._seated = players
-        self.network.normalise_with(normaliser)
-        for side, player in enumerate(players):
-            if player is not None:
-                self.network.seat(side, player)
+    @torch.no_grad()
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        (teams, rows, noises, actions), self._waiting = zip(*self._waiting, strict=True), []
+        network, spec = self.network, self.network.spec
+        columns = *zip(*rows, strict=True), noises
+        vector, pixels, mask, noise = (
+            torch.from_numpy(np.array(column)).to(network.genome.device) for column in columns
+        )
+        if len(teams) == 1:
+            if self._seated is not teams[0]:
+                self._seated = teams[0]
+                network.genome.copy_(teams[0].genome)
+                network.encoding.copy_(teams[0].encoding)
+            features, teams[0].memory = network.perceive(vector, pixels, teams[0].memory)
+            raw = self._actors(features)
+        else:
+            features = self._perceive(teams, vector, pixels)
+            raw = self._architecture.forward(torch.stack([team.genome for team in teams]), features[:, None])[:, 0]
+        raw = raw.nan_to_num() * torch.stack([team.playing for team in teams])
+        pairs = zip(spec.agents, spec.action_columns, strict=True)
+        chosen = torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
+        for action, value in zip(actions, chosen.cpu().numpy(), strict=True):
+            np.copyto(action, value, where=np.isnan(action))  # the recorder may have filled some in
+
+    def _perceive(self, teams: Sequence[_Team], vector: Tensor, pixels: Tensor) -> Tensor:
+        """One pass for each distinct encoder. A whole generation shares one."""
+        features, self._seated = vector.new_empty(len(teams), self.network.blueprint.feature_columns[-1].stop), None
+        for key in {team.encoding_key for team in teams}:
+            own = [k for k, team in enumerate(teams) if team.encoding_key == key]
+            self.network.encoding.copy_(teams[own[0]].encoding)
+            features[own], memory = self.network.perceive(
+                vector[own], pixels[own], torch.cat([teams[k].memory for k in own])
+            )
+            for k, row in zip(own, memory.split(1), strict=True):
+                teams[k].memory = row
+        return features

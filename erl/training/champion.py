@@ -33,8 +33,8 @@ class Contender:
 class Champion:
     """A challenger plays fresh seeds, and is dropped as soon as it is behind.
 
-    It wins with a clear lead after two episodes, or any lead after five. Where the lead is not clear the champion
-    plays the same seeds, so neither a lucky start state nor the champion's own early luck decides.
+    It wins with a clear lead after two episodes, or any lead after five. Where the lead is within its own spread
+    the champion plays the same seeds, so neither a lucky start state nor its own early luck decides.
     """
 
     def __init__(self, player: Player, origin: str) -> None:
@@ -69,7 +69,8 @@ class Champion:
         if self.challenger is None:
             return [("holder", self.holder.player)]
         review = len(self.holder.returns) < FEWEST_EPISODES or (not played and self.trials % _REVIEW_PERIOD == 0)
-        close = played > 0 and not self._is_clear(self._leads(), FEWEST_EPISODES)
+        leads = [] if review else self._leads()
+        close = played > 0 and not (leads and fmean(leads) > _CLEAR_LEAD * np.std(self.holder.returns, ddof=1))
         return [("challenger", self.challenger.player)] + [("holder", self.holder.player)] * (review or close)
 
     def record(self, who: str, result: float) -> None:

@@ -80,7 +80,8 @@ class Loop:
             self.statistics.add(episode)
 
     def batch(self) -> Batch:
-        return Batch([a.job for a in self._assignments], self.normaliser, self._spare, self.config.steps - self.steps)
+        jobs, left = [assignment.job for assignment in self._assignments], self.config.steps - self.steps
+        return Batch(jobs, self.normaliser, self._spare, left, str(self.replay.device))
 
     def train(self) -> bool:
         """Make one burst of the updates that are due. Returns whether there were any."""
@@ -147,7 +148,7 @@ class Loop:
         return on_trial or (assignment.source == EXPLORE and self.learner is not None)
 
     def _select(self, side: Side, report: Report) -> None:
-        """Crown a challenger that has earned it, and breed each population that has been evaluated."""
+        """Crown a challenger that has earned it, and close each generation that has been evaluated."""
         if side.champion.judge():
             holder = side.champion.holder
             facts = {"source": holder.source, "return": holder.mean, "episodes": len(holder.returns)}
@@ -158,15 +159,12 @@ class Loop:
                 if other is not side:
                     other.champion.opponent_changed()
         side.earnings.champion_scored(side.champion.holder.mean, self.steps)
-        for name, population in side.populations.items():
-            length = self.schedule.length(f"{name} {side.index}")
+        for population in side.populations.values():
             if population.evaluated:
-                report.generations.append(row := side.evolve(population, self.steps, length))
+                report.generations.append(row := side.end(population, self.steps))
                 report.metrics.update(
                     {self._column(key, side): row[key] for key in ("best_fitness", "mean_fitness", "diversity")}
                 )
-            elif not len(population.genomes):
-                side.begin(population, self.steps, length)
 
     def _plan(self) -> None:
         if self.warm:

@@ -60,6 +60,11 @@ class Population:
     def evaluated(self) -> bool:
         return 0 < self._recorded == self._episodes * len(self.genomes)
 
+    @property
+    def resting(self) -> bool:
+        """Between generations."""
+        return not self._episodes
+
     def begin(self, context: Context, encoder: np.ndarray, episodes: int) -> None:
         """Breed a generation, whose members will each play `episodes` episodes with this encoder."""
         rng = seeds.generator(self.evolver.seed, "states", self.evolver.generation)
@@ -107,6 +112,7 @@ class Population:
         """Tell the evolver. Returns the generation's best member, and its row of `generations.csv`."""
         fitness = np.array(self._returns).mean(axis=1)
         self.evolver.tell(fitness, None if self._mix is None else self._mix.scores(fitness, self._descriptors()))
+        self._episodes = self._issued = self._recorded = 0
         best, valid = int(ranking(fitness)[0]), fitness[~np.isnan(fitness)]
         spread = (valid.max(), valid.mean(), valid.min()) if len(valid) else [math.nan] * 3
         row: dict[str, Any] = {"population": self.name, "generation": self.evolver.generation}

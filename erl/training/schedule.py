@@ -12,6 +12,7 @@ from erl.training.side import Side
 
 _TRIAL_SHARE, _LEAST_TRIAL_SHARE = 0.15, 0.02
 _MOST_JOBS = 128
+_TRIAL_LOAN, _MOST_SAVED = 4, 10  # episodes; each moves the gap between two accounts by about twice its length
 EXPLORE, WARM_UP = "explore", "warm-up"
 
 
@@ -55,7 +56,7 @@ class Schedule:
         while credit and (
             len(round_) < self.slots or (planned + self.length("any") / 2 <= budget and len(round_) < most)
         ):
-            account = max(credit, key=credit.__getitem__)
+            account = max(credit, key=lambda name: credit[name] + self._haste(name))
             bout = self._take(account, steps)
             if not bout and not account.startswith("trial") and self.actor and len(round_) >= self.slots:
                 break  # a population that is owed steps must breed first
@@ -80,8 +81,9 @@ class Schedule:
             if account in credit:
                 credit = {name: value + length * (shares[name] - (name == account)) for name, value in credit.items()}
         # Only differences matter, and trials that have nothing to do may not save up without end.
-        richest = max(value for name, value in credit.items() if not name.startswith("trial"))
-        self._credit = {name: min(value - richest, 3 * self.length(name)) for name, value in credit.items()}
+        level = credit.get(EXPLORE, max(value for name, value in credit.items() if not name.startswith("trial")))
+        most = {name: 3 * self.length(name) if name.startswith("trial") else math.inf for name in credit}
+        self._credit = {name: min(value - level, most[name]) for name, value in credit.items()}
 
     def _shares(self, steps: int) -> dict[str, float]:
         shares: dict[str, float] = {}
@@ -94,17 +96,36 @@ class Schedule:
         shares = {EXPLORE: max(0.0, 1 - sum(shares.values())) if self.actor else 0.0} | shares
         return {account: share / sum(shares.values()) for account, share in shares.items() if share > 1e-9}
 
+    def _haste(self, account: str) -> float:
+        """Credit to lend or hold back, so that work on a snapshot of the learner is done before it goes stale.
+
+        A trial that has begun may borrow, and the population saves up for a generation before it breeds one.
+        """
+        if account == EXPLORE or self.actor is None:
+            return 0.0
+        source, side = self._split(account)
+        if source == "trial":
+            return 2 * _TRIAL_LOAN * self.length("any") * (side.champion.challenger is not None)
+        saving = source == "population" and side.config.step_share == "auto" and side.populations[source].resting
+        return -2 * min(side.config.pop_size, _MOST_SAVED) * self.length("any") * saving
+
+    def _split(self, account: str) -> tuple[str, Side]:
+        source, side = account.split()
+        return source, self.sides[int(side)]
+
     def _take(self, account: str, steps: int) -> list[Assignment]:
         if account == EXPLORE:
             return [Assignment(self._noisy(self._explorers(), steps), EXPLORE)]
-        source, side = account.split()[0], self.sides[int(account.split()[1])]
+        source, side = self._split(account)
         if source == "trial":
             bout, seed = side.champion.next_bout(side.learner_actor(steps)), self._next_seed()
             return [
                 Assignment(Job(self._against_champions(side, player), seed), source, side.index, who)
                 for who, player in bout
             ]
-        if (turn := side.populations[source].next_episode()) is None:
+        if (population := side.populations[source]).resting:
+            side.begin(population, steps, self.length(account))
+        if (turn := population.next_episode()) is None:
             return []
         member, player, seed = turn
         return [Assignment(Job(self._against_champions(side, player), seed), source, side.index, member)]

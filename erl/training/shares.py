@@ -50,7 +50,7 @@ class Earnings:
         return (2 / 3 if improving else 1 / 4) if keeps_up else 0.0
 
     def mutant_share(self, steps: int) -> float:
-        return 0.15 if self._stalled_for(steps) > 1 else 0.05
+        return 0.15 if self._stalled_for(steps) > 1 else 0.1
 
     def _gains(self, value: float, record: float) -> bool:
         margin = _PROGRESS * abs(record - (0 if math.isnan(self.baseline) else self.baseline))

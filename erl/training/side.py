@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -67,37 +67,32 @@ class Side:
         self.learner_memory = latest([*self.learner_memory, ids], self.config.memory)
 
     def begin(self, population: Population, steps: int, episode_length: float) -> None:
-        context, episodes = Context(), self.config.episodes
+        """Breed a generation just as it is due to play, so that the learner and the champion in it are fresh."""
+        config, context, holder = self.config, Context(), self.champion.holder
         if (learner := self.learner) is not None:
+            context = Context(critic=functools.partial(learner.value, self.index))
+        if learner is not None and population.name == "population":
             updates = round((steps - self._bred_at) * learner.config.updates_per_step / learner.config.actor_period)
             improve = functools.partial(learner.improve, self.index, replay=self._replay, updates=updates, steps=steps)
-            main = population.name == "population"
-            context = Context(critic=functools.partial(learner.value, self.index), improve=improve if main else None)
-            self._bred_at = steps if main else self._bred_at
-        if episodes == "auto":
+            context, self._bred_at = replace(context, improve=improve), steps
+            outside = not any(np.array_equal(genome, holder.player.genome) for genome in population.genomes)
+            if config.inject_period and config.breed_champion and outside and not math.isnan(holder.mean):
+                population.introduce(holder, self.learner_memory, holder.mean)
+            # With a single free place, the learner takes every other turn, or nothing would ever be bred.
+            period = config.inject_period and max(config.inject_period, 1 + (config.pop_size <= 2))
+            if period and (population.evolver.generation + 1) % period == 0 and (actor := self.learner_actor(steps)):
+                population.introduce(actor, self.learner_memory)
+        if (episodes := config.episodes) == "auto":
             episodes = int(np.clip(round(_FITNESS_STEPS / episode_length), 1, _MOST_FITNESS_EPISODES))
         population.begin(context, self._network.player(self.index).encoder, episodes)
 
-    def evolve(self, population: Population, steps: int, episode_length: float) -> dict[str, Any]:
-        """Tell, inject, ask. Returns the finished generation's row of `generations.csv`."""
-        config, holder = self.config, self.champion.holder
-        period = config.inject_period if population.name == "population" else 0
-        outside = not (population.genomes == holder.player.genome).all(axis=1).any()
-        if period and self.learner and config.breed_champion and outside and not math.isnan(holder.mean):
-            population.introduce(holder, self.learner_memory, holder.mean)
+    def end(self, population: Population, steps: int) -> dict[str, Any]:
+        """Close a generation that has been evaluated. Returns its row of `generations.csv`."""
         best, row = population.end()
         self.champion.nominate(best)
         if population.name == "island":
             self.earnings.island_scored(best.claim)
-        # With a single free place, the learner takes every other turn, or nothing would ever be bred.
-        if (
-            period
-            and row["generation"] % max(period, 1 + (config.pop_size <= 2)) == 0
-            and (actor := self.learner_actor(steps))
-        ):
-            population.introduce(actor, self.learner_memory)
-        self.begin(population, steps, episode_length)
-        return {"steps": steps, "side": self.name} | row | {"champion_source": holder.source}
+        return {"steps": steps, "side": self.name} | row | {"champion_source": self.champion.holder.source}
 
     def _evolver(self, name: str) -> Evolver:
         config, seed = self.config, seeds.derive(self._seed, name)

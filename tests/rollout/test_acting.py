@@ -26,9 +26,9 @@ def test_compiled_acting_equals_pytorchs(actor):
     noise, results = rng.normal(0, 0.3, (20, spec.action)).astype("f"), []
     for actors in CompiledActors(blueprint), TorchActors(TeamNetwork(blueprint, seed=5)):
         act, actions = actors.start(players, normaliser), np.zeros_like(noise)
-        assert all(
-            act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions) for t in range(20)
-        )
+        for t in range(20):
+            assert act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
+            actors.flush()
         results.append(actions)
     np.testing.assert_allclose(*results, atol=1e-5)
 
@@ -42,3 +42,26 @@ def test_noise_has_its_closed_form_deviation_and_correlation(process, deviation,
     x = np.concatenate([noise.block() for _ in range(300)])[:, 0]
     assert x.std() == pytest.approx(deviation, rel=0.03)
     assert np.corrcoef(x[:-1], x[1:])[0, 1] == pytest.approx(correlation, abs=0.02)
+
+
+@pytest.mark.parametrize("actor", [{"memory": "lstm"}, {"sub_policies": 2}])
+def test_many_slots_in_one_call_act_as_each_would_alone(actor):
+    blueprint, rng = (
+        blueprint_of((Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))), **actor),
+        np.random.default_rng(0),
+    )
+    players = [TeamNetwork(blueprint, seed).player(0) for seed in range(3)]
+    players += [players[0]._replace(genome=players[1].genome), None]
+    episodes, results = [random_episode(blueprint.spec, 6, rng) for _ in players], []
+    noise, nothing = rng.normal(0, 0.1, (6, 2)).astype("f"), np.zeros(0, "f")
+    for batched in False, True:
+        actors, actions = TorchActors(TeamNetwork(blueprint, 9)), np.zeros((5, 6, 2), "f")
+        acts = [actors.start([player], Normaliser(nothing, nothing)) for player in players]
+        for t in range(6):
+            for k, (act, episode) in enumerate(zip(acts, episodes, strict=True)):
+                act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions[k])
+                if not batched or k == 4:
+                    actors.flush()
+        results.append(actions)
+    np.testing.assert_allclose(*results, atol=1e-5)
+    np.testing.assert_array_equal(results[1][4], noise)

@@ -36,7 +36,7 @@ def read_options():
         "--mishap": "", "--after": 100, "--once": "",
     }.items():  # fmt: skip
         parser.add_argument(name, default=default, type=type(default))
-    for name in "-nographics", "-batchmode", "--awkward":
+    for name in "-nographics", "-batchmode", "--awkward", "--repeat":
         parser.add_argument(name, action="store_true")
     return parser.parse_args()
 
@@ -229,6 +229,11 @@ def play(options, log):
             reply = mishaps[options.mishap]()
             continue
         reply = exchange(scene.give())
+        if options.repeat:  # for the benchmark: one message over and over, with no work on this side
+            same = message((1, message((1, 200))), (2, scene.give()))
+            while len(call(same)) > 5:
+                pass
+            return
 
 
 if __name__ == "__main__":

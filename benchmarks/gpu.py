@@ -1,0 +1,36 @@
+"""Updates a second on a GPU: the CUDA graph beside eager PyTorch, and beside the Numba engine on one core."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import harness
+import torch
+from workloads import filled_replay, td3_learner
+
+from erl.training.resources import threads
+
+UPDATES = 200
+
+
+def compare(width: int, batch: int) -> dict[str, Any]:
+    engines = {"graph": ("cuda", "auto"), "eager": ("cuda", "torch"), "numba": ("cpu", "numba")}
+    learners = {name: td3_learner(width, batch, device, engine=engine) for name, (device, engine) in engines.items()}
+    work = {  # a burst ends by reading its loss, so the GPU has finished when `update` returns
+        name: partial(learner.update, filled_replay(learner.blueprint.spec, device=str(learner.device)), UPDATES, 0)
+        for name, learner in learners.items()
+    }
+    rates = harness.race({name: harness.rate(UPDATES, update) for name, update in work.items()}, repeats=3)
+    return {
+        "updates_per_second": rates,
+        "ratio": rates["graph"] / rates["eager"],
+        "engine": learners["graph"].engine.name,
+    }
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch sees no GPU.")
+    with threads(1):
+        figures = {f"{n}x{n}, batch {n}": compare(n, n) for n in (128, 256, 1024)}
+    harness.record("gpu", figures | {"gpu": torch.cuda.get_device_name()})

@@ -1,0 +1,102 @@
+"""What can be shown of the GPU path without a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from erl.learners import Learner, LearnerConfig
+from erl.learners.graphed import GraphedEngine
+from erl.learners.reference import Stages
+from erl.replay import Replay, ReplayConfig
+from erl.training.layers import build_config
+from erl.training.resources import choose_device
+from erl.training.states import States
+from tests.learners.test_engines import MIXED, PLAIN, build
+from tests.support import blueprint_of, random_episode
+
+
+class OnlyOnMeta(TorchDispatchMode):
+    """The meta device has no values, so reading one back raises. This also refuses any tensor from the host."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result, self.count = operation(*args, **kwargs or {}), self.count + 1
+        tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, torch.Tensor)]
+        assert all(tensor.is_meta for tensor in tensors), operation
+        return result
+
+
+@pytest.mark.parametrize(
+    ("agents", "actor"),
+    [
+        ([PLAIN], {}),
+        ([PLAIN, MIXED], {"history": 2, "sub_policies": 2}),
+        ([(Box(0, 255, (8, 8, 3), np.uint8), Discrete(3))], {"memory": "gru", "sequence_length": 2}),
+    ],
+)
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, actor, prioritized):
+    blueprint = blueprint_of(*agents, **actor)
+    replay = Replay(blueprint.spec, ReplayConfig(prioritized=prioritized), "meta")
+    replay.add([random_episode(blueprint.spec, 9, np.random.default_rng(0))], [True])
+    learner = Learner(blueprint, LearnerConfig(gradient_clip=1, huber=1), 0, "meta")
+    engine = GraphedEngine(learner.nets)
+    engine._draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(1, np.random.default_rng(0))]
+    function = engine.captured_function(replay, learner.rule(replay, 0), Stages(True, True, True))
+    with OnlyOnMeta() as watch:
+        function()
+    assert watch.count > 100
+    assert States(replay, learner.nets.team)([[[(0, 9)]]], 5, np.random.default_rng(0)).is_meta
+
+
+def traced(function):
+    """Like a CUDA graph, a trace freezes every Python value and every tensor's address."""
+    return torch.no_grad()(make_fx(function)())
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(prioritized):
+    learners = [build("torch", learner={"actor_lr": {"start": 1e-3, "end": 0, "steps": 2}})[0] for _ in range(2)]
+    learners[1].engine = GraphedEngine(learners[1].nets, traced)
+    for learner in learners:
+        spec, rng = learner.blueprint.spec, np.random.default_rng(0)
+        replay = Replay(spec, ReplayConfig(prioritized=prioritized))
+        for steps, length in enumerate([50, 5000, 50]):
+            replay.add([random_episode(spec, length, rng)], [True])
+            learner.update(replay, 5, steps)
+    assert learners[1].engine.name == "cuda-graph"
+    for name in "actor", "critic":
+        torch.testing.assert_close(*(learner.nets.weights[name].target for learner in learners))
+
+
+def raises(function):
+    function()
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize("capture", [raises, lambda function: lambda: None], ids=["raises", "does nothing"])
+def test_a_graph_that_fails_its_check_falls_back_with_a_warning(capture, caplog):
+    (eager, first), (graphed, second) = build("torch"), build("torch")
+    graphed.engine = GraphedEngine(graphed.nets, capture)
+    eager.update(first, 6, 0)
+    graphed.update(second, 6, 0)
+    torch.testing.assert_close(graphed.nets.team.genome, eager.nets.team.genome)
+    assert caplog.text.count("runs eagerly") == 1 and graphed.engine.name == "torch"
+
+
+def test_auto_takes_a_gpu_only_for_images_or_large_updates(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    vectors, images = blueprint_of(), blueprint_of((Box(0, 255, (8, 8, 3), np.uint8), Discrete(3)))
+    cases = ("default", vectors), ("td3", vectors), ("large", vectors), ("default", images), ("ga", images)
+    assert [choose_device("auto", build_config(name), own).type for name, own in cases] == [
+        "cpu",
+        "cpu",
+        "cuda",
+        "cuda",
+        "cpu",
+    ]

@@ -1,0 +1,64 @@
+"""`make test-gpu`."""
+
+import gymnasium
+import pytest
+import torch
+
+from erl.learners import Learner
+from erl.replay import Replay
+from tests.evolution.test_contract import OPERATORS, apply, population
+from tests.learners.test_engines import CASES, build
+from tests.support import train
+from tests.toys.simple import Match
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def on_gpu(learner, replay):
+    config = learner.config.model_copy(update={"engine": "auto"})
+    moved, memory = (
+        Learner(learner.blueprint, config, learner.seed, "cuda"),
+        Replay(learner.blueprint.spec, replay.config, "cuda"),
+    )
+    moved.load_state_dict(learner.state_dict())
+    for team in moved.nets.team, moved.nets.target_team:
+        team.load_state_dict(learner.nets.team.state_dict())
+    memory.append(replay.oldest, replay.read(replay.oldest, replay.next_id))
+    return moved, memory
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
+    reference, replay = build("torch", **CASES[case])
+    (learner, memory), start = on_gpu(reference, replay), reference.nets.critic.weights.clone()
+    reference.update(replay, 26, 0)
+    learner.update(memory, 26, 0)
+    assert learner.engine.name == "cuda-graph"
+    expected = reference.nets.critic.weights
+    assert (learner.nets.critic.weights.cpu() - expected).norm() < 0.05 * (expected - start).norm()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for stages in learner.engine._graphs:
+            learner.engine.captured_function(memory, learner.rule(memory, 0), stages)()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_operators_run_on_the_gpu(operator):
+    _, arch, parents, states = population("mlp", 4)
+    children = apply(operator, arch, parents.cuda(), states.cuda(), seed=0)
+    assert children.is_cuda and children.isfinite().all()
+
+
+def test_a_run_learns_and_moves_between_devices():
+    options = {"out": "run", "resume": True, "per": True, "set": {"learner.gamma": 0, "evolution.step_share": 0.3}}
+    for steps, device in (1500, "cuda"), (2000, "cpu"), (3500, "cuda"):
+        summary = train(Match, steps=steps, device=device, **options).summary
+    assert summary["engine"] == "cuda-graph" and summary["test_return"] > -1
+
+
+@pytest.mark.parametrize("settings", [{}, {"actor.memory": "lstm", "actor.sequence_length": 3}])
+def test_images_in_many_slots_act_and_learn_on_the_gpu(settings):
+    run = train(lambda: gymnasium.make_vec("erl/Catch-v0", 8), steps=10_000, device="auto", set=settings)
+    assert run.summary["device"] == "cuda" and run.summary["test_return"] > 0
