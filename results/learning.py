@@ -20,8 +20,9 @@ SPREAD, SPEAKER, TAG = (f"pettingzoo:mpe2.simple_{name}" for name in ("spread_v4
 GROUPS: dict[str, list[tuple[str, int, str]]] = {
     "quickstart": [("HalfCheetah-v5", 200_000, "")],
     "presets": [
-        *(("Pendulum-v1", 40_000, f"config={name}") for name in ("default", "ddpg", "td3", "erl", "pderl", "cem-rl")),
         ("Pendulum-v1", 1_000_000, "config=ga"),
+        *(("Pendulum-v1", 20_000, f"config={name}") for name in ("default", "ddpg", "td3", "cem-rl")),
+        *(("Pendulum-v1", 40_000, f"config={name}") for name in ("erl", "pderl")),
     ],
     "spaces": [
         ("CartPole-v1", 100_000, ""),
@@ -31,7 +32,7 @@ GROUPS: dict[str, list[tuple[str, int, str]]] = {
         ("erl/Cue-v0", 8000, "actor.history=5"),
         ("erl/Cue-v0", 8000, "actor.memory=lstm"),
         ("erl/Regimes-v0", 15_000, "actor.sub_policies=2"),
-        ("erl/Catch-v0", 15_000, ""),
+        ("erl/Catch-v0", 12_000, ""),
     ],
     "teams": [
         *((SPEAKER, 50_000, f"learner.critic_view={view}") for view in ("central", "local")),

@@ -12,7 +12,7 @@ from matplotlib.patches import Circle, Rectangle
 import erl
 from erl.envs import maze
 
-STEPS, SEEDS, HERE = 400_000, range(10), Path(__file__).parent
+STEPS, SEEDS, HERE = 85_000, range(10), Path(__file__).parent
 
 
 def path_of(policy: erl.Policy) -> tuple[np.ndarray, bool]:

@@ -80,7 +80,7 @@ class NoveltyConfig(Settings):
     """Novelty is the mean distance to this many."""
     capacity: Positive = Field(default=2000, le=100_000)
     """Descriptors in the archive."""
-    patience: Positive = 3
+    patience: Positive = 2
     """Generations with no new best return before reward's weight falls."""
     step: Fraction = 0.1
     """How far it falls then, and rises with a new best."""

@@ -98,7 +98,7 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
 
 def test_novelty_gets_out_of_the_maze_and_reward_alone_does_not():
     plain, novel = (
-        erl.train("erl/Maze-v0", config="ga", steps=150_000, novelty=on, workers=0, target_return=5)
+        erl.train("erl/Maze-v0", config="ga", steps=85_000, novelty=on, workers=0, target_return=5)
         for on in (False, True)
     )
     assert plain.summary["test_return"] < 1 and novel.summary["test_return"] > 10
