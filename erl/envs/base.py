@@ -12,6 +12,8 @@ import numpy as np
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
+NO_PIXELS, NO_MASK = np.zeros(0, np.uint8), np.zeros(0, bool)
+
 
 class Row(NamedTuple):
     """A team's observation. Its arrays are fresh, never the env's own."""

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from erl.envs.actions import ActionCodec, with_bounds
-from erl.envs.base import Row
+from erl.envs.base import NO_MASK, Row
 from erl.envs.observations import ObservationCodec
 from erl.envs.spaces import Description
 from erl.errors import ErlError
 from erl.specs import AgentSpec, EnvSpec
 
 Bounds = tuple[float, float] | None
-_NO_MASK = np.zeros(0, bool)
 
 
 def agent_spec(
@@ -45,7 +44,7 @@ class TeamCodec:
 
     def encode_one(self, observation: Any, info: Any, agent: int = 0) -> Row:
         """One agent's part of a row; all of it in a team of one."""
-        mask = self.actions[agent].mask(_given_mask(observation, info)) if self._masked else _NO_MASK
+        mask = self.actions[agent].mask(_given_mask(observation, info)) if self._masked else NO_MASK
         try:
             return Row(*self.observations[agent].encode(observation), mask)
         except FloatingPointError:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from erl.envs.base import NO_PIXELS
 from erl.envs.spaces import Description, Path, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
 
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
-_NO_VECTOR, _NO_PIXELS = np.zeros(0, np.float32), np.zeros(0, np.uint8)
+_NO_VECTOR = np.zeros(0, np.float32)
 
 
 def image_shape(leaf: Description) -> tuple[int, int, int] | None:
@@ -98,14 +99,15 @@ class ObservationCodec:
         self._pictures = [leaf for leaf in self.leaves if leaf.image]
         self.vector = sum(leaf.width for leaf in self._numbers)
         self.images = tuple(leaf.image for leaf in self.leaves if leaf.image)
-        self._plain = (self.vector,) if space["type"] == "Box" and not self.images else None
+        self.plain = (self.vector,) if space["type"] == "Box" and not self.images else None
+        """The shape of an array that needs only a cast."""
 
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Raises FloatingPointError for an image that is not finite, which uint8 would hide."""
-        if type(observation) is np.ndarray and observation.shape == self._plain:
-            return observation.astype(np.float32), _NO_PIXELS
+        if type(observation) is np.ndarray and observation.shape == self.plain:
+            return observation.astype(np.float32), NO_PIXELS
         vector = np.concatenate([_NO_VECTOR, *(leaf.read(observation) for leaf in self._numbers)])
-        return vector, np.concatenate([_NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
+        return vector, np.concatenate([NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
 
     def name(self, column: int) -> str:
         """What a person would call a column of the vector."""

@@ -4,12 +4,17 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import wrappers
 
-from erl.envs.base import Step, as_reward
+from erl.envs.base import NO_MASK, NO_PIXELS, Row, Step, as_reward
 from erl.envs.codec import Bounds, TeamCodec, agent_spec
 from erl.envs.spaces import describe
 from erl.errors import ErlError
 from erl.specs import EnvSpec
+
+_REPLACED = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+"""The runner does their jobs, so steps skip them where they are outermost."""
+_new = tuple.__new__
 
 
 def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
@@ -33,7 +38,7 @@ def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
 def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     """Step through either API: observation, reward, terminated, truncated, info."""
     result = env.step(action)
-    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+    if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
         raise ErlError(
             f"the env's step returned {result!r:.60}. It should return (observation, reward, terminated, "
             "truncated, info)."
@@ -46,10 +51,12 @@ def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 
 def declared_limit(env: Any) -> int | None:
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    while limit is None and env is not None:
-        limit, env = vars(env).get("_max_episode_steps"), vars(env).get("env")
-    return limit
+    """The tightest of its wrappers' limits, or else its spec's."""
+    limits, layer = [], env
+    while hasattr(layer, "__dict__"):
+        limits.append(vars(layer).get("_max_episode_steps"))
+        layer = vars(layer).get("env")
+    return min(filter(None, limits), default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
 
 
 class SingleEnv:
@@ -60,7 +67,10 @@ class SingleEnv:
         observed = describe(env.observation_space)
         self.spec = EnvSpec((agent_spec("agent", observed, describe(env.action_space), bounds),))
         self._codec = TeamCodec(self.spec)
-        self._decode = self._codec.actions[0].decode
+        self._decode, self._stepped = self._codec.actions[0].decode, env
+        while type(self._stepped) in _REPLACED:
+            self._stepped = self._stepped.env
+        self._plain = None if self.spec.mask else self._codec.observations[0].plain
         self._pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
 
     def reset(self, seed: int) -> None:
@@ -71,9 +81,14 @@ class SingleEnv:
         return self._news
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        observation, reward, terminated, truncated, info = step_any(self.env, self._decode(actions[0]))
-        row, ended = self._codec.encode_one(observation, info), bool(terminated)
-        self._news = [Step(0, row, info, True, False, as_reward(reward), ended, ended or bool(truncated))]
+        """This runs at every step, so it builds its tuples without their constructors."""
+        observation, reward, terminated, truncated, info = step_any(self._stepped, self._decode(actions[0]))
+        if type(observation) is np.ndarray and observation.shape == self._plain:
+            row = _new(Row, (observation.astype(np.float32), NO_PIXELS, NO_MASK))
+        else:
+            row = self._codec.encode_one(observation, info)
+        ended = bool(terminated)
+        self._news = [_new(Step, (0, row, info, True, False, as_reward(reward), ended, ended or bool(truncated), None))]
 
     def close(self) -> None:
         getattr(self.env, "close", lambda: None)()

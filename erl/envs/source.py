@@ -55,7 +55,7 @@ class EnvSource:
         if not isinstance(self.env, str) or self.is_unity:
             return self
         found = _find(self.env)
-        registered = found if isinstance(found, registration.EnvSpec) else None
+        registered = found if isinstance(found, registration.EnvSpec) and ":" not in self.env else None
         return EnvSource(self.env, self.kwargs, self.action_bounds, self.log_folder, registered)
 
     def make(self) -> Any:

@@ -49,10 +49,26 @@ def distillation_crossover(
     better = values(critic, states, maternal) >= values(critic, states, paternal)
     targets = torch.where(better.view(*better.shape, *[1] * (maternal.ndim - 2)), maternal, paternal)
 
+    count = states.shape[1]
+    orders = [torch.randperm(count, generator=rng, device=rng.device).to(states.device) for _ in range(epochs)]
+    if arch._plain and orders and states.ndim == 3 and mothers.is_cpu and mothers.dtype == torch.float32:
+        from erl.kernels.distil import distil  # only now, so that importing the operators doesn't load Numba
+
+        children = mothers.clone(memory_format=torch.contiguous_format)
+        distil(
+            children.numpy(),
+            arch._plain,
+            states.detach().numpy(),
+            targets.numpy(),
+            torch.stack(orders).numpy(),
+            batch_size,
+            lr,
+        )
+        return children
+
     children = mothers.to(torch.promote_types(mothers.dtype, torch.float32), copy=True).requires_grad_()
     first, second, step = torch.zeros_like(children), torch.zeros_like(children), 0
-    for _ in range(epochs):
-        order = torch.randperm(states.shape[1], generator=rng, device=rng.device).to(states.device)
+    for order in orders:
         for seen, wanted in zip(*(x[:, order].split(batch_size, dim=1) for x in (states, targets)), strict=True):
             with torch.enable_grad():
                 actions = arch.forward(children.to(mothers.dtype), seen)

@@ -42,7 +42,7 @@ class Stage:
 def staged(policy: Policy, env: Any, env_kwargs: dict[str, Any] | None, seed: int) -> Iterator[Stage]:
     facts = policy._env
     if env is None:
-        env = facts["name"]
+        env, env_kwargs = facts["name"], facts["kwargs"] | (env_kwargs or {})
         if ":" in env or env.startswith("<"):
             raise ErlError(
                 f"the policy was trained in {env}, and no code that a policy file names is run. Name the env yourself."
@@ -65,7 +65,7 @@ def evaluate(
 ) -> list[float]:
     """The returns of episodes with the seeds `seed`, `seed + 1`, ...
 
-    `env` is anything that `train` takes; by default the Gymnasium id that the policy was trained on. A return is
+    `env` is anything that `train` takes; by default the Gymnasium env that the policy was trained in. A return is
     the summed reward of the agents of `side`, by default the first. `random_sides` play at random.
     """
     sides = policy._network.blueprint.sides

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from erl.errors import ErlError
+from erl.nets.plain import plain_layers
 
 Role = Literal["weight", "bias", "normalisation"]
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
@@ -50,6 +51,7 @@ class Architecture:
         self.neurons = torch.cat(list(self._number_neurons()))
         """[D]: the neuron that each entry belongs to."""
         self._vectorises = not any(isinstance(m, nn.RNNBase | nn.RNNCellBase) for m in self._module.modules())
+        self._plain = plain_layers(self._module)
         self._placed: tuple[torch.device, torch.dtype] | None = None
 
     def flatten(self, module: nn.Module) -> Tensor:

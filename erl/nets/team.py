@@ -117,6 +117,12 @@ class SideActor(nn.Module):
         self.blueprint, self.side = team.blueprint, side
         self.actors = copy.deepcopy(team.actors[team.blueprint.side_actors[side]])
 
+    @property
+    def as_sequential(self) -> nn.Module:
+        """The same function as a Sequential, where it is one."""
+        spec = self.blueprint.spec
+        return nn.Sequential(self.actors[0], nn.Tanh()) if len(spec.agents) == 1 and not spec.mask else self
+
     def fresh_genome(self, seed: int) -> Tensor:
         """That of newly initialised actors."""
         with flat.seeded(seed):

@@ -28,7 +28,7 @@ class Recorder:
         row, reward = step.row, step.reward
         assert row is not None
         t = self.steps = self.steps + 1
-        if not (abs(reward) if isinstance(reward, float) else np.abs(reward).max()) < _LARGEST:
+        if not (-_LARGEST < reward < _LARGEST if isinstance(reward, float) else np.abs(reward).max() < _LARGEST):
             return self._fail(f"the reward is {'NaN' if np.isnan(reward).any() else 'infinite'}")
         if t % BLOCK == 0:
             self._block = self._noise.block()
@@ -46,7 +46,11 @@ class Recorder:
     def finish(self, complete: bool) -> Episode:
         spec, kept = self._codec.spec, self._outcomes
         blank = Row(np.zeros(spec.vector, np.float32), np.zeros(spec.pixels, np.uint8), np.ones(spec.mask, bool))
-        vector, pixels, mask = map(np.array, zip(*(self._rows or [blank]), strict=True))
+        rows = self._rows or [blank]
+        vector, pixels, mask = (
+            (np.concatenate(column) if len(empty) else empty).reshape(len(rows), len(empty))
+            for column, empty in zip(zip(*rows, strict=True), blank, strict=True)
+        )
         steps, agents = len(vector) - 1, len(spec.agents)
         acting = np.array([acting for acting, _, _ in kept[:-1]], bool).reshape(steps, agents)
         action = np.concatenate([*self._actions, np.zeros((0, spec.action), np.float32)])[:steps]

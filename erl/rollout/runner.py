@@ -70,7 +70,7 @@ class Runner:
         self.watcher: Callable[[], None] | None = None
         """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
-        self._cap = setup.rollout.max_episode_steps or self.env.time_limit or EPISODE_CAP
+        self._cap = min(filter(None, (setup.rollout.max_episode_steps, self.env.time_limit)), default=EPISODE_CAP)
         self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
         self._playing: dict[Hashable, Recorder] = {}
         self.actors: Actors | None = None
@@ -148,7 +148,7 @@ class Runner:
                 else:
                     spare, spares = batch.spare or batch.jobs[0], spares + 1
                     recorder = self._start(batch, None, replace(spare, seed=seed + spares), step)
-                action = recorder.observe(step, last=step.done or recorder.steps + 1 >= cap)
+                action = recorder.observe(step, step.done or recorder.steps + 1 >= cap)
                 if action is not None:
                     actions[step.slot] = action
                     continue

@@ -106,7 +106,7 @@ class Layers:
                         into = into[here[depth - 1]]
                     if depth >= len(path):
                         self._origins[(*here[:depth], part)] = origin
-                if isinstance(value, Mapping) and value and here != ("sides",):
+                if type(value) is dict and value and here != ("sides",):  # a space is a Mapping too, and stays whole
                     merge(value, here, (*written, str(key)))
                 elif here in seen:
                     raise ErlError(f"{'.'.join(map(str, here))} is repeated ({seen[here]} and {origin}). Keep one.")

@@ -81,10 +81,15 @@ def champion_policy(loop: Loop) -> Policy:
     network.normalise_with(loop.normaliser)
     for side, player in enumerate(loop.champions):
         network.seat(side, player)
-    name = config.stored()["env"]
+    stored = config.stored()
     return Policy(
         network,
-        {"name": name, "action_bounds": config.action_bounds, "max_episode_steps": config.rollout.max_episode_steps},
+        {
+            "name": stored["env"],
+            "kwargs": stored["env_kwargs"],
+            "action_bounds": config.action_bounds,
+            "max_episode_steps": config.rollout.max_episode_steps,
+        },
     )
 
 

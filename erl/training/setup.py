@@ -1,6 +1,7 @@
 """Open a run's envs, and build its loop."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
 from erl.envs.source import EnvSource
@@ -48,10 +49,9 @@ def open_rollouts(config: Config, workers: int | None, folder: Path | None, ray:
         Runner, Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     )
     if workers is None and not ray:
-        try:
-            workers = 0 if source.is_instance or not wire.pack(factory) else resources.default_workers(config)
-        except ErlError:
-            workers = 0
+        with suppress(wire.Unsendable):
+            return open_rollouts(config, 0 if source.is_instance else resources.default_workers(config), folder)
+        workers = 0
     if not 0 <= (workers or 0) <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
     if (workers or ray) and config.env == "unity:editor":

@@ -37,7 +37,7 @@ class Child(logging.Handler):
             threading.Thread(target=watch, daemon=True).start()
         while (request := self._requests.get()) is not None:
             try:
-                self.service = self.service or pickle.loads(factory)(number)
+                self.service = self.service or wire.unpack(factory)(number)
                 method, args = pickle.loads(request)
                 self._say("result", getattr(self.service, method)(*args))
             except (ErlError, EnvError, EnvClosed) as error:

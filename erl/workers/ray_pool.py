@@ -50,7 +50,7 @@ def _call(pool: str, setup: tuple[str, bytes, dict[str, bytes], float], request:
             while _services:
                 _services.popitem()[1].close()
             plugins.receive_files(files)
-            _services[pool] = pickle.loads(factory)(os.getpid())
+            _services[pool] = wire.unpack(factory)(os.getpid())
         if timeout:
             threading.Thread(target=_exit_if_stalled, args=(_services[pool], timeout, finished), daemon=True).start()
         method, args = pickle.loads(request)

@@ -87,6 +87,15 @@ def test_a_distilled_child_follows_the_better_parent_in_each_state(rng):
     torch.testing.assert_close(arch.to_module(child)(probes), 0.5 * probes.sign(), atol=0.15, rtol=0)
 
 
+def test_compiled_distillation_equals_the_general_one(rng):
+    arch, states = Architecture(module := MODULES["mlp"][0]()), torch.randn(3, 300, 3)
+    parents, results = arch.flatten(module) + 0.3 * torch.randn(2, 3, arch.size), []
+    assert arch._plain and not any(Architecture(make())._plain for name, (make, _) in MODULES.items() if name != "mlp")
+    for arch._plain in arch._plain, None:  # noqa: B020
+        results.append(distillation_crossover(*parents, arch, states, lambda s, a: a[:, 0], rng=rng.manual_seed(0)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+
+
 def test_distillation_equals_pytorchs_adam_on_the_stated_loss(rng):
     arch, states = Architecture(mother := MODULES["mlp"][0]()), torch.randn(100, 3)
     father = MODULES["mlp"][0]()

@@ -48,3 +48,12 @@ def test_a_wrong_env_or_observation_is_named(run):
         erl.evaluate(run.policy, "MountainCarContinuous-v0")
     with pytest.raises(erl.ErlError, match=r"shape \[4\]"):
         run.policy.act(np.zeros(4))
+
+
+def test_evaluate_defaults_to_the_env_as_it_was_trained_in():
+    policy = train("Pendulum-v1", steps=200, env_kwargs={"g": 2.0}).policy
+    assert (
+        erl.evaluate(policy)
+        == erl.evaluate(policy, "Pendulum-v1", env_kwargs={"g": 2.0})
+        != erl.evaluate(policy, "Pendulum-v1")
+    )

@@ -2,6 +2,7 @@ import gc
 import math
 import subprocess
 import sys
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -162,3 +163,17 @@ def test_what_cannot_fit_in_memory_is_refused_with_an_estimate(setting):
     with pytest.raises(erl.ErlError, match=rf"about .* TB of memory, .* for {setting}"):
         train(Match, steps=10**13, pop_size=None if "pop" in setting else 0, set={setting: 10**12})
     assert not Path("runs").exists()
+
+
+def test_an_id_that_a_file_registers_works_in_a_worker():
+    Path("own.py").write_text(
+        (ROOT / "tests/toys/simple.py").read_text() + "gymnasium.register('FromFile-v0', Delayed)\n"
+    )
+    assert train("own.py:FromFile-v0", steps=400, workers=1).summary["test_return"] == 1
+
+
+def test_a_factory_that_cannot_travel_stays_in_this_process_unless_workers_are_asked_for():
+    lock = threading.Lock()
+    assert train(lambda: lock and Match(), steps=400, workers=None).summary["steps"] == 400
+    with pytest.raises(erl.ErlError, match="--workers 0"):
+        train(lambda: lock and Match(), workers=1)
