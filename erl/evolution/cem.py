@@ -38,6 +38,10 @@ class CEM(Evolver):
         self._leader: tuple[int, ...] = ()
         self._to_beat = math.nan
 
+    @property
+    def living(self) -> set[int]:
+        return super().living | set(self._leader)
+
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         noise = normal((count + 1) // 2, len(self.mean), like=self.mean, rng=self._generator())
         genomes = self.mean + self.variance.sqrt() * torch.cat([noise, -noise])[:count]

@@ -77,6 +77,12 @@ def test_every_action_is_in_the_space_and_the_warm_up_covers_it(space):
     assert policy.action_space == space and space.contains(policy.act(np.zeros(2)))
 
 
+def test_a_file_that_fails_to_import_is_named_with_its_line(tmp_path):
+    (tmp_path / "env.py").write_text("import os\nimport no_such_package\n")
+    with pytest.raises(erl.ErlError, match=r"env\.py, line 2 can't be imported: ModuleNotFoundError"):
+        train("env.py:make")
+
+
 def test_infinite_bounds_name_the_setting_that_supplies_them():
     env = Spaces(action_space=Box(np.array([-np.inf, 0], "f"), np.array([np.inf, 9], "f")))
     with pytest.raises(erl.ErlError, match="action_bounds"):

@@ -1,5 +1,6 @@
 """A scene as a slot env. Everything goes by agent id, never by position in a message."""
 
+import functools
 import math
 import time
 from collections.abc import Hashable, Mapping
@@ -141,13 +142,18 @@ def open_scene(
     from erl.envs.unity.client import EDITOR, Client  # here: a scene from Unity's own package needs no gRPC of ours
 
     def launch(graphics: bool) -> UnitySlots:
-        return UnitySlots(Client(path, config, graphics, seed, worker, log_folder), config.behavior, solo)
+        start = functools.partial(Client, path, config, graphics, seed, worker, log_folder)
+        scene = start()
+        try:
+            return UnitySlots(scene, config.behavior, solo)
+        except EnvCrashed:  # it did connect, so it gets another chance
+            return UnitySlots(start(), config.behavior, solo)
 
     try:
         env = launch(graphics=config.no_graphics is False)
         if config.no_graphics == "auto" and env.spec.pixels and path != EDITOR:
             env.close()
             env = launch(graphics=True)
-    except EnvCrashed as error:  # one that fails as it starts would only fail again
+    except EnvCrashed as error:  # it is the build that is at fault
         raise ErlError(str(error)) from None
     return env
