@@ -8,6 +8,7 @@ evolution:
   pop_size: 10
   elite_fraction: 0.5
   episodes: 1
-  step_share: 0.9  # the rest is for the champion's trials, and a little exploration
+  step_share: 0.85
+  trial_share: 0.15
   inject_period: 0
   island: false

@@ -22,7 +22,7 @@ GROUPS: dict[str, list[tuple[str, int, str]]] = {
     "presets": [
         ("Pendulum-v1", 1_000_000, "config=ga"),
         *(("Pendulum-v1", 20_000, f"config={name}") for name in ("default", "ddpg", "td3", "cem-rl")),
-        *(("Pendulum-v1", 40_000, f"config={name}") for name in ("erl", "pderl")),
+        *(("Pendulum-v1", 60_000, f"config={name}") for name in ("erl", "pderl")),
     ],
     "spaces": [
         ("CartPole-v1", 100_000, ""),

@@ -92,6 +92,8 @@ class Schedule:
             own["trial"] = min(
                 _TRIAL_SHARE, max(_LEAST_TRIAL_SHARE, (1 - sum(own.values())) / (2 if self.actor else 1))
             )
+            if side.config.trial_share != "auto":
+                own["trial"] = max(_LEAST_TRIAL_SHARE, side.config.trial_share)
             shares |= {f"{source} {side.index}": share / len(self.sides) for source, share in own.items()}
         shares = {EXPLORE: max(0.0, 1 - sum(shares.values())) if self.actor else 0.0} | shares
         return {account: share / sum(shares.values()) for account, share in shares.items() if share > 1e-9}
