@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import pkgutil
 import shutil
 import sys
 import tempfile
@@ -52,7 +53,12 @@ def load_module(where: str) -> ModuleType:
     try:
         return importlib.import_module(where)
     except (ModuleNotFoundError, TypeError) as error:
-        raise ErlError(f"can't import {where}: {error}. Install it, or give the path of its .py file.") from None
+        package = where.rpartition(".")[0]
+        beside = pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", []), f"{package}.")
+        hint = (
+            did_you_mean(where, (module.name for module in beside)) or " Install it, or give the path of its .py file."
+        )
+        raise ErlError(f"can't import {where}: {error}.{hint}") from None
 
 
 def gather_files(references: Iterable[str]) -> dict[str, bytes]:

@@ -16,7 +16,7 @@ import erl
 from erl.envs.source import EnvSource
 
 SEEDS, EPISODES, HERE = (0, 1, 2), 100, Path(__file__).parent
-SPREAD, SPEAKER, TAG = (f"pettingzoo:mpe2.simple_{name}" for name in ("spread_v4", "speaker_listener_v4", "tag_v3"))
+SPREAD, SPEAKER, TAG = (f"pettingzoo:mpe2.simple_{name}" for name in ("spread_v4", "speaker_listener_v4", "tag_v4"))
 GROUPS: dict[str, list[tuple[str, int, str]]] = {
     "quickstart": [("HalfCheetah-v5", 200_000, "")],
     "presets": [
@@ -37,7 +37,7 @@ GROUPS: dict[str, list[tuple[str, int, str]]] = {
     "teams": [
         *((SPEAKER, 50_000, f"learner.critic_view={view}") for view in ("central", "local")),
         *((SPREAD, 100_000, f"learner.critic_view={view}") for view in ("central", "local")),
-        (TAG, 60_000, "sides=[adversary,agent]"),
+        (TAG, 40_000, "sides=[adversary,agent]"),
     ],
 }
 

@@ -109,6 +109,7 @@ def test_a_reward_may_be_any_kind_of_one_number(kind):
         ("HalfCheetah-v2", "Use HalfCheetah-v5"),
         ("Pendulum-v0", "Use Pendulum-v1"),
         ("cartpole", "Did you mean CartPole-v1"),
+        ("pettingzoo:mpe2.simple_spread_v1", "Did you mean mpe2.simple_spread_v"),
         ("missing.py:make", "no file"),
         (r"C:\envs\missing.py:make", "no file"),
     ],
