@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from erl.kernels.activations import activate, activate_backward, f32
+from erl.kernels.activations import RELU, activate, activate_backward, f32
 from erl.kernels.compiler import kernel
 from erl.kernels.products import aligned_zeros, apply, outer
+from erl.kernels.tiles import BIAS, BIAS_RELU, GATE, NOTHING
 
 INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION = range(5)
 NORM_EPSILON = 1e-5
@@ -41,30 +42,24 @@ def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         rest = params[at + n_out * n_in :]
         y = tape.output[k, :n_out]
-        apply(params[at : at + n_out * n_in].reshape(n_out, n_in), False, x, y, tape.blas)
+        finish = BIAS_RELU if layers[k, ACTIVATION] == RELU and not layers[k, NORMED] else BIAS
+        apply(params[at : at + n_out * n_in].reshape(n_out, n_in), np.bool_(False), x, y, finish, rest, tape.blas)
         if layers[k, NORMED]:
-            _bias_and_norm(y, rest, tape.unit[k], tape.inverse_std[k], tape.sums[0])
-        else:
-            for j in range(n_out):
-                bias = rest[j]
-                for b in range(y.shape[1]):
-                    y[j, b] += bias
-        activate(y.reshape(-1), layers[k, ACTIVATION])
+            _norm(y, rest[n_out:], tape.unit[k], tape.inverse_std[k], tape.sums[0])
+        if finish == BIAS:
+            activate(y.reshape(-1), layers[k, ACTIVATION])
         x = y
     return x
 
 
 @kernel
-def _bias_and_norm(
-    y: np.ndarray, rest: np.ndarray, unit: np.ndarray, inverse_std: np.ndarray, mean: np.ndarray
-) -> None:
+def _norm(y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.ndarray, mean: np.ndarray) -> None:
     n, batch = y.shape
     for b in range(batch):
         mean[b] = inverse_std[b] = 0
     for j in range(n):
-        bias = rest[j]
         for b in range(batch):
-            value = y[j, b] + bias
+            value = y[j, b]
             mean[b] += value
             inverse_std[b] += value * value
     for b in range(batch):
@@ -72,9 +67,9 @@ def _bias_and_norm(
         variance = max(inverse_std[b] / f32(n) - mean[b] * mean[b], f32(0))
         inverse_std[b] = f32(1) / np.sqrt(variance + f32(NORM_EPSILON))
     for j in range(n):
-        bias, gain, shift = rest[j], rest[n + j], rest[2 * n + j]
+        gain, shift = affine[j], affine[n + j]
         for b in range(batch):
-            value = (y[j, b] + bias - mean[b]) * inverse_std[b]
+            value = (y[j, b] - mean[b]) * inverse_std[b]
             unit[j, b] = value
             y[j, b] = value * gain + shift
 
@@ -87,16 +82,17 @@ def backward(
 
     Writes the parameters' gradient into `grads`. If that is empty, returns the input's gradient instead.
     """
-    learning = len(grads) > 0
+    learning, finish = len(grads) > 0, NOTHING
     for k in range(len(layers) - 1, -1, -1):
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         end = at + n_out * n_in
-        activate_backward(grad.reshape(-1), tape.output[k, :n_out].reshape(-1), layers[k, ACTIVATION])
+        if finish != GATE:  # else the layer above has applied this ReLU's slope
+            activate_backward(grad.reshape(-1), tape.output[k, :n_out].reshape(-1), layers[k, ACTIVATION])
         if layers[k, NORMED]:
             gain = params[end + n_out :]
             _norm_backward(grad, gain, tape.unit[k], tape.inverse_std[k], tape.sums, grads[end + n_out :])
+        below = tape.output[k - 1, :n_in] if k else x
         if learning:
-            below = tape.output[k - 1, :n_in] if k else x
             outer(grad, below, grads[at:end].reshape(n_out, n_in), tape.blas)
             for j in range(n_out):
                 total = f32(0)
@@ -104,8 +100,9 @@ def backward(
                     total += grad[j, b]
                 grads[end + j] = total
         if k or not learning:
-            passed = tape.grad[k % 2, :n_in]
-            apply(params[at:end].reshape(n_out, n_in), True, grad, passed, tape.blas)
+            passed, finish = tape.grad[k % 2, :n_in], GATE if k and layers[k - 1, ACTIVATION] == RELU else NOTHING
+            weight = params[at:end].reshape(n_out, n_in)
+            apply(weight, np.bool_(True), grad, passed, finish, below.reshape(-1), tape.blas)
             grad = passed
     return grad
 

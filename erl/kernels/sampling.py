@@ -8,7 +8,8 @@ from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
 from erl.kernels.layout import VECTOR_START, VECTOR_STOP, Layout
-from erl.kernels.products import aligned_zeros
+from erl.kernels.products import address, aligned_zeros
+from erl.kernels.tiles import prefetch
 
 
 class Memory(NamedTuple):
@@ -104,6 +105,12 @@ def reprioritise(
 def gather(memory: Memory, layout: Layout, n_step: int, gamma: float, reward_scale: float, batch: Batch) -> None:
     """Fill the batch from its rows, with n-step returns that stop where any agent does."""
     size, agents = len(memory.age), len(layout.agents)
+    for row in batch.rows:  # ask for every row before waiting for any, so that the cache misses overlap
+        _fetch(memory.vector, row, layout.history)
+        _fetch(memory.vector, row + n_step, layout.history)
+        _fetch(memory.action, row, 1)
+        _fetch(memory.reward, row, 1)
+        _fetch(memory.remaining, row, 1)
     for b in range(len(batch.rows)):
         row, n = batch.rows[b], n_step
         for agent in range(agents):
@@ -137,6 +144,13 @@ def gather(memory: Memory, layout: Layout, n_step: int, gamma: float, reward_sca
                         feature += 1
     for when in range(2):
         _normalise(batch.features[when], layout, memory.shift, memory.scale)
+
+
+@kernel
+def _fetch(column: np.ndarray, last: int, rows: int) -> None:
+    stop = address(column) + (last + 1) * column.strides[0]
+    for line in range((stop - rows * column.strides[0]) & -64, stop, 64):
+        prefetch((line,))
 
 
 @kernel

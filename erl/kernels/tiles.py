@@ -29,6 +29,7 @@ def _lanes() -> int:
 HAS_TILES = _lanes() > 0
 """On x86 with AVX2 or AVX-512. Elsewhere BLAS does all the products."""
 LANES = _lanes() or 4
+NOTHING, BIAS, BIAS_RELU, GATE = range(4)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 
@@ -88,17 +89,33 @@ def _tile(arguments: int, emit: Callable[..., None]) -> Any:
 
 
 def broadcast_tile(rows: int, vectors: int) -> Any:
-    """c[i, j] = sum over k of a[i, k] b[k, j], for `rows` values of i and `vectors * LANES` of j."""
+    """c[i, j] = sum over k of a[i, k] b[k, j], for `rows` values of i and `vectors * LANES` of j.
 
-    def emit(e: _Emitter, a: Any, a_row: Any, a_column: Any, b: Any, c: Any, stride: Any, depth: Any) -> None:
+    While the sums are still in registers, `finish` may add `extra[i]` to them (BIAS), clip that at zero too
+    (BIAS_RELU), or zero them wherever `extra[i, j]` is not positive (GATE).
+    """
+
+    def emit(
+        e: _Emitter, a: Any, a_row: Any, a_column: Any, b: Any, c: Any, stride: Any, depth: Any, finish: Any, extra: Any
+    ) -> None:
         def operands(k: Any) -> tuple[list[Any], list[Any]]:
             rights = [e.load(b, (k, stride), (j, LANES)) for j in range(vectors)]
             return [e.broadcast(e.at(a, (i, a_row), (k, a_column))) for i in range(rows)], rights
 
-        for n, total in enumerate(e.accumulate(depth, operands, rows * vectors)):
-            e.b.store(total, e.at(c, (n // vectors, stride), (n % vectors, LANES), width=LANES), align=4)
+        sums, zero = e.accumulate(depth, operands, rows * vectors), _VECTOR(None)
+        for kind in NOTHING, BIAS, BIAS_RELU, GATE:
+            with e.b.if_then(e.b.icmp_signed("==", finish, finish.type(kind))):
+                for n, total in enumerate(sums):
+                    place = (n // vectors, stride), (n % vectors, LANES)
+                    if kind in (BIAS, BIAS_RELU):
+                        total = e.b.fadd(total, e.broadcast(e.at(extra, (n // vectors, 1))))
+                    if kind == BIAS_RELU:
+                        total = e.b.select(e.b.fcmp_ordered("<", total, zero), zero, total)  # a NaN stays one
+                    if kind == GATE:
+                        total = e.b.select(e.b.fcmp_ordered(">", e.load(extra, *place), zero), total, zero)
+                    e.b.store(total, e.at(c, *place, width=LANES), align=4)
 
-    return _tile(7, emit)
+    return _tile(9, emit)
 
 
 def dot_tile(rows: int, columns: int) -> Any:
@@ -115,3 +132,15 @@ def dot_tile(rows: int, columns: int) -> Any:
             e.b.store(own, e.at(c, (i, c_row), width=columns), align=4)
 
     return _tile(6, emit)
+
+
+def _emit_prefetch(e: _Emitter, address: Any) -> None:
+    pointer = ir.IntType(8).as_pointer()
+    hint = cgutils.get_or_insert_function(
+        e.b.module, ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT]), "llvm.prefetch.p0"
+    )
+    e.b.call(hint, [e.b.inttoptr(address, pointer), _INT(0), _INT(2), _INT(1)])  # to read, into L2, as data
+
+
+prefetch = _tile(1, _emit_prefetch)
+"""Start loading an address into the cache. It never faults."""

@@ -26,13 +26,16 @@ def test_tanh_is_within_its_stated_error():
 def test_products_equal_numpys_and_stay_inside_their_arrays(outputs, inputs, batch):
     rng = np.random.default_rng(0)
     weight, x, grad = (rng.normal(size=s).astype("f") for s in ((outputs, inputs), (inputs, batch), (outputs, batch)))
-    for product, arguments, expected in [
-        (products.apply, (weight, False, x), weight @ x),
-        (products.apply, (weight, True, grad), weight.T @ grad),
-        (products.outer, (grad, x), grad @ x.T),
+    bias = rng.normal(size=outputs).astype("f")
+    for product, arguments, finish, expected in [
+        (products.apply, (weight, False, x), (tiles.BIAS, bias), weight @ x + bias[:, None]),
+        (products.apply, (weight, False, x), (tiles.BIAS_RELU, bias), (weight @ x + bias[:, None]).clip(0)),
+        (products.apply, (weight, True, grad), (tiles.NOTHING, bias), weight.T @ grad),
+        (products.apply, (weight, True, grad), (tiles.GATE, x.reshape(-1)), weight.T @ grad * (x > 0)),
+        (products.outer, (grad, x), (), grad @ x.T),
     ]:
         fenced = np.full(expected.size + 200, 7, np.float32)
-        product(*arguments, out := fenced[100:-100].reshape(expected.shape), False)
+        product(*arguments, out := fenced[100:-100].reshape(expected.shape), *finish, False)
         np.testing.assert_allclose(out, expected, atol=1e-4)
         assert (fenced[:100] == 7).all() and (fenced[-100:] == 7).all()
 
