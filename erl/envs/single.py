@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import wrappers
 
-from erl.envs.base import NO_MASK, NO_PIXELS, Row, Step, as_reward
+from erl.envs.base import Step, as_reward
 from erl.envs.codec import Bounds, TeamCodec, agent_spec
 from erl.envs.spaces import describe
 from erl.errors import ErlError
@@ -14,7 +14,6 @@ from erl.specs import EnvSpec
 
 _REPLACED = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 """The runner does their jobs, so steps skip them where they are outermost."""
-_new = tuple.__new__
 
 
 def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
@@ -35,9 +34,8 @@ def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
     return result if has_info else (result, {})
 
 
-def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Any]:
-    """Step through either API: observation, reward, terminated, truncated, info."""
-    result = env.step(action)
+def five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """A step's result in either API, as observation, reward, terminated, truncated, info."""
     if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
         raise ErlError(
             f"the env's step returned {result!r:.60}. It should return (observation, reward, terminated, "
@@ -66,29 +64,25 @@ class SingleEnv:
         self.env, self.time_limit = env, declared_limit(env)
         observed = describe(env.observation_space)
         self.spec = EnvSpec((agent_spec("agent", observed, describe(env.action_space), bounds),))
-        self._codec = TeamCodec(self.spec)
-        self._decode, self._stepped = self._codec.actions[0].decode, env
-        while type(self._stepped) in _REPLACED:
-            self._stepped = self._stepped.env
-        self._plain = None if self.spec.mask else self._codec.observations[0].plain
+        self.codec, self.inner = TeamCodec(self.spec), env
+        while type(self.inner) in _REPLACED:
+            self.inner = self.inner.env
+        self.plain = None if self.spec.mask else self.codec.observations[0].plain
+        """The shape of the observation, if a cast is all that it needs."""
         self._pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
 
     def reset(self, seed: int) -> None:
         observation, info = reset_any(self.env, seed, self._pairs)
-        self._news = [Step(0, self._codec.encode_one(observation, info), info, first=True)]
+        self._news = [Step(0, self.codec.encode_one(observation, info), info, first=True)]
 
     def recv(self) -> list[Step]:
         return self._news
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        """This runs at every step, so it builds its tuples without their constructors."""
-        observation, reward, terminated, truncated, info = step_any(self._stepped, self._decode(actions[0]))
-        if type(observation) is np.ndarray and observation.shape == self._plain:
-            row = _new(Row, (observation.astype(np.float32), NO_PIXELS, NO_MASK))
-        else:
-            row = self._codec.encode_one(observation, info)
-        ended = bool(terminated)
-        self._news = [_new(Step, (0, row, info, True, False, as_reward(reward), ended, ended or bool(truncated), None))]
+        result = self.inner.step(self.codec.actions[0].decode(actions[0]))
+        observation, reward, terminated, truncated, info = five_values(result)
+        row, ended = self.codec.encode_one(observation, info), bool(terminated)
+        self._news = [Step(0, row, info, reward=as_reward(reward), terminated=ended, done=ended or bool(truncated))]
 
     def close(self) -> None:
         getattr(self.env, "close", lambda: None)()

@@ -7,7 +7,7 @@ import numpy as np
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Bounds, TeamCodec, agent_spec
-from erl.envs.single import declared_limit, reset_any, step_any
+from erl.envs.single import declared_limit, five_values, reset_any
 from erl.envs.spaces import describe
 from erl.errors import ErlError
 from erl.specs import EnvSpec
@@ -34,7 +34,7 @@ class ParallelTeam:
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         each = {key: self._codec.decode(actions[0], i) for i, key in enumerate(self._keys) if self._acting[i]}
-        observations, rewards, terminations, truncations, infos = step_any(self.env, each)
+        observations, rewards, terminations, truncations, infos = five_values(self.env.step(each))
         reward = np.array([as_reward(rewards.get(key, 0.0)) for key in self._keys])
         # An agent that leaves without a last observation has nothing to bootstrap from.
         terminated = np.array([bool(terminations.get(key)) or key not in observations for key in self._keys])
@@ -76,7 +76,7 @@ class ListTeam:
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         each = [self._codec.decode(actions[0], i) for i in range(self._count)]
-        observations, rewards, terminated, truncated, info = step_any(self.env, each)
+        observations, rewards, terminated, truncated, info = five_values(self.env.step(each))
         reward = np.array([as_reward(value) for value in self._each(rewards, "rewards")])
         terminated, truncated = (np.array(self._each(flags, "done flags"), bool) for flags in (terminated, truncated))
         self._acting = self._acting & ~terminated & ~truncated

@@ -75,23 +75,22 @@ def row_bytes(spec: EnvSpec, config: ReplayConfig) -> int:
     return columns + 16 + 32 * config.prioritized
 
 
-def to_rows(episode: Episode, own: bool) -> Rows:
-    steps, acting = len(episode), episode.acting
-    ends = acting & (episode.terminated | ~np.concatenate([acting[1:], np.zeros_like(acting[:1])]))
-    time = np.arange(steps)[:, None]
-    end = np.minimum.accumulate(np.where(ends, time, steps - 1)[::-1], axis=0)[::-1]
-    per_step = {
-        "action": episode.action,
-        "reward": episode.reward.astype(np.float32),
+def to_rows(episodes: Sequence[Episode], own: Sequence[bool]) -> Rows:
+    def joined(name: str) -> np.ndarray:
+        """With a blank for each episode's last row."""
+        blank = np.zeros_like(getattr(episodes[0], name)[:1])
+        return np.concatenate([part for episode in episodes for part in (getattr(episode, name), blank)])
+
+    acting, terminated, sizes = joined("acting"), joined("terminated"), [len(episode) + 1 for episode in episodes]
+    ends, time = acting & (terminated | ~np.roll(acting, -1, axis=0)), np.arange(len(acting))[:, None]
+    end = np.minimum.accumulate(np.where(ends, time, len(acting) - 1)[::-1], axis=0)[::-1]
+    return {name: np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "pixels", "mask")} | {
+        "action": joined("action"),
+        "reward": joined("reward").astype(np.float32),
         "remaining": ((end - time + 1) * acting).astype(np.int32),
-        "terminal": np.take_along_axis(episode.terminated, end, axis=0) & acting,
-    }
-    return {name: np.concatenate([column, np.zeros_like(column[:1])]) for name, column in per_step.items()} | {
-        "vector": episode.vector,
-        "pixels": episode.pixels,
-        "mask": episode.mask,
-        "age": np.arange(steps + 1, dtype=np.int32),
-        "own": np.full(steps + 1, own),
+        "terminal": np.take_along_axis(terminated, end, axis=0) & acting,
+        "age": (time[:, 0] - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.int32),
+        "own": np.repeat(np.array(own, bool), sizes),
     }
 
 
@@ -124,14 +123,14 @@ class Replay:
 
     def add(self, episodes: Sequence[Episode], own: Sequence[bool]) -> list[tuple[int, int]]:
         """Store episodes, the learner's `own` or not. Returns the range of ids of each one's steps."""
-        ranges, start, parts = [], self.next_id, []
+        ranges, start, kept = [], self.next_id, []
         for episode, learners in zip(episodes, own, strict=True):
             ranges.append((start, start + len(episode)))
             if len(episode):
-                parts.append(to_rows(episode, learners))
+                kept.append((episode, learners))
                 start += len(episode) + 1
-        if parts:
-            self.append(self.next_id, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        if kept:
+            self.append(self.next_id, to_rows(*zip(*kept, strict=True)))
         return ranges
 
     def append(self, first_id: int, rows: Rows) -> None:

@@ -1,6 +1,7 @@
 """Turn a job's weights into a function that acts for one episode."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -35,17 +36,19 @@ class CompiledActors:
         self._work = np.zeros((2, int(tables[..., :2].max())), np.float32)
         self._allowed = None if spec.mask else np.ones(spec.action, bool)
 
-    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+    def bind(self, players: Sequence[Player | None], normaliser: Normaliser) -> Callable[..., bool]:
+        """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
         params = np.concatenate([p.genome if p else zeros for p, zeros in zip(players, self._zeros, strict=True)])
-        (agents, branch_stop, history), layers, work, allowed = self._layout, self._layers, self._work, self._allowed
-        statistics, window = np.stack(normaliser), np.zeros((history, len(normaliser.shift)), np.float32)
-        width = window.shape[1]
+        agents, branch_stop, history = self._layout
+        window = np.zeros((history, len(normaliser.shift)), np.float32)
+        return partial(act, params, self._layers, agents, branch_stop, np.array(normaliser), window, self._work)
+
+    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+        bound, allowed, width = self.bind(players, normaliser), self._allowed, len(normaliser.shift)
 
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
             mask = row.mask if allowed is None else allowed
-            return len(row.vector) == width and act(
-                params, layers, agents, branch_stop, statistics, window, work, t, row.vector, mask, noise, actions
-            )
+            return len(row.vector) == width and bound(t, row.vector, mask, noise, actions)
 
         return step
 

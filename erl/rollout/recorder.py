@@ -10,7 +10,15 @@ from erl.episode import Episode
 from erl.rollout.acting import Act
 from erl.rollout.noise import BLOCK, Noise
 
-_LARGEST = 3e38  # of float32, in which rewards are stored
+LARGEST_REWARD = 3e38  # of float32, in which rewards are stored
+
+
+def reward_flaw(reward: float | np.ndarray) -> str:
+    return f"the reward is {'NaN' if np.isnan(reward).any() else 'infinite'}"
+
+
+def describe_fault(problem: str, step: int, seed: int) -> str:
+    return f"{problem} at step {step} of the episode with seed {seed}"
 
 
 class Recorder:
@@ -28,8 +36,8 @@ class Recorder:
         row, reward = step.row, step.reward
         assert row is not None
         t = self.steps = self.steps + 1
-        if not (-_LARGEST < reward < _LARGEST if isinstance(reward, float) else np.abs(reward).max() < _LARGEST):
-            return self._fail(f"the reward is {'NaN' if np.isnan(reward).any() else 'infinite'}")
+        if not (abs(reward) if isinstance(reward, float) else np.abs(reward).max()) < LARGEST_REWARD:
+            return self._fail(reward_flaw(reward))
         if t % BLOCK == 0:
             self._block = self._noise.block()
             self._actions.append(np.empty_like(self._block))
@@ -70,5 +78,5 @@ class Recorder:
         )
 
     def _fail(self, problem: str) -> Any:
-        self.fault = f"{problem} at step {self.steps} of the episode with seed {self.seed}"
+        self.fault = describe_fault(problem, self.steps, self.seed)
         return None

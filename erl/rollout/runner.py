@@ -16,15 +16,17 @@ import numpy as np
 
 from erl.envs.base import SlotEnv, Step
 from erl.envs.codec import TeamCodec
+from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job, Normaliser
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
-from erl.rollout.acting import Actors, actors_for
+from erl.rollout.acting import Actors, CompiledActors, actors_for
 from erl.rollout.config import EPISODE_CAP, ExplorationConfig, RolloutConfig
 from erl.rollout.noise import Noise
 from erl.rollout.recorder import Recorder
+from erl.rollout.solo import Solo
 from erl.specs import EnvSpec
 
 log = logging.getLogger(__name__)
@@ -65,8 +67,8 @@ class Runner:
     def __init__(self, setup: Setup, worker: int = 0, env: SlotEnv | None = None) -> None:
         self.setup, self.worker = setup, worker
         self.env = env or setup.source.open(setup.seed, worker)
-        self.progress = 0
-        """Rises with every exchange, so that a hang can be told from a long episode."""
+        self._exchanges = 0
+        self._solo: Solo | None = None
         self.watcher: Callable[[], None] | None = None
         """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
@@ -75,6 +77,11 @@ class Runner:
         self._playing: dict[Hashable, Recorder] = {}
         self.actors: Actors | None = None
         self._lost: set[int] = set()
+
+    @property
+    def progress(self) -> int:
+        """Changes with every exchange, so that a hang can be told from a long episode."""
+        return self._exchanges + (max(0, solo.steps) if (solo := self._solo) else 0)
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -104,8 +111,10 @@ class Runner:
         with _own_random_state(), announcing("the actor"):
             while queue and left > 0:
                 seed = queue[0][1].seed
+                random.seed(seed)  # for envs that ignore their own generator
+                np.random.seed(seed % 2**32)  # noqa: NPY002
                 try:
-                    more = self._play_from_reset(batch, queue, left)
+                    more = self._play_solo(batch, queue, left) or self._play_from_reset(batch, queue, left)
                 except (ErlError, EnvError, EnvClosed):
                     raise
                 except Exception as error:
@@ -118,13 +127,25 @@ class Runner:
             episodes[0] = replace(episodes[0], stats=stats)
         return episodes
 
+    def _play_solo(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+        """The next job's episode by the short way, or nothing where that doesn't apply."""
+        env, actors, self._exchanges, self._solo = self.env, self._actors(batch), self.progress, None
+        if not (isinstance(env, SingleEnv) and env.plain and isinstance(actors, CompiledActors)) or self.watcher:
+            return []
+        (index, job), self._solo = queue.popleft(), Solo(env)
+        act, noise = actors.bind(job.players, batch.normaliser), Noise(self.blueprint, self.setup.exploration, job)
+        episode = self._solo.play(act, noise, index, job.seed, int(min(self._cap, left)))
+        if self._solo.capped and left < self._cap:
+            return [replace(episode, complete=False)]
+        if self._solo.capped:
+            self._announce_cap()
+        return [episode]
+
     def _play_from_reset(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
         """Hand out jobs as slots start episodes, until no job is being played."""
         env, playing, cap, seed = self.env, self._playing, self._cap, queue[0][1].seed
         episodes: list[Episode] = []
         playing.clear()
-        random.seed(seed)  # for envs that ignore their own generator
-        np.random.seed(seed % 2**32)  # noqa: NPY002
         env.reset(seed)
         busy, spares, flush = 0, 0, self._actors(batch).flush
         while True:
@@ -157,7 +178,7 @@ class Runner:
                 if not step.done:
                     actions[step.slot] = self._cut_short(recorder, step)
             flush()
-            self.progress += 1
+            self._exchanges += 1
             if self.watcher is not None:
                 self.watcher()
             if not busy or left <= 0:
@@ -177,15 +198,19 @@ class Runner:
         recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)
         return recorder
 
-    def _cut_short(self, recorder: Recorder, step: Step) -> np.ndarray:
-        """A harmless action for a slot that goes on after we ended its episode."""
-        if recorder.fault is None and not self._cap_is_known:
+    def _announce_cap(self) -> None:
+        if not self._cap_is_known:
             self._cap_is_known = True
             log.warning(
                 "The env declares no time limit, so episodes are capped at %s steps. "
                 "Set rollout.max_episode_steps to change that.",
                 f"{self._cap:,}",
             )
+
+    def _cut_short(self, recorder: Recorder, step: Step) -> np.ndarray:
+        """A harmless action for a slot that goes on after we ended its episode."""
+        if recorder.fault is None:
+            self._announce_cap()
         assert step.row is not None
         action = np.zeros(self.env.spec.action, np.float32)
         for branch in self.env.spec.branch_columns:
@@ -196,7 +221,8 @@ class Runner:
         report = traceback.TracebackException.from_exception(error)
         theirs = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
         report.stack[:] = theirs or report.stack
-        step = max((recorder.steps + 1 for recorder in self._playing.values()), default=0)
+        playing: list[Solo | Recorder] = [self._solo] if self._solo else [*self._playing.values()]
+        step = max((each.steps + 1 for each in playing), default=0)
         where = f"at step {step} of" if step else "in reset (step 0) for"
         return EnvError(
             f"the env raised an exception {where} the episode with seed {seed}.\n{''.join(report.format())}"
