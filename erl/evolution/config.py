@@ -55,7 +55,7 @@ class EvolutionConfig(Settings):
     step_share: Literal["auto"] | Fraction = "auto"
     """The part of the steps that goes to evolution. `auto` follows what is paying."""
     trial_share: Literal["auto"] | Fraction = "auto"
-    """The most that goes to the champion's trials. `auto` is half of what evolution leaves, from 2% to 15%."""
+    """The most for the champion's trials. `auto` is half of what evolution leaves, 2% to 15%; or no limit alone."""
     inject_period: Count = 1
     """Generations between injections of the learner's actor. 0 is never."""
     breed_champion: bool = True

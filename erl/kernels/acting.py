@@ -4,13 +4,13 @@ import numpy as np
 
 from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import activate, f32
-from erl.kernels.compiler import kernel
+from erl.kernels.compiler import entry_kernel, kernel
 from erl.kernels.heads import choose
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
 from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS
 
 
-@kernel
+@entry_kernel
 def act(
     params: np.ndarray,
     layers: np.ndarray,

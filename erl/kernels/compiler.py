@@ -31,7 +31,19 @@ _CACHE = _cache_folder()
 
 def kernel(function: F) -> F:
     """Compile `function` at its first call, and keep the result on disk if any folder can be written."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    return _compiled(function, counts_references=True)
+
+
+def entry_kernel(function: F) -> F:
+    """A kernel that Python calls, and that neither makes nor returns an array.
+
+    It borrows its arguments, so the views that it and its callees take of them skip an atomic reference count.
+    """
+    return _compiled(function, counts_references=False)
+
+
+def _compiled(function: F, counts_references: bool) -> F:
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "_nrt": counts_references}
     settings: Any = numba.config
     before, settings.CACHE_DIR = settings.CACHE_DIR, _CACHE
     try:

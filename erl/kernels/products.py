@@ -29,7 +29,7 @@ def address(array: np.ndarray) -> int:
 
 @kernel
 def apply(
-    weight: np.ndarray, transposed: bool, x: np.ndarray, out: np.ndarray, finish: int, extra: np.ndarray, blas: bool
+    weight: np.ndarray, transposed: np.bool_, x: np.ndarray, out: np.ndarray, finish: int, extra: np.ndarray, blas: bool
 ) -> None:
     """out = weight @ x, or weight.T @ x, then `finish` as in `broadcast_tile`, with a flat `extra`.
 

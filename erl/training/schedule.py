@@ -57,7 +57,8 @@ class Schedule:
             len(round_) < self.slots or (planned + self.length("any") / 2 <= budget and len(round_) < most)
         ):
             account = max(credit, key=lambda name: credit[name] + self._haste(name))
-            bout = self._take(account, steps)
+            overdrawn = round_ and credit[account] < 0 and self._is_rationed(account)
+            bout = [] if overdrawn else self._take(account, steps)
             if not bout and not account.startswith("trial") and self.actor and len(round_) >= self.slots:
                 break  # a population that is owed steps must breed first
             if not bout:
@@ -110,6 +111,10 @@ class Schedule:
             return 2 * _TRIAL_LOAN * self.length("any") * (side.champion.challenger is not None)
         saving = source == "population" and side.config.step_share == "auto" and side.populations[source].resting
         return -2 * min(side.config.pop_size, _MOST_SAVED) * self.length("any") * saving
+
+    def _is_rationed(self, account: str) -> bool:
+        """With no learner, a round holds all the trials that are due, unless they were given a share."""
+        return self.actor is None and account.startswith("trial") and self.config.evolution.trial_share != "auto"
 
     def _split(self, account: str) -> tuple[str, Side]:
         source, side = account.split()

@@ -9,8 +9,9 @@ ONE_THREAD = dict.fromkeys(
 
 
 class Service(Protocol):
-    progress: int
-    """Changes while a call is getting somewhere."""
+    @property
+    def progress(self) -> int:
+        """Changes while a call is getting somewhere."""
 
     def close(self) -> None: ...
 

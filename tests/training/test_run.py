@@ -81,6 +81,11 @@ def test_a_fixed_share_of_steps_goes_to_the_population(share):
     assert summary["population_steps"] / 4000 == pytest.approx(share, abs=0.06)
 
 
+def test_trials_keep_to_a_fixed_share_without_a_learner():
+    run = train(Match, steps=4300, set={"learner.enabled": False, "evolution.trial_share": 0.05})
+    assert float(table(run.path)[-1]["trial_steps"]) / 4000 == pytest.approx(0.05, abs=0.02)
+
+
 def test_a_run_prints_nothing_and_leaves_global_random_state_alone(capfd):
     def states():
         return random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
