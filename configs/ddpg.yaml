@@ -3,6 +3,7 @@ actor: {hidden: [400, 300], activation: relu, zero_biases: false, output_scale: 
 learner:
   critics: 1
   critic_hidden: [400, 300]
+  critic_activation: relu
   n_step: 1
   batch_size: 64
   updates_per_step: 1
@@ -16,7 +17,7 @@ learner:
   penalty: 0
   normalise_gradient: false
   normalise_rewards: false
-exploration: {warmup_steps: 1000, process: ou, sigma: 0.2, theta: 0.15}
+exploration: {warmup_steps: 1000, process: ou, sigma: 0.2, theta: 0.15, dimensions: 0}
 replay: {own_fraction: 0}
 rollout: {round_steps: 200}
 evolution: {pop_size: 0}

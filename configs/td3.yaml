@@ -11,4 +11,4 @@ learner:
   target_period: 2
   tau: 0.005
   target_noise: 0.2
-exploration: {warmup_steps: 5000, process: gaussian, sigma: 0.1, correlation: 0}
+exploration: {warmup_steps: 5000, process: gaussian, sigma: 0.1, correlation: 0, dimensions: 0}

@@ -39,7 +39,7 @@ class EvolutionConfig(Settings):
     """Entrants in each of SSNE's tournaments."""
     mutations: Operators = (
         *({"name": "critic_guided", "size": size} for size in (0.03, 0.1)),
-        *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4)),
+        *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4, 0.8)),
     )
     """Built-in names or `file.py:function`, alone or as `{name: ..., option: ...}`."""
     crossovers: Operators = ()

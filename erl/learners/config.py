@@ -23,7 +23,7 @@ class LearnerConfig(Settings):
     """The target takes their minimum: 1 is DDPG and 2 is TD3."""
     critic_hidden: Widths = (128, 128)
     """Widths of a critic's hidden layers."""
-    critic_activation: Activation = "relu"
+    critic_activation: Activation = "elu"
     """Of those layers."""
     critic_layer_norm: bool = False
     """LayerNorm before each activation."""
@@ -31,9 +31,9 @@ class LearnerConfig(Settings):
     """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
     critic_factory: Function | None = None
     """Builds your own critic from the spaces."""
-    actor_lr: Ramp = Ramp.constant(1e-3)
+    actor_lr: Ramp = Ramp(start=5e-4, end=1e-4, steps=1_000_000)
     """AdamW's rate for the actor, or for each sub-policy."""
-    critic_lr: Ramp = Ramp.constant(1e-3)
+    critic_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
     """For the critics and the encoder."""
     master_lr: Ramp = Ramp.constant(3e-4)
     """For the master of the sub-policies."""

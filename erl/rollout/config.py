@@ -19,6 +19,8 @@ class ExplorationConfig(Settings):
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
     sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.4)
     """Its deviation, or a range to draw one from for each episode."""
+    dimensions: Count = 3
+    """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
     correlation: Fraction = 0.5

@@ -18,7 +18,10 @@ class Noise:
         sides = zip(blueprint.sides.values(), job.players, strict=True)
         self._random = [self._spec.action_columns[i] for members, player in sides if player is None for i in members]
         self._rng = np.random.default_rng([job.seed, 1]) if job.noise or self._random else None
-        self._state = np.zeros(self._spec.action, np.float32)
+        self._state, self._share = np.zeros(self._spec.action, np.float32), np.ones(self._spec.action, np.float32)
+        for agent, columns in zip(self._spec.agents, self._spec.action_columns, strict=True):
+            if 0 < config.dimensions < agent.continuous:
+                self._share[columns] = (config.dimensions / agent.continuous) ** 0.5
         self._keep, self._fresh = 1 - config.theta, 1.0
         if config.process == "gaussian" and self._rng is not None:
             self._keep, self._fresh = config.correlation, (1 - config.correlation**2) ** 0.5
@@ -31,7 +34,7 @@ class Noise:
             return np.zeros(shape, np.float32)
         noise, temperature = rng.standard_normal(shape, np.float32), np.full(shape[1], _TEMPERATURE * self._level)
         correlate(noise, self._state, self._keep, self._fresh)
-        noise *= self._level
+        noise *= self._level * self._share
         for columns in self._random:
             noise[:, columns], temperature[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
         for branch in self._spec.branch_columns:

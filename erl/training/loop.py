@@ -116,6 +116,9 @@ class Loop:
         booked = zip(assignments, episodes, strict=True)
         self.schedule.charge([(a.account, e.steps, e.complete) for a, e in booked], self.steps)
         self._learn_units(episodes)
+        explored = [e for a, e in zip(assignments, episodes, strict=True) if a.source == EXPLORE and e.complete]
+        for side in self.sides if explored else ():
+            side.earnings.learner_scored(fmean(episode.return_of(side.agents) for episode in explored), self.steps)
         report = Report({name: fmean(values) for name, values in returns.items() if values}, [], [])
         for side in self.sides if self.warm else ():
             self._select(side, report)
@@ -158,7 +161,7 @@ class Loop:
             for other in self.sides:
                 if other is not side:
                     other.champion.opponent_changed()
-        side.earnings.champion_scored(side.champion.holder.mean, self.steps)
+        side.earnings.champion_scored(side.champion.holder.mean, side.champion.holder.source, self.steps)
         for population in side.populations.values():
             if population.evaluated:
                 report.generations.append(row := side.end(population, self.steps))

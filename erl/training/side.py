@@ -22,6 +22,16 @@ from erl.training.shares import Earnings
 from erl.training.states import States
 
 _FITNESS_STEPS, _MOST_FITNESS_EPISODES = 200, 10
+_ISLAND_GAIN = 4
+"""The island starts with up to this many times the usual weights: large ones oscillate, and small ones stand still."""
+
+
+def _needs_critic(evolver: Evolver) -> str | None:
+    """An operator's label, if all the mutations or all the crossovers do. Only then does the island get one."""
+    for operators in (evolver.mutations, evolver.crossovers) if isinstance(evolver, SSNE) else ():
+        if operators and all(operator.lacks(Context(states=evolver.best)) for operator in operators):
+            return operators[0].label
+    return None
 
 
 class Side:
@@ -49,9 +59,8 @@ class Side:
         """The part of this side's steps that each population should get now."""
         if self.learner is None:
             return {"population": 0.95}
-        shares = dict.fromkeys(self.populations, self.earnings.mutant_share(steps))
-        if "island" in shares:
-            shares["island"] = self.earnings.island_share(self.champion.holder.mean)
+        earned = self.earnings.shares(self.champion.holder.mean, steps)
+        shares = {name: earned[name] for name in self.populations}
         fixed = self.config.step_share
         return (
             shares if fixed == "auto" else {name: fixed * part / sum(shares.values()) for name, part in shares.items()}
@@ -69,7 +78,8 @@ class Side:
     def begin(self, population: Population, steps: int, episode_length: float) -> None:
         """Breed a generation just as it is due to play, so that the learner and the champion in it are fresh."""
         config, context, holder = self.config, Context(), self.champion.holder
-        if (learner := self.learner) is not None:
+        learner, evolver = self.learner, population.evolver
+        if learner is not None and (population.name == "population" or _needs_critic(evolver)):
             context = Context(critic=functools.partial(learner.value, self.index))
         if learner is not None and population.name == "population":
             updates = round((steps - self._bred_at) * learner.config.updates_per_step / learner.config.actor_period)
@@ -91,7 +101,7 @@ class Side:
         best, row = population.end()
         self.champion.nominate(best)
         if population.name == "island":
-            self.earnings.island_scored(best.claim)
+            self.earnings.island_scored(best.claim, row["mean_fitness"])
         return {"steps": steps, "side": self.name} | row | {"champion_source": self.champion.holder.source}
 
     def _evolver(self, name: str) -> Evolver:
@@ -106,16 +116,11 @@ class Side:
             mean = start if self._warm or name == "population" else fresh(0)
             return CEM(actor, config.pop_size, seed, elite_fraction=config.elite_fraction, mean=mean)
         options = {"elite_fraction", "tournament_size", "mutations", "crossovers", "mutation_rate", "adapt", "pairing"}
-        initial = torch.stack([start if self._warm else fresh(k) for k in range(config.pop_size)])
+        gains = [_ISLAND_GAIN ** ((k + 1) / config.pop_size) if name == "island" else 1 for k in range(config.pop_size)]
+        initial = torch.stack([start if self._warm else gain * fresh(k) for k, gain in enumerate(gains)])
         ssne = SSNE(actor, config.pop_size, seed, initial=initial, **{key: getattr(config, key) for key in options})
-        offered = Context(
-            states=start, critic=functools.partial(self.learner.value, self.index) if self.learner else None
-        )
-        for operators in ssne.mutations, ssne.crossovers:
-            if operators and all(operator.lacks(offered) for operator in operators):
-                raise ErlError(
-                    f"{operators[0].label} needs a critic, and learner.enabled is false. Choose other operators."
-                )
+        if self.learner is None and (label := _needs_critic(ssne)):
+            raise ErlError(f"{label} needs a critic, and learner.enabled is false. Choose other operators.")
         return ssne
 
     def state_dict(self) -> dict[str, Any]:

@@ -65,3 +65,11 @@ def test_many_slots_in_one_call_act_as_each_would_alone(actor):
         results.append(actions)
     np.testing.assert_allclose(*results, atol=1e-5)
     np.testing.assert_array_equal(results[1][4], noise)
+
+
+@pytest.mark.parametrize(("actions", "dimensions", "squared_length"), [(2, 3, 2), (12, 3, 3), (12, 0, 12)])
+def test_many_actions_share_the_noise_of_a_few(actions, dimensions, squared_length):
+    blueprint = blueprint_of((Box(-1, 1, (1,)), Box(-1, 1, (actions,))))
+    job = Job((TeamNetwork(blueprint, 0).player(0),), 3, 1.0)
+    noise = Noise(blueprint, ExplorationConfig(dimensions=dimensions), job)
+    assert np.square([noise.block() for _ in range(100)]).sum(axis=2).mean() == pytest.approx(squared_length, rel=0.04)
