@@ -65,7 +65,7 @@ def rollouts() -> dict[str, Any]:
                         env.step(action)
 
             ours = harness.rate(3000, lambda: replay.add(runner.play(batch), [True] * len(episodes)))
-            return compared(7, bare=harness.rate(3000, bare), erl=ours)
+            return compared(15, bare=harness.rate(3000, bare), erl=ours)
 
     return {name: compare(name) for name in (CHEETAH, "Hopper-v5")}
 
@@ -75,7 +75,7 @@ def cores() -> dict[str, Any]:
         run = partial(steps_per_second, env, steps, config=config)
         return compared(one_core=partial(run, 1), two_cores=partial(run, 2))
 
-    return {"ga": compare(CHEETAH, 80_000, "ga"), "default": compare("Hopper-v5", 20_000, "default")}
+    return {"ga": compare(CHEETAH, 80_000, "ga"), "default": compare("Hopper-v5", 40_000, "default")}
 
 
 def priorities() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,16 @@ class Film:
         self._partial.unlink(missing_ok=True)
 
 
+def _follow(env: Any) -> None:
+    """Use a MuJoCo model's tracking camera, unless one was chosen. Gymnasium's own stays put as the body runs off."""
+    inner = getattr(env, "unwrapped", env)
+    if hasattr(inner, "mujoco_renderer") and inner.camera_name is None and inner.camera_id is None:
+        with suppress(KeyError):
+            inner.mujoco_renderer.camera_id = inner.model.camera("track").id
+
+
 def _render(env: Any) -> np.ndarray:
+    _follow(env)
     try:
         frame = env.render()
     except Exception as error:

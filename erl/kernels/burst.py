@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import kernel
+from erl.kernels.compiler import entry_kernel, kernel
 from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP, Layout
 from erl.kernels.mlp import Tape, backward, forward
@@ -61,7 +61,7 @@ class Work(NamedTuple):
     loss: np.ndarray  # [1]
 
 
-@kernel
+@entry_kernel
 def burst(
     actor: Net,
     critic: Net,

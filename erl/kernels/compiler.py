@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from llvmlite.binding import Linkage
+from numba.core import compiler, event
 
 F = TypeVar("F", bound=Callable[..., Any])
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ _CACHE = _cache_folder()
 
 def kernel(function: F) -> F:
     """Compile `function` at its first call, and keep the result on disk if any folder can be written."""
-    return _compiled(function, counts_references=True)
+    return _compiled(function, _nrt=True)
 
 
 def entry_kernel(function: F) -> F:
@@ -39,11 +40,34 @@ def entry_kernel(function: F) -> F:
 
     It borrows its arguments, so the views that it and its callees take of them skip an atomic reference count.
     """
-    return _compiled(function, counts_references=False)
+    return _compiled(function, _nrt=False, pipeline_class=_SelfContained)
 
 
-def _compiled(function: F, counts_references: bool) -> F:
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "_nrt": counts_references}
+class _SelfContained(compiler.Compiler):
+    """Makes a kernel call its own copies of the kernels that it uses.
+
+    Numba optimises each caller's copies again, which can reorder their sums, and links to whichever copy a process met
+    first. The run that compiles would then round differently from those that load its cache.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        state: Any = self.state
+        library = state.library = state.targetctx.codegen().create_library(function.__qualname__)
+        library.enable_object_caching()
+        optimise = library._optimize_final_module
+
+        def optimise_and_hide() -> None:
+            optimise()
+            for callee in library._final_module.functions:
+                if callee.name.startswith("_ZN3erl") and callee.linkage == Linkage.linkonce_odr:
+                    callee.linkage = Linkage.internal
+
+        library._optimize_final_module = optimise_and_hide
+        return super().compile_extra(function)
+
+
+def _compiled(function: F, **options: Any) -> F:
+    options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
     settings: Any = numba.config
     before, settings.CACHE_DIR = settings.CACHE_DIR, _CACHE
     try:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from erl.kernels.activations import ACTIVATIONS, f32
-from erl.kernels.compiler import announcing, kernel
+from erl.kernels.compiler import announcing, entry_kernel
 from erl.kernels.mlp import Tape, backward, forward, new_tape
 from erl.kernels.optimiser import adamw
 from erl.kernels.products import aligned_zeros
@@ -28,12 +28,11 @@ def distil(
     )
     with announcing("distillation"):
         for child, own_states, own_targets in zip(children, states, targets, strict=True):
-            _train(
-                child, table, np.array(own_states, order="C"), np.array(own_targets, order="C"), orders, whole, rest, lr
-            )
+            examples = np.array(own_states, order="C"), np.array(own_targets, order="C")
+            _train(child, table, *examples, orders, whole, rest, lr, np.zeros((3, len(child)), f32))
 
 
-@kernel
+@entry_kernel
 def _train(
     params: np.ndarray,
     layers: np.ndarray,
@@ -43,8 +42,9 @@ def _train(
     whole: tuple[Tape, np.ndarray],
     rest: tuple[Tape, np.ndarray],
     lr: float,
+    zeros: np.ndarray,
 ) -> None:
-    grads, moments, step, batch = np.zeros_like(params), np.zeros((2, len(params)), f32), 0, whole[1].shape[1]
+    grads, moments, step, batch = zeros[0], zeros[1:], 0, whole[1].shape[1]
     for epoch in range(len(orders)):
         for start in range(0, len(states), batch):
             rows = orders[epoch, start : start + batch]

@@ -1,5 +1,6 @@
 import ctypes.util
 import sys
+from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
@@ -47,6 +48,20 @@ def test_mujoco_is_recorded_as_a_gif_with_no_display_or_the_package_is_named():
     else:
         frames = [np.array(frame.convert("L")) for frame in ImageSequence.Iterator(Image.open("out.gif"))]
         assert len(frames) > 1 and frames[0].std() > 5 and result.stderr == ""
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
+def test_the_camera_follows_a_body_that_runs_off():
+    Path("far.py").write_text(
+        "import gymnasium\n"
+        "def make(render_mode=None):\n"
+        "    env = gymnasium.make('HalfCheetah-v5', max_episode_steps=2, render_mode=render_mode)\n"
+        "    env.unwrapped.init_qpos[0] = 20\n"
+        "    return env\n"
+    )
+    assert cli("play", train("far.py:make", steps=20).path, "--video", "out.gif").returncode == 0
+    red, green, _ = np.array(Image.open("out.gif").convert("RGB"), int).T
+    assert (red > green + 20).mean() > 0.005  # the floor is grey-green, and the cheetah tan
 
 
 def test_an_env_that_cannot_draw_is_explained():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import erl
-from tests.support import assert_same_run, small, table, toy, train
+from tests.support import assert_same_run, cli, small, table, toy, train
 from tests.toys.simple import Counted, Match
 
 
@@ -67,6 +67,14 @@ def test_rounds_by_hand_equal_train():
         while not trainer.done:
             assert trainer.round()["steps"] == trainer.steps
     assert_same_run(trainer.path, train(Match).path)
+
+
+def test_the_run_that_compiles_equals_one_that_loads_its_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    flags = "--env", "HalfCheetah-v5", "--steps", 3000, "--workers", 0, "--set", "exploration.warmup_steps=1000"
+    said = [cli("run", *flags, "--set", "test.episodes=0", "--out", out).stderr for out in "ab"]
+    assert ["Compiling" in text for text in said] == [True, False]
+    assert_same_run("a", "b")
 
 
 def test_a_target_or_a_time_limit_ends_the_run():
