@@ -20,6 +20,9 @@ import torch  # noqa: E402
 from stable_baselines3.common.logger import Logger  # noqa: E402
 from workloads import STORED, filled_replay, td3_learner  # noqa: E402
 
+from erl.kernels import optimiser, sampling  # noqa: E402
+from erl.learners.compiled import view_of  # noqa: E402
+
 
 def peer(library: str, width: int, batch: int) -> Callable[[int], None]:
     model: Any = importlib.import_module(library).TD3(
@@ -55,6 +58,33 @@ def flops(width: int, batch: int) -> float:
     return sum(actor) + 2 * sum(critic) + 2 * learning(critic) + (learning(actor) + 2 * sum(critic)) / 2
 
 
+def profile(width: int, batch: int) -> dict[str, float]:
+    """The part of an update that goes to work other than the networks' passes, each timed alone."""
+    learner, rng, count = td3_learner(width, batch), np.random.default_rng(0), 200
+    engine: Any = learner.engine
+    replay = filled_replay(learner.blueprint.spec)
+    memory = view_of(replay, *engine._normaliser)
+
+    def sample() -> None:
+        for uniform in rng.random((count, batch)):
+            sampling.draw_uniformly(memory, uniform, 0, engine._batch)
+            sampling.gather(memory, engine._layout, 1, 0.99, 1.0, engine._batch)
+
+    def descend() -> None:
+        for net in [engine._critic, engine._critic, engine._actor] * (count // 2):
+            optimiser.adamw(net.params, net.grads, net.moments, 100, 0.0, 0.0, 0.0)
+        for net in [engine._critic, engine._actor] * (count // 2):
+            optimiser.polyak(net.target, net.params, 0.005)
+
+    parts = {
+        "sampling": sample,
+        "adam_and_polyak": descend,
+        "noise": lambda: rng.standard_normal(count * 6 * batch, "f"),
+    }
+    seconds = harness.race(harness.timers({"all": lambda: learner.update(replay, count, 0)} | parts))
+    return {name: seconds[name] / seconds["all"] for name in parts}
+
+
 def compare(width: int, batch: int, updates: int) -> dict[str, Any]:
     learner = td3_learner(width, batch)
     replay, square = filled_replay(learner.blueprint.spec), np.ones((2048, 2048), np.float32)
@@ -64,13 +94,14 @@ def compare(width: int, batch: int, updates: int) -> dict[str, Any]:
     }
     first_call = {name: harness.seconds(lambda update=update: update(50)) for name, update in rivals.items()}
     measures = {name: harness.rate(updates, lambda update=update: update(updates)) for name, update in rivals.items()}
-    rates = harness.race(measures | {"numpy": harness.rate(2 * 2048**3, lambda: square @ square)})
+    rates = harness.race(measures | {"numpy": harness.rate(2 * 2048**3, lambda: square @ square)}, 7)
     peak, ours = rates.pop("numpy"), rates["erl"] * flops(width, batch)
     return {
         "updates_per_second": rates,
         "ratio": {name: rates["erl"] / rate for name, rate in rates.items() if name != "erl"},
         "first_call_seconds": first_call,
         "gflops": {"erl": ours / 1e9, "numpy": peak / 1e9, "ratio": ours / peak},
+        "profile": profile(width, batch),
     }
 
 

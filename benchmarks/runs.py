@@ -21,6 +21,7 @@ from erl.episode import Job, Normaliser
 from erl.learners import Learner, LearnerConfig
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
+from erl.rollout.acting import CompiledActors
 from erl.rollout.runner import Batch, Runner, Setup
 from erl.training.resources import threads
 
@@ -64,8 +65,18 @@ def rollouts() -> dict[str, Any]:
                     for action in episode.action:
                         env.step(action)
 
+            def with_policy() -> None:
+                """The least that a rollout can cost: the actor's kernel too, with nothing checked or stored."""
+                blank = np.zeros((1, spec.action), np.float32)
+                act, mask, out = CompiledActors(runner.blueprint).bind([player], identity), blank[0] == 0, blank.copy()
+                for seed, episode in enumerate(episodes):
+                    env.reset(seed=seed)
+                    for action, vector in zip(episode.action, episode.vector, strict=False):
+                        act(0, vector, mask, blank, out)
+                        env.step(action)
+
             ours = harness.rate(3000, lambda: replay.add(runner.play(batch), [True] * len(episodes)))
-            return compared(15, bare=harness.rate(3000, bare), erl=ours)
+            return compared(15, bare=harness.rate(3000, bare), with_policy=harness.rate(3000, with_policy), erl=ours)
 
     return {name: compare(name) for name in (CHEETAH, "Hopper-v5")}
 

@@ -32,7 +32,7 @@ GROUPS: dict[str, list[tuple[str, int, str]]] = {
         ("erl/Cue-v0", 8000, "actor.history=5"),
         ("erl/Cue-v0", 8000, "actor.memory=lstm"),
         ("erl/Regimes-v0", 15_000, "actor.sub_policies=2"),
-        ("erl/Catch-v0", 12_000, ""),
+        ("erl/Catch-v0", 20_000, ""),
     ],
     "teams": [
         *((SPEAKER, 50_000, f"learner.critic_view={view}") for view in ("central", "local")),

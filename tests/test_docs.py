@@ -42,3 +42,8 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/studies/*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_study_is_found_by_name_and_valid(path):
+    assert len({plan.config.seed for plan in plan_runs(*load_study(path.stem, {}), {})}) == 3

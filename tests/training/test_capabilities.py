@@ -61,7 +61,7 @@ def score(env, steps, **settings):
 
 
 def test_cartpole_is_balanced_with_the_defaults():
-    run = erl.train("CartPole-v1", steps=100_000, target_return=500, workers=0)
+    run = erl.train("CartPole-v1", steps=100_000, workers=0, test={"every": 0})
     assert run.summary["test_return"] >= 475 and run.summary["engine"] == "numba"
 
 

@@ -59,7 +59,7 @@ def test_a_factory_may_return_unitys_own_env():
 import erl, numpy as np
 from mlagents_envs.environment import UnityEnvironment
 make = lambda: UnityEnvironment({build("--awkward", "--actions", "mixed")!r})
-run = erl.train(make, steps=6000, workers=0, set={SMALL | {"learner.gamma": 0, "test.episodes": 30}})
+run = erl.train(make, steps=3500, workers=0, set={SMALL | {"learner.gamma": 0, "test.episodes": 30}})
 print(run.summary["test_return"])
 """
     # Our own packages come first on the path, but for protobuf: that package's messages need its old one.
