@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench .venv-mlagents/.done
-	for name in learner operators runs unity; do $(MEASURE) benchmarks/$$name.py || exit; done
+	for name in learner operators runs overlap unity; do $(MEASURE) benchmarks/$$name.py || exit; done
 
 bench-learning: $(VENV)/.bench
 	$(MEASURE) benchmarks/time_to_return.py
