@@ -1,0 +1,10 @@
+# python -m erl ablate learner-alone --out runs/learner-alone
+envs: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Swimmer-v5]
+pop_sizes: [0, 10]
+num_seeds: 3
+steps: 200k
+set: {test.every: 50k}
+per_env:
+  Swimmer-v5: {steps: 300k}  # its episodes always last 1,000 steps, so a generation costs more
+scale:  # the returns of TD3 tuned for each task, in RL Baselines3 Zoo
+  {HalfCheetah-v5: 9656, Hopper-v5: 3606, Walker2d-v5: 4718, Ant-v5: 5813, Swimmer-v5: 359}
