@@ -22,7 +22,7 @@ class NumbaEngine:
         blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
         actor = blueprint.config
         actors = mlp_tables([blueprint.widths(agent) for agent in blueprint.actors], actor.activation, actor.layer_norm)
-        critics = mlp_tables(critic_widths(blueprint, config), config.critic_activation, config.critic_layer_norm)
+        critics = mlp_tables(critic_widths(blueprint, config), config.activation, config.critic_layer_norm)
         self._actor = _net(nets.weights["actor"], actors[blueprint.actor_of], config)
         self._critic = _net(nets.weights["critic"], critics, config)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()

@@ -13,8 +13,8 @@ class LearnerConfig(Settings):
     """For PyTorch and BLAS. More help only large networks and images."""
     gamma: Fraction = 0.99
     """The discount."""
-    n_step: Positive = 3
-    """Steps of reward before the target bootstraps."""
+    n_step: Literal["auto"] | Positive = "auto"
+    """Steps of reward before the target bootstraps. `auto` is 3, or 1 where outcomes are prompt."""
     batch_size: Positive = 128
     """Transitions in each update."""
     updates_per_step: Size = 0.5
@@ -23,8 +23,8 @@ class LearnerConfig(Settings):
     """The target takes their minimum: 1 is DDPG and 2 is TD3."""
     critic_hidden: Widths = (128, 128)
     """Widths of a critic's hidden layers."""
-    critic_activation: Activation = "elu"
-    """Of those layers."""
+    critic_activation: Literal["auto"] | Activation = "auto"
+    """Of those layers. `auto` is `elu`, or `relu` where outcomes are prompt."""
     critic_layer_norm: bool = False
     """LayerNorm before each activation."""
     critic_view: Literal["central", "local"] = "central"
@@ -59,3 +59,16 @@ class LearnerConfig(Settings):
     """Divide the critic's action gradient by its mean size, so that `penalty` has no units."""
     normalise_rewards: bool = True
     """Divide rewards by their root mean square in the warm-up."""
+
+    @property
+    def lookahead(self) -> int:
+        return 3 if self.n_step == "auto" else self.n_step
+
+    @property
+    def activation(self) -> Activation:
+        return "elu" if self.critic_activation == "auto" else self.critic_activation
+
+    def for_prompt_outcomes(self) -> "LearnerConfig":
+        """With plain TD3's choices for what was left on `auto`."""
+        plain = {"n_step": 1, "critic_activation": "relu"}
+        return self.model_copy(update={key: value for key, value in plain.items() if getattr(self, key) == "auto"})

@@ -26,7 +26,7 @@ def critic_widths(blueprint: Blueprint, config: LearnerConfig) -> list[list[int]
 class Critic(nn.Module):
     def __init__(self, inputs: int, config: LearnerConfig) -> None:
         super().__init__()
-        self.layers = mlp([inputs, *config.critic_hidden, 1], config.critic_activation, config.critic_layer_norm)
+        self.layers = mlp([inputs, *config.critic_hidden, 1], config.activation, config.critic_layer_norm)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         return self.layers(torch.cat([features, action], dim=1))

@@ -39,6 +39,7 @@ class Learner:
         self.engine = self._choose_engine()
         self.updates = self.bursts = self.restarts = 0
         self.reward_scale = 1.0
+        self.outcomes_come_late = True
         self.loss = math.nan
         self.actor_rests_until = 0
         """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
@@ -46,6 +47,14 @@ class Learner:
     def normalise_with(self, normaliser: Normaliser) -> None:
         for team in self.nets.team, self.nets.target_team:
             team.normalise_with(normaliser)
+
+    def expect_prompt_outcomes(self) -> None:
+        """Settle the `auto` settings as plain TD3 has them. The critics may begin afresh, so call it before updates."""
+        self.outcomes_come_late, before = False, self.config.activation
+        self.config = self.config.for_prompt_outcomes()
+        if self.config.activation != before and not self.config.critic_factory:
+            self.nets.build_critics(self.config, self.seed)
+            self.engine = self._choose_engine()
 
     def update(self, replay: Replay, updates: int, steps: int) -> None:
         """Make `updates` updates. `steps`, the run's count so far, sets the ramps."""
@@ -100,9 +109,11 @@ class Learner:
             name: {key: tensor.cpu().numpy().copy() for key, tensor in vars(weights).items()}
             for name, weights in self.nets.weights.items()
         }
-        return {"weights": weights} | {name: getattr(self, name) for name in self._COUNTERS}
+        return {"weights": weights} | {name: getattr(self, name) for name in (*self._COUNTERS, "outcomes_come_late")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not state.get("outcomes_come_late", True):
+            self.expect_prompt_outcomes()
         for name, weights in self.nets.weights.items():
             for key, tensor in vars(weights).items():
                 tensor.copy_(torch.from_numpy(state["weights"][name][key]))
@@ -154,7 +165,7 @@ class Learner:
         config, sampling = self.config, replay.config
         return Rule(
             gamma=config.gamma,
-            n_step=config.n_step,
+            n_step=config.lookahead,
             reward_scale=self.reward_scale,
             own=round(sampling.own_fraction * config.batch_size),
             alpha=sampling.alpha,

@@ -44,9 +44,14 @@ class Weights:
 class Networks:
     def __init__(self, blueprint: Blueprint, config: LearnerConfig, seed: int, device: torch.device) -> None:
         self.team, self.target_team = (TeamNetwork(blueprint, seed, device) for _ in range(2))
-        self.critic, self.target_critic = (TeamCritic(blueprint, config, seed + 1, device) for _ in range(2))
         self.weights = {
             "actor": Weights.of(self.team.genome, self.target_team.genome),
             "encoder": Weights.of(self.team.encoding, self.target_team.encoding),
-            "critic": Weights.of(self.critic.weights, self.target_critic.weights),
         }
+        self.build_critics(config, seed)
+
+    def build_critics(self, config: LearnerConfig, seed: int) -> None:
+        """Untrained ones, in place of any before."""
+        blueprint, device = self.team.blueprint, self.team.genome.device
+        self.critic, self.target_critic = (TeamCritic(blueprint, config, seed + 1, device) for _ in range(2))
+        self.weights["critic"] = Weights.of(self.critic.weights, self.target_critic.weights)

@@ -185,6 +185,8 @@ class Loop:
             self.warm = self.steps >= self.config.exploration.warmup_steps and len(self.replay) > 0
             if self.config.rollout.normalise_observations and not self.config.init_from:
                 self._normalise_with(self.statistics.normaliser())
+            if self.warm and self.learner and not self.statistics.outcomes_come_late():
+                self.learner.expect_prompt_outcomes()
         elif not self._reward_is_scaled:
             for episode in episodes:
                 self.statistics.add_rewards(episode)

@@ -1,4 +1,4 @@
-"""What the warm-up teaches about an env's units, so that no setting depends on them."""
+"""What the warm-up teaches about an env's units and rewards, so that no setting depends on them."""
 
 from typing import Any
 
@@ -17,6 +17,7 @@ class Statistics:
         # For each actor and feature: the mean, the sum of squared deviations, the least, the greatest, the zeros.
         self._moments = [np.tile([[0], [0], [np.inf], [-np.inf], [0]], agent.vector) for agent in blueprint.actors]
         self._rewards, self._reward_squares = 0, 0.0
+        self._terminations = self._unpaid = 0
 
     def add(self, episode: Episode) -> None:
         for agent, (actor, columns) in enumerate(zip(self._actor_of, self._spec.vector_columns, strict=True)):
@@ -30,6 +31,8 @@ class Statistics:
                     [mean + gap * part, squares, *extremes, zeros + (rows == 0).sum(axis=0)]
                 )
                 self._counts[actor] += len(rows)
+        self._terminations += int(episode.terminated.sum())
+        self._unpaid += int((episode.reward[episode.acting] == 0).sum())
         self.add_rewards(episode)
 
     def add_rewards(self, episode: Episode) -> None:
@@ -55,9 +58,15 @@ class Statistics:
         """One over the rewards' root mean square. None while every reward has been zero."""
         return float((self._rewards / self._reward_squares) ** 0.5) if self._reward_squares else None
 
+    def outcomes_come_late(self) -> bool:
+        """Whether there is news to carry back many steps: a termination, a rare reward, or another agent's answer."""
+        return self._terminations > 0 or self._unpaid > sum(self._counts) / 2 or len(self._actor_of) > 1
+
     def state_dict(self) -> dict[str, Any]:
-        return {"counts": self._counts, "moments": self._moments, "rewards": [self._rewards, self._reward_squares]}
+        state = {"counts": self._counts, "moments": self._moments, "rewards": [self._rewards, self._reward_squares]}
+        return state | {"outcomes": [self._terminations, self._unpaid]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._counts, self._moments = state["counts"], state["moments"]
         self._rewards, self._reward_squares = state["rewards"]
+        self._terminations, self._unpaid = state.get("outcomes", (0, 0))

@@ -45,6 +45,13 @@ def test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one(options):
     assert pieces.summary | {"seconds": 0} == whole.summary | {"seconds": 0}
 
 
+def test_a_run_whose_critics_the_warm_up_replaced_resumes_exactly():
+    whole = train("Pendulum-v1", steps=1700)
+    for stop in 50, 900, 10**6:
+        pieces = train("Pendulum-v1", steps=1700, out="pieces", resume=True, callback=stop_at(stop))
+    assert_same_run(whole.path, pieces.path)
+
+
 def test_a_run_killed_at_twenty_random_moments_equals_an_unbroken_one():
     flags = [
         "run",

@@ -3,9 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
+from torch import nn
 
+import erl
 from erl.training.statistics import Statistics
-from tests.support import blueprint_of, random_episode
+from tests.support import blueprint_of, random_episode, small
+from tests.toys.simple import Constant
 
 
 @pytest.mark.parametrize("sparse", [0, 1, 40])
@@ -26,3 +29,43 @@ def test_each_dense_feature_has_unit_variance_and_the_sparse_ones_share_one(spar
     np.testing.assert_allclose(
         [*features[:, :3].var(axis=0), features[:, 3:].var(axis=0).sum()], [1, 1, 1, sparse > 0], 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("paid", "terminates", "agents", "late"),
+    [
+        (100, False, 1, False),
+        (60, False, 1, False),
+        (40, False, 1, True),
+        (100, True, 1, True),
+        (100, False, 2, True),
+    ],
+)
+def test_outcomes_are_prompt_only_for_one_agent_who_is_mostly_paid_and_never_terminates(paid, terminates, agents, late):
+    blueprint = blueprint_of(*[(Box(-9, 9, (3,)), Box(-1, 1, (1,)))] * agents)
+    episode = random_episode(blueprint.spec, 100, np.random.default_rng(0))
+    terminated, reward = np.zeros_like(episode.terminated), np.zeros_like(episode.reward)
+    terminated[-1], reward[:paid] = terminates, -1
+    statistics, resumed = Statistics(blueprint), Statistics(blueprint)
+    statistics.add(replace(episode, terminated=terminated, reward=reward, acting=np.ones((100, agents), bool)))
+    resumed.load_state_dict(statistics.state_dict())
+    assert statistics.outcomes_come_late() == resumed.outcomes_come_late() == late
+
+
+@pytest.mark.parametrize(
+    ("terminates", "changes", "n_step", "activation"),
+    [
+        (True, {}, 3, nn.ELU),
+        (False, {}, 1, nn.ReLU),
+        (False, {"learner.n_step": 5}, 5, nn.ReLU),
+        (False, {"learner.critic_activation": "elu"}, 1, nn.ELU),
+    ],
+)
+def test_the_warm_up_settles_only_what_is_on_auto_and_a_resumed_run_keeps_it(terminates, changes, n_step, activation):
+    for steps in 500, 700:
+        options = small(Constant, steps=steps, env_kwargs={"terminates": terminates}, set=changes)
+        with erl.Trainer(**options, out="run", resume=True) as trainer:
+            trainer.run()
+            learner = trainer._loop.learner
+            assert learner.updates and learner.rule(trainer._loop.replay, steps).n_step == n_step
+            assert isinstance(learner.nets.target_critic.critics[0].layers[1], activation)
