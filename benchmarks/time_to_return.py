@@ -63,8 +63,10 @@ if __name__ == "__main__":
     for core in usable:
         free.put(core)
     with ProcessPoolExecutor(len(usable), context, take_a_core, (free,)) as pool:
-        runs = {"erl": list(pool.map(ours, range(SEEDS)))}
-        median = statistics.median(run["seconds"] for run in runs["erl"])
+        own = list(pool.map(ours, range(SEEDS)))
+        harness.record("time_to_return", {"erl": own})
+        median = statistics.median(run["seconds"] for run in own)
+        runs: dict[str, list[dict[str, Any]]] = {}
         tasks = [
             (f"{library} {algorithm}", pool.submit(peer, library, algorithm, seed, 1.1 * multiple * median))
             for seed in range(peer_seeds)
@@ -73,4 +75,4 @@ if __name__ == "__main__":
         ]
         for name, task in tasks:
             runs.setdefault(name, []).append(task.result())
-            harness.record("time_to_return", runs)
+            harness.record("time_to_return_peers", runs)

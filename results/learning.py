@@ -18,7 +18,6 @@ from erl.envs.source import EnvSource
 SEEDS, EPISODES, HERE = (0, 1, 2), 100, Path(__file__).parent
 SPREAD, SPEAKER, TAG = (f"pettingzoo:mpe2.simple_{name}" for name in ("spread_v4", "speaker_listener_v4", "tag_v4"))
 GROUPS: dict[str, list[tuple[str, int, str]]] = {
-    "quickstart": [("HalfCheetah-v5", 200_000, "")],
     "presets": [
         ("Pendulum-v1", 1_000_000, "config=ga"),
         *(("Pendulum-v1", 20_000, f"config={name}") for name in ("default", "ddpg", "td3", "cem-rl")),
@@ -93,7 +92,7 @@ def run_group(name: str) -> None:
             if key in [row[:4] for row in csv.reader(path.read_text().splitlines())]:
                 continue
             preset = setting.removeprefix("config=") if setting.startswith("config=") else None
-            changes = [setting] * bool(setting and not preset) + [f"test.episodes={EPISODES}"] * (name != "quickstart")
+            changes = [setting] * bool(setting and not preset) + [f"test.episodes={EPISODES}"]
             with tempfile.TemporaryDirectory() as folder:
                 run = erl.train(
                     env, steps=steps, seed=seed, config=preset, set=[*changes, "test.every=0"], workers=0, out=folder
