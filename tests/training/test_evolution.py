@@ -96,12 +96,14 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
     assert trainer._loop.sides[0].populations["population"]._mix.archive._stored.shape == (30, width)
 
 
-def test_novelty_gets_out_of_the_maze_and_reward_alone_does_not():
-    plain, novel = (
-        erl.train("erl/Maze-v0", config="ga", steps=85_000, novelty=on, workers=0, target_return=5)
-        for on in (False, True)
-    )
-    assert plain.summary["test_return"] < 1 and novel.summary["test_return"] > 10
+def test_novelty_gets_out_of_the_maze_more_often_than_reward_alone():
+    """Either can get out or stay in, and a processor's rounding decides a single seed, so this counts."""
+
+    def escapes(novelty):
+        options = {"config": "ga", "steps": 85_000, "novelty": novelty, "workers": 0, "target_return": 5}
+        return sum(erl.train("erl/Maze-v0", seed=seed, **options).summary["test_return"] > 10 for seed in range(8))
+
+    assert escapes(novelty=True) >= escapes(novelty=False) + 2
 
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])
