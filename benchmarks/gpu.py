@@ -8,7 +8,7 @@ import harness
 import torch
 from workloads import filled_replay, td3_learner
 
-from erl.training.resources import threads
+from erl.runs.resources import threads
 
 UPDATES = 200
 

@@ -23,7 +23,7 @@ from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
 from erl.rollout.runner import Batch, Runner, Setup
-from erl.training.resources import threads
+from erl.runs.resources import threads
 
 CHEETAH = "HalfCheetah-v5"
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.episode import Episode
 from erl.learners import Learner
 from erl.nets.blueprint import Blueprint
 from erl.replay import Replay, ReplayConfig
 from erl.specs import EnvSpec
-from erl.training.layers import build_config
 
 STORED = 100_000
 

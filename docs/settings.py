@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from erl.config.schema import Config
 from erl.settings import Settings
-from erl.training.config import Config
 
 INTRODUCTION = """# Settings
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from erl.experiments.reporting import Report, report
     from erl.export.evaluation import evaluate
     from erl.export.policy import Policy, load_policy
-    from erl.training.folder import Run
-    from erl.training.trainer import Trainer, train
+    from erl.runs.folder import Run
+    from erl.runs.trainer import Trainer, train
 
 __version__ = VERSION
 __all__ = [
@@ -36,11 +36,11 @@ _HOMES = {
     "Report": "experiments.reporting",
     "ablate": "experiments.ablation",
     "report": "experiments.reporting",
-    "Run": "training.folder",
-    "Trainer": "training.trainer",
+    "Run": "runs.folder",
+    "Trainer": "runs.trainer",
     "evaluate": "export.evaluation",
     "load_policy": "export.policy",
-    "train": "training.trainer",
+    "train": "runs.trainer",
 }
 
 

@@ -3,8 +3,8 @@ import runpy
 
 import pytest
 
+from erl.config.layers import build_config
 from erl.experiments.study import load_study, plan_runs
-from erl.training.layers import build_config
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]

@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     from erl.cli.progress import Display
     from erl.cli.report import show
+    from erl.config.layers import parse_assignment
     from erl.experiments.ablation import ablate
-    from erl.training.layers import parse_assignment
 
     options.set, sweeps = dict(map(parse_assignment, options.set)), options.vary
     options.vary = dict(parse_assignment(text.replace("=", "=[", 1) + "]" * ("=" in text), "--vary") for text in sweeps)

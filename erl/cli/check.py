@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.training.checkup import check_env
-    from erl.training.layers import build_config
+    from erl.config.layers import build_config
+    from erl.runs.checkup import check_env
 
     checkup = check_env(build_config(options.config, set=options.set, env=options.env))
     for label, fact in checkup.facts:

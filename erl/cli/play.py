@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def load_run(path: Path) -> tuple["Policy", Any, dict[str, Any]]:
     """A policy with its env and `env_kwargs`. A folder's config.yaml may name code, as for --resume; a file can't."""
+    from erl.config.layers import build_config
     from erl.export.policy import load_policy
-    from erl.training.layers import build_config
 
     if not (path / "config.yaml").is_file():
         return load_policy(path), None, {}
@@ -57,8 +57,8 @@ def execute(options: argparse.Namespace) -> None:
     if options.video:
         video.prepare_offscreen()
     from erl.export.evaluation import staged
-    from erl.training.records import mean_return
-    from erl.training.table import figure
+    from erl.runs.records import mean_return
+    from erl.runs.table import figure
 
     policy, env, kwargs = load_run(Path(options.run).expanduser())
     if options.env not in (None, env):

@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from erl.cli.progress import Display
-    from erl.training.table import figure
-    from erl.training.trainer import Trainer
+    from erl.runs.table import figure
+    from erl.runs.trainer import Trainer
 
     trainer, learner = Trainer(**vars(options)), math.nan
     start = trainer.steps
@@ -76,7 +76,7 @@ def execute(options: argparse.Namespace) -> None:
 
 def _conclude(run: Any) -> None:
     from erl.cli.progress import duration
-    from erl.training.table import figure
+    from erl.runs.table import figure
 
     summary = run.summary
     print(

@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from erl.config.layers import build_config
 from erl.errors import EnvError, ErlError, require
 from erl.experiments import results
 from erl.experiments.reporting import Report, report
 from erl.experiments.service import RunService, read_files, write_files
 from erl.experiments.study import Plan, load_study, plan_runs
-from erl.interrupts import Interrupts
-from erl.machine import usable_cores, usable_memory
+from erl.runs import resources
+from erl.runs.folder import Folder, changes, read_summary
+from erl.runs.request import PathLike, check_runnable, is_complete
+from erl.runs.setup import build_loop, code_files, open_rollouts
+from erl.runs.table import number, read_table
 from erl.storage import write_atomically, writing
-from erl.training import resources
-from erl.training.folder import Folder, changes, read_summary
-from erl.training.layers import build_config
-from erl.training.request import PathLike, check_runnable, is_complete
-from erl.training.setup import build_loop, code_files, open_rollouts
-from erl.training.table import number, read_table
+from erl.system.interrupts import Interrupts
+from erl.system.machine import usable_cores, usable_memory
 from erl.workers import InlinePool, Pool, ProcessPool, Task
 
 log = logging.getLogger(__name__)

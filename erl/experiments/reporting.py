@@ -12,9 +12,9 @@ from erl.experiments import pages, tables
 from erl.experiments.results import Result, load_results, read_manifest, varying
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
+from erl.runs.request import PathLike
+from erl.runs.table import to_csv
 from erl.storage import write_atomically, writing
-from erl.training.request import PathLike
-from erl.training.table import to_csv
 
 _MOST_SINGLE_RUNS = 6
 

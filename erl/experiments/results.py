@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from erl.config import yaml_text
 from erl.errors import ErlError
 from erl.experiments.study import Plan, env_label
+from erl.runs.folder import flatten, read_summary
+from erl.runs.table import number, read_table
 from erl.storage import write_atomically
-from erl.training import yaml_text
-from erl.training.folder import flatten, read_summary
-from erl.training.table import number, read_table
 
 FORMAT, MANIFEST, PLAN, ERROR = 1, "study.json", "plan.json", "error.txt"
 _NOT_FACTORS = ("seed", "env", "format", "test.every", "test.episodes")

@@ -6,10 +6,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from erl.config.schema import Config
 from erl.errors import EnvError, ErlError
+from erl.runs.trainer import Trainer
 from erl.storage import write_atomically
-from erl.training.config import Config
-from erl.training.trainer import Trainer
 
 Files = dict[str, bytes]
 _STRETCH = 5  # checkpoint periods

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from erl.config import yaml_text
+from erl.config.layers import FLAGS, PRESETS, Layers, find_file
+from erl.config.schema import Config
 from erl.errors import ErlError, did_you_mean
+from erl.runs.folder import flatten
+from erl.runs.request import PathLike
 from erl.settings import Count, Positive, Real, Settings
-from erl.training import yaml_text
-from erl.training.config import Config
-from erl.training.folder import flatten
-from erl.training.layers import FLAGS, PRESETS, Layers, find_file
-from erl.training.request import PathLike
 
 _MOST_RUNS, _TEST_POINTS = 10_000, 10
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from erl.experiments.results import Result
 from erl.experiments.statistics import Estimate, bootstrap, iqm, probability_of_improvement
-from erl.training.table import figure, number, read_table
+from erl.runs.table import figure, number, read_table
 
 FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
 Scores = dict[str, dict[str, np.ndarray]]

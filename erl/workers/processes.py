@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from erl.errors import EnvError
-from erl.processes import Tethered, describe_exit
+from erl.system.processes import Tethered, describe_exit
 from erl.workers import wire
 from erl.workers.pool import ONE_THREAD, Factory, Task
 

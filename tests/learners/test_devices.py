@@ -8,13 +8,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from erl.algorithm.states import States
+from erl.config.layers import build_config
 from erl.learners import Learner, LearnerConfig
 from erl.learners.graphed import GraphedEngine
 from erl.learners.reference import Stages
 from erl.replay import Replay, ReplayConfig
-from erl.training.layers import build_config
-from erl.training.resources import choose_device
-from erl.training.states import States
+from erl.runs.resources import choose_device
 from tests.learners.test_engines import MIXED, PLAIN, build
 from tests.support import blueprint_of, random_episode
 

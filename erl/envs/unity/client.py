@@ -17,7 +17,7 @@ from erl.envs.unity.link import Link, Refused
 from erl.envs.unity.player import Player, find_executable
 from erl.envs.unity.side_channels import Stats, settings_frames
 from erl.errors import EnvClosed, EnvCrashed, ErlError
-from erl.processes import describe_exit
+from erl.system.processes import describe_exit
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)

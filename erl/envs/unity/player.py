@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from erl.errors import ErlError, did_you_mean
-from erl.processes import Tethered
+from erl.system.processes import Tethered
 
 _SUFFIXES = (".x86_64", ".x86", ".app", ".exe")
 _LOG_LINES = 15

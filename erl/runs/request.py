@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from erl.config.layers import ConfigSource, build_config
+from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
-from erl.training.config import Config
-from erl.training.folder import Folder, changes, default_folder
-from erl.training.layers import ConfigSource, build_config
+from erl.runs.folder import Folder, changes, default_folder
 
 PathLike = str | os.PathLike[str]
 

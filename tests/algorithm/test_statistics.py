@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 from torch import nn
 
 import erl
-from erl.training.statistics import Statistics
+from erl.algorithm.statistics import Statistics
 from tests.support import blueprint_of, random_episode, small
 from tests.toys.simple import Constant
 

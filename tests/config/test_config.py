@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from erl.config import yaml_text
+from erl.config.layers import build_config, presets
 from erl.errors import ErlError
-from erl.training import yaml_text
-from erl.training.layers import build_config, presets
 from tests.support import ROOT
 
 CLEAN = "env: Hopper-v5\nsteps: 1000000\nlearner:\n  actor_lr: 0.0003\n"

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from erl import seeds
+from erl.algorithm.champion import Champion, Contender
+from erl.algorithm.population import Population, Ranges, latest
+from erl.algorithm.shares import Earnings
+from erl.algorithm.states import States
+from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.evolution import CEM, SSNE, Context
 from erl.evolution.evolver import Evolver
 from erl.learners import Learner
 from erl.nets.team import SideActor
-from erl.training.champion import Champion, Contender
-from erl.training.config import Config
-from erl.training.population import Population, Ranges, latest
-from erl.training.shares import Earnings
-from erl.training.states import States
 
 _FITNESS_STEPS, _MOST_FITNESS_EPISODES = 200, 10
 _ISLAND_GAIN = 4

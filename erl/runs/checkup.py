@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from erl.algorithm.health import rewards_cancel
+from erl.config.schema import Config
 from erl.envs.codec import TeamCodec
 from erl.envs.source import EnvSource
 from erl.envs.spaces import field as bound
@@ -14,15 +16,13 @@ from erl.envs.spaces import rebuild
 from erl.episode import Episode, Job, Normaliser
 from erl.errors import ErlError
 from erl.learners.learner import beyond_numba
-from erl.machine import readable_size, usable_memory
 from erl.replay.memory import row_bytes
 from erl.rollout.config import EPISODE_CAP
 from erl.rollout.runner import Batch, Runner, Setup
+from erl.runs.request import check_runnable
+from erl.runs.resources import check_memory
 from erl.specs import EnvSpec, spans
-from erl.training.config import Config
-from erl.training.health import rewards_cancel
-from erl.training.request import check_runnable
-from erl.training.resources import check_memory
+from erl.system.machine import readable_size, usable_memory
 
 _SECONDS, _STEPS, _FIRST_STEPS = 3.0, 5000, 100
 

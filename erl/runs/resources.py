@@ -10,12 +10,12 @@ import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded
 import threadpoolctl
 import torch
 
+from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.learners.critics import critic_widths
-from erl.machine import readable_size, usable_cores, usable_memory
 from erl.nets.blueprint import Blueprint
 from erl.replay.memory import row_bytes
-from erl.training.config import Config
+from erl.system.machine import readable_size, usable_cores, usable_memory
 
 _GPU_WORK = 100_000_000
 """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from erl.runs.table import number, read_table
 from erl.storage import write_atomically
-from erl.training.table import number, read_table
 
 _LINES: dict[str, dict[str, Any]] = {
     "best_fitness": {"label": "population's best", "color": "#009E73", "marker": ".", "linestyle": "", "alpha": 0.6},

@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from erl.config import yaml_text
+from erl.config.schema import Config
+from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
 from erl.plugins import IN_MEMORY, anchored
-from erl.training import yaml_text
-from erl.training.config import Config
-from erl.training.yaml_text import Key
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from erl.algorithm.population import Ranges
 from erl.nets.team import Percepts, TeamNetwork
 from erl.replay import Replay
-from erl.training.population import Ranges
 
 _RECENT, _ENCODED_AT_ONCE = 8000, 1024
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from erl.training.shares import Earnings
+from erl.algorithm.shares import Earnings
 
 
 def island_part(island, learner, unit=1.0, offset=0.0, steps=600_000):

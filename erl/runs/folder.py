@@ -10,12 +10,12 @@ from typing import Any
 
 import filelock
 
+from erl.config import yaml_text
+from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.export import policy_file
 from erl.export.policy import Policy, load_policy
 from erl.storage import PARTIAL, write_atomically, writing
-from erl.training import yaml_text
-from erl.training.config import Config
 
 FORMAT = 1
 _FILES = (

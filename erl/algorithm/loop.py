@@ -14,6 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from erl.algorithm.health import Health
+from erl.algorithm.schedule import EXPLORE, WARM_UP, Assignment, Schedule
+from erl.algorithm.side import Side
+from erl.algorithm.states import States
+from erl.algorithm.statistics import Statistics
+from erl.config.schema import Config
 from erl.episode import Episode, Job, Normaliser, Player
 from erl.errors import ErlError
 from erl.learners.learner import BURST, Learner
@@ -21,12 +27,6 @@ from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay
 from erl.rollout.runner import Batch
-from erl.training.config import Config
-from erl.training.health import Health
-from erl.training.schedule import EXPLORE, WARM_UP, Assignment, Schedule
-from erl.training.side import Side
-from erl.training.states import States
-from erl.training.statistics import Statistics
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import erl
-from erl.training.layers import build_config, presets
-from erl.training.population import latest
+from erl.algorithm.population import latest
+from erl.config.layers import build_config, presets
 from tests.support import small, table, toy, train
 from tests.toys.simple import Match
 

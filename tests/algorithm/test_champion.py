@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from erl.algorithm.champion import Champion, Contender
 from erl.episode import Player
-from erl.training.champion import Champion, Contender
 
 
 def player(skill):

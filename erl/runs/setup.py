@@ -4,6 +4,8 @@ import functools
 from contextlib import suppress
 from pathlib import Path
 
+from erl.algorithm.loop import Loop
+from erl.config.schema import Config
 from erl.envs.source import EnvSource
 from erl.errors import ErlError
 from erl.export.evaluation import check_fit
@@ -13,10 +15,8 @@ from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
-from erl.training import resources
-from erl.training.config import Config
-from erl.training.folder import flatten
-from erl.training.loop import Loop
+from erl.runs import resources
+from erl.runs.folder import flatten
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 
 _SHAPE = (

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from erl import seeds
+from erl.algorithm.behavior import describer
+from erl.algorithm.champion import Contender
 from erl.episode import Episode, Player
 from erl.errors import ErlError
 from erl.evolution.config import NoveltyConfig
 from erl.evolution.evolver import Context, Evolver, ranking
 from erl.evolution.novelty import NoveltyArchive, NoveltyMix
-from erl.training.behavior import describer
-from erl.training.champion import Contender
 
 Ranges = list[tuple[int, int]]
 StateReader = Callable[[list[list[Ranges]], int, np.random.Generator], Tensor]

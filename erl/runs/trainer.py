@@ -11,20 +11,20 @@ from types import TracebackType
 from typing import Any
 
 from erl import seeds
+from erl.config.layers import ConfigSource
 from erl.episode import Job
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
-from erl.interrupts import Interrupts
 from erl.replay.memory import row_bytes
 from erl.rollout.runner import Batch
-from erl.training import resources
-from erl.training.checkpoint import Checkpoints
-from erl.training.curve import write_curve
-from erl.training.folder import Run, read_summary
-from erl.training.layers import ConfigSource
-from erl.training.records import Records, SideReturns, champion_policy, summarise, write_policy
-from erl.training.request import PathLike, is_complete, resolve
-from erl.training.setup import build_loop, open_rollouts
+from erl.runs import resources
+from erl.runs.checkpoint import Checkpoints
+from erl.runs.curve import write_curve
+from erl.runs.folder import Run, read_summary
+from erl.runs.records import Records, SideReturns, champion_policy, summarise, write_policy
+from erl.runs.request import PathLike, is_complete, resolve
+from erl.runs.setup import build_loop, open_rollouts
+from erl.system.interrupts import Interrupts
 
 log = logging.getLogger(__name__)
 _TARGET_EPISODES = 3

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from erl.algorithm.loop import Loop, Report
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
-from erl.training.loop import Loop, Report
-from erl.training.table import Table
+from erl.runs.table import Table
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from erl import seeds
+from erl.algorithm.side import Side
+from erl.config.schema import Config
 from erl.episode import Job, Player
 from erl.nets.team import TeamNetwork
-from erl.training.config import Config
-from erl.training.side import Side
 
 _TRIAL_SHARE, _LEAST_TRIAL_SHARE = 0.15, 0.02
 _MOST_JOBS = 128

@@ -1,0 +1,1 @@
+"""One run on disk: the trainer, its folder, checkpoints and tables."""

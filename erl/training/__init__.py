@@ -1,1 +1,0 @@
-"""One run: its config, the loop, the champion, checkpoints and metrics."""
