@@ -1,0 +1,59 @@
+"""Digests of short seeded runs: their final weights, and every round on the way.
+
+Run it before and after a change that should alter no result, on one machine, and compare the two outputs.
+"""
+
+import csv
+import hashlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import load_file
+
+import erl
+
+TOYS = Path(__file__).parents[1] / "tests" / "toys"
+MATCH, TEAM, LISTS = f"{TOYS}/simple.py:Match", f"{TOYS}/teams.py:Shifts", f"{TOYS}/teams.py:Lists"
+SMALL = {
+    "exploration.warmup_steps": 300,
+    "rollout.round_steps": 200,
+    "actor.hidden": [16, 16],
+    "learner.critic_hidden": [32, 32],
+    "learner.batch_size": 32,
+    "test.episodes": 2,
+}
+RUNS: dict[str, dict[str, Any]] = {
+    "default": {"env": "Hopper-v5", "steps": 12_000},
+    "pendulum": {"env": "Pendulum-v1", "steps": 8000, "pop_size": 3},
+    "priorities, novelty": {"env": MATCH, "per": True, "novelty": True, "set": {"replay.capacity": 900}},
+    **{name: {"env": MATCH, "config": name} for name in ("td3", "ddpg", "erl", "cem-rl", "ga")},
+    "pderl": {"env": MATCH, "config": "pderl", "set": {"evolution.crossovers": []}},
+    "rationed trials": {"env": MATCH, "config": "ga", "set": {"evolution.trial_share": 0.05}},
+    "team": {"env": TEAM},
+    "sides": {"env": LISTS, "env_kwargs": {"zero_sum": True}, "sides": ["agent_0", "agent_1"]},
+    "recurrent": {"env": "erl/Cue-v0", "steps": 1500, "set": {"actor.memory": "gru", "actor.sequence_length": 3}},
+    "slots": {"env": "gymnasium:make_vec", "env_kwargs": {"id": "CartPole-v1", "num_envs": 8}},
+}
+COLUMNS = "steps", "population_steps", "trial_steps", "updates", "critic_loss", "champion_return", "best_fitness"
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def fingerprint(options: dict[str, Any]) -> str:
+    options = {"steps": 3000} | options | {"set": SMALL | options.get("set", {})}
+    with tempfile.TemporaryDirectory() as folder:
+        erl.train(out=folder, workers=0, **options)
+        weights = load_file(Path(folder, "policy.safetensors"))
+        rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
+    policy = b"".join(weights[name].tobytes() for name in sorted(weights))
+    rounds = repr([[row[column] for column in COLUMNS] for row in rows])
+    return f"policy {digest(policy)}  rounds {digest(rounds.encode())}"
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or RUNS:
+        print(f"{name:22}{fingerprint(RUNS[name])}", flush=True)
