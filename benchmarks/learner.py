@@ -21,7 +21,7 @@ from stable_baselines3.common.logger import Logger  # noqa: E402
 from workloads import STORED, filled_replay, td3_learner  # noqa: E402
 
 from erl.kernels import optimiser, sampling  # noqa: E402
-from erl.learners.compiled import view_of  # noqa: E402
+from erl.learners.td3.compiled import view_of  # noqa: E402
 
 
 def peer(library: str, width: int, batch: int) -> Callable[[int], None]:

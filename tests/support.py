@@ -15,7 +15,9 @@ import erl
 from erl.envs.codec import agent_spec
 from erl.envs.spaces import describe
 from erl.episode import Episode
+from erl.learners import TD3
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
+from erl.nets.team import LearnerActor, TeamNetwork
 from erl.specs import EnvSpec
 from erl.storage import load_tree
 
@@ -96,6 +98,10 @@ def blueprint_of(*spaces, sides=None, **actor):
     spaces = spaces or [(Box(-1, 1, (3,)), Box(-1, 1, (2,)))]
     spec = EnvSpec(tuple(agent_spec(f"a{i}", describe(o), describe(a)) for i, (o, a) in enumerate(spaces)))
     return Blueprint(spec, ActorConfig(**{"hidden": (16, 16)} | actor), assign_sides(spec, sides or {}))
+
+
+def learner_of(blueprint, seed=0, device="cpu", method=TD3, **options):
+    return method(LearnerActor(TeamNetwork(blueprint, seed, device)), seed, **options)
 
 
 def random_episode(spec, steps, rng, terminates=True, absences=False):

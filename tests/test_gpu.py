@@ -4,22 +4,18 @@ import gymnasium
 import pytest
 import torch
 
-from erl.learners import Learner
 from erl.replay import Replay
 from tests.evolution.test_contract import OPERATORS, apply, population
 from tests.learners.test_engines import CASES, build
-from tests.support import train
+from tests.support import learner_of, train
 from tests.toys.simple import Match
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def on_gpu(learner, replay):
-    config = learner.config.model_copy(update={"engine": "auto"})
-    moved, memory = (
-        Learner(learner.blueprint, config, learner.seed, "cuda"),
-        Replay(learner.blueprint.spec, replay.config, "cuda"),
-    )
+    moved = learner_of(learner.blueprint, learner.seed, "cuda", **dict(learner.config) | {"engine": "auto"})
+    memory = Replay(learner.blueprint.spec, replay.config, "cuda")
     moved.load_state_dict(learner.state_dict())
     for team in moved.nets.team, moved.nets.target_team:
         team.load_state_dict(learner.nets.team.state_dict())
@@ -31,8 +27,8 @@ def on_gpu(learner, replay):
 def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
     reference, replay = build("torch", **CASES[case])
     (learner, memory), start = on_gpu(reference, replay), reference.nets.critic.weights.clone()
-    reference.update(replay, 26, 0)
-    learner.update(memory, 26, 0)
+    reference.train(replay, 26, 0)
+    learner.train(memory, 26, 0)
     assert learner.engine.name == "cuda-graph"
     expected = reference.nets.critic.weights
     assert (learner.nets.critic.weights.cpu() - expected).norm() < 0.05 * (expected - start).norm()

@@ -1,16 +1,23 @@
-"""Behaviour descriptors for novelty search."""
+"""Novelty search in a population: describe how each member behaved, and score it for being unlike the others."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
+from erl import seeds
+from erl.algorithm.states import States
 from erl.episode import Episode
 from erl.errors import ErlError
+from erl.evolution.config import NoveltyConfig
+from erl.evolution.evolver import Evolver
+from erl.evolution.novelty import NoveltyArchive, NoveltyMix
 from erl.plugins import load_function
 
-_MOST_PIXELS = 256
+_MOST_PIXELS, _PROBES = 256, 32
 
 
 def _observations(episode: Episode) -> np.ndarray:
@@ -53,3 +60,51 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
         return np.array(result, np.float64).reshape(-1)
 
     return describe
+
+
+class Novelty:
+    def __init__(self, config: NoveltyConfig, evolver: Evolver, states: States) -> None:
+        self.mix = NoveltyMix(NoveltyArchive(config.capacity, config.neighbours), config.patience, config.step)
+        self._describe = describer(config.descriptor)
+        self._evolver = evolver
+        self._states = states
+        self._probes: np.ndarray | None = None
+
+    def describe(self, episode: Episode) -> list[list[float]]:
+        """A list of its descriptor; an empty one if it has none."""
+        if self._describe is None or not episode.complete:
+            return []
+        return [self._describe(episode).tolist()]
+
+    def scores(self, fitness: np.ndarray, behaviors: list[list[list[float]]]) -> np.ndarray:
+        """[P], to choose parents by. `behaviors` holds the descriptors of each member's episodes."""
+        descriptors = self._actions_on_probes() if self._describe is None else _mean_descriptors(behaviors)
+        return self.mix.scores(fitness, descriptors)
+
+    def report(self) -> dict[str, float]:
+        return {"reward_weight": self.mix.reward_weight}
+
+    def _actions_on_probes(self) -> np.ndarray:
+        """[P, probes * actions]: what each member does in the same few states."""
+        if self._probes is None:
+            rng = seeds.generator(self._evolver.seed, "probes")
+            self._probes = self._states.draw([[]], _PROBES, rng)[0].cpu().numpy()
+        genomes = self._evolver.ask()
+        probes = torch.from_numpy(self._probes).to(genomes).expand(len(genomes), -1, -1)
+        return self._evolver.arch.forward(genomes, probes).flatten(1).cpu().numpy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"mix": self.mix.state_dict(), "probes": self._probes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.mix.load_state_dict(state["mix"])
+        self._probes = state["probes"]
+
+
+def _mean_descriptors(behaviors: list[list[list[float]]]) -> np.ndarray:
+    """[P, n], with NaN for a member that finished no episode."""
+    sizes = {len(behavior) for own in behaviors for behavior in own}
+    if len(sizes) > 1:
+        raise ErlError(f"behaviour descriptors came in sizes {sorted(sizes)}. Give every episode one of the same size.")
+    blank = np.full(max(sizes, default=1), math.nan)
+    return np.array([np.mean(own, axis=0) if own else blank for own in behaviors])

@@ -9,6 +9,7 @@ import numpy as np
 
 from erl.episode import Player
 
+HOLDER, CHALLENGER = "holder", "challenger"
 FEWEST_EPISODES, MOST_EPISODES = 2, 5
 _REMEMBERED = 20
 _CLEAR_LEAD = 3.0  # standard errors
@@ -52,7 +53,7 @@ class Champion:
         if not candidate.claim <= self.holder.mean and (self.waiting is None or candidate.claim > self.waiting.claim):
             self.waiting = candidate
 
-    def next_bout(self, learner: Contender | None) -> list[tuple[str, Player]]:
+    def next_bout(self, learner: Contender | None) -> list[tuple[str, Contender]]:
         """Who should play the next seed. The learner and the population's nominee take turns to challenge."""
         if self.challenger is None and not self._planned:
             if self.waiting is not None and self.waiting.claim <= self.holder.mean:
@@ -67,15 +68,15 @@ class Champion:
             return []
         self._planned += 1
         if self.challenger is None:
-            return [("holder", self.holder.player)]
+            return [(HOLDER, self.holder)]
         review = len(self.holder.returns) < FEWEST_EPISODES or (not played and self.trials % _REVIEW_PERIOD == 0)
         leads = [] if review else self._leads()
         close = played > 0 and not (leads and fmean(leads) > _CLEAR_LEAD * np.std(self.holder.returns, ddof=1))
-        return [("challenger", self.challenger.player)] + [("holder", self.holder.player)] * (review or close)
+        return [(CHALLENGER, self.challenger)] + [(HOLDER, self.holder)] * (review or close)
 
     def record(self, who: str, result: float) -> None:
         """In the order of `next_bout`."""
-        if who == "challenger":
+        if who == CHALLENGER:
             assert self.challenger is not None
             self.challenger.returns.append(result)
             self._rivals.append(math.nan)

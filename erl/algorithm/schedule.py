@@ -1,161 +1,100 @@
-"""Which episodes each round plays. It depends on the config and on earlier results, never on timing."""
+"""From the sources' shares to a round's jobs. It depends on the config and on earlier results, never on timing."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from erl import seeds
-from erl.algorithm.side import Side
-from erl.config.schema import Config
-from erl.episode import Job, Player
-from erl.nets.team import TeamNetwork
+from erl.algorithm.source import Outcome, Request, Source
 
-_TRIAL_SHARE, _LEAST_TRIAL_SHARE = 0.15, 0.02
-_MOST_JOBS = 128
-_TRIAL_LOAN, _MOST_SAVED = 4, 10  # episodes; each moves the gap between two accounts by about twice its length
-EXPLORE, WARM_UP = "explore", "warm-up"
-
-
-class Assignment(NamedTuple):
-    job: Job
-    source: str
-    """warm-up, explore, trial, population or island."""
-    side: int = 0
-    who: int | str = 0
-    """A population's member, or a trial's challenger or holder."""
-
-    @property
-    def account(self) -> str:
-        return self.source if self.source in (EXPLORE, WARM_UP) else f"{self.source} {self.side}"
+Shares = dict[Source, float]
+MOST_JOBS = 128
+_MOST_SAVED = 3  # episodes, by an occasional source
+_ANY = "any"
 
 
 class Schedule:
-    """Every source of episodes earns credit at its share of all steps, and the richest plays next."""
+    """Whole episodes at given shares of the steps.
 
-    def __init__(self, config: Config, sides: Sequence[Side], actor: TeamNetwork | None, slots: int) -> None:
-        self.config, self.sides, self.actor, self.slots = config, sides, actor, slots
+    Each step that is played costs its source one credit, which is dealt out to all sources by their shares. The source
+    with the most credit plays next. Credit is counted from that of `reference`.
+    """
+
+    def __init__(self, round_steps: int, whole_generations: bool, slots: int, reference: Source) -> None:
+        self._round_steps = round_steps
+        self._whole_generations = whole_generations
+        """A round lasts until no source has a job left. That suits a run with no learner waiting for data."""
+        self._slots = slots
+        self._reference = reference
         self._credit: dict[str, float] = {}
         self._lengths: dict[str, float] = {}
-        self._seeds = 0
 
-    def length(self, account: str) -> float:
-        """How long the account's next episode is likely to be."""
-        return self._lengths.get(account, self._lengths.get("any", self.config.rollout.round_steps))
-
-    def warm_up(self, steps_left: int, players: tuple[Player | None, ...]) -> list[Assignment]:
-        """The jobs of a round of the warm-up, and one more for spare slots."""
-        count = math.ceil(min(steps_left, self.config.rollout.round_steps * 5) / self.length(WARM_UP))
-        count = min(count, _MOST_JOBS) if WARM_UP in self._lengths else 1
-        return [Assignment(self._noisy(players, 0), WARM_UP) for _ in range(max(count, self.slots) + 1)]
-
-    def plan(self, steps: int) -> list[Assignment]:
-        shares, round_ = self._shares(steps), list[Assignment]()
-        credit, planned = {account: self._credit.get(account, 0.0) for account in shares}, 0.0
-        # With no learner waiting for data, a round is a whole generation.
-        budget, most = (self.config.rollout.round_steps, _MOST_JOBS) if self.actor else (math.inf, math.inf)
-        while credit and (
-            len(round_) < self.slots or (planned + self.length("any") / 2 <= budget and len(round_) < most)
-        ):
-            account = max(credit, key=lambda name: credit[name] + self._haste(name))
-            overdrawn = round_ and credit[account] < 0 and self._is_rationed(account)
-            bout = [] if overdrawn else self._take(account, steps)
-            if not bout and not account.startswith("trial") and self.actor and len(round_) >= self.slots:
+    def plan(self, shares: Shares, steps: int) -> list[tuple[Source, Request]]:
+        credit = self._credit_of(shares)
+        planned: list[tuple[Source, Request]] = []
+        planned_steps = 0.0
+        while credit and self._has_room(len(planned), planned_steps):
+            source = max(credit, key=lambda source: credit[source] + self._head_start(source))
+            if planned and credit[source] < 0 and not source.may_overdraw:
+                requests = []
+            else:
+                requests = source.plan(steps, self._measured_length(source.key))
+            if requests:
+                cost = len(requests) * self._length(source.key)
+                credit = _after_playing(credit, shares, source, cost)
+                planned += [(source, request) for request in requests]
+                planned_steps += cost
+            elif source.occasional or self._whole_generations or len(planned) < self._slots:
+                del credit[source]
+            else:
                 break  # a population that is owed steps must breed first
-            if not bout:
-                del credit[account]
-            cost = len(bout) * self.length(account)
-            credit = {name: value + cost * (shares[name] - (name == account)) for name, value in credit.items()}
-            round_, planned = round_ + bout, planned + cost
-        return round_
+        return planned
 
-    def spare(self, steps: int) -> Job:
-        """For slots that have no job: the learner, or without one the champion."""
-        return self._noisy(self._explorers(), steps)
-
-    def charge(self, spent: Sequence[tuple[str, int, bool]], steps: int) -> None:
-        """Book a round's episodes: each one's account, its steps, and whether it ran to its end."""
-        shares = self._shares(steps)
-        credit = {account: self._credit.get(account, 0.0) for account in shares}
-        for account, length, whole in spent:
-            for name in (account, "any") if whole else ():
-                self._lengths[name] = max(1.0, 0.7 * self._lengths.get(name, length) + 0.3 * length)
-            if account in credit:
-                credit = {name: value + length * (shares[name] - (name == account)) for name, value in credit.items()}
-        # Only differences matter, and trials that have nothing to do may not save up without end.
-        level = credit.get(EXPLORE, max(value for name, value in credit.items() if not name.startswith("trial")))
-        most = {name: 3 * self.length(name) if name.startswith("trial") else math.inf for name in credit}
-        self._credit = {name: min(value - level, most[name]) for name, value in credit.items()}
-
-    def _shares(self, steps: int) -> dict[str, float]:
-        shares: dict[str, float] = {}
-        for side in self.sides:
-            own = side.shares(steps)
-            own["trial"] = min(
-                _TRIAL_SHARE, max(_LEAST_TRIAL_SHARE, (1 - sum(own.values())) / (2 if self.actor else 1))
-            )
-            if side.config.trial_share != "auto":
-                own["trial"] = max(_LEAST_TRIAL_SHARE, side.config.trial_share)
-            shares |= {f"{source} {side.index}": share / len(self.sides) for source, share in own.items()}
-        shares = {EXPLORE: max(0.0, 1 - sum(shares.values())) if self.actor else 0.0} | shares
-        return {account: share / sum(shares.values()) for account, share in shares.items() if share > 1e-9}
-
-    def _haste(self, account: str) -> float:
-        """Credit to lend or hold back, so that work on a snapshot of the learner is done before it goes stale.
-
-        A trial that has begun may borrow, and the population saves up for a generation before it breeds one.
-        """
-        if account == EXPLORE or self.actor is None:
-            return 0.0
-        source, side = self._split(account)
-        if source == "trial":
-            return 2 * _TRIAL_LOAN * self.length("any") * (side.champion.challenger is not None)
-        saving = source == "population" and side.config.step_share == "auto" and side.populations[source].resting
-        return -2 * min(side.config.pop_size, _MOST_SAVED) * self.length("any") * saving
-
-    def _is_rationed(self, account: str) -> bool:
-        """With no learner, a round holds all the trials that are due, unless they were given a share."""
-        return self.actor is None and account.startswith("trial") and self.config.evolution.trial_share != "auto"
-
-    def _split(self, account: str) -> tuple[str, Side]:
-        source, side = account.split()
-        return source, self.sides[int(side)]
-
-    def _take(self, account: str, steps: int) -> list[Assignment]:
-        if account == EXPLORE:
-            return [Assignment(self._noisy(self._explorers(), steps), EXPLORE)]
-        source, side = self._split(account)
-        if source == "trial":
-            bout, seed = side.champion.next_bout(side.learner_actor(steps)), self._next_seed()
-            return [
-                Assignment(Job(self._against_champions(side, player), seed), source, side.index, who)
-                for who, player in bout
-            ]
-        if (population := side.populations[source]).resting:
-            side.begin(population, steps, self.length(account))
-        if (turn := population.next_episode()) is None:
-            return []
-        member, player, seed = turn
-        return [Assignment(Job(self._against_champions(side, player), seed), source, side.index, member)]
-
-    def _explorers(self) -> tuple[Player, ...]:
-        return tuple(
-            self.actor.player(side.index) if self.actor else side.champion.holder.player for side in self.sides
-        )
-
-    def _against_champions(self, side: Side, player: Player) -> tuple[Player, ...]:
-        return tuple(player if other is side else other.champion.holder.player for other in self.sides)
-
-    def _noisy(self, players: tuple[Player | None, ...], steps: int) -> Job:
-        exploration, seed = self.config.exploration, self._next_seed()
-        low, high = exploration.sigma
-        return Job(players, seed, (low + (high - low) * seed / 2**31) * exploration.scale.at(steps))
-
-    def _next_seed(self) -> int:
-        self._seeds += 1
-        return seeds.episode_seed(self.config.seed, "episode", self._seeds)
+    def charge(self, played: Sequence[tuple[Source, Outcome]], shares: Shares) -> None:
+        """Charge each source for the steps that its episodes really took."""
+        credit = self._credit_of(shares)
+        for source, (_, episode, _) in played:
+            if episode.complete:
+                self._measure(source.key, episode.steps)
+                self._measure(_ANY, episode.steps)
+            if source in credit:
+                credit = _after_playing(credit, shares, source, episode.steps)
+        richest = max(value for source, value in credit.items() if not source.occasional)
+        zero = credit.get(self._reference, richest)
+        self._credit = {source.key: min(value - zero, self._most_credit(source)) for source, value in credit.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"credit": self._credit, "lengths": self._lengths, "seeds": self._seeds}
+        return {"credit": self._credit, "lengths": self._lengths}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._credit, self._lengths, self._seeds = state["credit"], state["lengths"], state["seeds"]
+        self._credit = state["credit"]
+        self._lengths = state["lengths"]
+
+    def _credit_of(self, shares: Shares) -> Shares:
+        return {source: self._credit.get(source.key, 0.0) for source in shares}
+
+    def _has_room(self, jobs: int, steps: float) -> bool:
+        if self._whole_generations or jobs < self._slots:
+            return True
+        return jobs < MOST_JOBS and steps + self._length(_ANY) / 2 <= self._round_steps
+
+    def _head_start(self, source: Source) -> float:
+        """In credit. An episode moves the gap between two sources by about twice its length."""
+        return 2 * source.head_start() * self._length(_ANY)
+
+    def _most_credit(self, source: Source) -> float:
+        return _MOST_SAVED * self._length(source.key) if source.occasional else math.inf
+
+    def _measure(self, key: str, length: int) -> None:
+        before = self._lengths.get(key, length)
+        self._lengths[key] = max(1.0, 0.7 * before + 0.3 * length)
+
+    def _measured_length(self, key: str) -> float | None:
+        return self._lengths.get(key, self._lengths.get(_ANY))
+
+    def _length(self, key: str) -> float:
+        """How long a source's next episode is likely to be."""
+        return self._measured_length(key) or self._round_steps
+
+
+def _after_playing(credit: Shares, shares: Shares, player: Source, steps: float) -> Shares:
+    return {source: value + steps * (shares[source] - (source is player)) for source, value in credit.items()}

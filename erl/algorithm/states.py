@@ -1,10 +1,13 @@
 """The states that operators work on, read from the shared replay by id."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from erl.algorithm.population import Ranges
+from erl.algorithm import ranges
+from erl.algorithm.ranges import Ranges
 from erl.nets.team import Percepts, TeamNetwork
 from erl.replay import Replay
 
@@ -13,26 +16,33 @@ _RECENT, _ENCODED_AT_ONCE = 8000, 1024
 
 class States:
     def __init__(self, replay: Replay, network: TeamNetwork) -> None:
-        self.replay, self.network = replay, network
+        self.network = network
+        """Whose encoder and scales turn stored rows into features."""
+        self._replay = replay
 
     @torch.no_grad()
-    def __call__(self, memories: list[list[Ranges]], count: int, rng: np.random.Generator) -> Tensor:
-        """[children, count, features + mask], with an equal part from each of a child's parents' memories."""
-        ids = [
-            np.concatenate([self._draw(ranges, -(-count // len(parents)), rng) for ranges in parents])[:count]
-            for parents in memories
-        ]
-        rows = torch.from_numpy(np.concatenate(ids)).to(self.replay.device) % self.replay.size
+    def draw(self, families: Sequence[Sequence[Ranges]], count: int, rng: np.random.Generator) -> Tensor:
+        """[children, count, features + mask]. A child's family is its parents' memories; each gives an equal part."""
+        ids = np.concatenate([self._draw_ids(family or [ranges.NONE], count, rng) for family in families])
+        rows = torch.from_numpy(ids).to(self._replay.device) % self._replay.size
         blueprint = self.network.blueprint
         pieces = rows.split(_ENCODED_AT_ONCE if blueprint.beyond_kernels else len(rows))
-        features = torch.cat(
-            [self.network.features(Percepts(*self.replay.window(piece, blueprint.window))) for piece in pieces]
-        )
-        return torch.cat([features, self.replay.columns["mask"][rows]], dim=1).unflatten(0, (len(memories), count))
+        windows = (self._replay.window(piece, blueprint.window) for piece in pieces)
+        features = torch.cat([self.network.features(Percepts(*window)) for window in windows])
+        states = torch.cat([features, self._replay.columns["mask"][rows]], dim=1)
+        return states.unflatten(0, (len(families), count))
 
-    def _draw(self, ranges: Ranges, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw_ids(self, family: Sequence[Ranges], count: int, rng: np.random.Generator) -> np.ndarray:
+        each = -(-count // len(family))
+        parts = []
+        for memory in family:
+            ids = self._still_stored(memory)
+            parts.append(rng.choice(ids, each, replace=len(ids) < each))
+        return np.concatenate(parts)[:count]
+
+    def _still_stored(self, memory: Ranges) -> np.ndarray:
         """Where the replay has dropped all of an actor's states, anyone's recent ones stand in."""
-        oldest, newest = self.replay.oldest, self.replay.next_id
-        held = [(max(start, oldest), stop) for start, stop in ranges if stop > oldest]
-        ids = np.concatenate([np.arange(*span) for span in held or [(max(oldest, newest - _RECENT), newest)]])
-        return rng.choice(ids, count, replace=len(ids) < count)
+        oldest, newest = self._replay.oldest, self._replay.next_id
+        ids = ranges.ids(memory)
+        ids = ids[ids >= oldest]
+        return ids if len(ids) else np.arange(max(oldest, newest - _RECENT), newest)

@@ -12,6 +12,8 @@ from erl.config import yaml_text
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
+from erl.learners.config import LearnerConfig
+from erl.learners.methods import METHODS
 from erl.plugins import IN_MEMORY, anchored
 
 _PACKAGE = Path(__file__).parents[1]
@@ -45,6 +47,9 @@ def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator
         yield prefix + name
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from setting_names(field.annotation, f"{prefix}{name}.")
+    if model is LearnerConfig:
+        for method in METHODS.values():
+            yield from setting_names(method.config_class, prefix)
 
 
 def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
@@ -56,7 +61,7 @@ def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
 
 class Layers:
     def __init__(self) -> None:
-        self.values: dict[str, Any] = Config().model_dump()
+        self.values: dict[str, Any] = Config().model_dump() | {"learner": {}}  # its defaults are its method's
         self._origins: dict[Key, str] = {}
 
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from erl.evolution.config import EvolutionConfig, NoveltyConfig
-from erl.learners.config import LearnerConfig
+from erl.learners.methods import LearnerSection
 from erl.nets.blueprint import ActorConfig
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
@@ -72,7 +72,7 @@ class Config(Settings):
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     """Unity `.demo` recordings, or folders of them, that fill the replay memory first."""
     actor: ActorConfig = ActorConfig()
-    learner: LearnerConfig = LearnerConfig()
+    learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()
     replay: ReplayConfig = ReplayConfig()
     evolution: EvolutionConfig = EvolutionConfig()

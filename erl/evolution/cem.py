@@ -18,6 +18,8 @@ class CEM(Evolver):
     floor is added to the variance; it decays from `variance` to `final_floor`.
     """
 
+    settings = ("elite_fraction",)
+
     def __init__(
         self,
         actor: nn.Module,

@@ -31,8 +31,10 @@ Operators = Annotated[
 class EvolutionConfig(Settings):
     pop_size: Count = 10
     """Actors in a population. 0 leaves the learner alone."""
-    method: Literal["ssne", "cem"] = "ssne"
-    """The evolver."""
+    method: Function = "ssne"
+    """The evolver: `ssne`, `cem`, or your own as `file.py:Class`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the evolver's class."""
     elite_fraction: Fraction = 0.2
     """The part that is kept unchanged (SSNE) or refitted to (CEM); at least one actor."""
     tournament_size: Positive = 3

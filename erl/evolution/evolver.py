@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -52,6 +52,9 @@ def ranking(values: np.ndarray) -> np.ndarray:
 
 
 class Evolver(ABC):
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
+
     def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
         if pop_size < 1:
             raise ErlError(f"pop_size is {pop_size}. It should be 1 or more.")
@@ -110,6 +113,10 @@ class Evolver(ABC):
     def adopt(self, genome: Tensor, fitness: float) -> int | None:
         """Let a genome of known fitness be a parent of the next generation that is bred, where the evolver has
         parents."""
+        return None
+
+    def needs_critic(self) -> str | None:
+        """The name of an operator, if it can't breed without a critic."""
         return None
 
     @property

@@ -33,6 +33,17 @@ class SSNE(Evolver):
         initial: the first generation [P, D]. By default, the actor and noisy copies of it.
     """
 
+    settings = (
+        "elite_fraction",
+        "tournament_size",
+        "mutations",
+        "crossovers",
+        "mutation_rate",
+        "adapt",
+        "pairing",
+        "initial",
+    )
+
     def __init__(
         self,
         actor: nn.Module,
@@ -50,12 +61,10 @@ class SSNE(Evolver):
     ) -> None:
         super().__init__(actor, pop_size, seed)
         self.elites = max(1, math.floor(elite_fraction * pop_size + 1e-9))
-        self.tournament_size, self.mutation_rate, self.adapt, self.pairing = (
-            tournament_size,
-            mutation_rate,
-            adapt,
-            pairing,
-        )
+        self.tournament_size = tournament_size
+        self.mutation_rate = mutation_rate
+        self.adapt = adapt
+        self.pairing = pairing
         self.mutations = [Operator(spec, "mutation") for spec in mutations]
         self.crossovers = [Operator(spec, "crossover") for spec in crossovers]
         self._gains = {operator.label: 0.0 for operator in self.mutations + self.crossovers}
@@ -78,6 +87,13 @@ class SSNE(Evolver):
         self._winners = [place, *(i + (i >= place) for i in self._winners)]
         self._leaders = [place] * (place < self.elites) + [i + (i >= place) for i in self._leaders]
         return self._ids
+
+    def needs_critic(self) -> str | None:
+        without_critic = Context(states=self._best)
+        for operators in self.mutations, self.crossovers:
+            if operators and all(operator.lacks(without_critic) for operator in operators):
+                return operators[0].label
+        return None
 
     @property
     def living(self) -> set[int]:

@@ -1,6 +1,6 @@
 """Many learner updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.reference` is the same algorithm in PyTorch, and the place to read it first.
+`erl.learners.td3.reference` is the same algorithm in PyTorch, and the place to read it first.
 """
 
 from typing import NamedTuple

@@ -1,6 +1,6 @@
-"""The gradient learner: DDPG with TD3's additions as settings, and MADDPG for teams."""
+"""Gradient learners. `learner.py` is their interface, and each method has a folder of its own."""
 
-from erl.learners.config import LearnerConfig
 from erl.learners.learner import Learner
+from erl.learners.td3 import TD3
 
-__all__ = ["Learner", "LearnerConfig"]
+__all__ = ["TD3", "Learner"]

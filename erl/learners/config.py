@@ -1,74 +1,39 @@
-from typing import Literal
+"""The settings that all learners have. Each method's own class adds to them."""
 
-from erl.nets.blueprint import Activation
-from erl.settings import Fraction, Function, Positive, Ramp, Settings, Size, Widths
+from typing import Any
+
+from pydantic import Field
+
+from erl.nets.blueprint import Blueprint
+from erl.settings import Fraction, Function, Positive, Settings, Size
 
 
 class LearnerConfig(Settings):
     enabled: bool = True
     """False leaves evolution alone."""
-    engine: Literal["auto", "numba", "torch"] = "auto"
-    """`auto` is Numba wherever it can run the networks on a CPU, and a CUDA graph on a GPU. `torch` is eager."""
+    method: Function = "td3"
+    """`td3`, or your own as `file.py:Class`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the method's class."""
     threads: Positive = 1
     """For PyTorch and BLAS. More help only large networks and images."""
     gamma: Fraction = 0.99
     """The discount."""
-    n_step: Literal["auto"] | Positive = "auto"
-    """Steps of reward before the target bootstraps. `auto` is 3, or 1 where outcomes are prompt."""
-    batch_size: Positive = 128
-    """Transitions in each update."""
     updates_per_step: Size = 0.5
-    """For every step after the warm-up, the population's too."""
-    critics: Positive = 2
-    """The target takes their minimum: 1 is DDPG and 2 is TD3."""
-    critic_hidden: Widths = (128, 128)
-    """Widths of a critic's hidden layers."""
-    critic_activation: Literal["auto"] | Activation = "auto"
-    """Of those layers. `auto` is `elu`, or `relu` where outcomes are prompt."""
-    critic_layer_norm: bool = False
-    """LayerNorm before each activation."""
-    critic_view: Literal["central", "local"] = "central"
-    """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
-    critic_factory: Function | None = None
-    """Builds your own critic from the spaces."""
-    actor_lr: Ramp = Ramp(start=5e-4, end=1e-4, steps=1_000_000)
-    """AdamW's rate for the actor, or for each sub-policy."""
-    critic_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
-    """For the critics and the encoder."""
-    master_lr: Ramp = Ramp.constant(3e-4)
-    """For the master of the sub-policies."""
-    weight_decay: Size = 0.01
-    """Decoupled, as in AdamW."""
-    gradient_clip: Size = 0.0
-    """The largest gradient norm. 0 is no limit."""
-    huber: Size = 0.0
-    """The error beyond which the critic's loss is linear. 0 is the squared loss."""
-    actor_period: Positive = 2
-    """Critic updates for each actor update."""
-    target_period: Positive = 2
-    """Critic updates for each target update."""
-    tau: Fraction = 0.01
-    """How far the targets move. 1, with a long `target_period`, is a hard update."""
-    target_noise: Size = 0.2
-    """Deviation of the smoothing noise on the target action."""
-    target_noise_clip: Size = 0.5
-    """Its bound."""
-    penalty: Ramp = Ramp(start=0.1, end=0.005, steps=30_000)
-    """Weight of the actor's squared outputs before tanh, and of its squared logits."""
-    normalise_gradient: bool = True
-    """Divide the critic's action gradient by its mean size, so that `penalty` has no units."""
-    normalise_rewards: bool = True
-    """Divide rewards by their root mean square in the warm-up."""
+    """For every step, the population's too. Those for the warm-up's steps are made as it ends."""
 
-    @property
-    def lookahead(self) -> int:
-        return 3 if self.n_step == "auto" else self.n_step
+    def arguments(self) -> dict[str, Any]:
+        """What the method's class is called with, beside the actor and the seed."""
+        return dict(self.options)
 
-    @property
-    def activation(self) -> Activation:
-        return "elu" if self.critic_activation == "auto" else self.critic_activation
+    def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
+        """In bytes, by the setting that decides each part."""
+        return {}
 
-    def for_prompt_outcomes(self) -> "LearnerConfig":
-        """With plain TD3's choices for what was left on `auto`."""
-        plain = {"n_step": 1, "critic_activation": "relu"}
-        return self.model_copy(update={key: value for key, value in plain.items() if getattr(self, key) == "auto"})
+    def suits_gpu(self, blueprint: Blueprint) -> bool:
+        """Whether an update is expected to be quicker there."""
+        return False
+
+    def beyond_numba(self, blueprint: Blueprint) -> str | None:
+        """What, if anything, needs PyTorch."""
+        return "learner.method"

@@ -1,185 +1,81 @@
-"""The learner: owns the networks, draws each burst's randomness, and has an engine do the arithmetic."""
+"""What the loop asks of a learner."""
 
-import math
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from erl import seeds
-from erl.episode import Normaliser, Player
-from erl.errors import ErlError
-from erl.learners.compiled import NumbaEngine
+from erl.episode import Episode, Normaliser, Player
 from erl.learners.config import LearnerConfig
-from erl.learners.engine import Draws, Engine, Rule
-from erl.learners.graphed import GraphedEngine
-from erl.learners.networks import Networks
-from erl.learners.reference import TorchEngine
-from erl.nets.blueprint import Blueprint
-from erl.nets.team import soft_action
-from erl.replay import Replay
+from erl.learners.experience import Experience
+from erl.nets.team import LearnerActor, TeamNetwork
 
 BURST = 50
-"""Updates in one call to the engine. A run can be interrupted between two."""
-_DIVERGED = 1e6
+"""The most updates that the loop asks for at once. A run can be interrupted between two bursts."""
+Critic = Callable[[Tensor, Tensor], Tensor]
+"""states [B, n], actions [B, m] -> values [B]."""
 
 
-def beyond_numba(blueprint: Blueprint, config: LearnerConfig) -> str | None:
-    """What, if anything, needs the PyTorch engine."""
-    return blueprint.beyond_kernels or ("learner.critic_factory" if config.critic_factory else None)
+class Learner(ABC):
+    """Improves an actor from experience. Only `update` and the saved state have no default.
 
+    An off-policy learner trains in `update`, while the next episodes are being played. An on-policy one trains in
+    `observe`, so that the episodes planned right after it are played by its latest weights.
+    """
 
-class Learner:
-    def __init__(
-        self, blueprint: Blueprint, config: LearnerConfig, seed: int, device: torch.device | str = "cpu"
-    ) -> None:
-        self.blueprint, self.config, self.seed, self.device = blueprint, config, seed, torch.device(device)
-        self.nets = Networks(blueprint, config, seed, self.device)
-        self.engine = self._choose_engine()
-        self.updates = self.bursts = self.restarts = 0
+    config_class: ClassVar[type[LearnerConfig]] = LearnerConfig
+    engine_name: str = "torch"
+
+    def __init__(self, actor: LearnerActor, seed: int) -> None:
+        self.seed = seed
+        self.blueprint = actor.network.blueprint
+        self.network: TeamNetwork = actor.network
+        """The weights that are being trained."""
+        self.averaged: TeamNetwork = actor.network
+        """The weights that are tried as a champion and injected: a running average, where the learner keeps one."""
         self.reward_scale = 1.0
-        self.outcomes_come_late = True
-        self.loss = math.nan
-        self.actor_rests_until = 0
-        """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
+        """What the learner multiplies rewards by."""
 
-    def normalise_with(self, normaliser: Normaliser) -> None:
-        for team in self.nets.team, self.nets.target_team:
-            team.normalise_with(normaliser)
+    @abstractmethod
+    def update(self, replay: Experience, count: int) -> dict[str, float]:
+        """Make `count` updates. The figures go to metrics.csv."""
 
-    def expect_prompt_outcomes(self) -> None:
-        """Settle the `auto` settings as plain TD3 has them. The critics may begin afresh, so call it before updates."""
-        self.outcomes_come_late, before = False, self.config.activation
-        self.config = self.config.for_prompt_outcomes()
-        if self.config.activation != before and not self.config.critic_factory:
-            self.nets.build_critics(self.config, self.seed)
-            self.engine = self._choose_engine()
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""
 
-    def update(self, replay: Replay, updates: int, steps: int) -> None:
-        """Make `updates` updates. `steps`, the run's count so far, sets the ramps."""
-        for done in range(0, updates, BURST):
-            self.loss = self._burst(replay, min(BURST, updates - done), steps, actor_only=False)
-        self.updates += updates
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
-    def improve(self, side: int, genomes: Tensor, replay: Replay, updates: int, steps: int) -> Tensor:
-        """Each of a side's genomes [P, D] after `updates` actor updates on the critic as it stands."""
-        actor, columns = self.nets.weights["actor"], self.nets.team.genome_columns[side]
-        saved = [tensor.clone() for tensor in vars(actor).values()]
-        improved = genomes.clone()
-        for genome in improved:
-            actor.restart(saved[0])
-            actor.params[columns] = genome
-            for done in range(0, updates, BURST):
-                self._burst(replay, min(BURST, updates - done), steps, actor_only=True)
-            genome.copy_(actor.params[columns])
-        for tensor, before in zip(vars(actor).values(), saved, strict=True):
-            tensor.copy_(before)
-        return torch.where(improved.isfinite().all(dim=1, keepdim=True), improved, genomes)
+    def begin(self, replay: Experience) -> None:  # noqa: B027
+        """The warm-up has just ended, and `replay` holds it."""
 
-    def value(self, side: int, states: Tensor, actions: Tensor) -> Tensor:
-        """[B]: what the first critics make of a side's actions, with the learner playing any other sides."""
-        blueprint, members = self.blueprint, list(self.blueprint.sides.values())[side]
-        given = dict(
-            zip(members, actions.split([blueprint.spec.agents[i].action for i in members], dim=1), strict=True)
-        )
-        parts = [
-            given[i] if i in given else soft_action(blueprint, i, self.nets.team.actor(i), states)
-            for i in range(len(blueprint.spec.agents))
-        ]
-        joint = torch.cat(parts, dim=1)
-        return torch.stack([self.nets.critic.value(i, states, joint) for i in members]).sum(dim=0)
+    def observe(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+        """The episodes that `explorers` played in a round, before the next round is planned."""
+
+    def explorers(self) -> tuple[Player, ...]:
+        """Who plays each side in the learner's own episodes, under the exploration noise."""
+        return self.network.players()
+
+    def critic(self, side: int) -> Critic | None:
+        """What a side's actions are worth, in scaled rewards; None for a learner with no such critic."""
+        return None
+
+    def improve(self, side: int, genomes: Tensor, replay: Experience, updates: float) -> Tensor:
+        """A side's genomes [P, D] after as many gradient steps as `updates` updates give the learner's own actor."""
+        return genomes
 
     @property
     def diverged(self) -> bool:
-        return not all(bool((weights.params.abs() < _DIVERGED).all()) for weights in self.nets.weights.values())
+        return not bool(self.network.genome.isfinite().all())
 
-    def start_from(self, players: list[Player], rest_until: int) -> None:
-        """Take these weights for the actors and encoders, and begin the critics and the optimiser afresh."""
-        self.actor_rests_until = rest_until
+    def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
+        """Take these weights and forget all else. The actor may stand still until step `rest_until`."""
         for side, player in enumerate(players):
-            self.nets.team.seat(side, player)
-        fresh = Networks(self.blueprint, self.config, seeds.derive(self.seed, "restart", self.restarts), self.device)
-        self.nets.critic.weights.copy_(fresh.critic.weights)
-        for weights in self.nets.weights.values():
-            weights.restart(weights.params)
+            self.network.load(side, player)
 
-    def state_dict(self) -> dict[str, Any]:
-        weights = {
-            name: {key: tensor.cpu().numpy().copy() for key, tensor in vars(weights).items()}
-            for name, weights in self.nets.weights.items()
-        }
-        return {"weights": weights} | {name: getattr(self, name) for name in (*self._COUNTERS, "outcomes_come_late")}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not state.get("outcomes_come_late", True):
-            self.expect_prompt_outcomes()
-        for name, weights in self.nets.weights.items():
-            for key, tensor in vars(weights).items():
-                tensor.copy_(torch.from_numpy(state["weights"][name][key]))
-        for name in self._COUNTERS:
-            setattr(self, name, state[name])
-
-    _COUNTERS = ("updates", "bursts", "restarts", "reward_scale", "loss", "actor_rests_until")
-
-    def _choose_engine(self) -> Engine:
-        obstacle = beyond_numba(self.blueprint, self.config) or (
-            self.device.type != "cpu" and f"--device {self.device}"
-        )
-        if obstacle and self.config.engine == "numba":
-            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
-        if self.device.type == "cuda" and self.config.engine == "auto":
-            return GraphedEngine(self.nets)
-        if obstacle or self.config.engine == "torch":
-            return TorchEngine(self.nets)
-        return NumbaEngine(self.nets, self.config)
-
-    def _burst(self, replay: Replay, updates: int, steps: int, actor_only: bool) -> float:
-        self.bursts += 1
-        draws = self.draw(updates, seeds.generator(self.seed, "burst", self.bursts))
-        with torch.enable_grad():
-            return self.engine.burst(
-                replay, self.rule(replay, steps), draws, actor_only, self.config.master_lr.at(steps)
-            )
-
-    def draw(self, updates: int, rng: np.random.Generator) -> Draws:
-        config, spec, size = self.config, self.blueprint.spec, self.config.batch_size
-        subs = self.blueprint.config.sub_policies
-        masters = len(spec.agents) * subs if subs > 1 else 0
-        uniform = rng.random((updates, size))
-        target_noise = rng.standard_normal((updates, spec.action, size), np.float32)
-        target_noise *= config.target_noise
-        np.clip(target_noise, -config.target_noise_clip, config.target_noise_clip, out=target_noise)
-        actor_noise = np.zeros((updates, spec.action + masters, size), np.float32)
-
-        def gumbel(like: np.ndarray) -> np.ndarray:
-            return -np.log(rng.standard_exponential(like.shape, np.float32) + np.float32(1e-20))
-
-        for branch in spec.branch_columns:
-            target_noise[:, branch] = config.target_noise * gumbel(target_noise[:, branch])
-        for choice in [*spec.branch_columns, slice(spec.action, None)]:
-            actor_noise[:, choice] = gumbel(actor_noise[:, choice])
-        return Draws(uniform, target_noise, actor_noise)
-
-    def rule(self, replay: Replay, steps: int) -> Rule:
-        config, sampling = self.config, replay.config
-        return Rule(
-            gamma=config.gamma,
-            n_step=config.lookahead,
-            reward_scale=self.reward_scale,
-            own=round(sampling.own_fraction * config.batch_size),
-            alpha=sampling.alpha,
-            beta=sampling.beta.at(steps),
-            epsilon=sampling.epsilon,
-            huber=config.huber or math.inf,
-            central=config.critic_view == "central",
-            normalise_gradient=config.normalise_gradient,
-            penalty=config.penalty.at(steps),
-            actor_lr=config.actor_lr.at(steps) * (steps >= self.actor_rests_until),
-            critic_lr=config.critic_lr.at(steps),
-            weight_decay=config.weight_decay,
-            gradient_clip=config.gradient_clip,
-            actor_period=config.actor_period,
-            target_period=config.target_period,
-            tau=config.tau,
-        )
+    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
+        """The run's latest scales. A learner that wants rewards of a size near 1 takes `reward_scale` too."""
+        self.network.normalise_with(normaliser)
+        self.averaged.normalise_with(normaliser)

@@ -20,9 +20,15 @@ def bind(module: nn.Module, device: torch.device | str) -> Tensor:
     """Make the module's trainable parameters views of one new tensor, and return it."""
     parameters = trainable(module)
     flat = torch.cat([torch.empty(0, device=device), *(p.detach().reshape(-1) for p in parameters)])
-    for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
-        parameter.data = view.view_as(parameter)
+    rebind(module, flat)
     return flat
+
+
+def rebind(module: nn.Module, flat: Tensor) -> None:
+    """Make the parameters views of `flat` again, keeping their values, after code that may have replaced their data."""
+    parameters = trainable(module)
+    for parameter, view in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+        parameter.data = view.view_as(parameter).copy_(parameter.data)
 
 
 @contextmanager

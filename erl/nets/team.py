@@ -63,7 +63,10 @@ class TeamNetwork(nn.Module):
         parts = self.genome[self.genome_columns[side]], self.encoding[self.encoding_columns[side]]
         return Player(*(part.cpu().numpy().copy() for part in parts))
 
-    def seat(self, side: int, player: Player) -> None:
+    def players(self) -> tuple[Player, ...]:
+        return tuple(map(self.player, range(len(self.blueprint.sides))))
+
+    def load(self, side: int, player: Player) -> None:
         self.genome[self.genome_columns[side]] = torch.from_numpy(player.genome)
         self.encoding[self.encoding_columns[side]] = torch.from_numpy(player.encoder)
 
@@ -106,6 +109,30 @@ class TeamActors(nn.Module):
         return torch.cat([self.actors[actor](features[:, own]) for actor, own in self._each], dim=1)
 
 
+class LearnerActor(TeamActors):
+    """The team as a learner trains it: features [B, n] to actions [B, m] in [-1, 1], then logits.
+
+    Its parameters are the network's own. A deep copy, such as a target network, has its own.
+    """
+
+    network: TeamNetwork
+
+    def __init__(self, team: TeamNetwork) -> None:
+        super().__init__(team)
+        vars(self)["network"] = team  # not as a submodule: the encoders are no part of the actor's parameters
+        self.in_features = team.blueprint.feature_columns[-1].stop
+        self.out_features = team.spec.action
+        self.continuous: Tensor
+        self.register_buffer("continuous", team.genome.new_ones(self.out_features, dtype=torch.bool), persistent=False)
+        for branch in team.spec.branch_columns:
+            self.continuous[branch] = False
+
+    def forward(self, features: Tensor) -> Tensor:
+        raw = super().forward(features.reshape(-1, self.in_features))
+        actions = torch.where(self.continuous, raw.tanh(), raw)
+        return actions.reshape(*features.shape[:-1], self.out_features)
+
+
 class SideActor(nn.Module):
     """One side as the operators see it: states [B, features + mask] to its agents' actions.
 
@@ -116,6 +143,8 @@ class SideActor(nn.Module):
         super().__init__()
         self.blueprint, self.side = team.blueprint, side
         self.actors = copy.deepcopy(team.actors[team.blueprint.side_actors[side]])
+        self.in_features = team.blueprint.feature_columns[-1].stop + team.spec.mask
+        self.out_features = sum(team.spec.agents[i].action for i in list(team.blueprint.sides.values())[side])
 
     @property
     def as_sequential(self) -> nn.Module:

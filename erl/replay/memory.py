@@ -157,10 +157,13 @@ class Replay:
         """Rows and importance weights, from float64 numbers [B] in [0, 1). The first `own` are the learner's."""
         if self.priorities is not None:
             return self.priorities.draw(uniform, beta)
+        return self.draw_uniformly(uniform, own), torch.ones(len(uniform), device=self.device)
+
+    def draw_uniformly(self, uniform: Tensor, own: int = 0) -> Tensor:
+        """Rows [B], whatever their priorities."""
         pool = ((torch.arange(len(uniform), device=self.device) < own) & (self.bounds[1, 1] > 0)).long()
         head, length = self.bounds[pool].unbind(1)
-        rows = self.pools[pool, (head + (uniform * length).long()) % self.size]
-        return rows, torch.ones(len(uniform), device=self.device)
+        return self.pools[pool, (head + (uniform * length).long()) % self.size]
 
     def transitions(self, rows: Tensor, n_step: int, gamma: float) -> Transitions:
         """n-step returns, shortened to end where any agent's life does."""

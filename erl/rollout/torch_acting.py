@@ -44,7 +44,7 @@ class TorchActors:
         network.normalise_with(normaliser)
         for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
             if player is not None:
-                network.seat(side, player)
+                network.load(side, player)
             for agent in agents:
                 playing[spec.action_columns[agent]] = player is not None
         key = zlib.crc32(b"".join(player.encoder.tobytes() if player else b"-" for player in players))

@@ -15,7 +15,6 @@ from erl.envs.spaces import field as bound
 from erl.envs.spaces import rebuild
 from erl.episode import Episode, Job, Normaliser
 from erl.errors import ErlError
-from erl.learners.learner import beyond_numba
 from erl.replay.memory import row_bytes
 from erl.rollout.config import EPISODE_CAP
 from erl.rollout.runner import Batch, Runner, Setup
@@ -66,7 +65,7 @@ def check_env(config: Config) -> Checkup:
     returns = [episode.reward.sum() for episode in episodes]
     repeats = all(np.array_equal(getattr(first, name), getattr(again, name)) for name in ("vector", "pixels", "reward"))
     replay = min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay)
-    obstacle = beyond_numba(blueprint, config.learner)
+    obstacle = config.learner.beyond_numba(blueprint)
     report.facts += [
         (
             "random play",

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from erl.algorithm.loop import Loop, Report
+from erl.algorithm.loop import Loop
+from erl.algorithm.side import champions
+from erl.algorithm.source import Report
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
@@ -79,8 +81,8 @@ class Records:
 def champion_policy(loop: Loop) -> Policy:
     config, network = loop.config, TeamNetwork(loop.blueprint, loop.config.seed)
     network.normalise_with(loop.normaliser)
-    for side, player in enumerate(loop.champions):
-        network.seat(side, player)
+    for side, player in enumerate(champions(loop.sides)):
+        network.load(side, player)
     stored = config.stored()
     return Policy(
         network,
@@ -118,9 +120,9 @@ def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> di
         "champion_return": holder.mean,
         "champion_source": holder.source,
         "champion_ancestry": holder.ancestry,
-        "learner_restarts": loop.learner.restarts if loop.learner else 0,
+        "learner_restarts": loop.learning.restarts if loop.learning else 0,
         "device": str(loop.replay.device),
-        "engine": loop.learner.engine.name if loop.learner else None,
+        "engine": loop.learning.learner.engine_name if loop.learning else None,
         "versions": _versions(),
     }
 

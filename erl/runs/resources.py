@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded before its threads can be set)
 import threadpoolctl
@@ -12,13 +11,9 @@ import torch
 
 from erl.config.schema import Config
 from erl.errors import ErlError
-from erl.learners.critics import critic_widths
 from erl.nets.blueprint import Blueprint
 from erl.replay.memory import row_bytes
 from erl.system.machine import readable_size, usable_cores, usable_memory
-
-_GPU_WORK = 100_000_000
-"""Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
 
 
 def check_device(name: str) -> None:
@@ -29,21 +24,11 @@ def check_device(name: str) -> None:
         raise ErlError(f"--device {name} can't be used: PyTorch sees {why}. Use --device cpu.")
 
 
-def _critic_weights(config: Config, blueprint: Blueprint) -> int:
-    sizes = (
-        a * b
-        for widths in critic_widths(blueprint, config.learner.model_copy(update={"critics": 1}))
-        for a, b in pairwise(widths)
-    )
-    return sum(sizes) * config.learner.critics * config.learner.enabled
-
-
 def choose_device(name: str, config: Config, blueprint: Blueprint) -> torch.device:
     """`auto` is a GPU only for images or large updates. On small MLPs the Numba engine is faster."""
     if name != "auto":
         return torch.device(name)
-    heavy = blueprint.spec.pixels or _critic_weights(config, blueprint) * config.learner.batch_size > _GPU_WORK
-    wanted = heavy and config.learner.enabled and config.learner.engine != "numba"
+    wanted = config.learner.enabled and config.learner.suits_gpu(blueprint)
     return torch.device("cuda" if wanted and torch.cuda.is_available() else "cpu")
 
 
@@ -60,15 +45,11 @@ def memory_needs(config: Config, blueprint: Blueprint) -> dict[str, int]:
     actor, learner, spec = config.actor, config.learner, blueprint.spec
     genome = sum(map(blueprint.parameters, blueprint.actors)) * actor.sub_policies
     core = bool(actor.memory) * 4 * actor.memory_size**2
-    activations = (
-        blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(learner.critic_hidden) + 200 * spec.action
-    )
     return {
         "replay.capacity": min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay),
         "evolution.pop_size": config.evolution.pop_size * (genome * 4 * 8 + 4000),
         "actor.hidden": (genome + core) * 4 * 16,
-        "learner.critic_hidden": _critic_weights(config, blueprint) * 4 * 8,
-        "learner.batch_size": learner.batch_size * activations * 4 * learner.enabled,
+        **(learner.memory_needs(blueprint) if learner.enabled else {}),
     }
 
 

@@ -78,9 +78,11 @@ def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool) -> Loo
     blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides))
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
-    start = _initial_policy(config, blueprint) if fresh else None
     with resources.threads(1):
-        loop = Loop(config, blueprint, facts.slots, chosen, start)
+        network = TeamNetwork(blueprint, config.seed, chosen)
+        if fresh and config.init_from is not None:
+            network.load_state_dict(_initial_policy(config, blueprint).state_dict())
+        loop = Loop(config, network, facts.slots)
     if fresh and config.demos:
         from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
 
@@ -88,9 +90,8 @@ def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool) -> Loo
     return loop
 
 
-def _initial_policy(config: Config, blueprint: Blueprint) -> TeamNetwork | None:
-    if config.init_from is None:
-        return None
+def _initial_policy(config: Config, blueprint: Blueprint) -> TeamNetwork:
+    assert config.init_from is not None
     network, _ = read_policy(Path(config.init_from), config.actor.factory, config.actor.encoder_factory)
     check_fit(network.spec, blueprint.spec, "this env")
     theirs = network.blueprint.config.model_dump(mode="json")

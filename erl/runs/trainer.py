@@ -6,15 +6,23 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from erl import seeds
+from erl.algorithm.loop import Loop
+from erl.algorithm.side import champions
 from erl.config.layers import ConfigSource
-from erl.episode import Job
+from erl.episode import Episode, Job
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
+from erl.learners.experience import Experience
+from erl.learners.learner import Critic
 from erl.replay.memory import row_bytes
 from erl.rollout.runner import Batch
 from erl.runs import resources
@@ -64,7 +72,7 @@ class Trainer:
         resources.check_device(device := str(device))
         self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume or False, overwrite)
         self.path: Path = self._folder.path
-        self._status, self._whole, self._tested = "running", True, 0
+        self._status, self._resumable, self._tested = "running", True, 0
         self._result: Run | None = None
         if resuming and is_complete(self.config, summary := read_summary(self.path)):
             self._result, self._status = Run(self.path, summary, self.config), summary["status"]
@@ -135,31 +143,68 @@ class Trainer:
         """A copy of the champion as it stands."""
         return self._result.policy if self._result else champion_policy(self._loop)
 
+    @property
+    def learner(self) -> Any:
+        """The learner: a built-in one, or the object of your own class. None in a run without one."""
+        learning = self._live_loop.learning
+        return learning and getattr(learning.learner, "own", learning.learner)
+
+    @cached_property
+    def replay(self) -> Experience:
+        """The replay memory, with `len` and `sample(size)`. Sampling from it changes nothing in the run."""
+        loop = self._live_loop
+        return Experience(loop.replay, loop.network, self.config.learner.gamma, seeds.derive(self.config.seed, "look"))
+
+    @property
+    def critic(self) -> Critic | None:
+        """`critic(states, actions)`: the learner's values [B] for the first side, in the env's own units; or None."""
+        learning = self._live_loop.learning
+        if learning is None or (scaled := learning.learner.critic(side=0)) is None:
+            return None
+        return lambda states, actions: scaled(states, actions) / learning.learner.reward_scale
+
+    @property
+    def genomes(self) -> Tensor:
+        """[P, D]: a copy of the population's current generation, of the first side. With no population, P is 0."""
+        loop = self._live_loop
+        if not loop.populations[0]:
+            return torch.zeros(0, len(loop.network.player(0).genome))
+        return torch.tensor(loop.populations[0][0].genomes)
+
+    @property
+    def _live_loop(self) -> Loop:
+        if not hasattr(self, "_loop"):
+            raise ErlError(f"the run in {self.path} is complete, so its parts were not loaded. Give it more steps.")
+        return self._loop
+
     def round(self) -> dict[str, Any]:
         """Play and learn for one round, and return its metrics."""
         if self.done:
             raise ErlError("this run is done, and has no more rounds. Check trainer.done, then call trainer.finish().")
-        loop = self._loop
         with self._interrupts.held(), resources.threads(1):
-            pending = self._rollouts.submit(loop.batch())
-            with resources.threads(self.config.learner.threads):
-                while loop.train():
-                    self._interrupts.check()
-            with self._interrupts.allowed():
-                episodes = pending()
-            reached = loop.steps + sum(episode.steps for episode in episodes)
-            self._test_before(reached)
-            if last := reached >= self.config.steps:
-                self._save()  # before a round that the budget may have cut, so that more steps can replay it whole
-            loop.health.inspect(episodes)
-            self._whole = False
-            self._records.add_round(loop.absorb(episodes), self.seconds)
-            self._whole = not last
-            if not last and time.monotonic() - self._saved >= self._checkpoint_seconds:
+            report = self._loop.round(self._play)
+            self._resumable = False  # until the tables have caught up with the loop
+            self._records.add_round(report, self.seconds)
+            self._resumable = self.steps < self.config.steps
+            if self._resumable and time.monotonic() - self._saved >= self._checkpoint_seconds:
                 self._save()
             self._check_end()
             self._interrupts.check()
         return self.metrics
+
+    def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:
+        """The first half of a round, in which the run can still be saved, tested and interrupted."""
+        pending = self._rollouts.submit(batch)
+        with resources.threads(self.config.learner.threads):
+            while learn():
+                self._interrupts.check()
+        with self._interrupts.allowed():
+            episodes = pending()
+        reached = self.steps + sum(episode.steps for episode in episodes)
+        self._test_before(reached)
+        if reached >= self.config.steps:
+            self._save()  # before a round that the budget may have cut, so that more steps can replay it whole
+        return episodes
 
     def stop(self) -> None:
         """End the run after this round. It can be resumed."""
@@ -186,9 +231,9 @@ class Trainer:
             return self._result
         self.stop()
         with self._interrupts.held(), resources.threads(1):
-            if self._whole:
+            if self._resumable and self._loop.can_be_saved:
                 self._save()
-            self._whole = False  # the rows written from here on are not part of a longer run
+            self._resumable = False  # the rows written from here on are not part of a longer run
             tests = self._test()
             self._records.add_test(self._loop.progress(), tests, self.seconds)
             return self._end(self._status, tests)
@@ -220,7 +265,7 @@ class Trainer:
     def _end(self, status: str, tests: SideReturns) -> Run:
         try:
             self._status = status
-            if self._whole:
+            if self._resumable and self._loop.can_be_saved:
                 self._save()
             write_policy(self.policy, self.path)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
@@ -250,7 +295,7 @@ class Trainer:
     def _test(self) -> SideReturns:
         loop, episodes = self._loop, []
         jobs = [
-            Job(loop.champions, seeds.episode_seed(self.config.seed, "test", k))
+            Job(champions(loop.sides), seeds.episode_seed(self.config.seed, "test", k))
             for k in range(self.config.test.episodes)
         ]
         with self._interrupts.allowed():

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from erl.algorithm.shares import Earnings
 
 

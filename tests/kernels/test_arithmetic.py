@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from erl.kernels import mlp, optimiser, products, tiles
 from erl.kernels.activations import TANH, activate
 from erl.kernels.layout import mlp_tables
-from erl.learners.networks import Weights
+from erl.learners.td3.networks import Weights
 from erl.nets import actors, flat
 
 

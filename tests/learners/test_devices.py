@@ -10,13 +10,12 @@ from torch.utils._pytree import tree_leaves
 
 from erl.algorithm.states import States
 from erl.config.layers import build_config
-from erl.learners import Learner, LearnerConfig
-from erl.learners.graphed import GraphedEngine
-from erl.learners.reference import Stages
+from erl.learners.td3.graphed import GraphedEngine
+from erl.learners.td3.reference import Stages
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device
 from tests.learners.test_engines import MIXED, PLAIN, build
-from tests.support import blueprint_of, random_episode
+from tests.support import blueprint_of, learner_of, random_episode
 
 
 class OnlyOnMeta(TorchDispatchMode):
@@ -44,14 +43,14 @@ def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, 
     blueprint = blueprint_of(*agents, **actor)
     replay = Replay(blueprint.spec, ReplayConfig(prioritized=prioritized), "meta")
     replay.add([random_episode(blueprint.spec, 9, np.random.default_rng(0))], [True])
-    learner = Learner(blueprint, LearnerConfig(gradient_clip=1, huber=1), 0, "meta")
+    learner = learner_of(blueprint, device="meta", gradient_clip=1, huber=1)
     engine = GraphedEngine(learner.nets)
     engine._draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(1, np.random.default_rng(0))]
     function = engine.captured_function(replay, learner.rule(replay, 0), Stages(True, True, True))
     with OnlyOnMeta() as watch:
         function()
     assert watch.count > 100
-    assert States(replay, learner.nets.team)([[[(0, 9)]]], 5, np.random.default_rng(0)).is_meta
+    assert States(replay, learner.nets.team).draw([[np.array([(0, 9)])]], 5, np.random.default_rng(0)).is_meta
 
 
 def traced(function):
@@ -68,7 +67,7 @@ def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(prioritize
         replay = Replay(spec, ReplayConfig(prioritized=prioritized))
         for steps, length in enumerate([50, 5000, 50]):
             replay.add([random_episode(spec, length, rng)], [True])
-            learner.update(replay, 5, steps)
+            learner.train(replay, 5, steps)
     assert learners[1].engine.name == "cuda-graph"
     for name in "actor", "critic":
         torch.testing.assert_close(*(learner.nets.weights[name].target for learner in learners))
@@ -83,8 +82,8 @@ def raises(function):
 def test_a_graph_that_fails_its_check_falls_back_with_a_warning(capture, caplog):
     (eager, first), (graphed, second) = build("torch"), build("torch")
     graphed.engine = GraphedEngine(graphed.nets, capture)
-    eager.update(first, 6, 0)
-    graphed.update(second, 6, 0)
+    eager.train(first, 6, 0)
+    graphed.train(second, 6, 0)
     torch.testing.assert_close(graphed.nets.team.genome, eager.nets.team.genome)
     assert caplog.text.count("runs eagerly") == 1 and graphed.engine.name == "torch"
 

@@ -15,7 +15,7 @@ def learned_values(env, engine, observations, **settings):
     fixed = {"learner.engine": engine, "learner.gamma": 0.5, "learner.tau": 0.1, "evolution.pop_size": 0}
     trainer = erl.Trainer(**small(env, steps=1500, set=fixed | settings))
     trainer.run()
-    learner, (shift, scale) = trainer._loop.learner, trainer._loop.normaliser
+    learner, (shift, scale) = trainer.learner, trainer._loop.normaliser
     states = torch.tensor((np.array(observations, "f")[:, None] - shift) * scale)
     return (learner.value(0, states, torch.zeros(len(states), 1)) / learner.reward_scale).tolist()
 

@@ -8,21 +8,21 @@ from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
 from erl.kernels.products import aligned_zeros
 from erl.kernels.sampling import Memory, new_batch
-from erl.learners.config import LearnerConfig
-from erl.learners.critics import critic_widths
-from erl.learners.engine import Draws, Rule
-from erl.learners.networks import Networks, Weights
+from erl.learners.td3.config import TD3Config
+from erl.learners.td3.engine import Draws, Rule
+from erl.learners.td3.networks import Networks, Weights
 from erl.replay import Replay
 
 
 class NumbaEngine:
     name = "numba"
 
-    def __init__(self, nets: Networks, config: LearnerConfig) -> None:
+    def __init__(self, nets: Networks, config: TD3Config) -> None:
         blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
         actor = blueprint.config
         actors = mlp_tables([blueprint.widths(agent) for agent in blueprint.actors], actor.activation, actor.layer_norm)
-        critics = mlp_tables(critic_widths(blueprint, config), config.activation, config.critic_layer_norm)
+        widths = [own for own in config.critic_widths(blueprint) for _ in range(config.critics)]
+        critics = mlp_tables(widths, config.activation, config.critic_layer_norm)
         self._actor = _net(nets.weights["actor"], actors[blueprint.actor_of], config)
         self._critic = _net(nets.weights["critic"], critics, config)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
@@ -40,7 +40,7 @@ class NumbaEngine:
         return float(self._work.loss[0])
 
 
-def _net(weights: Weights, layers: np.ndarray, config: LearnerConfig) -> Net:
+def _net(weights: Weights, layers: np.ndarray, config: TD3Config) -> Net:
     params, target, moments, steps = (tensor.numpy() for tensor in vars(weights).values())
     tape = new_tape(layers, config.batch_size, blas=config.threads > 1)
     return Net(params, target, moments, steps, aligned_zeros(len(params)), layers, tape)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from erl.kernels.optimiser import BETA1, BETA2, EPSILON
-from erl.learners.config import LearnerConfig
-from erl.learners.critics import TeamCritic
-from erl.nets.blueprint import Blueprint
+from erl.learners.td3.config import TD3Config
+from erl.learners.td3.critics import TeamCritic
 from erl.nets.team import TeamNetwork
 
 
@@ -42,15 +41,17 @@ class Weights:
 
 
 class Networks:
-    def __init__(self, blueprint: Blueprint, config: LearnerConfig, seed: int, device: torch.device) -> None:
-        self.team, self.target_team = (TeamNetwork(blueprint, seed, device) for _ in range(2))
+    def __init__(self, team: TeamNetwork, config: TD3Config, seed: int) -> None:
+        self.team = team
+        self.target_team = TeamNetwork(team.blueprint, seed, team.genome.device)
+        self.target_team.load_state_dict(team.state_dict())
         self.weights = {
             "actor": Weights.of(self.team.genome, self.target_team.genome),
             "encoder": Weights.of(self.team.encoding, self.target_team.encoding),
         }
         self.build_critics(config, seed)
 
-    def build_critics(self, config: LearnerConfig, seed: int) -> None:
+    def build_critics(self, config: TD3Config, seed: int) -> None:
         """Untrained ones, in place of any before."""
         blueprint, device = self.team.blueprint, self.team.genome.device
         self.critic, self.target_critic = (TeamCritic(blueprint, config, seed + 1, device) for _ in range(2))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from erl.learners.engine import Draws, Rule
-from erl.learners.networks import Networks
-from erl.learners.reference import Stages, TorchEngine
+from erl.learners.td3.engine import Draws, Rule
+from erl.learners.td3.networks import Networks
+from erl.learners.td3.reference import Stages, TorchEngine
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)

@@ -3,28 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from erl.learners.config import LearnerConfig
+from erl.learners.td3.config import TD3Config
 from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.nets.factories import build_module, check_output, unit_box
 
 
-def critic_views(blueprint: Blueprint, config: LearnerConfig) -> list[tuple[slice, slice]]:
-    """The feature and action columns that each agent's critics see."""
-    own = list(zip(blueprint.feature_columns, blueprint.spec.action_columns, strict=True))
-    everything = slice(0, own[-1][0].stop), slice(0, own[-1][1].stop)
-    return [everything] * len(own) if config.critic_view == "central" else own
-
-
-def critic_widths(blueprint: Blueprint, config: LearnerConfig) -> list[list[int]]:
-    """Of every built-in critic, agent by agent."""
-    inputs = [sum(span.stop - span.start for span in view) for view in critic_views(blueprint, config)]
-    return [[width, *config.critic_hidden, 1] for width in inputs for _ in range(config.critics)]
-
-
 class Critic(nn.Module):
-    def __init__(self, inputs: int, config: LearnerConfig) -> None:
+    def __init__(self, inputs: int, config: TD3Config) -> None:
         super().__init__()
         self.layers = mlp([inputs, *config.critic_hidden, 1], config.activation, config.critic_layer_norm)
 
@@ -32,7 +19,7 @@ class Critic(nn.Module):
         return self.layers(torch.cat([features, action], dim=1))
 
 
-def _build(view: tuple[slice, slice], config: LearnerConfig) -> nn.Module:
+def _build(view: tuple[slice, slice], config: TD3Config) -> nn.Module:
     features, action = (span.stop - span.start for span in view)
     if config.critic_factory is None:
         return Critic(features + action, config)
@@ -43,9 +30,9 @@ def _build(view: tuple[slice, slice], config: LearnerConfig) -> nn.Module:
 
 
 class TeamCritic(nn.Module):
-    def __init__(self, blueprint: Blueprint, config: LearnerConfig, seed: int, device: torch.device) -> None:
+    def __init__(self, blueprint: Blueprint, config: TD3Config, seed: int, device: torch.device) -> None:
         super().__init__()
-        self.views, self.twins = critic_views(blueprint, config), config.critics
+        self.views, self.twins = config.critic_views(blueprint), config.critics
         with flat.seeded(seed):
             self.critics = nn.ModuleList(_build(view, config) for view in self.views for _ in range(self.twins))
         self.weights = flat.bind(self.to(device), device)

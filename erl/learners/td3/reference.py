@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from erl.learners import losses
-from erl.learners.engine import Draws, Rule
-from erl.learners.networks import Networks
+from erl.learners.td3 import losses
+from erl.learners.td3.engine import Draws, Rule
+from erl.learners.td3.networks import Networks
 from erl.nets import flat
 from erl.nets.actors import SubPolicies
 from erl.nets.heads import centre_branches, straight_through, to_action

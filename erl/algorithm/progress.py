@@ -1,4 +1,7 @@
-"""How much of a side's steps its populations have earned. `docs/algorithms.md` has the rules as a table."""
+"""How a side's learner, island and champion are doing, and the shares that follow.
+
+`docs/algorithms.md` has the rules as a table.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,13 +10,13 @@ _ISLAND_SMOOTHING, _LEARNER_SMOOTHING = 0.5, 0.1
 _PROGRESS = 0.03
 """The part of the distance covered so far that counts as a gain."""
 _CLOSE, _FAR, _IN_SIGHT = 0.8, 0.5, 1 / 3
-"""Parts of the way from the baseline to the champion."""
+"""Parts of the distance from the baseline to the champion."""
 _ISLAND_PATIENCE, _FAIR_TRY = 8, 5  # generations
 _STALL_STEPS = 30_000
 
 
 @dataclass
-class Earnings:
+class Progress:
     """Evolution gets most of the steps only while it is far ahead of the learner, and a try when both stall."""
 
     baseline: float = math.nan

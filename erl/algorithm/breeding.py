@@ -1,0 +1,87 @@
+"""Build a side's populations from the config: the one that the learner is injected into, and the island."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from erl import seeds
+from erl.algorithm.behavior import Novelty
+from erl.algorithm.coupling import Coupling, LearnerCoupling
+from erl.algorithm.learning import Learning
+from erl.algorithm.lineage import Lineage
+from erl.algorithm.population import Population
+from erl.algorithm.side import Side
+from erl.algorithm.states import States
+from erl.config.schema import Config
+from erl.errors import ErlError
+from erl.evolution.evolver import Evolver
+from erl.evolution.methods import build_evolver
+from erl.nets import flat
+from erl.nets.team import SideActor
+
+RANDOM_ORIGIN, TRAINED_ORIGIN = "random weights", "the initial policy"
+_ISLAND_GAIN = 4
+"""The island starts with up to this many times the usual weights: large ones oscillate, and small ones stand still."""
+
+
+def build_populations(
+    config: Config, side: Side, sides: Sequence[Side], states: States, learning: Learning | None
+) -> list[Population]:
+    settings = config.evolution
+    if not settings.pop_size:
+        return []
+
+    def population(name: str, evolver: Evolver, coupling: Coupling, origin: str) -> Population:
+        if (operator := evolver.needs_critic()) and coupling.critic() is None:
+            cause = "learner.enabled is false" if learning is None else "this learner has none"
+            raise ErlError(f"{operator} needs a critic, and {cause}. Choose other operators.")
+        novelty = Novelty(config.novelty, evolver, coupling.states) if config.novelty.enabled else None
+        episodes = None if settings.episodes == "auto" else settings.episodes
+        return Population(name, side, sides, evolver, coupling, Lineage(settings.memory, origin), novelty, episodes)
+
+    origin = TRAINED_ORIGIN if config.init_from else RANDOM_ORIGIN
+    main = _main_evolver(config, SideActor(states.network, side.index))
+    if learning is None:
+        return [population("population", main, Coupling(states), origin)]
+    populations = [population("population", main, LearnerCoupling(states, learning, side, settings), origin)]
+    if settings.island:
+        island = _island_evolver(config, SideActor(states.network, side.index))
+        needs_critic = island.needs_critic() is not None
+        coupling = Coupling(states, lambda: learning.learner.critic(side.index) if needs_critic else None)
+        populations.append(population("island", island, coupling, RANDOM_ORIGIN))
+    return populations
+
+
+def _main_evolver(config: Config, actor: SideActor) -> Evolver:
+    """It starts from the initial policy if there is one, and else from random genomes."""
+    seed = _seed(config, actor, "population")
+    if config.init_from:
+        initial = _genome(actor).repeat(config.evolution.pop_size, 1)
+    else:
+        initial = _random_genomes(actor, seed, config.evolution.pop_size)
+    return build_evolver(config.evolution, actor, seed, initial)
+
+
+def _island_evolver(config: Config, actor: SideActor) -> Evolver:
+    """It starts from random genomes, whatever the learner starts from."""
+    seed = _seed(config, actor, "island")
+    size = config.evolution.pop_size
+    genomes = _random_genomes(actor, seed, size)
+    nn.utils.vector_to_parameters(genomes[0].clone(), flat.trainable(actor))
+    initial = torch.stack([_ISLAND_GAIN ** ((k + 1) / size) * genome for k, genome in enumerate(genomes)])
+    return build_evolver(config.evolution, actor, seed, initial)
+
+
+def _seed(config: Config, actor: SideActor, name: str) -> int:
+    return seeds.derive(seeds.derive(config.seed, "side", actor.side), name)
+
+
+def _genome(actor: SideActor) -> torch.Tensor:
+    return nn.utils.parameters_to_vector(flat.trainable(actor)).detach()
+
+
+def _random_genomes(actor: SideActor, seed: int, count: int) -> torch.Tensor:
+    """[count, D], on the actor's device."""
+    genomes = [actor.fresh_genome(seeds.derive(seed, "member", k)) for k in range(count)]
+    return torch.stack(genomes).to(_genome(actor).device)

@@ -1,0 +1,28 @@
+"""From `evolution.method` to an evolver."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from erl.evolution.cem import CEM
+from erl.evolution.config import EvolutionConfig
+from erl.evolution.evolver import Evolver
+from erl.evolution.own import OwnEvolver
+from erl.evolution.ssne import SSNE
+from erl.nets.own_parts import check_call, find_method
+
+METHODS: dict[str, type[Evolver]] = {"ssne": SSNE, "cem": CEM}
+
+
+def build_evolver(config: EvolutionConfig, actor: nn.Module, seed: int, initial: Tensor | None = None) -> Evolver:
+    """`initial` [P, D] is a first generation, for the evolvers that start from one and not from `actor`."""
+    method: Any = find_method("evolution.method", config.method, METHODS, needs=["ask", "tell"])
+    offered = dict(config) | {"initial": initial}
+    is_evolver = Evolver in getattr(method, "__mro__", ())
+    arguments = {name: offered[name] for name in method.settings} if is_evolver else {}
+    arguments |= config.options
+    check_call("evolution", method, ["actor", "pop_size", "seed"], arguments)
+    if is_evolver:
+        return method(actor, config.pop_size, seed, **arguments)
+    own_seed = seed % 2**32  # many generators take no more
+    return OwnEvolver(actor, config.pop_size, seed, lambda: method(actor, config.pop_size, own_seed, **arguments))
