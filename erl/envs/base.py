@@ -42,7 +42,10 @@ class Step(NamedTuple):
 class SlotEnv(Protocol):
     spec: EnvSpec
     slots: int
-    time_limit: int | None
+
+    @property
+    def time_limit(self) -> int | None:
+        """The most steps of an episode, if the env declares that."""
 
     def reset(self, seed: int) -> None:
         """Abandon every slot's episode. A `first` step follows for each."""

@@ -6,15 +6,17 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
 
+from erl.envs import control_suite
 from erl.envs.base import SlotEnv
 from erl.envs.codec import Bounds
+from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
 from erl.envs.unity.config import UnityConfig
@@ -37,6 +39,8 @@ class EnvSource:
     action_bounds: Bounds = None
     log_folder: Path | None = None
     registered: registration.EnvSpec | None = None
+    action_repeat: int = 1
+    """How many of the simulator's steps each decision lasts."""
 
     @property
     def name(self) -> str:
@@ -56,7 +60,7 @@ class EnvSource:
             return self
         found = _find(self.env)
         registered = found if isinstance(found, registration.EnvSpec) and ":" not in self.env else None
-        return EnvSource(self.env, self.kwargs, self.action_bounds, self.log_folder, registered)
+        return replace(self, registered=registered)
 
     def make(self) -> Any:
         """The env as its author wrote it."""
@@ -74,6 +78,19 @@ class EnvSource:
             return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
 
     def open(self, seed: int = 0, worker: int = 0) -> SlotEnv:
+        if self.action_repeat == 1:
+            return self._open(seed, worker)
+        if not self.is_unity:
+            env = self._open(seed, worker)
+            if not env.spec.unity:
+                return Repeated(env, self.action_repeat)
+            if not self.is_instance:
+                env.close()
+        raise ErlError(
+            "action_repeat doesn't apply to a Unity scene. Set the Decision Period of its agents' Decision Requester."
+        )
+
+    def _open(self, seed: int, worker: int) -> SlotEnv:
         if self.is_unity:
             return open_scene(
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
@@ -122,6 +139,8 @@ def adapt(env: Any, bounds: Bounds, name: str) -> SlotEnv:
 
 
 def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
+    if name.startswith(control_suite.PREFIX):
+        return control_suite.find_task(name)
     if name.startswith("pettingzoo:"):
         require("pettingzoo", "teams")
         module = load_module(name.removeprefix("pettingzoo:"))

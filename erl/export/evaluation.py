@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from erl.envs import control_suite
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job, Normaliser
 from erl.errors import ErlError, did_you_mean
@@ -43,11 +44,11 @@ def staged(policy: Policy, env: Any, env_kwargs: dict[str, Any] | None, seed: in
     facts = policy._env
     if env is None:
         env, env_kwargs = facts["name"], facts["kwargs"] | (env_kwargs or {})
-        if ":" in env or env.startswith("<"):
+        if (":" in env and not env.startswith(control_suite.PREFIX)) or env.startswith("<"):
             raise ErlError(
                 f"the policy was trained in {env}, and no code that a policy file names is run. Name the env yourself."
             )
-    source = EnvSource(env, env_kwargs or {}, facts["action_bounds"])
+    source = EnvSource(env, env_kwargs or {}, facts["action_bounds"], action_repeat=facts.get("action_repeat", 1))
     setup = Setup(source, seed=seed, rollout=RolloutConfig(max_episode_steps=facts["max_episode_steps"]))
     with closing(Runner(setup)) as runner:
         yield Stage(policy, runner)

@@ -1,32 +1,20 @@
 """Film an env as a policy plays it, on a machine with no display too."""
 
-import ctypes.util
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from erl.envs.control_suite import ControlSuiteEnv
+from erl.envs.offscreen import has_display, prepare_offscreen
 from erl.errors import ErlError, require
 from erl.storage import PARTIAL, writing
 
+__all__ = ["Film", "has_display", "prepare_offscreen"]
+
 _MOST_FPS, _GIF_WIDTH, _GIF_FRAMES = {".mp4": 50, ".gif": 20}, 320, 1000
 _NO_OPENGL = "MuJoCo needs OSMesa to draw without a display. On Debian or Ubuntu, run: apt install libosmesa6"
-
-
-def has_display() -> bool:
-    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
-
-
-def prepare_offscreen() -> None:
-    """Choose renderers that need no display. It must come before MuJoCo is imported."""
-    if not has_display():
-        for variable in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
-            os.environ.setdefault(variable, "dummy")
-        if found := next((name for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)), None):
-            os.environ.setdefault("MUJOCO_GL", found.lower())
 
 
 class Film:
@@ -95,11 +83,9 @@ def _render(env: Any) -> np.ndarray:
         frame = env.render()
     except Exception as error:
         problem = str(error).partition("\n")[0]
-        fix = (
-            "Install what it names."
-            if has_display() or not hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
-            else _NO_OPENGL
-        )
+        inner = getattr(env, "unwrapped", env)
+        is_mujoco = hasattr(inner, "mujoco_renderer") or isinstance(inner, ControlSuiteEnv)
+        fix = _NO_OPENGL if is_mujoco and not has_display() else "Install what it names."
         fix = 'In a clone of erl, run: pip install ".[video]"' if "pygame" in problem else fix
         raise ErlError(f"the env can't be drawn ({type(error).__name__}: {problem}). {fix}") from None
     frame = frame[0] if isinstance(frame, tuple) else frame  # a vector env draws each of its copies

@@ -16,6 +16,7 @@ import numpy as np
 
 from erl.envs.base import SlotEnv, Step
 from erl.envs.codec import TeamCodec
+from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job, Normaliser
@@ -72,7 +73,9 @@ class Runner:
         self.watcher: Callable[[], None] | None = None
         """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
-        self._cap = min(filter(None, (setup.rollout.max_episode_steps, self.env.time_limit)), default=EPISODE_CAP)
+        # A decision may end early, so with action repeat only the simulator's own limit bounds their number.
+        limit = self.env.inner.time_limit if isinstance(self.env, Repeated) else self.env.time_limit
+        self._cap = min(filter(None, (setup.rollout.max_episode_steps, limit)), default=EPISODE_CAP)
         self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
         self._playing: dict[Hashable, Recorder] = {}
         self.actors: Actors | None = None
@@ -146,6 +149,8 @@ class Runner:
         env, playing, cap, seed = self.env, self._playing, self._cap, queue[0][1].seed
         episodes: list[Episode] = []
         playing.clear()
+        if isinstance(env, Repeated):
+            env.watcher = self.watcher
         env.reset(seed)
         busy, spares, flush = 0, 0, self._actors(batch).flush
         while True:

@@ -1,0 +1,89 @@
+"""Action repeat: one decision lasts several of the simulator's steps, and earns the sum of their rewards."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from erl.envs.base import SlotEnv, Step
+
+
+@dataclass
+class _Decision:
+    action: np.ndarray
+    acting: bool | np.ndarray
+    steps: int = 0
+    reward: float | np.ndarray = 0.0
+
+
+class Repeated:
+    """A slot env whose steps are decisions. Each slot counts its own repeats.
+
+    A decision ends early with its episode, when an agent leaves or joins, or when a mask forbids its action.
+    """
+
+    def __init__(self, inner: SlotEnv, repeat: int) -> None:
+        self.inner, self.repeat = inner, repeat
+        self.spec, self.slots = inner.spec, inner.slots
+        self.watcher: Callable[[], None] | None = None
+        """Called after the simulator's steps that `recv` doesn't report."""
+        self._decisions: dict[Hashable, _Decision] = {}
+        self._acting: dict[Hashable, bool | np.ndarray] = {}
+        self._ages: Counter[Hashable] = Counter()
+
+    @property
+    def env(self) -> Any:
+        """As its author wrote it."""
+        return getattr(self.inner, "env", None)
+
+    @property
+    def time_limit(self) -> int | None:
+        """In whole decisions."""
+        return self.inner.time_limit and math.ceil(self.inner.time_limit / self.repeat)
+
+    def reset(self, seed: int) -> None:
+        self._decisions.clear()
+        self.inner.reset(seed)
+
+    def recv(self) -> list[Step]:
+        while True:
+            outcomes = [self._absorb(step) for step in self.inner.recv()]
+            news = [step for step in outcomes if step is not None]
+            if news:
+                return news
+            if self.watcher is not None:
+                self.watcher()
+            self.send({})
+
+    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
+        for slot, action in actions.items():
+            self._decisions[slot] = _Decision(action, self._acting[slot])
+        self.inner.send({slot: decision.action for slot, decision in self._decisions.items()})
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def _absorb(self, step: Step) -> Step | None:
+        """The step to report, or None while its slot's decision goes on."""
+        slot = step.slot
+        self._acting[slot] = step.acting
+        decision = self._decisions.pop(slot, None)
+        if step.first or decision is None:
+            self._ages[slot] = 0
+            return step
+        self._ages[slot] += 1
+        decision.steps += 1
+        decision.reward = decision.reward + step.reward
+        done = step.done or self._ages[slot] == self.inner.time_limit
+        if done or decision.steps == self.repeat or not self._may_go_on(decision, step):
+            return step._replace(reward=decision.reward, done=done)
+        self._decisions[slot] = decision
+        return None
+
+    def _may_go_on(self, decision: _Decision, step: Step) -> bool:
+        if step.row is None or (step.acting is not True and np.any(step.acting != decision.acting)):
+            return False
+        return not self.spec.mask or not decision.action[~step.row.mask].any()
