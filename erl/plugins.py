@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from erl.errors import ErlError, did_you_mean
+from erl.system.paths import user_path
 
 IN_MEMORY = "<python>"
 """Starts the stored name of an object that only the program that made it can supply."""
@@ -49,7 +50,7 @@ def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
 def load_module(where: str) -> ModuleType:
     """Import a module by its name, or by the path of its file."""
     if where.endswith(".py"):
-        return _load_file(Path(where).expanduser().resolve())
+        return _load_file(user_path(where, "the file").resolve())
     try:
         return importlib.import_module(where)
     except (ModuleNotFoundError, TypeError) as error:
@@ -59,6 +60,8 @@ def load_module(where: str) -> ModuleType:
             did_you_mean(where, (module.name for module in beside)) or " Install it, or give the path of its .py file."
         )
         raise ErlError(f"can't import {where}: {error}.{hint}") from None
+    except Exception as error:
+        raise ErlError(f"can't import {where!r}: {type(error).__name__}: {error}. Fix that module.") from error
 
 
 def gather_files(references: Iterable[str]) -> dict[str, bytes]:
@@ -105,12 +108,6 @@ def _load_file(path: Path) -> ModuleType:
         where = f", line {lines[-1]}" if lines else ""
         raise ErlError(f"{path}{where} can't be imported: {type(error).__name__}: {error}. Fix that file.") from error
     return module
-
-
-def anchored(reference: str, folder: Path) -> str:
-    """`file.py:name` with an absolute path, so that it means the same from any working directory."""
-    where, _, name = reference.rpartition(":")
-    return f"{(folder / Path(where).expanduser()).resolve()}:{name}" if where.endswith(".py") else reference
 
 
 def reference_to(target: Any) -> str:

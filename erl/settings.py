@@ -1,5 +1,6 @@
 """What every section of the config is built from."""
 
+import math
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -12,11 +13,15 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
+    ValidationError,
     model_serializer,
     model_validator,
 )
 
+from erl.errors import ErlError
 from erl.plugins import reference_to
+from erl.system.plain import kwargs_to_plain
 
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -59,6 +64,30 @@ Widths = Annotated[tuple[Positive, ...], BeforeValidator(_widths), Field(max_len
 Function = Annotated[
     str | Callable[..., Any], PlainValidator(_function), PlainSerializer(reference_to, when_used="json")
 ]
+FreeForm = Annotated[dict[str, Any], PlainSerializer(kwargs_to_plain, when_used="json")]
+"""Keyword arguments for the user's own code, which keep their types when they are stored."""
+Duration = Annotated[float, Field(ge=-math.inf), _number]
+"""Any number but NaN: infinity is never, and a time that has passed is at once."""
+
+
+def checked(value: Any, kind: Any, name: str) -> Any:
+    """An argument as a value of the type `kind`, or an error that names it."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as failure:
+        raise ErlError(f"{name} is {value!r:.60}. It {requirement(failure.errors()[0])}.") from None
+
+
+def requirement(error: Any) -> str:
+    """One of pydantic's errors as words that start with "should"."""
+    if error["type"] == "greater_than_equal" and error["ctx"]["ge"] == -math.inf:
+        return "should be a number"
+    return re.sub(r"^(Value error, |\w+ (?=should))|, unable to.*|, got a.*", "", error["msg"])
+
+
+def check_callback(callback: Any) -> None:
+    if callback is not None and not callable(callback):
+        raise ErlError(f"callback is {callback!r:.60}. It should be a function of one argument.")
 
 
 class Settings(BaseModel):

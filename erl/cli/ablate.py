@@ -38,24 +38,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_running(where)
 
 
+def _sweeps(texts: list[str]) -> dict[str, list[Any]]:
+    """From `KEY=A,B` texts."""
+    from erl.config import yaml_text
+
+    sweeps = {}
+    for text in texts:
+        key, _, listed = text.partition("=")
+        values, _ = yaml_text.parse(f"[{listed}]", f"--vary {text}")
+        if not values or key.strip() in sweeps:
+            raise ErlError("give each --vary its own key and its values, as in --vary learner.gamma=0.98,0.99")
+        sweeps[key.strip()] = values
+    return sweeps
+
+
 def execute(options: argparse.Namespace) -> int:
     from erl.cli.progress import Display
     from erl.cli.report import show
     from erl.config.layers import parse_assignment
     from erl.experiments.ablation import ablate
 
-    options.set, sweeps = dict(map(parse_assignment, options.set)), options.vary
-    options.vary = dict(parse_assignment(text.replace("=", "=[", 1) + "]" * ("=" in text), "--vary") for text in sweeps)
-    if len(options.vary) < len(sweeps) or not all(options.vary.values()):
-        raise ErlError("give each --vary its own key and its values, as in --vary learner.gamma=0.98,0.99")
-    displays: list[Display] = []
+    options.set = dict(map(parse_assignment, options.set))
+    options.vary = _sweeps(options.vary)
+    display: Display | None = None
 
     def progress(now: Any) -> None:
-        if not displays:
-            displays.append(stack.enter_context(Display(now.steps, now.total_steps)))
-        displays[0].show(
-            now.steps, f"{now.finished}/{now.runs} runs finished" + f", {now.failed} failed" * bool(now.failed)
-        )
+        nonlocal display
+        display = display or stack.enter_context(Display(now.steps, now.total_steps))
+        failed = f", {now.failed} failed" if now.failed else ""
+        display.show(now.steps, f"{now.finished}/{now.runs} runs finished{failed}")
 
     try:
         with ExitStack() as stack:

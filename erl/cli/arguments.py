@@ -4,13 +4,12 @@ import argparse
 import math
 import os
 import re
-import shlex
-import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from erl.errors import ErlError, did_you_mean
+from erl.system.paths import shell_words
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,7 +30,8 @@ def number(least: float, whole: bool = False) -> Callable[[str], Any]:
         except ValueError:
             value = math.nan
         if not least <= value < math.inf or (whole and not value.is_integer()):
-            raise argparse.ArgumentTypeError(f"{text} should be a {'whole ' * whole}number, {least:g} or more")
+            kind = "a whole number" if whole else "a number"
+            raise argparse.ArgumentTypeError(f"{text} should be {kind}, {least:g} or more")
         return int(value) if whole else value
 
     return parse
@@ -63,8 +63,9 @@ def add_running(where: Any) -> None:
 
 def command_line(*words: Any) -> str:
     """A command that can be pasted into the user's shell."""
-    python, active = "python", os.path.dirname(sys.executable) in os.environ.get("PATH", "").split(os.pathsep)
-    if not active:
-        inside = sys.executable.startswith(os.getcwd() + os.sep)
-        python = os.path.relpath(sys.executable) if inside else sys.executable
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([python, "-m", "erl", *map(str, words)])
+    python = sys.executable
+    if os.path.dirname(python) in os.environ.get("PATH", "").split(os.pathsep):
+        python = "python"
+    elif python.startswith(os.getcwd() + os.sep):
+        python = os.path.relpath(python)
+    return shell_words(python, "-m", "erl", *words)

@@ -55,6 +55,11 @@ def main(arguments: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"error: can't use {error.filename}: {error.strerror}. Check it and its permissions.", file=sys.stderr)
+        return 2
 
 
 def _dispatch(name: str = "--help", *arguments: str) -> int:

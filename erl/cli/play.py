@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from erl.cli.arguments import add_env, number
 from erl.errors import ErlError
+from erl.system.paths import user_path
 
 if TYPE_CHECKING:
     from erl.export.policy import Policy
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_env(parser, more=" (default: the run's own)")
-    parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
+    parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
     parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help="default: 3, or 1 for a video")
     parser.add_argument("--seed", type=number(0, whole=True), default=0, metavar="S", help="default: 0")
     parser.add_argument(
@@ -44,26 +45,41 @@ def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[s
         return {"render_mode": "rgb_array"}
     if options.render and not has_display:
         raise ErlError("there is no display for --render. Record a video instead: --video out.mp4")
-    if options.render is False or not (options.render or (has_display and sys.stdout.isatty())):
+    watched = has_display and sys.stdout.isatty() if options.render is None else options.render
+    if not watched:
         return {}
     if unity:
         return {"no_graphics": False, "time_scale": 1}
     return {"render_mode": "human"} if options.render or ":" not in (env or "") else {}  # a factory may not take it
 
 
+def _listing(returns: dict[str, float]) -> str:
+    from erl.runs.table import figure
+
+    if len(returns) == 1:
+        return figure(*returns.values())
+    return ", ".join(f"{side} {figure(value)}" for side, value in returns.items())
+
+
 def execute(options: argparse.Namespace) -> None:
     from erl.export import video
 
-    if options.video:
+    if options.video is not None:
+        options.video = user_path(options.video, "--video")
+        if options.video.is_dir():
+            raise ErlError(f"--video {options.video} is a folder. Give a file that ends in .mp4 or .gif")
         video.prepare_offscreen()
+    from erl.config.layers import build_config
     from erl.export.evaluation import staged
     from erl.runs.records import mean_return
-    from erl.runs.table import figure
 
-    policy, env, kwargs = load_run(Path(options.run).expanduser())
-    if options.env not in (None, env):
-        env, kwargs = options.env, {}
+    policy, env, kwargs = load_run(user_path(options.run, "RUN"))
+    other_env = build_config(env=options.env).env
+    if other_env not in (None, env):
+        env = other_env
+        kwargs = {}
     kwargs = kwargs | _drawing(env, options, video.has_display())
+    replaced = ", in place of the file that was there" if options.video and options.video.exists() else ""
     with ExitStack() as stack:
         film = options.video and stack.enter_context(closing(video.Film(options.video)))
         stage = stack.enter_context(staged(policy, env, kwargs, options.seed))
@@ -71,19 +87,14 @@ def execute(options: argparse.Namespace) -> None:
         if film:
             stage.runner.watcher = lambda: film.shoot(getattr(stage.runner.env, "env", None))
 
-        def listing(values: list[float]) -> str:
-            pairs = zip(returns, values, strict=True)
-            return ", ".join(f"{side} " * (len(returns) > 1) + figure(value) for side, value in pairs)
-
         for k in range(options.episodes or (1 if film else 3)):
             (episode,) = stage.play([options.seed + k])
             for side, agents in stage.sides.items():
                 returns[side].append(episode.return_of(agents))
-            latest = listing([own[-1] for own in returns.values()])
+            latest = _listing({side: own[-1] for side, own in returns.items()})
             print(f"Episode {k + 1}: return {latest} in {episode.steps:,} steps", flush=True)
         if film:
             film.save()
-    print(
-        f"Mean return: {listing([mean_return(own) for own in returns.values()])}"
-        + f"\nWrote {options.video}" * bool(film)
-    )
+    print(f"Mean return: {_listing({side: mean_return(own) for side, own in returns.items()})}")
+    if film:
+        print(f"Wrote {options.video}{replaced}")

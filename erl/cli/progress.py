@@ -22,7 +22,9 @@ def duration(seconds: float) -> str:
 
 class Display:
     def __init__(self, steps: int, total: int, seconds: float = math.inf) -> None:
-        self._total, self._deadline, self._printed = total, time.monotonic() + seconds, -math.inf
+        self._total = total
+        self._deadline = time.monotonic() + seconds
+        self._printed = -math.inf
         self._recent = deque([(time.monotonic(), steps)])
         self._unprinted = ""
         self._bar: Progress | None = None

@@ -50,7 +50,8 @@ def execute(options: argparse.Namespace) -> None:
     from erl.runs.table import figure
     from erl.runs.trainer import Trainer
 
-    trainer, learner = Trainer(**vars(options)), math.nan
+    trainer = Trainer(**vars(options))
+    learner = math.nan
     start = trainer.steps
     if trainer.done and not trainer.metrics:
         print(f"Nothing is left to do in {trainer.path}. Give more --steps to extend the run.")
@@ -84,9 +85,11 @@ def _conclude(run: Any) -> None:
         f"{summary['steps']:,} steps in {duration(summary['seconds'])}"
     )
     for side, own in summary.get("sides", {"": summary}).items():
-        if returns := [value for value in own["test_returns"] if value is not None]:
+        returns = [value for value in own.get("test_returns", []) if value is not None]
+        if returns:
             spread = f"deviation {figure(statistics.pstdev(returns))} over {len(returns)} fresh episodes"
-            print(f"Test return{side and ' of ' + side}: {figure(own['test_return'])} ({spread})")
+            whose = f" of {side}" if side else ""
+            print(f"Test return{whose}: {figure(own['test_return'])} ({spread})")
     print(f"Folder: {run.path}")
     if summary["status"] in ("stopped", "time_limit"):
         print(f"Continue: {command_line('run', '--resume', run.path)}")

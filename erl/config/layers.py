@@ -9,19 +9,24 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from erl.config import yaml_text
+from erl.config.paths import WRITTEN_IN, Locate, beside, is_free_form, near_run, with_paths
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
 from erl.learners.config import LearnerConfig
 from erl.learners.methods import METHODS
-from erl.plugins import IN_MEMORY, anchored
+from erl.settings import requirement
+from erl.system.paths import user_path
+from erl.system.plain import from_plain, is_deeper, is_tagged
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 FLAGS = {"pop_size": "evolution.pop_size", "per": "replay.prioritized", "novelty": "novelty.enabled"}
-_FREE_FORM = ("env_kwargs", "sides")
-_CODE = ("env", "factory", "encoder_factory", "critic_factory", "descriptor", "mutations", "crossovers")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
+
+
+class _NoSuchFile(ErlError):
+    """So that the `extends` which named it can be pointed at."""
 
 
 def presets() -> dict[str, Path]:
@@ -29,17 +34,18 @@ def presets() -> dict[str, Path]:
     return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in files}
 
 
-def find_file(name: str | os.PathLike[str], folder: Path, known: Mapping[str, Path]) -> Path:
+def find_file(name: Any, folder: Path, known: Mapping[str, Path], argument: str = "--config") -> Path:
     """A preset by name, or a file."""
     if isinstance(name, str) and name in known:
         return known[name]
-    path = folder / Path(name).expanduser()
-    for candidate in path, path.with_name(path.name + ".yaml"), path / "config.yaml":
-        if candidate.is_file():
+    path = folder / user_path(name, argument)
+    for candidate in path, Path(f"{path}.yaml"), path / "config.yaml":
+        if os.path.isfile(candidate):
             return candidate
-    hint = did_you_mean(Path(name).stem, known) or did_you_mean(path.name, (p.name for p in path.parent.glob("*.*")))
-    names = ", ".join(name for name in known if "/" not in name)
-    raise ErlError(f"{name} is neither a preset nor a file.{hint} The presets are {names}.")
+    neighbours = (file.name for file in path.parent.glob("*.*"))
+    hint = did_you_mean(path.stem, known) or did_you_mean(path.name, neighbours)
+    names = ", ".join(preset for preset in known if "/" not in preset)
+    raise _NoSuchFile(f"{name} is neither a preset nor a file.{hint} The presets are {names}.")
 
 
 def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
@@ -65,64 +71,87 @@ class Layers:
         self._origins: dict[Key, str] = {}
 
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:
-        """Add a preset, a file or a mapping, after what it `extends`."""
+        """Add a preset, a file or a mapping, after what it `extends`. `chain` holds the files that led here."""
         folder = folder or Path()
-        if isinstance(source, Config | Mapping):
-            values = source.model_dump() if isinstance(source, Config) else dict(source)
-            lines, name = dict[Key, int](), "the config"
-        else:
-            path = find_file(source, folder, {k: p for k, p in presets().items() if p not in chain})
-            if path.resolve() in chain or len(chain) > yaml_text.MOST_DEPTH:
-                raise ErlError(f"{path} extends itself, through {chain[-1]}. Remove one `extends`.")
-            (values, lines), name, folder = yaml_text.read(path), str(path), path.parent
-            chain += (path.resolve(),)
-        if (parent := values.pop("extends", None)) is not None:
-            try:
-                self.add(str(parent), folder, chain)
-            except ErlError as error:
-                where = f"{name}, line {lines['extends',]}" if lines else name
-                raise ErlError(f"{where}: {error}" if "neither" in str(error) else error) from None
-        self.update(values, name, lines, folder)
+        if isinstance(source, Config):
+            source = _as_given(source)
+        if isinstance(source, Mapping):
+            values = {key: value for key, value in source.items() if key != WRITTEN_IN}
+            self._extend(values.pop("extends", None), "the config", folder, chain)
+            return self.update(values, "the config", locate=beside(folder))
+        path = find_file(source, folder, {name: file for name, file in presets().items() if file not in chain})
+        if path.resolve() in chain or len(chain) > yaml_text.MOST_DEPTH:
+            raise ErlError(f"{path} extends itself, through {chain[-1]}. Remove one `extends`.")
+        values, lines = yaml_text.read(path)
+        where = f"{path}, line {lines.get(('extends',))}"
+        self._extend(values.pop("extends", None), where, path.parent, (*chain, path.resolve()))
+        written_in = values.pop(WRITTEN_IN, None)
+        of_a_run = path.name == "config.yaml" and "format" in values
+        locate = near_run(path.parent, written_in and str(written_in)) if of_a_run else beside(path.parent)
+        self.update(values, str(path), lines, locate)
+
+    def _extend(self, parent: Any, where: str, folder: Path, chain: tuple[Path, ...]) -> None:
+        if parent is None:
+            return
+        user_path(str(parent), f"{where}: extends")
+        try:
+            self.add(str(parent), folder, chain)
+        except _NoSuchFile as error:
+            raise ErlError(f"{where}: {error}") from None
 
     def set(self, assignments: Mapping[str, Any] | Iterable[str]) -> None:
         """Add a mapping with dotted keys, or `KEY=VALUE` texts."""
         if isinstance(assignments, Mapping):
             return self.update(assignments, "set")
-        for text in [assignments] if isinstance(assignments, str) else assignments:
-            self.update(dict([parse_assignment(text)]), "--set")
+        several = isinstance(assignments, Iterable) and not isinstance(assignments, str)
+        for text in assignments if several else [assignments]:
+            if not isinstance(text, str):
+                raise ErlError(f'set holds {text!r:.60}. It should be a dict, as in set={{"learner.gamma": 0.98}}')
+            key, value = parse_assignment(text)
+            self.update({key: value}, "--set")
 
     def was_set(self, *key: str) -> bool:
         return key in self._origins
 
     def update(
-        self, values: Mapping[str, Any], name: str, lines: Mapping[Key, int] | None = None, folder: Path | None = None
+        self, values: Mapping[str, Any], name: str, lines: Mapping[Key, int] | None = None, locate: Locate | None = None
     ) -> None:
+        """Lay `values`, which came from `name`, over what there is. `locate` finds the files that they name."""
         seen: dict[Key, str] = {}
 
-        def merge(given: Mapping[Any, Any], path: Key, written: Key) -> None:
-            for key, value in given.items():
-                here = (*path, *str(key).split(".")) if not path or path[0] not in _FREE_FORM else (*path, key)
-                line = (lines or {}).get((*written, str(key)))
-                origin, into = name if line is None else f"{name}, line {line}", self.values
-                for depth, part in enumerate(here):
-                    if depth:
-                        if not isinstance(into.get(here[depth - 1]), dict):
-                            into[here[depth - 1]] = {}
-                        into = into[here[depth - 1]]
-                    if depth >= len(path):
-                        self._origins[(*here[:depth], part)] = origin
-                if type(value) is dict and value and here != ("sides",):  # a space is a Mapping too, and stays whole
-                    merge(value, here, (*written, str(key)))
-                elif here in seen:
-                    raise ErlError(f"{'.'.join(map(str, here))} is repeated ({seen[here]} and {origin}). Keep one.")
-                elif not (
-                    len(here) == 1
-                    and isinstance(into.get(here[0]), dict)
-                    and (value is None or (isinstance(value, Mapping) and not value))
-                ):
-                    seen[here], into[here[-1]] = origin, _anchor(here, value, folder)
+        def merge(given: Mapping[Any, Any], section: Key, written: Key) -> None:
+            for part, value in given.items():
+                key = (*section, part) if is_free_form(section) else (*section, *str(part).split("."))
+                as_written = (*written, str(part))
+                line = (lines or {}).get(as_written)
+                origin = name if line is None else f"{name}, line {line}"
+                if is_deeper(value, yaml_text.MOST_DEPTH - len(key)):
+                    problem = f"it is nested over {yaml_text.MOST_DEPTH} deep, the limit"
+                    raise ErlError(f"can't read {_dotted(key):.60} ({origin:.200}): {problem}. Flatten it.")
+                for length in range(len(section) + 1, len(key) + 1):
+                    self._origins[key[:length]] = origin
+                into = self._section(key[:-1])
+                if _is_section(key, value):
+                    merge(value, key, as_written)
+                elif key in seen:
+                    raise ErlError(f"{_dotted(key)} is repeated ({seen[key]} and {origin}). Keep one.")
+                elif is_free_form(key[:-1]):
+                    seen[key] = origin
+                    into[key[-1]] = from_plain(value)
+                elif not _is_blank_section(key, value, into):
+                    seen[key] = origin
+                    into[key[-1]] = with_paths(key, value, locate or Path.absolute)
 
         merge(values, (), ())
+
+    def _section(self, key: Key) -> dict[Any, Any]:
+        """The mapping at `key`, made if something else is there."""
+        section = self.values
+        for part in key:
+            if not isinstance(section.get(part), dict):
+                section[part] = {}
+            section = section[part]
+        return section
 
     def config(self) -> Config:
         try:
@@ -131,66 +160,67 @@ class Layers:
             raise ErlError(self._explain(failure.errors())) from None
 
     def _explain(self, errors: list[Any]) -> str:
-        error, known = min(errors, key=lambda e: e["type"] != "extra_forbidden"), list(setting_names())
-        place = error["loc"]
-        length = max(
-            n
-            for n in range(1, len(place) + 1)
-            if n == 1 or place[:n] in self._origins or ".".join(map(str, place[:n])) in known
-        )
-        origin = next(
-            (self._origins[place[:n]] for n in range(length, 0, -1) if place[:n] in self._origins), "the defaults"
-        )
-        key = ".".join(map(str, place[:length]))
-        if error["type"] != "missing" and place[:length] not in self._origins and length > 2:  # a ramp's constant
-            key = key.rpartition(".")[0]
-        if error["type"] == "value_error" and isinstance(cause := error["ctx"]["error"], ErlError):
-            return f"{key} ({origin}): {cause}"
+        """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
+        error = min(errors, key=lambda e: e["type"] != "extra_forbidden")
+        known = list(setting_names())
+        place = error["loc"]  # it may go on past the setting, into a list or a union's member
+        starts = [place[:length] for length in range(len(place), 0, -1)]
+        setting = next((key for key in starts if key in self._origins or _dotted(key) in known), place[:1])
+        origin = next((self._origins[key] for key in starts if key in self._origins), "the defaults")
+        from_constant = error["type"] != "missing" and setting not in self._origins and len(setting) > 2  # of a ramp
+        name = _dotted(setting[:-1] if from_constant else setting)
+
+        if error["type"] == "value_error" and isinstance(error["ctx"]["error"], ErlError):
+            return f"{name} ({origin}): {error['ctx']['error']}"
         if error["type"] == "extra_forbidden":
-            full = ".".join(
-                map(str, max((p for p in self._origins if p[: len(place)] == place), key=len, default=place))
-            )
-            moved = [name for name in known if name.endswith("." + full.rpartition(".")[2])]
-            hint = did_you_mean(full, moved) or (f" Did you mean {moved[0]}?" if moved else did_you_mean(full, known))
-            return f"{key} is not a setting ({origin}).{hint or ' docs/settings.md lists them.'}"
+            below = [key for key in self._origins if key[: len(place)] == place]
+            typed = _dotted(max(below, key=len, default=place))
+            return f"{name} is not a setting ({origin}).{_nearest_setting(typed, known)}"
         if error["type"] == "missing":
-            return f"{key} is missing ({origin}). Give every part of it."
-        alternatives = [e for e in errors if e["loc"][:length] == place[:length] and e["input"] is error["input"]]
-        wanted = " or ".join(
-            dict.fromkeys(
-                re.sub(r"^(Value error, |\w+ (?=should))|, unable to.*|, got a.*", "", e["msg"]) for e in alternatives
-            )
-        )
-        wanted = re.sub(
-            r"a valid dictionary or instance of \w+",
-            f"a section of settings, such as {next((n for n in known if n.startswith(key + '.')), key)}",
-            wanted,
-        )
+            return f"{name} is missing ({origin}). Give every part of it."
+        alternatives = [e for e in errors if e["loc"][: len(setting)] == setting and e["input"] is error["input"]]
+        wanted = " or ".join(dict.fromkeys(map(requirement, alternatives)))
+        example = next((other for other in known if other.startswith(f"{name}.")), name)
+        wanted = re.sub(r"a valid dictionary or instance of \w+", f"a section of settings, such as {example}", wanted)
         hint = did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", wanted))
-        return f"{key} is {error['input']!r:.60} ({origin}). It {wanted}.{hint}"
+        return f"{name} is {error['input']!r:.60} ({origin}). It {wanted}.{hint}"
 
 
-def _anchor(key: Key, value: Any, folder: Path | None) -> Any:
-    """Make paths absolute, so that the stored config means the same anywhere. A file's own folder comes first."""
-    if key[0] in _FREE_FORM:
-        return value
-    if isinstance(value, list | tuple) and key[-1] in (*_CODE, "demos"):
-        return [_anchor(key, part, folder) for part in value]
-    if isinstance(value, dict) and "name" in value:
-        return value | {"name": _anchor(key, value["name"], folder)}
-    if not isinstance(value, str | os.PathLike):
-        return value
-    if (text := os.fspath(value)).startswith(IN_MEMORY):
-        return text
+def _dotted(key: Key) -> str:
+    return ".".join(map(str, key))
 
-    def home(path: str) -> Path:
-        return folder.absolute() if folder is not None and (folder / path).exists() else Path.cwd()
 
-    if key[-1] in ("init_from", "demos"):
-        return str((home(text) / Path(text).expanduser()).resolve())
-    if key == ("env",) and text.startswith("unity:") and text != "unity:editor":
-        return f"unity:{(home(text[6:]) / Path(text[6:]).expanduser()).absolute()}"
-    return anchored(text, home(text.rpartition(":")[0])) if key[-1] in _CODE else value
+def _nearest_setting(typed: str, known: list[str]) -> str:
+    """A sentence that offers one; first, a setting of the same name in another section."""
+    namesakes = [name for name in known if name.endswith("." + typed.rpartition(".")[2])]
+    if namesakes:
+        return did_you_mean(typed, namesakes) or f" Did you mean {namesakes[0]}?"
+    return did_you_mean(typed, known) or " docs/settings.md lists them."
+
+
+def _is_section(key: Key, value: Any) -> bool:
+    """Whether `value` is merged key by key. A space is a Mapping too, and stays whole."""
+    if type(value) is not dict or not value or is_tagged(value) or key == ("sides",):
+        return False
+    return not is_free_form(key[:-1]) or all(type(part) in (str, int) for part in value)
+
+
+def _is_blank_section(key: Key, value: Any, into: dict[Any, Any]) -> bool:
+    """A heading with nothing under it changes nothing."""
+    blank = value is None or (isinstance(value, Mapping) and not value)
+    heading = len(key) == 1 or is_free_form(key)
+    return blank and heading and isinstance(into.get(key[-1]), dict)
+
+
+def _as_given(settings: BaseModel) -> dict[str, Any]:
+    """Unlike `model_dump`, it leaves the user's own objects, such as dataclasses, as they are."""
+    values = settings.model_dump()
+    for name, value in settings:
+        if isinstance(value, BaseModel) and isinstance(values[name], dict):
+            values[name] = _as_given(value)
+        elif name == "env" or isinstance(value, dict):
+            values[name] = value
+    return values
 
 
 def build_config(*sources: ConfigSource | None, set: Any = None, **keywords: Any) -> Config:
@@ -199,7 +229,7 @@ def build_config(*sources: ConfigSource | None, set: Any = None, **keywords: Any
     for source in sources:
         if source is not None:
             layers.add(source)
-    layers.set(set or ())
+    layers.set(() if set is None else set)
     for name, value in keywords.items():
         if value is not None:
             key = name if isinstance(value, Mapping) else FLAGS.get(name, name)

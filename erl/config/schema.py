@@ -3,30 +3,17 @@
 import os
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from erl.evolution.config import EvolutionConfig, NoveltyConfig
 from erl.learners.methods import LearnerSection
 from erl.nets.blueprint import ActorConfig
-from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.rollout.config import ExplorationConfig, RolloutConfig
-from erl.settings import Count, Positive, Real, Settings
+from erl.settings import Count, FreeForm, Positive, Real, Settings
+from erl.system.plain import untyped
 
 FORMAT = 1
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key if isinstance(key, int) else str(key): _storable(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_storable(part) for part in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value if value is None or type(value) in (bool, int, float) else reference_to(value)
 
 
 def _sides(given: Any) -> Any:
@@ -36,11 +23,15 @@ def _sides(given: Any) -> Any:
     return {k: [v] if isinstance(v, str) else v for k, v in given.items()} if isinstance(given, dict) else given
 
 
+def _path(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
 def _paths(given: Any) -> Any:
-    return [_storable(path) for path in (given if isinstance(given, list | tuple) else [given])]
+    return [_path(path) for path in (given if isinstance(given, list | tuple) else [given])]
 
 
-_stored = PlainSerializer(_storable, when_used="json")
+_stored = PlainSerializer(untyped, when_used="json")
 
 
 class TestConfig(Settings):
@@ -55,7 +46,7 @@ class Config(Settings):
     """The version of this file's format."""
     env: Annotated[Any, _stored] = None
     """As `--env`."""
-    env_kwargs: Annotated[dict[str, Any], _stored] = Field(default_factory=dict)
+    env_kwargs: FreeForm = Field(default_factory=dict)
     """Arguments for the env or its factory."""
     action_bounds: tuple[Real, Real] | None = None
     """Low and high, for wherever the action space has none."""
@@ -67,7 +58,7 @@ class Config(Settings):
     """Every generator derives from it."""
     target_return: Real | None = None
     """Stop once the champion's training episodes average this."""
-    init_from: Annotated[str | None, BeforeValidator(_storable)] = None
+    init_from: Annotated[str | None, BeforeValidator(_path)] = None
     """A run or policy file that the learner and the population start from."""
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     """Unity `.demo` recordings, or folders of them, that fill the replay memory first."""

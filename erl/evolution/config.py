@@ -4,7 +4,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, fi
 
 from erl.evolution.operators import built_in_name
 from erl.plugins import reference_to
-from erl.settings import Count, Fraction, Function, Positive, Settings, parse_number
+from erl.settings import Count, Fraction, FreeForm, Function, Positive, Settings, parse_number
 
 
 def _operators(given: Any) -> Any:
@@ -33,7 +33,7 @@ class EvolutionConfig(Settings):
     """Actors in a population. 0 leaves the learner alone."""
     method: Function = "ssne"
     """The evolver: `ssne`, `cem`, or your own as `file.py:Class`."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the evolver's class."""
     elite_fraction: Fraction = 0.2
     """The part that is kept unchanged (SSNE) or refitted to (CEM); at least one actor."""

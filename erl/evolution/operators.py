@@ -15,6 +15,7 @@ from erl.evolution.mutation import gaussian_mutation, ssne_mutation
 from erl.evolution.proximal import proximal_mutation
 from erl.nets.architecture import Architecture
 from erl.plugins import IN_MEMORY, load_function
+from erl.settings import Count, Fraction, Positive, Size, checked
 
 OperatorSpec = str | Callable[..., Any] | Mapping[str, Any]
 Kind = Literal["mutation", "crossover"]
@@ -29,6 +30,13 @@ BUILT_IN: dict[Kind, dict[str, Callable[..., Tensor]]] = {
     },
     "crossover": {"neuron": neuron_crossover, "distillation": distillation_crossover},
 }
+_RANGES: dict[str, Any] = {
+    **dict.fromkeys(("sigma", "size", "strength", "lr"), Size),
+    **dict.fromkeys(("fraction", "bias_rate"), Fraction),
+    **dict.fromkeys(("candidates", "batch_size"), Positive),
+    "epochs": Count,
+}
+"""Of the built-in operators' options."""
 _SUPPLIED = ("arch", "states", "critic", "rng")
 _CHUNK = 32  # children per call, which bounds memory in a large population
 
@@ -42,6 +50,17 @@ def built_in_name(given: Any, kind: Kind) -> str | None:
         choices = f"Choose from {', '.join(known)}, or give file.py:function."
         raise ErlError(f"{given or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}")
     return name
+
+
+def _declared_type(parameter: inspect.Parameter | None, value: Any) -> Any:
+    """The type that a user's function asks for and `value` lacks, as far as its annotation or its default says."""
+    if parameter is None or value is parameter.default:
+        return None
+    if parameter.annotation is parameter.empty:
+        text_for_number = type(parameter.default) in (int, float) and isinstance(value, str)
+        return float if text_for_number else None
+    kinds: dict[str, Any] = {"bool": bool, "int": int, "float": float}
+    return kinds.get(getattr(parameter.annotation, "__name__", str(parameter.annotation)))
 
 
 class Operator:
@@ -59,7 +78,8 @@ class Operator:
             self.function = load_function(given)
             plain = getattr(getattr(self.function, "func", self.function), "__name__", type(self.function).__name__)
             name = next((key for key, function in known.items() if function is self.function), plain)
-        self.num_states = int(self.options.pop("num_states", 8000 if self.function is distillation_crossover else 256))
+        num_states = self.options.pop("num_states", 8000 if self.function is distillation_crossover else 256)
+        self.num_states: int = checked(num_states, Positive, f"the option num_states of the {kind} {name}")
         self.label = name + "".join(f" {key}={value}" for key, value in self.options.items())
 
         signature = inspect.signature(self.function)
@@ -81,6 +101,11 @@ class Operator:
                 f"the {kind} {name} can't be called: {error}. It takes ({', '.join(signature.parameters)}); "
                 f"erl supplies {shape}, and any of {', '.join(_SUPPLIED)}."
             ) from None
+        ranges = _RANGES if self.function in known.values() else {}
+        for key, value in self.options.items():
+            wanted = ranges.get(key) or _declared_type(signature.parameters.get(key), value)
+            if wanted is not None and not hasattr(value, "shape"):  # a tensor may give each weight its own
+                self.options[key] = checked(value, wanted, f"the option {key} of the {kind} {name}")
 
     def lacks(self, context: Context) -> str | None:
         """What the operator asks for that `context` doesn't have."""

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,21 +16,24 @@ import filelock
 from erl.config.layers import build_config
 from erl.errors import EnvError, ErlError, require
 from erl.experiments import results
-from erl.experiments.reporting import Report, report
+from erl.experiments.reporting import Report, check_target, report
 from erl.experiments.service import RunService, read_files, write_files
-from erl.experiments.study import Plan, load_study, plan_runs
+from erl.experiments.study import Plan, factors_in, load_study, plan_runs
 from erl.runs import resources
 from erl.runs.folder import Folder, changes, read_summary
-from erl.runs.request import PathLike, check_runnable, is_complete
+from erl.runs.request import PathLike, check_runnable, is_complete, stored_config
 from erl.runs.setup import build_loop, code_files, open_rollouts
 from erl.runs.table import number, read_table
+from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
 from erl.system.interrupts import Interrupts
 from erl.system.machine import usable_cores, usable_memory
+from erl.system.paths import check_writable, user_path
 from erl.workers import InlinePool, Pool, ProcessPool, Task
 
 log = logging.getLogger(__name__)
 _PROCESS_BYTES = 500_000_000
+_TO_RESTART = "move that folder out of the study, which then runs it again"
 
 
 class Progress(NamedTuple):
@@ -59,10 +63,21 @@ def ablate(
     `envs` and `grid` are the keys of a study file, such as `pop_sizes`, `num_seeds`, `steps`, `vary` and `set`, and
     override those of `study`. `jobs` runs go at once, by default one for each core. A failed run is in the report.
     """
-    out, (index, shards) = Path(out).expanduser().absolute(), _parse_shard(shard)
+    out = user_path(out, "--out").absolute()
+    index, shards = _parse_shard(checked(shard, str | None, "shard"))
+    jobs = checked(jobs, Count | None, "jobs")
+    ray = checked(ray, str | None, "ray")
+    device = str(device)
+    checkpoint_seconds = checked(checkpoint_seconds, Duration, "checkpoint_seconds")
+    tensorboard = checked(tensorboard or False, bool, "tensorboard")
+    check_callback(callback)
+    if out.is_file() or Folder(out).holds_run:
+        raise ErlError(f"{out} holds something else than a study. Choose another --out.")
+    check_writable(out)
+    check_target(out)
     spec, home = load_study(study, {"envs": envs} | grid)
     manifest = results.read_manifest(out)
-    plans = plan_runs(spec, home, manifest["test_every"])
+    plans = _rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"]), out)
     if tensorboard:
         require("tensorboard", "tensorboard")
     if not ray:
@@ -70,6 +85,8 @@ def ablate(
     memory = _validate(plans, out, "cpu" if ray else device)
     mine = plans[index::shards]
     left = [plan for plan in mine if not _is_complete(plan, out)]
+    for plan in left:
+        _check_continuable(Folder(out / plan.folder))
     size = min(len(left), jobs or max(1, min(usable_cores(), int(0.8 * usable_memory() / (memory + _PROCESS_BYTES)))))
     options = {"device": device, "checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard}
 
@@ -98,17 +115,41 @@ def _is_complete(plan: Plan, out: Path) -> bool:
     return is_complete(plan.config, read_summary(out / plan.folder))
 
 
+def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
+    """An arm that varies a file is named after its path. When the project has moved, it keeps its folder."""
+    arms = {plan.folder.parent: plan for plan in plans}
+    new = {arm: plan for arm, plan in arms.items() if not (out / arm).exists()}
+    moved: dict[Path, Path] = {}
+    for file in sorted(out.glob("runs/*/*/seed*/config.yaml")) if new else []:
+        old = file.parents[1].relative_to(out)
+        factors = results.read_plan(file.parent).get("factors")
+        if old in arms or old in moved.values() or not factors or not file.stat().st_size:
+            continue
+        now = json.loads(json.dumps(factors_in(build_config(file), factors)))
+        moved |= {arm: old for arm, plan in new.items() if arm.parent == old.parent and plan.factors == now}
+    return [
+        replace(plan, folder=moved.get(plan.folder.parent, plan.folder.parent) / plan.folder.name) for plan in plans
+    ]
+
+
+def _check_continuable(folder: Folder) -> None:
+    """Before the study's files change, since a report counts a run that is short of its plan as unfinished."""
+    check_writable(folder.path)
+    if folder.holds_run:
+        stored_config(folder, _TO_RESTART)
+        folder.check_continuable(_TO_RESTART)
+
+
 def _validate(plans: Sequence[Plan], out: Path, device: str) -> int:
     """Build each arm in its env, and compare each run with what its folder holds. Returns a run's most memory."""
-    if out.is_file() or Folder(out).holds_run:
-        raise ErlError(f"{out} holds something else than a study. Choose another --out.")
     memory, built, facts = 0, set(), {}
     for plan in plans:
         config = plan.config
         try:
             check_runnable(config)
+            results.read_plan(out / plan.folder)
             stored = Folder(out / plan.folder).config_path
-            if stored.is_file() and (differences := changes(build_config(stored), config)):
+            if stored.is_file() and stored.stat().st_size and (differences := changes(build_config(stored), config)):
                 raise ErlError(f"{'; '.join(differences)}. Keep the study's settings, or choose another --out.")
             if plan.folder.parent in built or _is_complete(plan, out):
                 continue
@@ -198,4 +239,4 @@ class _Execution:
 
     def _read_steps(self, plan: Plan) -> None:
         for row in read_table(self.out / plan.folder / "metrics.csv")[-1:]:
-            self.steps[plan.folder] = int(max(0.0, number(row["steps"])))
+            self.steps[plan.folder] = int(max(0.0, number(row.get("steps"))))

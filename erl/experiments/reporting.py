@@ -9,14 +9,18 @@ from typing import Any
 
 from erl.errors import ErlError
 from erl.experiments import pages, tables
-from erl.experiments.results import Result, load_results, read_manifest, varying
+from erl.experiments.results import MANIFEST, Result, load_results, read_manifest, varying
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
 from erl.runs.request import PathLike
 from erl.runs.table import to_csv
 from erl.storage import write_atomically, writing
+from erl.system.paths import check_writable, user_path
 
 _MOST_SINGLE_RUNS = 6
+_SIGNATURES = {"results.csv": b"env,arm,pop_size,", "report.md": b"## Test return", "report.html": b"<h2>Test return<"}
+"""What each of a report's files holds, and someone else's of that name doesn't."""
+_FIGURES = ("population_size", "iqm", "steps", "time", "run", "run-[0-9]")
 
 
 @dataclass(frozen=True)
@@ -32,22 +36,40 @@ class Report:
 
 def report(*folders: PathLike, out: PathLike | None = None) -> Report:
     """Report on runs and studies, finished or not. It goes into `out`, or the one folder given, or `report`."""
-    paths = [Path(folder).expanduser() for folder in folders]
+    paths = [user_path(folder, "the folder") for folder in folders]
     if not paths:
         raise ErlError("there is nothing to report on. Give the folder of a run or a study.")
-    results, target = load_results(paths), Path(out or (paths[0] if len(paths) == 1 else "report")).expanduser()
+    target = paths[0] if len(paths) == 1 else Path("report")
+    if out is not None:
+        target = user_path(out, "--out")
+    results = load_results(paths)
+    scale = {env_label(env): value for path in paths for env, value in read_manifest(path)["scale"].items()}
+    check_target(target)
     with writing(target):
         (target / "figures").mkdir(parents=True, exist_ok=True)
     keys = [key for key in varying(results) if key not in ("arm", "steps", "evolution.pop_size")]
     rows = [_row(result, keys, target) for result in results]
     write_atomically(target / "results.csv", to_csv([rows[0], *(row.values() for row in rows)]))
 
-    scale = {env_label(env): value for path in paths for env, value in read_manifest(path)["scale"].items()}
     parts = _parts(results, scale, target / "figures")
     shown = [part for part in parts if isinstance(part, Table)]
     write_atomically(target / "report.md", pages.markdown(shown))
     write_atomically(target / "report.html", pages.html(", ".join(path.resolve().name for path in paths), parts))
     return Report(target, rows, shown)
+
+
+def check_target(folder: Path) -> None:
+    """Refuse a folder where a report would replace anything but an earlier report."""
+    check_writable(folder / "figures")
+    files = [folder / name for name in _SIGNATURES if (folder / name).is_file()]
+    foreign = [file for file in files if file.stat().st_size and _SIGNATURES[file.name] not in file.read_bytes()]
+    if not (files or (folder / MANIFEST).exists() or (folder / "summary.json").exists()):
+        figures = (f"figures/{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf"))
+        foreign = [file for pattern in figures for file in folder.glob(pattern)]
+    if foreign:
+        raise ErlError(
+            f"{foreign[0]} is not from a report of erl's, and would be replaced. Move it, or choose another --out."
+        )
 
 
 def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:

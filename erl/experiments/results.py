@@ -1,6 +1,7 @@
 """Read runs and studies back from their folders, finished or not."""
 
 import json
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,28 +10,36 @@ from pathlib import Path
 from typing import Any
 
 from erl.config import yaml_text
+from erl.config.paths import WRITTEN_IN
 from erl.errors import ErlError
 from erl.experiments.study import Plan, env_label
 from erl.runs.folder import flatten, read_summary
 from erl.runs.table import number, read_table
 from erl.storage import write_atomically
 
+log = logging.getLogger(__name__)
 FORMAT, MANIFEST, PLAN, ERROR = 1, "study.json", "plan.json", "error.txt"
-_NOT_FACTORS = ("seed", "env", "format", "test.every", "test.episodes")
+_NOT_FACTORS = ("seed", "env", "format", "test.every", "test.episodes", WRITTEN_IN)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         content = dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        newer = content.get("format", FORMAT) > FORMAT
     except (ValueError, TypeError):
-        raise ErlError(f"{path} is damaged. Delete it, and repeat the study's command.") from None
-    if content.get("format", FORMAT) > FORMAT:
+        raise ErlError(f"{path} is damaged. Delete that one file, and repeat the study's command.") from None
+    if newer:
         raise ErlError(f"{path} has format {content['format']}, from a newer erl. Upgrade erl to open it.")
     return content
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     return {"format": FORMAT, "test_every": {}, "scale": {}} | _read_json(folder / MANIFEST)
+
+
+def read_plan(folder: Path) -> dict[str, Any]:
+    """Empty for a run that is not part of a study."""
+    return _read_json(folder / PLAN)
 
 
 def write_plan(out: Path, plan: Plan) -> None:
@@ -72,7 +81,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        status = self.summary.get("status", "not started")
+        status = self.summary.get("status") or ("unfinished" if self.metrics else "not started")
         short = status == "finished" and self.summary["steps"] < self.planned_steps
         return "failed" if self.error else "unfinished" if short or status == "running" else str(status)
 
@@ -83,7 +92,7 @@ class Result:
 
     def latest(self, column: str) -> float:
         values = (number(row.get(column)) for row in reversed(self.metrics))
-        return next((value for value in values if not math.isnan(value)), math.nan)
+        return next((value for value in values if not math.isnan(value)), number(self.summary.get(column)))
 
     @property
     def population_share(self) -> float:
@@ -91,7 +100,7 @@ class Result:
 
 
 def _read_run(folder: Path) -> Result:
-    if plan := _read_json(folder / PLAN):
+    if plan := read_plan(folder):
         return Result(folder, plan["env"], plan["seed"], plan["pop_size"], plan["factors"], plan["steps"])
     config = flatten(yaml_text.read(folder / "config.yaml")[0])
     factors = {key: value for key, value in config.items() if key not in _NOT_FACTORS}
@@ -105,16 +114,22 @@ def _read_run(folder: Path) -> Result:
     )
 
 
+def _is_described(folder: Path) -> bool:
+    config = folder / "config.yaml"
+    return (folder / PLAN).is_file() or (config.is_file() and config.stat().st_size > 0)
+
+
 def load_results(folders: Sequence[Path]) -> list[Result]:
     """Every run in or below the folders, in the order of envs, arms and seeds."""
     found: dict[Path, Result] = {}
     for folder in folders:
-        inside = (
-            {path.parent for name in (PLAN, "metrics.csv") for path in folder.rglob(name)} if folder.is_dir() else set()
-        )
-        runs = sorted(path for path in inside if (path / PLAN).is_file() or (path / "config.yaml").is_file())
+        inside = {path.parent for name in (PLAN, "metrics.csv", "summary.json") for path in folder.rglob(name)}
+        runs = sorted(path for path in inside if _is_described(path))
         if not runs:
             raise ErlError(f"there is no run in {folder}. Give the --out folder of a run or a study.")
+        for path in sorted(inside.difference(runs)):
+            if read_summary(path):
+                log.warning("%s is left out, since its config.yaml is missing or empty.", path)
         found |= {path.resolve(): _read_run(path) for path in runs}
     results = list(found.values())
     for planned in True, False:

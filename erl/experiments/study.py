@@ -9,20 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError
 
 from erl.config import yaml_text
 from erl.config.layers import FLAGS, PRESETS, Layers, find_file
+from erl.config.paths import beside
 from erl.config.schema import Config
 from erl.errors import ErlError, did_you_mean
 from erl.runs.folder import flatten
 from erl.runs.request import PathLike
 from erl.settings import Count, Positive, Real, Settings
+from erl.system.plain import from_plain, untyped
 
 _MOST_RUNS, _TEST_POINTS = 10_000, 10
 
 
 def _listed(given: Any) -> Any:
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
     return list(given) if isinstance(given, list | tuple | range) else [given]
 
 
@@ -64,13 +69,22 @@ class Plan:
     config: Config
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, list | dict) and not value)
+
+
 def load_study(source: PathLike | None, given: Mapping[str, Any]) -> tuple[Study, Path]:
     """A study file, by path or by its name in configs/studies, under `given`. Also the folder of its paths."""
-    values, lines, folder = dict[str, Any](), dict[Any, int](), Path()
+    values: dict[str, Any] = {}
+    lines: dict[Any, int] = {}
+    folder = Path()
     if source is not None:
-        path = find_file(source, folder, {file.stem: file for file in sorted(PRESETS.glob("studies/*.yaml"))})
-        (values, lines), folder = yaml_text.read(path), path.parent
-    given = {key: value for key, value in given.items() if value is not None and value != [] and value != {}}
+        shipped = {file.stem: file for file in sorted(PRESETS.glob("studies/*.yaml"))}
+        path = find_file(source, folder, shipped, "the study")
+        values, lines = yaml_text.read(path)
+        folder = path.parent
+    values = {key: value for key, value in values.items() if value is not None}
+    given = {key: value for key, value in given.items() if not _is_blank(value)}
     if "num_seeds" in given and "seeds" in given:
         raise ErlError("--seeds names the seeds and --num-seeds counts them from 0. Give one of them.")
     if "num_seeds" in given:
@@ -78,7 +92,7 @@ def load_study(source: PathLike | None, given: Mapping[str, Any]) -> tuple[Study
     merged = {
         key: values[key] | dict(given[key])
         for key in ("set", "vary")
-        if isinstance(values.get(key), dict) and key in given
+        if isinstance(values.get(key), dict) and isinstance(given.get(key), Mapping)
     }
     try:
         return Study(**{str(key): value for key, value in (values | given | merged).items()}), folder
@@ -109,6 +123,8 @@ def _arms(study: Study) -> Iterator[tuple[Any, Overrides, dict[str, Any]]]:
     if study.pop_sizes and FLAGS["pop_size"] in sweeps:
         raise ErlError("--pop-sizes and --vary both set the population's size. Give one of them.")
     sweeps = {FLAGS["pop_size"]: study.pop_sizes} | sweeps if study.pop_sizes else sweeps
+    for key in (key for key, values in sweeps.items() if not values):
+        raise ErlError(f"{key}, under vary, has no values. Give some, or remove it.")
     for key in sweeps.keys() & {"seed", "steps", "env"}:
         raise ErlError(
             f"{key} can't be varied: every arm gets the same. Use --{key.removesuffix('s')}{'s' * (key != 'env')}."
@@ -127,6 +143,12 @@ def _arms(study: Study) -> Iterator[tuple[Any, Overrides, dict[str, Any]]]:
         )
 
 
+def factors_in(config: Config, factors: Mapping[str, Any]) -> dict[str, Any]:
+    """With their values as `config` has them, so that 1e-3 and 0.001 are one arm."""
+    stored = config.stored() | flatten(config.stored())
+    return {key: untyped(from_plain(stored.get(key, value))) for key, value in factors.items()}
+
+
 def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Plan]:
     """Seed by seed, so that a study cut short is still balanced. `test_every`, by env, is filled in where missing."""
     seeds, arms = (
@@ -140,7 +162,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Pl
     for env, (source, overrides, factors) in itertools.product(study.envs or [None], arms):
         layers = Layers()
         layers.add(source, folder)
-        layers.update({} if env is None else {"env": env}, "--env", folder=folder)
+        layers.update({} if env is None else {"env": env}, "--env", locate=beside(folder))
         if layers.values["env"] is None:
             raise ErlError("no env is named. Give one, for example: --env Hopper-v5")
         label = env_label(layers.config().stored()["env"])
@@ -151,7 +173,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Pl
             (own, "per_env"),
             (overrides, "--vary"),
         ):
-            layers.update(changes, origin, folder=folder)
+            layers.update(changes, origin, locate=beside(folder))
         if not layers.was_set("test", "every"):
             layers.update(
                 {"test.every": test_every.setdefault(label, max(1, layers.config().steps // _TEST_POINTS))}, ""
@@ -163,8 +185,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Pl
                 f"the arms in {label} must share steps, test.every and at least one test episode, and have "
                 f"{budgets[label]} and {budget}. Set them for all, with --steps or --set."
             )
-        stored = config.stored() | flatten(config.stored())
-        factors = {key: stored.get(key, value) for key, value in factors.items()}  # so that 1e-3 and 0.001 are one arm
+        factors = factors_in(config, factors)
         name = ",".join(
             str(v) if k in ("config", "arm") else f"{k.removeprefix('evolution.')}={json.dumps(v)}"
             for k, v in factors.items()

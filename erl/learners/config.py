@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from erl.nets.blueprint import Blueprint
-from erl.settings import Fraction, Function, Positive, Settings, Size
+from erl.settings import Fraction, FreeForm, Function, Positive, Settings, Size
 
 
 class LearnerConfig(Settings):
@@ -13,7 +13,7 @@ class LearnerConfig(Settings):
     """False leaves evolution alone."""
     method: Function = "td3"
     """`td3`, or your own as `file.py:Class`."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1
     """For PyTorch and BLAS. More help only large networks and images."""

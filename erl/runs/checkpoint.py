@@ -6,11 +6,36 @@ from typing import Any
 
 from erl.errors import ErlError
 from erl.replay import Replay
-from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree
+from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree, writing
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 _SEGMENT_BYTES = 32_000_000  # bounds the memory that saving and loading take
+STATES = f"state-{'[0-9]' * 8}.safetensors"
+SEGMENTS = "replay-[0-9]*-*[0-9].safetensors"
+UNSAVED = "none-yet"
+"""An empty file that is there from a run's start until its first checkpoint."""
+
+
+def newest_sound(folder: Path) -> tuple[Path, dict[str, Any], list[str]]:
+    """The newest state that is whole, with its segments: its file, what it holds, and what is wrong with newer ones."""
+    problems = []
+    for path in sorted(folder.glob(STATES), reverse=True):
+        try:
+            saved = load_tree(path)
+            if saved["format"] > FORMAT:
+                raise ErlError(f"{path} has format {saved['format']}, from a newer erl. Upgrade erl to resume it.")
+            for segment in saved["segments"]:
+                load_tree(_segment_path(folder, segment))
+        except DamagedFile as error:
+            problems.append(str(error))
+        else:
+            return path, saved, problems
+    raise DamagedFile(f"every checkpoint in {folder} is damaged: {'; '.join(dict.fromkeys(problems))}")
+
+
+def _segment_path(folder: Path, segment: list[int]) -> Path:
+    return folder / f"replay-{segment[0]:012}-{segment[1]:012}.safetensors"
 
 
 class Checkpoints:
@@ -18,6 +43,11 @@ class Checkpoints:
         self.folder, self._segment_rows = folder, max(1, _SEGMENT_BYTES // row_bytes)
         self._number = 0
         self._segments: list[list[int]] = []  # first and end id of each that the latest state needs
+
+    def begin(self) -> None:
+        """Note that the run has no checkpoint yet, so that a lack of one is not taken for a loss."""
+        with writing(self.folder):
+            (self.folder / UNSAVED).touch()
 
     def save(self, state: dict[str, Any], replay: Replay) -> None:
         """Write the rows that are new, then the state, and only then drop what neither kept state needs."""
@@ -34,42 +64,26 @@ class Checkpoints:
             *map(self._state_path, (self._number, self._number + 1)),
         }
         self._number, self._segments = self._number + 1, segments
-        for path in {*self.folder.glob("*.safetensors"), *self.folder.glob(f"*{PARTIAL}")} - needed:
+        ours = {path for pattern in (STATES, SEGMENTS, f"*{PARTIAL}", UNSAVED) for path in self.folder.glob(pattern)}
+        for path in ours - needed:
             path.unlink(missing_ok=True)
 
-    def load(self, replay: Replay) -> dict[str, Any] | None:
-        """Fill an empty replay from the newest sound checkpoint and return its state. None if none was saved."""
-        problems = []
-        for path in sorted(self.folder.glob("state-*.safetensors"), reverse=True):
-            try:
-                saved = load_tree(path)
-                if saved["format"] > FORMAT:
-                    raise ErlError(f"{path} has format {saved['format']}, from a newer erl. Upgrade erl to resume it.")
-                for segment in saved["segments"]:
-                    load_tree(self._segment_path(segment))
-            except DamagedFile as error:
-                problems.append(str(error))
-                continue
-            if problems:
-                log.warning("The newest checkpoint is damaged: %s. Resuming from the one before.", problems[0])
-            for newer in self.folder.glob("state-*.safetensors"):
-                if newer > path:
-                    newer.unlink()
-            for segment in saved["segments"]:
-                replay.append(segment[0], load_tree(self._segment_path(segment)))
-            self._number, self._segments = int(path.stem.removeprefix("state-")), saved["segments"]
-            return dict(saved["state"])
-        if (problems and not self._state_path(1).exists()) or len(problems) > 1:
-            raise ErlError(
-                f"every checkpoint in {self.folder} is damaged: {'; '.join(dict.fromkeys(problems))}. Restore the "
-                f"files from a backup, or start a new run from the champion with --init-from {self.folder.parent}"
-            )
+    def load(self, replay: Replay) -> dict[str, Any]:
+        """Fill an empty replay from the newest sound checkpoint and return its state. No file changes."""
+        path, saved, problems = newest_sound(self.folder)
+        segments = [self._segment_path(segment) for segment in saved["segments"]]
         if problems:
-            log.warning("The only checkpoint is damaged: %s. Starting again from step 0.", problems[0])
-        return None
+            log.warning("The newest checkpoint is damaged: %s. Resuming from the one before.", problems[0])
+        elif segments and max(self.folder.glob(SEGMENTS)) > segments[-1]:
+            log.warning("The newest checkpoint in %s has no state file. Resuming from the one before.", self.folder)
+        for (first, _), file in zip(saved["segments"], segments, strict=True):
+            replay.append(first, load_tree(file))
+        self._number = int(path.stem.removeprefix("state-"))
+        self._segments = saved["segments"]
+        return dict(saved["state"])
 
     def _state_path(self, number: int) -> Path:
         return self.folder / f"state-{number:08}.safetensors"
 
     def _segment_path(self, segment: list[int]) -> Path:
-        return self.folder / f"replay-{segment[0]:012}-{segment[1]:012}.safetensors"
+        return _segment_path(self.folder, segment)

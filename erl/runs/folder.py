@@ -11,16 +11,22 @@ from typing import Any
 import filelock
 
 from erl.config import yaml_text
+from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.export import policy_file
 from erl.export.policy import Policy, load_policy
-from erl.storage import PARTIAL, write_atomically, writing
+from erl.runs import checkpoint
+from erl.runs.table import read_table
+from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
+from erl.system.paths import shell_words
+from erl.system.plain import is_tagged, kwargs_to_plain, untyped
 
 FORMAT = 1
 _FILES = (
     "summary.json",
-    "checkpoint/*.safetensors",
+    f"checkpoint/{checkpoint.STATES}",
+    f"checkpoint/{checkpoint.SEGMENTS}",
     *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
     "tensorboard/events.*",
     "config.yaml",
@@ -45,9 +51,8 @@ class Run:
 
 def default_folder(env: str, seed: int, reuse: bool) -> Path:
     """runs/ENV-seedS, numbered on if that is taken; or, to `reuse` one, the latest of those."""
-    name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", env.removeprefix("<python> "))[-1].replace(".py:", ":")).strip(
-        "-."
-    )
+    last_part = re.split(r"[/\\]", env.removeprefix("<python> "))[-1].replace(".py:", ":")
+    name = re.sub(r"[^\w.-]+", "-", last_part).strip("-.")[:60]
     latest = Path("runs", f"{name}-seed{seed}")
     for count in itertools.count(1):
         path = Path("runs", f"{name}-seed{seed}" + (f"-{count}" if count > 1 else ""))
@@ -63,36 +68,59 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary = json.loads((folder / "summary.json").read_bytes())
     except (OSError, ValueError):
         return {}
-    return summary if isinstance(summary, dict) else {}
+    whole = isinstance(summary, dict) and "status" in summary and isinstance(summary.get("steps"), int)
+    return summary if whole else {}
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if isinstance(value, dict) and not is_tagged(value):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def changes(before: Config, after: Config) -> list[str]:
     """The differences that would make a resumed run another run. Files may have moved."""
-    old, new = flatten(before.stored()), flatten(after.stored())
-
-    def essence(value: Any) -> str:
-        return re.sub(
-            r"""[^"]*[/\\](?=[^"/\\]*\.py:)|(?<=unity:)[^"]*[/\\]""", "", json.dumps(value, ensure_ascii=False)
-        )
-
+    same = {key: after.env_kwargs[key] for key in before.env_kwargs if _lost_its_type(key, before, after)}
+    old = flatten(before.model_copy(update={"env_kwargs": before.env_kwargs | same}).stored())
+    new = flatten(after.stored())
     return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
-        if key not in _MAY_CHANGE and essence(old.get(key)) != essence(new.get(key))
+        if key not in _MAY_CHANGE and not _is_same(key, old.get(key), new.get(key))
     ]
+
+
+def _lost_its_type(key: str, before: Config, after: Config) -> bool:
+    """Whether the stored argument is what format 1 made of the one given now, such as a list of a tuple."""
+    if key not in after.env_kwargs:
+        return False
+    stored = kwargs_to_plain({key: before.env_kwargs[key]})
+    return stored == kwargs_to_plain({key: untyped(after.env_kwargs[key])})
+
+
+def _is_same(key: str, old: Any, new: Any) -> bool:
+    """Code and builds are the same in any folder. So is data that has gone from where it was."""
+    if key in ("init_from", "demos") and old and new:
+        olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))
+        pairs = zip(olds, news, strict=False)
+        return len(olds) == len(news) and all(a == b or (a.name == b.name and not a.exists()) for a, b in pairs)
+    folders = r"""[^"]*[/\\](?=[^"/\\]*\.py[:"])|(?<=unity:)[^"]*[/\\]"""
+    first, second = (json.dumps(value, ensure_ascii=False) for value in (old, new))
+    if key.startswith("env_kwargs."):
+        return first == second
+    return re.sub(folders, "", first) == re.sub(folders, "", second)
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path, self.config_path = path, path / "config.yaml"
-        self._lock = filelock.FileLock(path / "checkpoint" / "lock", thread_local=False)
+        self.path = path
+        self.config_path = path / "config.yaml"
+        self.checkpoints = path / "checkpoint"
+        self._lock = filelock.FileLock(self.checkpoints / "lock", thread_local=False)
         if path.exists() and not path.is_dir():
             raise ErlError(f"{path} is a file. Give --out a folder.")
 
@@ -100,12 +128,53 @@ class Folder:
     def holds_run(self) -> bool:
         return any(any(self.path.glob(pattern)) for pattern in _FILES)
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob(checkpoint.STATES))
+
+    @property
+    def has_policy(self) -> bool:
+        file = self.path / policy_file.NAME
+        return file.is_file() and file.stat().st_size > 0
+
+    @property
+    def holds_result(self) -> bool:
+        """Whether starting again would lose anything. A run that ended before its first checkpoint has nothing."""
+        summary = read_summary(self.path)
+        if summary.get("status") == "failed" and (self.checkpoints / checkpoint.UNSAVED).exists():
+            return False
+        if summary.get("status") == "running" and summary["steps"] == 0:
+            return self.has_policy and not (self.checkpoints / checkpoint.UNSAVED).exists()
+        return bool(summary or self.has_policy or read_table(self.path / "metrics.csv"))
+
+    def check_continuable(self, to_restart: str) -> None:
+        """Refuse a run that has a result, and no checkpoint to go on from. `to_restart` says how to start again."""
+        if self.has_checkpoint:
+            try:
+                checkpoint.newest_sound(self.checkpoints)
+            except DamagedFile as error:
+                raise self.refusal(str(error), to_restart) from None
+        elif self.holds_result:
+            raise self.refusal(f"there is no checkpoint in {self.checkpoints}", to_restart)
+
+    def refusal(self, problem: str, to_restart: str) -> ErlError:
+        from_champion = f"start a new run from its champion with --init-from {shell_words(self.path)}, "
+        return ErlError(
+            f"{self.path} can't be continued: {problem}. Restore the files from a backup, "
+            f"{from_champion if self.has_policy else ''}or {to_restart}."
+        )
+
+    def lock_if_used(self) -> None:
+        """As `lock`, but it creates nothing: where there is no lock file, no run is going on."""
+        if Path(self._lock.lock_file).exists():
+            self.lock()
+
     def lock(self) -> None:
         """Create the folder, and keep other processes out of it until `unlock` or our end."""
         if self._lock.is_locked:
             return
         with writing(self.path):
-            (self.path / "checkpoint").mkdir(parents=True, exist_ok=True)
+            self.checkpoints.mkdir(parents=True, exist_ok=True)
             try:
                 self._lock.acquire(timeout=0)
             except filelock.Timeout:
@@ -117,12 +186,13 @@ class Folder:
     def clear(self, run_too: bool) -> None:
         """Remove half-written files, and perhaps the run's own. Whatever else is there stays."""
         with writing(self.path):
-            for pattern in (f"*{PARTIAL}", *(_FILES if run_too else ())):
+            patterns = [f"{pattern}.*{PARTIAL}" for pattern in _FILES]
+            for pattern in [*patterns, *_FILES] if run_too else patterns:
                 for file in self.path.glob(pattern):
                     file.unlink()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml_text.dump(config.stored()))
+        write_atomically(self.config_path, yaml_text.dump(config.stored() | {WRITTEN_IN: str(self.path.resolve())}))
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Returns it as it will be read back: what is not a finite number becomes null."""

@@ -1,7 +1,6 @@
 """Work out what a call to `train` asks for: which config, in which folder, and whether anything is left to do."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from erl.config.layers import ConfigSource, build_config
@@ -9,8 +8,10 @@ from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
 from erl.runs.folder import Folder, changes, default_folder
+from erl.system.paths import shell_words, user_path
 
 PathLike = str | os.PathLike[str]
+TO_RESTART = "start again with --overwrite in place of --resume"
 
 
 def check_runnable(config: Config) -> None:
@@ -28,43 +29,59 @@ def resolve(
     overwrite: bool,
 ) -> tuple[Config, Folder, bool]:
     """The config, the folder, and whether it holds a run to continue. Nothing is written."""
-    if resume and overwrite:
-        raise ErlError("--resume continues a run and --overwrite replaces it. Give one of them.")
-    if not isinstance(resume, bool):
-        if out is not None and Path(out).resolve() != Path(resume).resolve():
+    path = None if out is None else user_path(out, "--out")
+    if resume not in (True, False):
+        resumed = user_path(resume, "--resume")
+        if path is not None and path.resolve() != resumed.resolve():
             raise ErlError(
                 f"--resume {resume} and --out {out} name two folders. A run resumes where it is: drop --out."
             )
-        out = resume
-    if out is None:
-        check_runnable(config := build_config(source, **settings))
-        out = default_folder(reference_to(config.env), config.seed, reuse=bool(resume) or overwrite)
-    folder = Folder(Path(out).expanduser())
+        path = resumed
+    if resume and overwrite:
+        raise ErlError("--resume continues a run and --overwrite replaces it. Give one of them.")
+    if path is None:
+        config = build_config(source, **settings)
+        check_runnable(config)
+        path = default_folder(reference_to(config.env), config.seed, reuse=bool(resume) or overwrite)
+    folder = Folder(path)
 
-    if resume and folder.config_path.is_file():
-        stored = build_config(folder.config_path)
-        config = build_config(source or folder.config_path, **settings)
-        if source is not None:  # the preset or file stands for all but what only a flag gives
-            kept = {name: getattr(stored, name) for name in ("env", "steps", "seed")}
-            config = build_config(kept, source, **settings)
-        if differences := changes(stored, config):
-            raise ErlError(
-                f"the config of {folder.path} has changed: {'; '.join(differences)}. Resume it as it was, with "
-                f"--resume {folder.path} alone, or start a new run with another --out."
-            )
-        return config, folder, True
+    if resume and folder.holds_run:
+        return _resumed_config(folder, source, settings), folder, True
     config = build_config(source, **settings)
     if resume and config.env is None:
         raise ErlError(f"there is no run to resume in {folder.path}: it has no config.yaml. Check the path.")
     check_runnable(config)
     if folder.holds_run and not overwrite:
-        folder.lock()  # a run that is going on gets the more exact message
+        folder.lock_if_used()  # a run that is going on gets the more exact message
         folder.unlock()
         raise ErlError(
             f"{folder.path} already holds a run. Continue it with --resume, replace it with --overwrite, or "
             "choose another --out."
         )
     return config, folder, False
+
+
+def stored_config(folder: Folder, to_restart: str) -> Config:
+    """The config of a run that is to be continued."""
+    if not folder.config_path.is_file() or not folder.config_path.stat().st_size:
+        raise folder.refusal("its config.yaml is missing or empty", to_restart)
+    return build_config(folder.config_path)
+
+
+def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[str, Any]) -> Config:
+    stored = stored_config(folder, TO_RESTART)
+    if source is None:
+        config = build_config(stored, **settings)
+    else:  # the preset or file stands for all but what only a flag gives
+        kept = {name: getattr(stored, name) for name in ("env", "steps", "seed")}
+        config = build_config(kept, source, **settings)
+    if differences := changes(stored, config):
+        raise ErlError(
+            f"the config of {folder.path} has changed: {'; '.join(differences)}. Resume it as it was, with "
+            f"--resume {shell_words(folder.path)} alone, or start a new run with another --out."
+        )
+    check_runnable(config)
+    return config
 
 
 def is_complete(config: Config, summary: dict[str, Any]) -> bool:

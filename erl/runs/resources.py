@@ -1,5 +1,6 @@
 """Choose a device and workers, and refuse a run that can't fit before anything is allocated."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator
@@ -58,17 +59,33 @@ def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> 
     on_gpu = device.type == "cuda"
     available = torch.cuda.get_device_properties(device).total_memory if on_gpu else usable_memory()
     if sum(needs.values()) > 0.9 * available:
-        setting = max(needs, key=needs.__getitem__)
-        room = int(0.5 * available / row_bytes(spec, config.replay))
-        example = (
-            f", for example with --set {setting}={float(f'{room:.1g}'):.0f}" if setting == "replay.capacity" else ""
-        )
+        setting, share = _culprit(config, blueprint)
+        fix = "Lower it."
+        if setting == "replay.capacity":
+            room = int(0.5 * available / row_bytes(spec, config.replay))
+            fix = f"Lower it, for example with --set {setting}={float(f'{room:.1g}'):.0f}."
         raise ErlError(
-            f"this run would need about {readable_size(sum(needs.values()))} of memory, "
-            f"{readable_size(needs[setting])} of "
-            f"it for {setting}, and the {'GPU' if on_gpu else 'machine'} has {readable_size(available)}. "
-            f"Lower it{example}."
+            f"this run would need about {readable_size(sum(needs.values()))} of memory, {readable_size(share)} of "
+            f"it for {setting}, and the {'GPU' if on_gpu else 'machine'} has {readable_size(available)}. {fix}"
         )
+
+
+def _culprit(config: Config, blueprint: Blueprint) -> tuple[str, int]:
+    """The setting to lower, and the bytes that it costs.
+
+    A part is a product of settings, so this is the one whose default would shrink the largest part most.
+    """
+    needs = memory_needs(config, blueprint)
+    part = max(needs, key=needs.__getitem__)
+    savings = {}
+    for name in "actor", "learner", "evolution":
+        section = getattr(config, name)
+        for key, default in getattr(Config(), name):
+            plainer = config.model_copy(update={name: section.model_copy(update={key: default})})
+            smaller = memory_needs(plainer, dataclasses.replace(blueprint, config=plainer.actor))
+            savings[f"{name}.{key}"] = needs[part] - smaller[part]
+    setting = max(savings, key=savings.__getitem__)
+    return (setting, savings[setting]) if savings[setting] > needs[part] / 2 else (part, needs[part])
 
 
 _blas = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(user_api="blas"))

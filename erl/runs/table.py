@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from erl.storage import write_atomically, writing
+
+log = logging.getLogger(__name__)
 
 
 def cell(value: Any) -> str:
@@ -59,7 +62,21 @@ class Table:
         """Empty the file, or take it back to how it was at `state_dict`."""
         if state is not None:
             self.columns, self.last, self._count = state["columns"], state["last"], state["rows"]
-        self._rewrite(read_table(self.path)[: max(0, self._count - 1)])
+        self._rewrite(self._rows_before_last() if self._count else [])
+
+    def _rows_before_last(self) -> list[dict[str, str]]:
+        """Those that the file still has. It warns of any that are gone, since a checkpoint holds only the last."""
+        rows = read_table(self.path)
+        if rows and "steps" not in rows[0]:  # as after a spreadsheet saved it with semicolons
+            aside = self.path.with_suffix(f".until-{self.last['steps']}.csv")
+            write_atomically(aside, self.path.read_bytes())
+            log.warning("%s has no column `steps`. It is kept as %s, and starts afresh.", self.path, aside.name)
+            return []
+        last = {name: cell(self.last.get(name)) for name in self.columns}
+        earlier = [row for row in rows[: self._count - 1] if number(row["steps"]) <= self.last["steps"] and row != last]
+        if lost := self._count - 1 - len(earlier):
+            log.warning("%s lacks %s of its first %s rows. The run goes on without them.", self.path, lost, self._count)
+        return earlier
 
     def append(self, row: Mapping[str, Any]) -> None:
         self.last, self._count, self._last_size = {}, self._count + 1, 0

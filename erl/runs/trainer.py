@@ -30,9 +30,11 @@ from erl.runs.checkpoint import Checkpoints
 from erl.runs.curve import write_curve
 from erl.runs.folder import Run, read_summary
 from erl.runs.records import Records, SideReturns, champion_policy, summarise, write_policy
-from erl.runs.request import PathLike, is_complete, resolve
+from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.setup import build_loop, open_rollouts
+from erl.settings import Count, Duration, checked
 from erl.system.interrupts import Interrupts
+from erl.system.paths import check_writable
 
 log = logging.getLogger(__name__)
 _TARGET_EPISODES = 3
@@ -66,15 +68,25 @@ class Trainer:
         tensorboard: bool = False,
         **settings: Any,
     ) -> None:
+        minutes = checked(minutes, Duration | None, "minutes")
+        workers = checked(workers, Count | None, "workers")
+        ray = checked(ray, str | None, "ray")
+        overwrite = checked(overwrite or False, bool, "overwrite")
+        tensorboard = checked(tensorboard or False, bool, "tensorboard")
+        device = str(device)
+        resources.check_device(device)
+        self._checkpoint_seconds = checked(checkpoint_seconds, Duration, "checkpoint_seconds")
         self._started = self._saved = time.monotonic()
         self._deadline = self._started + 60 * (math.inf if minutes is None else minutes)
-        self._checkpoint_seconds, self._interrupts = checkpoint_seconds, Interrupts()
-        resources.check_device(device := str(device))
-        self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume or False, overwrite)
+        self._interrupts = Interrupts()
+        resume = False if resume is None else resume
+        self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume, overwrite)
         self.path: Path = self._folder.path
         self._status, self._resumable, self._tested = "running", True, 0
         self._result: Run | None = None
-        if resuming and is_complete(self.config, summary := read_summary(self.path)):
+        summary = read_summary(self.path)
+        policy_to_restore = self._folder.has_checkpoint and not self._folder.has_policy
+        if resuming and is_complete(self.config, summary) and not policy_to_restore:
             self._result, self._status = Run(self.path, summary, self.config), summary["status"]
         self._stack = ExitStack()
         self._release = weakref.finalize(self, self._stack.close)
@@ -93,22 +105,26 @@ class Trainer:
         self._stack.callback(folder.unlock)
         if tensorboard:
             require("tensorboard", "tensorboard")
-        if folder.holds_run:
-            folder.lock()
+        check_writable(self.path)
+        folder.lock_if_used()
+        if resuming:
+            folder.check_continuable(TO_RESTART)
         self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
-        self._checkpoints = Checkpoints(self.path / "checkpoint", row_bytes(facts.spec, config.replay))
-        saved = resuming and any(self._checkpoints.folder.glob("state-*.safetensors"))
+        self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
+        saved = resuming and folder.has_checkpoint
         self._loop = build_loop(config, facts, device, fresh=not saved)
         state = self._checkpoints.load(self._loop.replay) if saved else None
         if state is not None:
             self._loop.load_state_dict(state["loop"])
-            self._started, self._tested = self._started - state["seconds"], state["tested"]
-        elif saved:
-            self._loop = build_loop(config, facts, device, fresh=True)
+            self._started -= state["seconds"]
+            self._tested = state["tested"]
+        policy_steps = read_summary(self.path).get("steps", 0) if saved else 0
         folder.lock()
         folder.clear(run_too=overwrite)
+        if not saved:
+            self._checkpoints.begin()
         folder.write_config(config)
         folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
         self._records = Records(self.path, state and state["records"], tensorboard)
@@ -119,6 +135,8 @@ class Trainer:
                 f"{config.steps:,}",
             )
         self._check_end()
+        if self._status == "time_limit" and self.steps < policy_steps:
+            self._status = "running"  # a finished run's checkpoint is a round older than the policy it would replace
 
     @property
     def done(self) -> bool:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.cli.inline import command_status
 from tests.support import SMALL_FLAGS, cli, command
 
 
@@ -64,10 +65,10 @@ def test_imports_stay_light(statement, unwanted):
         ("play nowhere", "no policy at nowhere"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2(words, message, tmp_path):
-    result = cli(*words.split())
-    assert result.returncode == 2 and message in result.stderr
-    assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1
+def test_bad_input_gets_one_line_and_status_2(words, message, tmp_path, capsys):
+    assert command_status(*words.split()) == 2
+    error = capsys.readouterr().err
+    assert error.startswith("error: ") and error.count("\n") == 1 and message in error
     assert os.listdir(tmp_path) == []
 
 

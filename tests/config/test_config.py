@@ -33,6 +33,7 @@ def load(content, name="mes réglages.yaml"):
         CLEAN.replace("learner:\n  ", "learner."),
         CLEAN + "replay:\nenv_kwargs:\n",
         AS_JSON,
+        CLEAN.replace(": ", ":\t").replace("\n", "\t# note\n\t\n"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(content):
@@ -43,6 +44,17 @@ def test_a_file_as_people_save_it_gives_the_clean_result(content):
 @pytest.mark.parametrize("content", ["", "# nothing\n", "---\n", "{}"])
 def test_an_empty_file_is_the_default(content):
     assert load(content) == build_config()
+
+
+def test_json_is_read_as_the_json_module_reads_it():
+    kwargs = {"label": "\U0001f600", "\U0001f600": "a\tb/", "limit": float("inf")}
+    assert load(json.dumps({"env_kwargs": kwargs}), "c.json").env_kwargs == kwargs
+
+
+def test_the_deepest_config_that_is_accepted_reads_back():
+    config = load("env_kwargs." + "a." * 30 + "b: 1")
+    assert load(yaml_text.dump(config.stored())) == config
+    assert config.stored()["env_kwargs"] == config.env_kwargs
 
 
 BOMB = "env_kwargs:\n  a0: &a0 [x, x]\n" + "".join(
@@ -80,6 +92,13 @@ BOMB = "env_kwargs:\n  a0: &a0 [x, x]\n" + "".join(
         pytest.param("#" * 1_000_001, "over 1 MB", id="large"),
         pytest.param("a: " + "[" * 5000, "over 32 deep", id="deep"),
         ("env_kwargs: &a {b: *a}\n", "over 32 deep"),
+        pytest.param("env_kwargs." + "a." * 40 + "b: 1", "over 32 deep", id="dotted"),
+        pytest.param("env_kwargs." + "a." * 400 + "b: 1", "over 32 deep", id="very dotted"),
+        pytest.param("env_kwargs." + "a." * 20 + "b: " + "[" * 20 + "]" * 20, "over 32 deep", id="dotted and deep"),
+        ("learner:\n  gamma:\u00a00.9\n  tau: 0.1\n", "line 2: it has a no-break space (U+00A0)"),
+        ("env_kwargs:\n\u00a0\u00a0size: 3\n", "line 2: it has a no-break space"),
+        ("env_kwargs:\n  size: 3\u00a0\n", "line 2: it has a no-break space"),
+        ('{"seed": 1,\n\t"seed": 2}', "seed is repeated (c.yaml, lines 1 and 2)"),
         pytest.param(BOMB, "aliases", id="aliases"),
     ],
 )

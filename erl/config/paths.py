@@ -1,0 +1,97 @@
+"""The settings that name files: made absolute as they are read, and found again when a project has moved."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from erl.config.yaml_text import Key
+from erl.plugins import IN_MEMORY
+from erl.system.paths import user_path
+
+log = logging.getLogger(__name__)
+WRITTEN_IN = "written_in"
+"""The key under which a run's config.yaml says where its folder was."""
+
+Locate = Callable[[Path], Path]
+_FREE_FORM = (("env_kwargs",), ("sides",), ("learner", "options"), ("evolution", "options"))
+_CODE = ("env", "factory", "encoder_factory", "critic_factory", "descriptor", "mutations", "crossovers", "method")
+_DATA = ("init_from", "demos")
+
+
+def is_free_form(key: Key) -> bool:
+    """Whether `key` is, or lies in, a setting whose keys and values are the user's own."""
+    return any(key[: len(start)] == start for start in _FREE_FORM)
+
+
+def with_paths(key: Key, value: Any, locate: Locate) -> Any:
+    """The value of the setting `key`, with `locate` applied to each path in it."""
+    if is_free_form(key) or key[-1] not in _CODE + _DATA:
+        return value
+    if isinstance(value, list | tuple):
+        return [with_paths(key, part, locate) for part in value]
+    if isinstance(value, dict) and "name" in value:
+        return value | {"name": with_paths(key, value["name"], locate)}
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    before, path, after = _split(key, text)
+    if path is None:
+        return text
+    found = locate(user_path(path, ".".join(key)))
+    if before != "unity:":  # a player looks for its data beside the name that it was started by
+        found = found.resolve()
+    return f"{before}{found}{after}"
+
+
+def _split(key: Key, text: str) -> tuple[str, str | None, str]:
+    """What comes before the path in `text`, the path if there is one, and what comes after."""
+    if key[-1] in _DATA:
+        return "", text, ""
+    if text.startswith(IN_MEMORY) or text == "unity:editor":
+        return text, None, ""
+    kind, _, rest = text.partition(":")
+    if key == ("env",) and (kind == "unity" or (kind == "pettingzoo" and rest.endswith(".py"))):
+        return f"{kind}:", rest, ""
+    where, _, name = text.rpartition(":")
+    return ("", where, f":{name}") if where.endswith(".py") else (text, None, "")
+
+
+def beside(folder: Path) -> Locate:
+    """A relative path is taken from `folder`, or failing that from the working directory."""
+    return lambda path: (folder / path if _exists(folder / path) else path).absolute()
+
+
+def near_run(folder: Path, written_in: str | None) -> Locate:
+    """For the config of the run in `folder`, which was at `written_in`. Format 1 doesn't say where it was."""
+
+    def locate(path: Path) -> Path:
+        if not path.is_absolute():
+            return beside(folder)(path)
+        if written_in is not None and Path(written_in).anchor == path.anchor:
+            same_place = Path(os.path.normpath(folder.resolve() / os.path.relpath(path, written_in)))
+            if _exists(same_place):
+                return same_place
+        if _exists(path) or (written_in is not None and Path(written_in) == folder.absolute()):
+            return path
+        return _search_above(folder, path)
+
+    return locate
+
+
+def _search_above(folder: Path, lost: Path) -> Path:
+    """What shares the longest end with `lost` in a folder above the run; of equals, the nearest."""
+    above = Path(os.path.abspath(folder)).parents
+    for start in range(1, len(lost.parts)):
+        for parent in above:
+            candidate = parent.joinpath(*lost.parts[start:])
+            if _exists(candidate) and candidate.resolve() != folder.resolve():
+                log.warning("%s is gone, so %s stands in for it.", lost, candidate)
+                return candidate
+    return lost
+
+
+def _exists(path: Path) -> bool:
+    """A Unity build may be named without its suffix."""
+    return any(os.path.exists(f"{path}{suffix}") for suffix in ("", ".x86_64", ".x86", ".exe", ".app"))

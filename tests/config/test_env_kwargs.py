@@ -1,0 +1,82 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import erl
+from erl.config import yaml_text
+from erl.config.layers import build_config
+from erl.config.paths import is_free_form, with_paths
+from erl.system.plain import from_plain, untyped
+from tests.support import train
+from tests.toys.simple import Match
+
+KWARGS = {
+    "goal": (2, (3, [4])),
+    "weights": np.array([[0.1, np.inf]], np.float32),
+    "nothing": np.zeros((0, 3), np.int8),
+    "scale": np.float32(0.1),
+    "flag": np.True_,
+    "walls": {(0, 1), (2, 2)},
+    "prizes": {(0, 1): 5.0, None: 1},
+    "levels": {1: "easy", 2: {"size": (3, 3)}},
+    "map": Path("maps/a.txt"),
+    "others": [b"\0", range(3), 1j, frozenset("a"), -float("inf")],
+}
+SEEN = []
+
+
+def recording(**kwargs):
+    SEEN.append(repr(kwargs))
+    return Match()
+
+
+@dataclasses.dataclass
+class Rules:
+    size: int = 3
+
+
+def test_arguments_keep_their_types_through_json_and_yaml():
+    stored = build_config(env_kwargs=KWARGS).stored()
+    assert repr(from_plain(json.loads(json.dumps(stored["env_kwargs"], allow_nan=False)))) == repr(KWARGS)
+    Path("c.yaml").write_text(yaml_text.dump(stored))
+    assert repr(build_config("c.yaml").env_kwargs) == repr(KWARGS)
+
+
+def test_a_resumed_env_gets_the_same_arguments_passed_again_or_not(monkeypatch):
+    monkeypatch.setattr("erl.envs.source._find", lambda name: recording)
+    run = train("Recording-v0", steps=100, env_kwargs=KWARGS)
+    erl.train(resume=run.path, steps=150, workers=0)
+    erl.train(resume=run.path, steps=200, workers=0, env_kwargs=KWARGS)
+    assert SEEN[-3:] == [repr(KWARGS)] * 3
+    with pytest.raises(erl.ErlError, match=r"env_kwargs\.goal was"):
+        erl.train(resume=run.path, env_kwargs={"goal": (2, 4)})
+
+
+def test_a_run_that_stored_lists_resumes_with_its_tuples():
+    file = train(recording, steps=100, env_kwargs=KWARGS, out="run").path / "config.yaml"
+    file.write_text(yaml_text.dump(yaml_text.read(file)[0] | {"env_kwargs": untyped(KWARGS)}))
+    assert train(recording, steps=200, env_kwargs=KWARGS, out="run", resume=True).summary["steps"] == 200
+    assert SEEN[-1] == repr(KWARGS)
+
+
+@pytest.mark.parametrize("value", [Rules(), [1, {"rules": Rules()}], json.loads, np.zeros(60_000)], ids=type)
+def test_what_cannot_be_stored_is_asked_for_by_its_key(value, monkeypatch):
+    monkeypatch.setattr("erl.envs.source._find", lambda name: recording)
+    run = train("Recording-v0", steps=50, env_kwargs={"extra": value})
+    with pytest.raises(erl.ErlError, match=r"env_kwargs\.extra .* Pass it again"):
+        erl.train(resume=run.path, steps=100, workers=0)
+    erl.train(resume=run.path, steps=100, workers=0, env_kwargs={"extra": value})
+    assert SEEN[-1] == repr({"extra": value})
+
+
+def test_a_config_passed_on_keeps_the_users_objects():
+    assert build_config(build_config(env_kwargs={"rules": Rules()})).env_kwargs == {"rules": Rules()}
+
+
+def test_a_method_is_code_and_its_options_are_the_users_own():
+    assert with_paths(("learner", "method"), "own.py:Mine", Path.absolute) == f"{Path.cwd()}/own.py:Mine"
+    assert is_free_form(("evolution", "options", "factory"))
+    assert with_paths(("evolution", "options", "factory"), "own.py:f", Path.absolute) == "own.py:f"
