@@ -50,6 +50,8 @@ class Config(Settings):
     """Arguments for the env or its factory."""
     action_bounds: tuple[Real, Real] | None = None
     """Low and high, for wherever the action space has none."""
+    action_repeat: Positive = 1
+    """For how many of the simulator's steps each action is held. `steps` and all other counts are in decisions."""
     sides: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_sides)] = Field(default_factory=dict)
     """Opposing sides: each one's agents, by name or glob pattern."""
     steps: Positive = 1_000_000

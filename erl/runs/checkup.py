@@ -10,7 +10,6 @@ import torch
 from erl.algorithm.health import rewards_cancel
 from erl.config.schema import Config
 from erl.envs.codec import TeamCodec
-from erl.envs.source import EnvSource
 from erl.envs.spaces import field as bound
 from erl.envs.spaces import rebuild
 from erl.episode import Episode, Job, Normaliser
@@ -20,6 +19,7 @@ from erl.rollout.config import EPISODE_CAP
 from erl.rollout.runner import Batch, Runner, Setup
 from erl.runs.request import check_runnable
 from erl.runs.resources import check_memory
+from erl.runs.setup import env_source
 from erl.specs import EnvSpec, spans
 from erl.system.machine import readable_size, usable_memory
 
@@ -35,7 +35,7 @@ class Checkup:
 
 def check_env(config: Config) -> Checkup:
     check_runnable(config)
-    source, report = EnvSource(config.env, config.env_kwargs, config.action_bounds), Checkup()
+    source, report = env_source(config), Checkup()
     with closing(Runner(Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout))) as runner:
         spec, blueprint, limit = (
             runner.env.spec,
@@ -55,6 +55,8 @@ def check_env(config: Config) -> Checkup:
         speed = steps / (time.perf_counter() - start)
 
     report.facts.append(("env", f"{source.name}, with {runner.env.slots} slot{'s' * (runner.env.slots > 1)}"))
+    if config.action_repeat > 1:
+        report.facts.append(("action repeat", f"{config.action_repeat}; each step below is one decision"))
     for agent in spec.agents:
         whose = f"{agent.name}: " * (len(spec.agents) > 1)
         images = f", images {', '.join('x'.join(map(str, shape)) for shape in agent.images)}" * bool(agent.images)

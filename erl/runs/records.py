@@ -90,6 +90,7 @@ def champion_policy(loop: Loop) -> Policy:
             "name": stored["env"],
             "kwargs": stored["env_kwargs"],
             "action_bounds": config.action_bounds,
+            "action_repeat": config.action_repeat,
             "max_episode_steps": config.rollout.max_episode_steps,
         },
     )

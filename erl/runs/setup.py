@@ -43,8 +43,14 @@ def code_files(config: Config) -> dict[str, bytes]:
     return gather_files(name for name in names if isinstance(name, str))
 
 
+def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
+    return EnvSource(
+        config.env, config.env_kwargs, config.action_bounds, log_folder, action_repeat=config.action_repeat
+    )
+
+
 def open_rollouts(config: Config, workers: int | None, folder: Path | None, ray: str | None = None) -> Rollouts:
-    source = EnvSource(config.env, config.env_kwargs, config.action_bounds, None if ray else folder).resolved()
+    source = env_source(config, None if ray else folder).resolved()
     factory = functools.partial(
         Runner, Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     )

@@ -5,10 +5,13 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 import erl
+from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.episode import Job, Normaliser
 from erl.rollout.runner import Batch, Runner, Setup
-from tests.support import train
+from erl.runs.checkup import check_env
+from tests.cli.inline import command_status
+from tests.support import small, train
 from tests.toys.awkward import Clock
 from tests.toys.teams import Lists, Shifts
 
@@ -70,11 +73,22 @@ def test_an_action_is_not_repeated_once_it_is_forbidden():
     assert len(played(TimeLimit(Alternating(), 6), 3)[1][0]) == 6
 
 
-def test_evaluate_repeats_as_the_policy_was_trained_to():
+def test_a_run_counts_decisions_and_its_policy_is_played_with_its_repeat():
     env = Counter()
-    policy = train(TimeLimit(env, 6), steps=20).policy
-    erl.evaluate(erl.Policy(policy._network, policy._env | {"action_repeat": 3}), TimeLimit(env, 6), 1)
+    run = train(TimeLimit(env, 6), steps=20, action_repeat=3, set={"test.episodes": 0})
+    assert run.summary["steps"] == 20 and len(env.got) == 6 and len(set(env.got)) == 2
+    erl.evaluate(erl.load_policy(run.path), TimeLimit(env, 6), 1)
     assert env.got == [env.got[0]] * 3 + [env.got[3]] * 3 and env.got[0] != env.got[3]
+
+
+def test_workers_play_and_check_all_repeat(capsys, monkeypatch):
+    monkeypatch.setattr("erl.runs.checkup._STEPS", 10)
+    with erl.Trainer(**small("Pendulum-v1", steps=50, action_repeat=4, workers=1)) as trainer:
+        assert trainer._rollouts.facts.time_limit == 50
+        run = trainer.run()
+    assert command_status("play", run.path, "--episodes", 1) == 0
+    assert "in 50 steps" in capsys.readouterr().out
+    assert dict(check_env(build_config(env="Pendulum-v1", action_repeat=4)).facts)["time limit"] == "50 steps"
 
 
 def test_unity_points_to_its_decision_period():
