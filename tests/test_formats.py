@@ -24,6 +24,6 @@ def test_a_stored_policy_acts_as_it_did(fixture):
 def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
     before = json.loads((fixture / "summary.json").read_text())
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
-        assert trainer.steps == before["steps"] and trainer._loop.learner.updates == before["updates"] > 0
+        assert trainer.steps == before["steps"] and trainer._loop.learning.updates == before["updates"] > 0
         assert trainer.run().summary["status"] == "finished"
     assert table("run")[:3] == table(fixture)[:3] and not caplog.text

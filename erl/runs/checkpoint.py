@@ -6,10 +6,10 @@ from typing import Any
 
 from erl.errors import ErlError
 from erl.replay import Replay
+from erl.runs.migrations import FORMAT, migrated
 from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree, writing
 
 log = logging.getLogger(__name__)
-FORMAT = 1
 _SEGMENT_BYTES = 32_000_000  # bounds the memory that saving and loading take
 STATES = f"state-{'[0-9]' * 8}.safetensors"
 SEGMENTS = "replay-[0-9]*-*[0-9].safetensors"
@@ -80,7 +80,7 @@ class Checkpoints:
             replay.append(first, load_tree(file))
         self._number = int(path.stem.removeprefix("state-"))
         self._segments = saved["segments"]
-        return dict(saved["state"])
+        return migrated(saved["state"], saved["format"])
 
     def _state_path(self, number: int) -> Path:
         return self.folder / f"state-{number:08}.safetensors"
