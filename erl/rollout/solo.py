@@ -63,5 +63,5 @@ class Solo:
         env.codec.actions[0].settle(action)
         acting, ends[-1:] = ~ends, bool(terminated) and fault is None
         pixels, mask = np.zeros((steps + 1, 0), np.uint8), NO_MASK.reshape(steps + 1, 0)
-        earned = np.array(rewards[1:]).reshape(steps, 1)
-        return Episode(seen, pixels, mask, action, earned, acting, ends, job, fault is None, fault, behavior)
+        reward_column = np.array(rewards[1:]).reshape(steps, 1)
+        return Episode(seen, pixels, mask, action, reward_column, acting, ends, job, fault is None, fault, behavior)

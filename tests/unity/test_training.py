@@ -79,8 +79,8 @@ def test_behaviours_that_decide_and_finish_at_their_own_times_form_one_team():
             vanished = not episode.vector[rows[-1] + 1, 6 * agent :][
                 :6
             ].any()  # and so was never paid for its last action
-            earned = (1 - np.square(action - seen[:, :2]).mean(axis=1))[decided][: -1 if vanished else None].sum()
-            assert episode.reward[:, agent].sum() == pytest.approx(earned, abs=1e-4)
+            expected = (1 - np.square(action - seen[:, :2]).mean(axis=1))[decided][: -1 if vanished else None].sum()
+            assert episode.reward[:, agent].sum() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("camera", ["png", "raw"])

@@ -1,6 +1,6 @@
-"""One slot of a scene: seats that agents take, and the team's episode that their records make up.
+"""One slot of a scene: positions that agents take, and the team's episode that their records make up.
 
-Unity restarts each agent by itself, and can't restart an arena. So an arena's episode lasts until each seat has
+Unity restarts each agent by itself, and can't restart an arena. So an arena's episode lasts until each position has
 finished once, and an agent that finishes early idles until then.
 """
 
@@ -15,7 +15,7 @@ from erl.envs.unity.behavior import Behavior, Record
 
 
 @dataclass
-class Seat:
+class Position:
     behavior: Behavior
     agent: int | None = None
     group: int = 0
@@ -36,55 +36,63 @@ class Seat:
 
 class Arena:
     def __init__(self, slot: int, roles: list[Behavior], codec: TeamCodec) -> None:
-        self.slot, self.seats, self._codec, self._running = slot, [Seat(role) for role in roles], codec, False
+        self.slot, self.positions, self._codec, self._running = slot, [Position(role) for role in roles], codec, False
 
     def restart(self) -> None:
-        """The scene was reset. Agents keep their seats."""
-        self.seats[:], self._running = [Seat(seat.behavior, seat.agent, seat.group) for seat in self.seats], False
+        """The scene was reset. Agents keep their positions in the team."""
+        self.positions[:], self._running = (
+            [Position(position.behavior, position.agent, position.group) for position in self.positions],
+            False,
+        )
 
-    def note(self, seat: Seat, record: Record | None) -> None:
-        """Take a seat's record, or None if its agent has vanished."""
-        if seat.playing and not seat.finished:
-            seat.reward += record.reward if record else 0.0
+    def note(self, position: Position, record: Record | None) -> None:
+        """Take a position's record, or None if its agent has vanished."""
+        if position.playing and not position.finished:
+            position.reward += record.reward if record else 0.0
             if record is None or record.done:
-                seat.finished, seat.ending, seat.lost = True, record, record is None
+                position.finished, position.ending, position.lost = True, record, record is None
         going_on = record is not None and not record.done
-        seat.fresh = not going_on or (seat.latest is None and seat.fresh)
-        seat.latest, seat.asking = record if going_on else None, going_on
+        position.fresh = not going_on or (position.latest is None and position.fresh)
+        position.latest, position.asking = record if going_on else None, going_on
 
     def steps(self) -> list[Step]:
         """What this exchange's records mean for the team."""
-        steps, seats = [], self.seats
+        steps, positions = [], self.positions
         if self._running:
-            over = all(seat.finished for seat in seats if seat.playing)
-            if over or any(seat.asking and not seat.finished for seat in seats):
+            over = all(position.finished for position in positions if position.playing)
+            if over or any(position.asking and not position.finished for position in positions):
                 steps.append(self._step(first=False, done=over))
             if over:
                 self._running = False
-                for seat in seats:
-                    seat.playing = seat.finished = False
-        if not self._running and any(seat.asking for seat in seats):
+                for position in positions:
+                    position.playing = position.finished = False
+        if not self._running and any(position.asking for position in positions):
             self._running = True
-            fresh = all(seat.fresh and (seat.asking or seat.latest is None) for seat in seats)
+            fresh = all(position.fresh and (position.asking or position.latest is None) for position in positions)
             steps.append(self._step(first=fresh, done=False))
         return steps
 
     def _step(self, first: bool, done: bool) -> Step:
-        seats, codec = self.seats, self._codec
-        for seat in seats:
-            seat.playing = seat.playing or (seat.asking and not done)
-        shown = [seat.ending if seat.finished else seat.latest if seat.playing else None for seat in seats]
-        rewards = [seat.reward for seat in seats]
-        terminated = [seat.lost or (seat.ending is not None and not seat.ending.interrupted) for seat in seats]
-        for seat in seats:
-            seat.reward, seat.ending, seat.lost = 0.0, None, False
+        positions, codec = self.positions, self._codec
+        for position in positions:
+            position.playing = position.playing or (position.asking and not done)
+        shown = [
+            position.ending if position.finished else position.latest if position.playing else None
+            for position in positions
+        ]
+        rewards = [position.reward for position in positions]
+        terminated = [
+            position.lost or (position.ending is not None and not position.ending.interrupted) for position in positions
+        ]
+        for position in positions:
+            position.reward, position.ending, position.lost = 0.0, None, False
         if not any(shown):
             return Step(self.slot, None, {}, done=True)
         seen: list[Any] = [
-            record and seat.behavior.observation(record) for seat, record in zip(seats, shown, strict=True)
+            record and position.behavior.observation(record) for position, record in zip(positions, shown, strict=True)
         ]
         infos = [{"action_mask": record and record.allowed} for record in shown]
-        if len(seats) == 1:
+        if len(positions) == 1:
             return Step(
                 self.slot,
                 codec.encode_one(seen[0], infos[0]),
@@ -95,8 +103,10 @@ class Arena:
                 terminated[0],
                 done,
             )
-        acting = np.array([seat.playing and not seat.finished for seat in seats])
-        held = np.repeat(acting & [not seat.asking for seat in seats], [agent.action for agent in codec.spec.agents])
+        acting = np.array([position.playing and not position.finished for position in positions])
+        held = np.repeat(
+            acting & [not position.asking for position in positions], [agent.action for agent in codec.spec.agents]
+        )
         return Step(
             self.slot, codec.encode(seen, infos), {}, acting, first, np.array(rewards), np.array(terminated), done, held
         )

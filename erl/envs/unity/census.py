@@ -12,7 +12,7 @@ _EXCHANGES, _MOST_EXCHANGES = 30, 1000
 
 class Census(NamedTuple):
     roles: list[Behavior]
-    """The behaviour of each seat of an arena."""
+    """The behaviour of each position in an arena's team."""
     agents: list[Record]
     """A record of each agent that is trained, group by group and in the order of their ids."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from erl.envs.base import Step
 from erl.envs.codec import TeamCodec
-from erl.envs.unity.arena import Arena, Seat
+from erl.envs.unity.arena import Arena, Position
 from erl.envs.unity.behavior import Action, Record, Scene
 from erl.envs.unity.census import take_census
 from erl.envs.unity.config import UnityConfig
@@ -40,12 +40,15 @@ class UnitySlots:
             raise
         self._codec, self._trained = TeamCodec(self.spec), {role.name for role in self.roles}
         self._arenas: list[Arena] = []
-        self._seated: dict[int, tuple[Arena, int]] = {}
+        self._placed: dict[int, tuple[Arena, int]] = {}
         self._vanished: dict[int, int] = {}
         self._exchanges, self._longest_gap = 0, 1
         for record in agents:
-            self._seat(record).latest = record
+            self._assign(record).latest = record
         self.slots = len(self._arenas)
+
+    def set_time_limit(self, steps: int) -> None:
+        """A scene declares none."""
 
     def reset(self, seed: int) -> None:
         """Unity takes a seed only as it starts."""
@@ -68,11 +71,11 @@ class UnitySlots:
         chosen: dict[int, Action] = {}
         for arena in self._arenas:
             row = actions.get(arena.slot)
-            for seat, columns in zip(arena.seats, self.spec.action_columns, strict=True):
-                if seat.asking:
-                    if row is not None and not seat.finished and seat.agent is not None:
-                        chosen[seat.agent] = seat.behavior.action(row[columns])
-                    seat.asking = False
+            for position, columns in zip(arena.positions, self.spec.action_columns, strict=True):
+                if position.asking:
+                    if row is not None and not position.finished and position.agent is not None:
+                        chosen[position.agent] = position.behavior.action(row[columns])
+                    position.asking = False
         self._records = self.scene.step(chosen)
 
     def take_stats(self) -> dict[str, float]:
@@ -84,55 +87,57 @@ class UnitySlots:
     def _read(self, records: list[Record]) -> list[Step]:
         now = self._exchanges = self._exchanges + 1
         records = [record for record in records if record.behavior in self._trained]
-        # Those with seats go first, to show which seats are free. One id's last word goes before its next first.
-        strangers = {record.id for record in records} - self._seated.keys()
+        # Those with positions go first, to show which are free. One id's last word goes before its next first.
+        strangers = {record.id for record in records} - self._placed.keys()
         records.sort(key=lambda r: (1, r.group, r.id, not r.done) if r.id in strangers else (0, 0, 0, not r.done))
         for record in records:
-            if record.id not in self._seated:
+            if record.id not in self._placed:
                 if record.done:
                     continue
-                self._seat(record)
-            arena, place = self._seated[record.id]
-            seat = arena.seats[place]
+                self._assign(record)
+            arena, index = self._placed[record.id]
+            position = arena.positions[index]
             if record.id in self._vanished:  # it was only slow, and is in the middle of its episode
-                seat.latest, seat.seen_at = record, self._vanished.pop(record.id)
-            if seat.latest is not None:
-                self._longest_gap = max(self._longest_gap, now - seat.seen_at)
-            seat.seen_at = now
-            arena.note(seat, record)
+                position.latest, position.seen_at = record, self._vanished.pop(record.id)
+            if position.latest is not None:
+                self._longest_gap = max(self._longest_gap, now - position.seen_at)
+            position.seen_at = now
+            arena.note(position, record)
         steps, patience = [], max(_PATIENCE, _PATIENCE_IN_GAPS * self._longest_gap)
         for arena in self._arenas:
-            for seat in arena.seats:
-                if seat.latest is not None and now - seat.seen_at > patience:
-                    self._vanished[seat.latest.id] = seat.seen_at
-                    arena.note(seat, None)
+            for position in arena.positions:
+                if position.latest is not None and now - position.seen_at > patience:
+                    self._vanished[position.latest.id] = position.seen_at
+                    arena.note(position, None)
             own = arena.steps()
             # An arena that opened for a newcomer may lack its team-mates, so it is no place to judge a team.
             whole = (
-                len(self.roles) == 1 or all(seat.agent is not None for seat in arena.seats) or arena.slot < self.slots
+                len(self.roles) == 1
+                or all(position.agent is not None for position in arena.positions)
+                or arena.slot < self.slots
             )
             steps += own if whole else [step._replace(first=False) for step in own]
         return steps
 
-    def _seat(self, record: Record) -> Seat:
-        """A newcomer takes a free seat for its behaviour: beside its group if it has one, or else the first."""
+    def _assign(self, record: Record) -> Position:
+        """A newcomer takes a free position for its behaviour: beside its group if it has one, or else the first."""
         free = [
-            (arena, place)
+            (arena, index)
             for arena in self._arenas
-            for place, seat in enumerate(arena.seats)
-            if seat.latest is None and seat.behavior.name == record.behavior
+            for index, position in enumerate(arena.positions)
+            if position.latest is None and position.behavior.name == record.behavior
         ]
         if not free:
             self._arenas.append(Arena(len(self._arenas), self.roles, self._codec))
-            return self._seat(record)
-        arena, place = max(
-            free, key=lambda pair: bool(record.group) and any(s.group == record.group for s in pair[0].seats)
+            return self._assign(record)
+        arena, index = max(
+            free, key=lambda pair: bool(record.group) and any(s.group == record.group for s in pair[0].positions)
         )
-        seat = arena.seats[place]
-        if seat.agent is not None:
-            del self._seated[seat.agent]
-        seat.agent, seat.group, self._seated[record.id] = record.id, record.group, (arena, place)
-        return seat
+        position = arena.positions[index]
+        if position.agent is not None:
+            del self._placed[position.agent]
+        position.agent, position.group, self._placed[record.id] = record.id, record.group, (arena, index)
+        return position
 
 
 def open_scene(
