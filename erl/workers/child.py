@@ -27,10 +27,14 @@ class Child(logging.Handler):
         self.service: Any = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._say("log", (record.name, record.levelno, record.getMessage()))
+        self._say("log", (record.name, record.levelno, record.getMessage(), getattr(record, "topic", None)))
 
     def serve(self) -> None:
-        sys.path[:], number, quiet, factory = pickle.loads(wire.receive(self._input))
+        try:
+            greeting = wire.receive(self._input)
+        except EOFError:  # the pool closed before it had a job for us
+            return
+        sys.path[:], number, quiet, factory = pickle.loads(greeting)
         if quiet:
             warnings.simplefilter("ignore")
         for watch in self._listen, self._beat:

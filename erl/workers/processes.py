@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +37,7 @@ class _Worker:
         self.busy = self.hung = False
         self.silence, self.allowance = 0.0, _START_SECONDS
 
-    def call(self, request: bytes) -> tuple[str, Any]:
+    def call(self, request: bytes, relay: Callable[..., None]) -> tuple[str, Any]:
         self.silence, self.busy = 0.0, True
         if self._greeting is not None:
             wire.send(self._input, self._greeting)
@@ -46,7 +47,7 @@ class _Worker:
             kind, content = pickle.loads(wire.receive(self._output))
             self.silence = 0.0
             if kind == "log":
-                logging.getLogger(content[0]).log(content[1], "%s", content[2])
+                relay(*content)
             elif kind != "progress":
                 self.busy = False
                 return kind, content
@@ -68,6 +69,8 @@ class ProcessPool:
         self._factory = wire.pack(factory)
         self._calls: queue.SimpleQueue[tuple[bytes, Future[Any]] | None] = queue.SimpleQueue()
         self._closed = threading.Event()
+        self._topics: set[str | None] = set()
+        self._relaying = threading.Lock()
         self._workers = [_Worker(number, self._factory) for number in range(size)]
         self._threads = [threading.Thread(target=self._serve, args=(number,), daemon=True) for number in range(size)]
         self._threads.append(threading.Thread(target=self._watch, daemon=True))
@@ -115,7 +118,7 @@ class ProcessPool:
                 self._workers[number] = _Worker(number, self._factory)
             worker = self._workers[number]
             try:
-                kind, content = worker.call(request)
+                kind, content = worker.call(request, self._relay)
             except (EOFError, OSError):
                 worker.stop(grace=1)
                 hung = f"made no progress for {self._timeout:g} seconds (rollout.timeout)"
@@ -128,6 +131,13 @@ class ProcessPool:
             f"a worker {fate}, and the same job has now failed {1 + self._retries} times. "
             "To see it fail in the main process, use erl run --workers 0."
         )
+
+    def _relay(self, logger: str, level: int, text: str, topic: str | None) -> None:
+        """Log a worker's message here, unless another worker has spoken on its topic."""
+        with self._relaying:
+            if topic is None or topic not in self._topics:
+                self._topics.add(topic)
+                logging.getLogger(logger).log(level, "%s", text)
 
     def _watch(self) -> None:
         while self._timeout and not self._closed.wait(_TICK):
