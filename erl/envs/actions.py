@@ -12,6 +12,10 @@ from erl.errors import ErlError
 from erl.specs import spans
 
 
+class Unbounded(ErlError):
+    """An action space has infinite bounds. Its advice is for training; other callers give their own."""
+
+
 def with_bounds(space: Description, bounds: tuple[float, float] | None) -> Description:
     """The action space with `bounds` wherever it has none."""
     space = copy.deepcopy(space)
@@ -26,9 +30,10 @@ def with_bounds(space: Description, bounds: tuple[float, float] | None) -> Descr
         if bounds is not None:
             low, high = np.where(np.isinf(low), bounds[0], low), np.where(np.isinf(high), bounds[1], high)
         if bounds is None or (low > high).any():
-            raise ErlError(
+            raise Unbounded(
                 f"{path_name('the action space', path)} has infinite bounds, so there is no range to act in. "
-                "Supply one that lies inside the space, for example: --set action_bounds=[-1,1]"
+                "Supply one that lies inside the space, for example: --set action_bounds=[-1,1], "
+                "or action_bounds=(-1, 1) from Python."
             )
         leaf["low"], leaf["high"] = low.astype(leaf["dtype"]).tolist(), high.astype(leaf["dtype"]).tolist()
     return space

@@ -47,6 +47,9 @@ class SlotEnv(Protocol):
     def time_limit(self) -> int | None:
         """The most steps of an episode, if the env declares that."""
 
+    def set_time_limit(self, steps: int) -> None:
+        """Change a declared limit, as far as that can be done from outside."""
+
     def reset(self, seed: int) -> None:
         """Abandon every slot's episode. A `first` step follows for each."""
 

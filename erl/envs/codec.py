@@ -1,14 +1,15 @@
 """Between a team's observations and actions, in the env's own spaces, and rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from erl.envs.actions import ActionCodec, with_bounds
 from erl.envs.base import NO_MASK, Row
-from erl.envs.observations import ObservationCodec
-from erl.envs.spaces import Description
+from erl.envs.observations import ObservationCodec, mark_stacks
+from erl.envs.spaces import Description, describe
 from erl.errors import ErlError
 from erl.specs import AgentSpec, EnvSpec
 
@@ -26,6 +27,21 @@ def agent_spec(
             "It needs something to see and to do."
         )
     return AgentSpec(name, observed, acted, seen.vector, seen.images, done.continuous, done.branches, side)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How an env's spaces are read."""
+
+    action_bounds: Bounds = None
+    flat_stacks: bool = False
+    """Read stacked colour frames as numbers, for networks that were trained on them so."""
+
+    def agent(self, name: str, observation_space: Any, action_space: Any) -> AgentSpec:
+        observed = describe(observation_space)
+        if not self.flat_stacks:
+            observed = mark_stacks(observed)
+        return agent_spec(name, observed, describe(action_space), self.action_bounds)
 
 
 def _given_mask(observation: Any, info: Any) -> Any:

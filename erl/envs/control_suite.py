@@ -2,9 +2,11 @@
 
 import difflib
 import inspect
+import logging
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -59,13 +61,24 @@ def _flat(observation: dict[str, Any]) -> np.ndarray:
     return np.concatenate(list(observation.values()), axis=None, dtype=np.float64)
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """GLFW says that there is no display, and MuJoCo that the suite's models are old. Users can't act on either."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
 def find_task(name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
     """The factory of `dm_control:DOMAIN-TASK`."""
     wanted = name.removeprefix(PREFIX)
     if wanted in _NEEDS_OPENGL:
         prepare_offscreen()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # GLFW says that there is no display
+    with _quiet():
         suite = require("dm_control.suite", "dm_control")
     tasks = {f"{domain}-{task}": getattr(suite, domain).SUITE[task] for domain, task in suite.ALL_TASKS}
     if wanted in tasks:
@@ -91,7 +104,8 @@ def _make(
     """The task's time limit moves into a `TimeLimit` wrapper, where it can be read and raised."""
     seconds = task_kwargs.pop("time_limit", inspect.signature(task).parameters["time_limit"].default)
     task_kwargs.setdefault("random", 0)  # a task that draws its model must draw the same one in every worker
-    simulator = task(time_limit=math.inf, **task_kwargs)
+    with _quiet():
+        simulator = task(time_limit=math.inf, **task_kwargs)
     camera = {"camera_id": camera_id, "height": height, "width": width}
     env: gymnasium.Env[Any, Any] = ControlSuiteEnv(simulator, render_mode and "rgb_array", camera)
     if max_episode_steps is None and math.isfinite(seconds):

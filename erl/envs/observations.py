@@ -1,18 +1,23 @@
 """One agent's observation as a float32 vector and channel-first uint8 pixels."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from erl.envs.base import NO_PIXELS
+from erl.envs.notices import Notices
 from erl.envs.spaces import Description, Path, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
 
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
+_MOST_COLOURS = 4
 _NO_VECTOR = np.zeros(0, np.float32)
 
 
@@ -20,6 +25,9 @@ def image_shape(leaf: Description) -> tuple[int, int, int] | None:
     """Channels, height and width, if the leaf is an image: a Box from 0 to 255, or of floats from 0 to 1."""
     if leaf["type"] != "Box" or leaf["low"] != 0:
         return None
+    if leaf.get("stacked"):
+        frame = image_shape(_frame_of(leaf))
+        return frame and (leaf["shape"][0] * frame[0], frame[1], frame[2])
     shape, unit = leaf["shape"], leaf["high"] == 1 and leaf["dtype"].startswith("float")
     if len(shape) == 2 and leaf["high"] == 255:
         shape = [1, *shape]
@@ -31,12 +39,29 @@ def image_shape(leaf: Description) -> tuple[int, int, int] | None:
 
 def channels_first(leaf: Description) -> bool:
     """Unless told, the channels are the axis that differs from a square picture's two, or else the shorter."""
-    shape = leaf["shape"]
+    shape = leaf["shape"][-3:]
     if len(shape) == 2 or "channels_first" in leaf:
         return bool(leaf.get("channels_first", True))
     if (shape[0] == shape[1]) != (shape[1] == shape[2]) and shape[1] >= SMALLEST_IMAGE:
         return bool(shape[1] == shape[2])
     return bool(shape[0] < shape[2])
+
+
+def mark_stacks(space: Description) -> Description:
+    """The space with `stacked` on each Box that is several colour frames, which makes that one image.
+
+    Policy files store the mark, and in those that lack it such a Box is numbers.
+    """
+    space = copy.deepcopy(space)
+    for _, leaf in leaves(space):
+        frame = image_shape(_frame_of(leaf)) if len(leaf["shape"]) == 4 else None
+        if frame is not None and frame[0] <= _MOST_COLOURS:
+            leaf["stacked"] = True
+    return space
+
+
+def _frame_of(stack: Description) -> Description:
+    return stack | {"shape": stack["shape"][1:], "stacked": False}
 
 
 @dataclass(frozen=True)
@@ -67,20 +92,55 @@ class Leaf:
         shape = self.space["shape"]
         if value.dtype.kind not in "biuf":
             raise self._mismatch(f"is {observation!r:.60}, not numbers")
-        if value.size != prod(shape) or (self.image and list(value.squeeze().shape) != [n for n in shape if n != 1]):
-            raise self._mismatch(f"has shape {list(value.shape)}, and its space has {shape}")
+        if list(value.shape) != shape:
+            self._check_shape(value)
         if self.image:
             return self._pixels(value.reshape(shape))
         return self._one_hot(value.reshape(-1)) if self.one_hot else value.astype(np.float32).reshape(-1)
 
+    @cached_property
+    def _notices(self) -> Notices:
+        return Notices()
+
+    def _check_shape(self, value: np.ndarray) -> None:
+        shape = self.space["shape"]
+        if list(value.squeeze().shape) == [n for n in shape if n != 1]:
+            return
+        problem = f"has shape {list(value.shape)}, and its space has {shape}"
+        if self.image or value.size != prod(shape):
+            raise self._mismatch(problem)
+        self._warn("shape", f"{problem}. Its numbers are read in the order in which they come")
+
     def _pixels(self, value: np.ndarray) -> np.ndarray:
         if value.dtype != np.uint8:
-            if not np.isfinite(value).all():
-                raise FloatingPointError
-            value = np.rint(value * (255 / self.space["high"])).clip(0, 255).astype(np.uint8)
-        return (value if channels_first(self.space) else value.transpose(2, 0, 1)).reshape(-1)
+            value = self._to_bytes(value)
+        elif self.space["high"] != 255:
+            self._warn_of_range(value, "It is uint8, so it is read as from 0 to 255")
+        return (value if channels_first(self.space) else np.moveaxis(value, -1, -3)).reshape(-1)
+
+    def _to_bytes(self, value: np.ndarray) -> np.ndarray:
+        levels = value * (255 / self.space["high"])
+        least, most = levels.min(), levels.max()
+        if not (np.isfinite(least) and np.isfinite(most)):
+            raise FloatingPointError
+        rounded = np.rint(levels)
+        if least < -0.5 or most > 255.5:
+            self._warn_of_range(value, "What lies outside is clipped, so the policy can't see it")
+        elif most <= 1 and np.abs(levels - rounded).max() > 1e-3:
+            self._warn_of_range(value, "That range is stored in 256 levels, so the image is all but blank")
+        return rounded.clip(0, 255).astype(np.uint8)
+
+    def _warn_of_range(self, value: np.ndarray, consequence: str) -> None:
+        seen = f"is an image with values from {value.min():g} to {value.max():g}"
+        self._warn("range", f"{seen}, and its space is from 0 to {self.space['high']:g}. {consequence}")
+
+    def _warn(self, topic: str, problem: str) -> None:
+        name = path_name("The observation", self.path)
+        self._notices.warn(f"{topic} of {name}", f"{name} {problem}. Make it agree with observation_space.")
 
     def _one_hot(self, value: np.ndarray) -> np.ndarray:
+        if value.dtype.kind == "f" and (value != np.rint(value)).any():
+            raise self._mismatch(f"is {value.tolist()}, and its {self.space['type']} space holds whole numbers")
         sizes, index = field(self.space, "n", int), value.astype(int) - field(self.space, "start", int)
         if ((index < 0) | (index >= sizes)).any():
             raise self._mismatch(f"is {value.tolist()}, outside its {self.space['type']} space")
@@ -101,13 +161,26 @@ class ObservationCodec:
         self.images = tuple(leaf.image for leaf in self.leaves if leaf.image)
         self.plain = (self.vector,) if space["type"] == "Box" and not self.images else None
         """The shape of an array that needs only a cast."""
+        self._keys = space.get("keys")
+        self._notices = Notices()
 
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """Raises FloatingPointError for an image that is not finite, which uint8 would hide."""
         if type(observation) is np.ndarray and observation.shape == self.plain:
             return observation.astype(np.float32), NO_PIXELS
+        if self._keys and isinstance(observation, Mapping) and len(observation) > len(self._keys):
+            self._check_keys(observation, self._keys)
         vector = np.concatenate([_NO_VECTOR, *(leaf.read(observation) for leaf in self._numbers)])
         return vector, np.concatenate([NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
+
+    def _check_keys(self, observation: Mapping[Any, Any], keys: list[Any]) -> None:
+        unknown = [repr(key) for key in observation if key not in keys and key != "action_mask"]
+        if unknown:
+            self._notices.warn(
+                "keys",
+                f"The observation has {', '.join(unknown)}, which its space lacks, so the policy doesn't see that. "
+                "Make it agree with observation_space.",
+            )
 
     def name(self, column: int) -> str:
         """What a person would call a column of the vector."""

@@ -1,6 +1,5 @@
-"""Action repeat: one decision lasts several of the simulator's steps, and earns the sum of their rewards."""
+"""Action repeat: one decision lasts several of the simulator's steps, and its reward is the sum of theirs."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -41,8 +40,11 @@ class Repeated:
 
     @property
     def time_limit(self) -> int | None:
-        """In whole decisions."""
-        return self.inner.time_limit and math.ceil(self.inner.time_limit / self.repeat)
+        """In the simulator's steps."""
+        return self.inner.time_limit
+
+    def set_time_limit(self, steps: int) -> None:
+        self.inner.set_time_limit(steps)
 
     def reset(self, seed: int) -> None:
         self._decisions.clear()

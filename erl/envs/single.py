@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import wrappers
 
 from erl.envs.base import Step, as_reward
-from erl.envs.codec import Bounds, TeamCodec, agent_spec
-from erl.envs.spaces import describe
+from erl.envs.codec import Reading, TeamCodec
+from erl.envs.layers import declared_limit, mask_method, set_limit
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
@@ -48,22 +48,14 @@ def five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
     return observation, reward, False if truncated else done, truncated, info
 
 
-def declared_limit(env: Any) -> int | None:
-    """The tightest of its wrappers' limits, or else its spec's."""
-    limits, layer = [], env
-    while hasattr(layer, "__dict__"):
-        limits.append(vars(layer).get("_max_episode_steps"))
-        layer = vars(layer).get("env")
-    return min(filter(None, limits), default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
-
-
 class SingleEnv:
     slots = 1
 
-    def __init__(self, env: Any, bounds: Bounds) -> None:
+    def __init__(self, env: Any, reading: Reading) -> None:
         self.env, self.time_limit = env, declared_limit(env)
-        observed = describe(env.observation_space)
-        self.spec = EnvSpec((agent_spec("agent", observed, describe(env.action_space), bounds),))
+        self.spec = EnvSpec((reading.agent("agent", env.observation_space, env.action_space),))
+        observed = self.spec.agents[0].observation_space
+        self._mask_method = mask_method(env) if self.spec.mask else None
         self.codec, self.inner = TeamCodec(self.spec), env
         while type(self.inner) in _REPLACED:
             self.inner = self.inner.env
@@ -71,9 +63,13 @@ class SingleEnv:
         """The shape of the observation, if a cast is all that it needs."""
         self._pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
 
+    def set_time_limit(self, steps: int) -> None:
+        set_limit(self.env, steps)
+        self.time_limit = steps
+
     def reset(self, seed: int) -> None:
         observation, info = reset_any(self.env, seed, self._pairs)
-        self._news = [Step(0, self.codec.encode_one(observation, info), info, first=True)]
+        self._news = [Step(0, self.codec.encode_one(observation, self._with_mask(info)), info, first=True)]
 
     def recv(self) -> list[Step]:
         return self._news
@@ -81,8 +77,14 @@ class SingleEnv:
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         result = self.inner.step(self.codec.actions[0].decode(actions[0]))
         observation, reward, terminated, truncated, info = five_values(result)
-        row, ended = self.codec.encode_one(observation, info), bool(terminated)
+        ended = bool(terminated)
+        row = self.codec.encode_one(observation, info if ended else self._with_mask(info))
         self._news = [Step(0, row, info, reward=as_reward(reward), terminated=ended, done=ended or bool(truncated))]
 
     def close(self) -> None:
         getattr(self.env, "close", lambda: None)()
+
+    def _with_mask(self, info: Any) -> Any:
+        if self._mask_method is None:
+            return info
+        return {"action_mask": self._mask_method(), **(info or {})}

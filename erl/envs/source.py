@@ -4,18 +4,23 @@ import logging
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs import registration
 
 from erl.envs import control_suite
 from erl.envs.base import SlotEnv
-from erl.envs.codec import Bounds
+from erl.envs.baselines import BaselinesSlots
+from erl.envs.codec import Bounds, Reading
+from erl.envs.layers import warn_of_running_statistics
+from erl.envs.observations import mark_stacks
+from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
@@ -25,8 +30,14 @@ from erl.envs.unity.slots import UnitySlots, open_scene
 from erl.envs.vector import VectorSlots
 from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
 from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
+from erl.specs import EnvSpec
+from erl.system.interrupts import Terminated
 
 log = logging.getLogger(__name__)
+_SCRIPT = "__main__:"
+_NO_REPEAT_IN_UNITY = (
+    "action_repeat doesn't apply to a Unity scene. Set the Decision Period of its agents' Decision Requester."
+)
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,16 @@ class EnvSource:
     kwargs: dict[str, Any] = field(default_factory=dict)
     action_bounds: Bounds = None
     log_folder: Path | None = None
-    registered: registration.EnvSpec | None = None
+    registered: registration.EnvSpec | Callable[..., Any] | None = None
+    """What the name stands for, where a worker couldn't look that up."""
     action_repeat: int = 1
     """How many of the simulator's steps each decision lasts."""
+    flat_stacks: bool = False
+    """See `Reading` and `like`."""
+    order: EnvSpec | None = None
+    """Agents and Dict keys come in the order that they have here."""
+    script_ids: tuple[registration.EnvSpec, ...] = ()
+    """Ids that the running script registered, which a factory may ask for."""
 
     @property
     def name(self) -> str:
@@ -54,13 +72,23 @@ class EnvSource:
     def is_instance(self) -> bool:
         return not isinstance(self.env, str | type) and hasattr(self.env, "step")
 
+    def like(self, trained: EnvSpec) -> "EnvSource":
+        """The source that lays out rows as they were laid out for networks of that spec."""
+        spaces = [agent.observation_space for agent in trained.agents]
+        return replace(self, order=trained, flat_stacks=any(mark_stacks(space) != space for space in spaces))
+
     def resolved(self) -> "EnvSource":
-        """Look an id up in this process, where a script may have registered it, and check any other name."""
-        if not isinstance(self.env, str) or self.is_unity:
+        """Look up what only this process knows, such as the ids that a script registered, and check any other name."""
+        if self.is_unity or self.is_instance:
             return self
-        found = _find(self.env)
-        registered = found if isinstance(found, registration.EnvSpec) and ":" not in self.env else None
-        return replace(self, registered=registered)
+        if not isinstance(self.env, str):
+            return replace(self, script_ids=_script_ids())
+        with _blaming(self.name):
+            found = _find(self.env)
+        in_script = self.env.startswith(_SCRIPT)
+        if isinstance(found, registration.EnvSpec):
+            return replace(self, registered=_portable(found)) if in_script or ":" not in self.env else self
+        return replace(self, registered=found, script_ids=_script_ids()) if in_script else self
 
     def make(self) -> Any:
         """The env as its author wrote it."""
@@ -70,6 +98,10 @@ class EnvSource:
             if isinstance(value, str) and value.startswith(IN_MEMORY):
                 raise ErlError(f"env_kwargs.{key} was an object in a Python program. Pass it again from Python.")
         found = self.registered or (_find(self.env) if isinstance(self.env, str) else self.env)
+        if not (callable(found) or isinstance(found, registration.EnvSpec)):
+            raise ErlError(f"{found!r:.60} is not an env. Give an env's name, a function that makes one, or an env.")
+        for spec in self.script_ids:
+            gymnasium.registry.setdefault(spec.id, spec)
         _quieten_mujoco()
         if not isinstance(found, registration.EnvSpec):
             return found(**kwargs)
@@ -78,38 +110,63 @@ class EnvSource:
             return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
 
     def open(self, seed: int = 0, worker: int = 0) -> SlotEnv:
-        if self.action_repeat == 1:
-            return self._open(seed, worker)
-        if not self.is_unity:
-            env = self._open(seed, worker)
-            if not env.spec.unity:
-                return Repeated(env, self.action_repeat)
+        if self.is_unity and self.action_repeat > 1:
+            raise ErlError(_NO_REPEAT_IN_UNITY)
+        env = self._open(seed, worker)
+        if env.spec.unity and self.action_repeat > 1:
             if not self.is_instance:
                 env.close()
-        raise ErlError(
-            "action_repeat doesn't apply to a Unity scene. Set the Decision Period of its agents' Decision Requester."
-        )
+            raise ErlError(_NO_REPEAT_IN_UNITY)
+        if self.order is not None:
+            env = in_order_of(self.order, env)
+        return Repeated(env, self.action_repeat) if self.action_repeat > 1 else env
 
     def _open(self, seed: int, worker: int) -> SlotEnv:
         if self.is_unity:
             return open_scene(
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
             )
-        try:
-            return adapt(self.make(), self.action_bounds, self.name)
-        except (ErlError, EnvError, EnvClosed):
-            raise
-        except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-            raise ErlError(f"{self.name} needs a package that is not installed: {error}") from None
-        except Exception as error:
-            if isinstance(error, TypeError) and "argument" in str(error):
-                fix = (
-                    "To be drawn, it must take render_mode."
-                    if "render_mode" in str(error).partition(" was raised")[0]
-                    else "Check env_kwargs."
-                )
-                raise ErlError(f"{self.name} can't be made: {str(error).partition(' was raised')[0]}. {fix}") from None
-            raise EnvError(f"{self.name} failed while it was being made.\n{traceback.format_exc()}") from None
+        with _blaming(self.name):
+            env = self.make()
+            warn_of_running_statistics(env)
+            return adapt(env, Reading(self.action_bounds, self.flat_stacks), self.name)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong as an env is made into one of our errors."""
+    try:
+        yield
+    except (ErlError, EnvError, EnvClosed, Terminated):
+        raise
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise ErlError(f"{name} needs a package that is not installed: {error}") from None
+    except SystemExit:
+        raise EnvError(f"{name} called sys.exit while it was being made.\n{traceback.format_exc()}") from None
+    except Exception as error:
+        if isinstance(error, TypeError) and "argument" in str(error):
+            problem = str(error).partition(" was raised")[0]
+            fix = "To be drawn, it must take render_mode." if "render_mode" in problem else "Check env_kwargs."
+            raise ErlError(f"{name} can't be made: {problem}. {fix}") from None
+        raise EnvError(f"{name} failed while it was being made.\n{traceback.format_exc()}") from None
+
+
+def _portable(spec: registration.EnvSpec) -> registration.EnvSpec:
+    """A worker has another `__main__`, so it needs the script's class itself and not its name."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith(_SCRIPT):
+        return replace(spec, entry_point=load_function(spec.entry_point))
+    return spec
+
+
+def _script_ids() -> tuple[registration.EnvSpec, ...]:
+    found = []
+    for spec in gymnasium.registry.values():
+        with suppress(Exception):  # one that can't travel may have nothing to do with this run
+            portable = _portable(spec)
+            if getattr(portable.entry_point, "__module__", None) == "__main__":
+                cloudpickle.dumps(portable)
+                found.append(portable)
+    return tuple(found)
 
 
 def _quieten_mujoco() -> None:
@@ -121,21 +178,23 @@ def _quieten_mujoco() -> None:
             mujoco.set_mju_user_warning(log.debug)
 
 
-def adapt(env: Any, bounds: Bounds, name: str) -> SlotEnv:
+def adapt(env: Any, reading: Reading, name: str) -> SlotEnv:
     if isinstance(env, gymnasium.vector.VectorEnv):
-        return VectorSlots(env, bounds)
+        return VectorSlots(env, reading)
+    if hasattr(env, "env_method") and hasattr(env, "num_envs"):
+        return BaselinesSlots(env, reading)
     if hasattr(env, "get_steps") and hasattr(env, "set_actions"):
         return UnitySlots(LibraryScene(env))
     if hasattr(env, "agent_iter"):
         raise ErlError(f"{name} is a turn-based (AEC) PettingZoo env. Use its parallel_env instead.")
     if hasattr(env, "possible_agents"):
-        return ParallelTeam(env, bounds)
+        return ParallelTeam(env, reading)
     for needed in "reset", "step", "observation_space", "action_space":
         if getattr(env, needed, None) is None:
             raise ErlError(
                 f"{name} gave a {type(env).__name__} with no {needed}. It should give a Gymnasium or PettingZoo env."
             )
-    return ListTeam(env, bounds) if isinstance(env.action_space, list | tuple) else SingleEnv(env, bounds)
+    return ListTeam(env, reading) if isinstance(env.action_space, list | tuple) else SingleEnv(env, reading)
 
 
 def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:

@@ -1,16 +1,26 @@
 """Envs of several agents, as one slot: PettingZoo's parallel API, and the old style of a list per agent."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from erl.envs.base import Step, as_reward
-from erl.envs.codec import Bounds, TeamCodec, agent_spec
-from erl.envs.single import declared_limit, five_values, reset_any
-from erl.envs.spaces import describe
+from erl.envs.codec import Reading, TeamCodec
+from erl.envs.layers import declared_limit, mask_method, set_limit
+from erl.envs.notices import Notices
+from erl.envs.single import five_values, reset_any
 from erl.errors import ErlError
 from erl.specs import EnvSpec
+
+
+def _warn_of_mask_method(env: Any, spec: EnvSpec) -> None:
+    if spec.mask and mask_method(env) is not None:
+        Notices().warn(
+            "action_masks",
+            "A team's action_masks() is not called. Put each agent's mask in its observation or info, as action_mask.",
+        )
 
 
 class ParallelTeam:
@@ -18,12 +28,18 @@ class ParallelTeam:
 
     slots = 1
 
-    def __init__(self, env: Any, bounds: Bounds) -> None:
+    def __init__(self, env: Any, reading: Reading) -> None:
         self.env, self._keys = env, list(env.possible_agents)
         self.time_limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
-        spaces = {key: (describe(env.observation_space(key)), describe(env.action_space(key))) for key in self._keys}
-        self.spec = EnvSpec(tuple(agent_spec(str(key), *pair, bounds) for key, pair in spaces.items()), "dict")
+        agents = (reading.agent(str(key), env.observation_space(key), env.action_space(key)) for key in self._keys)
+        self.spec = EnvSpec(tuple(agents), "dict")
         self._codec = TeamCodec(self.spec)
+        _warn_of_mask_method(env, self.spec)
+
+    def set_time_limit(self, steps: int) -> None:
+        with suppress(AttributeError):  # a property with no setter
+            getattr(self.env, "unwrapped", self.env).max_cycles = steps
+        self.time_limit = steps
 
     def reset(self, seed: int) -> None:
         observations, infos = reset_any(self.env, seed)
@@ -60,12 +76,17 @@ class ListTeam:
 
     slots = 1
 
-    def __init__(self, env: Any, bounds: Bounds) -> None:
+    def __init__(self, env: Any, reading: Reading) -> None:
         self.env, self.time_limit = env, declared_limit(env)
         spaces = enumerate(zip(env.observation_space, env.action_space, strict=True))
-        agents = tuple(agent_spec(f"agent_{i}", describe(seen), describe(done), bounds) for i, (seen, done) in spaces)
+        agents = tuple(reading.agent(f"agent_{i}", seen, done) for i, (seen, done) in spaces)
         self.spec = EnvSpec(agents, "list")
         self._codec, self._count = TeamCodec(self.spec), len(agents)
+        _warn_of_mask_method(env, self.spec)
+
+    def set_time_limit(self, steps: int) -> None:
+        set_limit(self.env, steps)
+        self.time_limit = steps
 
     def reset(self, seed: int) -> None:
         self._acting = np.ones(self._count, bool)

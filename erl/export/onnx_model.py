@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.envs.actions import ActionCodec, Choices, Continuous
-from erl.envs.observations import Leaf, ObservationCodec, channels_first
-from erl.envs.spaces import field
+from erl.envs.spaces import leaves, path_name
 from erl.errors import ErlError, require
+from erl.export.module import AgentPath
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
 from erl.storage import write_atomically
@@ -23,26 +22,18 @@ _UNITY_OPSET, _OPSET, _IR_VERSION, _UNITY_MODEL_VERSION = 9, 13, 7, 3
 Shapes = dict[str, tuple[int, ...]]
 
 
-def _floats(values: Any) -> Tensor:
-    return torch.tensor(np.array(values), dtype=torch.float32)
-
-
 class _Graph(nn.Module):
-    """One agent's way from its sensors to its actions. Unity's images are channel-first floats in [0, 1]."""
+    """One agent's path, between the tensors that ONNX names."""
 
     def __init__(self, network: TeamNetwork, agent: int, unity: bool) -> None:
         super().__init__()
-        self.network, self.agent, self.unity, self.spec = network, agent, unity, network.spec.agents[agent]
-        self.leaves, self.actions = (
-            ObservationCodec(self.spec.observation_space).leaves,
-            ActionCodec(self.spec.action_space),
-        )
+        self.network, self.unity = network, unity
+        self.path = AgentPath(network, agent, unity)
+        self.spec = spec = self.path.spec
         self.memory = network.memory_columns[agent].stop - network.memory_columns[agent].start
-        spec = self.spec
         self.inputs: Shapes = {
-            f"obs_{k}": (unity and leaf.image) or tuple(leaf.space["shape"]) for k, leaf in enumerate(self.leaves)
+            f"obs_{k}": (unity and leaf.image) or tuple(leaf.space["shape"]) for k, leaf in enumerate(self.path.leaves)
         }
-        self.mask_sensor = next((k for k, leaf in enumerate(self.leaves) if leaf.path == ("action_mask",)), None)
         self.inputs |= {"action_masks": (sum(spec.branches),)} if spec.branches else {}
         self.inputs |= {"recurrent_in": (1, self.memory)} if self.memory else {}
         self.outputs: Shapes = {"continuous_actions": (spec.continuous,)} if spec.continuous else {}
@@ -50,58 +41,25 @@ class _Graph(nn.Module):
         self.outputs |= {"recurrent_out": (1, self.memory)} if self.memory else {}
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        inputs, sensors = dict(zip(self.inputs, given, strict=True)), list(zip(self.leaves, given, strict=False))
-        vector = [self._numbers(leaf, x) for leaf, x in sensors if leaf.width]
-        pixels = [self._pixels(leaf, x) for leaf, x in sensors if leaf.image]
-        nothing = torch.zeros(1, 0)
-        memory = inputs["recurrent_in"].reshape(-1, self.memory) if self.memory else nothing
-        numbers, images = (torch.cat(parts, dim=1) if parts else nothing for parts in (vector, pixels))
-        features, memory = self.network.step(self.agent, numbers, images, memory)
-        raw, outputs = self.network.actor(self.agent)(features), []
-        if self.spec.continuous:
-            parts = [part for part in self.actions.parts if isinstance(part, Continuous) and len(part.low)]
-            outputs.append(torch.cat([self._scaled(part, raw[:, part.columns].tanh()) for part in parts], dim=1))
-        if self.spec.branches:
-            allowed = inputs["action_masks"]
-            if self.mask_sensor is not None and self.leaves[self.mask_sensor].width == sum(self.spec.branches):
-                allowed = allowed * given[self.mask_sensor].flatten(1)
-            logits, first = raw[:, self.spec.continuous :], self.spec.continuous
-            top = 1 + 2 * logits.abs().sum(dim=1, keepdim=True)  # a branch with nothing allowed keeps its order
-            logits = logits - top * (1 - allowed)
-            choices = [part for part in self.actions.parts if isinstance(part, Choices)]
-            picks = [
-                logits[:, b.start - first : b.stop - first].argmax(dim=1, keepdim=True)
-                for c in choices
-                for b in c.branches
-            ]
-            starts = [start for part in choices for start in part.start]
-            outputs.append(torch.cat(picks, dim=1) + torch.tensor(starts) if any(starts) else torch.cat(picks, dim=1))
-        return (*outputs, *[memory.reshape(-1, 1, self.memory) for _ in range(bool(self.memory))])
+        inputs = dict(zip(self.inputs, given, strict=True))
+        memory = inputs["recurrent_in"].reshape(-1, self.memory) if self.memory else torch.zeros(1, 0)
+        decision = self.path(list(given[: len(self.path.leaves)]), inputs.get("action_masks"), memory)
+        outputs = [actions for actions in (decision.continuous, decision.discrete) if actions is not None]
+        if self.memory:
+            outputs.append(decision.memory.reshape(-1, 1, self.memory))
+        return tuple(outputs)
 
-    def _numbers(self, leaf: Leaf, x: Tensor) -> Tensor:
-        if not leaf.one_hot:
-            return x.reshape(-1, leaf.width)
-        sizes, starts = field(leaf.space, "n", int), field(leaf.space, "start", int)
-        x = x.reshape(-1, len(sizes))
-        gaps = [
-            x[:, k : k + 1] - _floats(np.arange(n) + start)
-            for k, (n, start) in enumerate(zip(sizes, starts, strict=True))
-        ]
-        return (1 - torch.cat(gaps, dim=1).abs()).relu()
-
-    def _pixels(self, leaf: Leaf, x: Tensor) -> Tensor:
-        if not self.unity:
-            x = (x if channels_first(leaf.space) else x.permute(0, 3, 1, 2)) * (255 / leaf.space["high"])
-            x = (x + 0.5).floor() / 255  # as it was stored in training
-        return x.reshape(-1, int(np.prod(leaf.space["shape"])))
-
-    def _scaled(self, part: Continuous, inside: Tensor) -> Tensor:
-        values = _floats(part.centre) + _floats(part.half) * inside
-        values = (values + 0.5).floor() if part.integer else values
-        return torch.min(torch.max(values, _floats(part.low)), _floats(part.high))
+    def meanings(self) -> dict[str, str]:
+        """For each tensor of observations or actions, which parts of the env's spaces it holds."""
+        meanings = {f"obs_{k}": path_name("observation", leaf.path) for k, leaf in enumerate(self.path.leaves)}
+        held: dict[str, list[str]] = {}
+        for path, leaf in leaves(self.spec.action_space):
+            tensor = "continuous_actions" if leaf["type"] == "Box" else "discrete_actions"
+            held.setdefault(tensor, []).append(path_name("action", path))
+        return meanings | {tensor: ", ".join(names) for tensor, names in held.items()}
 
 
-def _model(graph: _Graph) -> Any:
+def _model(graph: _Graph, action_repeat: int) -> Any:
     onnx, file = require("onnx", "onnx"), io.BytesIO()
     helper, floats = onnx.helper, onnx.TensorProto.FLOAT
     with warnings.catch_warnings(), torch.no_grad():
@@ -123,11 +81,12 @@ def _model(graph: _Graph) -> Any:
             ) from None
     model = onnx.load_from_string(file.getvalue())
     body, model.ir_version = model.graph, min(model.ir_version, _IR_VERSION)
+    meanings = graph.meanings()
+    helper.set_model_props(model, meanings | {"action_repeat": str(action_repeat)})
 
     def batched(name: str, shape: tuple[int, ...]) -> Any:
-        return helper.make_tensor_value_info(
-            name, onnx.TensorProto.INT64 if "discrete" in name else floats, ["batch", *shape]
-        )
+        kind = onnx.TensorProto.INT64 if "discrete" in name else floats
+        return helper.make_tensor_value_info(name, kind, ["batch", *shape], doc_string=meanings.get(name, ""))
 
     def initial(name: str, value: Any) -> None:
         body.initializer.append(onnx.numpy_helper.from_array(np.array(value, np.float32), name))
@@ -161,6 +120,7 @@ def export_onnx(policy: Policy, path: Path, unity: bool = False) -> dict[Path, l
     for agents in (group for side in network.blueprint.groups for group in side):
         names = [network.spec.agents[i].name for i in agents]
         file = path.with_stem(f"{path.stem}-{re.sub(r'[^A-Za-z0-9_]+', '-', names[0])}") if files else path
-        write_atomically(file, _model(_Graph(network, agents[0], unity or network.spec.unity)).SerializeToString())
+        graph = _Graph(network, agents[0], unity or network.spec.unity)
+        write_atomically(file, _model(graph, policy.action_repeat).SerializeToString())
         files[file] = names
     return files

@@ -1,18 +1,22 @@
 """A champion that acts in its env's own spaces."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
 from erl.envs.spaces import rebuild, stack
 from erl.errors import ErlError, did_you_mean
+from erl.export.module import PolicyModule
 from erl.export.policy_file import Factory, read_policy, write_policy
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork
@@ -30,8 +34,15 @@ class Policy:
         self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
         self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
         self.observation_space, self.action_space = self._pack(self._observed), self._pack(self._acted)
+        self.action_repeat: int = env.get("action_repeat", 1)
+        """For how many of the env's steps each action was held in training."""
         self._rng = np.random.default_rng()
         self.reset()
+
+    @cached_property
+    def module(self) -> PolicyModule:
+        """A torch module from batches of raw observations to the env's actions. It shares this policy's weights."""
+        return PolicyModule(self._network, self._env).eval()
 
     def reset(self) -> None:
         """Forget the episode so far. Call it as each one starts."""
@@ -39,6 +50,7 @@ class Policy:
 
     def act(self, observation: Any, info: Any = None) -> Any:
         """The action for one observation. Pass the env's `info` if it holds the action mask."""
+        self._refuse_whole_result(observation)
         seen = self._unpack(observation)
         actions, self._memory = self._decide([self._codec.encode(seen, self._infos(info))], self._memory, 0.0)
         return self._pack([self._codec.decode(actions[0], i) for i in range(len(seen))], observation)
@@ -52,12 +64,10 @@ class Policy:
         action_masks: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
         """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back."""
+        self._refuse_whole_result(observations)
         seen, masks = self._unpack(observations), self._unpack(action_masks, required=False)
         batched = self._is_batch(seen)
-        split = [
-            [own] if own is None or not batched else list(iterate(batch_space(space, 1), own))
-            for own, space in zip(seen, self._observed, strict=True)
-        ]
+        split = [self._split(own, space) if batched else [own] for own, space in zip(seen, self._observed, strict=True)]
         count, rows = max(map(len, split)), []
         for b in range(count):
             infos = [{"action_mask": mask[b] if batched and mask is not None else mask} for mask in masks]
@@ -94,13 +104,32 @@ class Policy:
             actions.append(to_action(raw, agent, mask[:, own], jitter))
         return torch.cat(actions, dim=1).numpy(), memory
 
+    def _refuse_whole_result(self, given: Any) -> None:
+        """What `reset` and `step` return ends in an info. So may an observation, if its space ends in a Dict."""
+        if not (isinstance(given, tuple) and len(given) in (2, 4, 5) and isinstance(given[-1], Mapping)):
+            return
+        space = self.observation_space
+        parts = space if isinstance(space, spaces.Tuple | list) else []
+        if len(parts) == len(given) and isinstance(parts[-1], spaces.Dict) and parts[-1].keys() <= given[-1].keys():
+            return
+        whole = "the pair (observation, info) from reset" if len(given) == 2 else "all that step returned"
+        raise ErlError(f"this is {whole}. Pass the observation alone, as in: observation, info = env.reset()")
+
     def _is_batch(self, seen: list[Any]) -> bool:
-        value, codec = next(
-            (own, codec) for own, codec in zip(seen, self._codec.observations, strict=True) if own is not None
-        )
-        for key in codec.leaves[0].path:
-            value = value[key]
-        return np.ndim(value) > len(codec.leaves[0].space["shape"])
+        """What can't be read is taken for one observation, of which the codec then says what is wrong."""
+        for value, codec in zip(seen, self._codec.observations, strict=True):
+            with suppress(LookupError, TypeError, ValueError):
+                for key in codec.leaves[0].path:
+                    value = value[key]
+                if value is not None:
+                    return np.ndim(value) > len(codec.leaves[0].space["shape"])
+        return False
+
+    def _split(self, batch: Any, space: spaces.Space[Any]) -> list[Any]:
+        try:
+            return [None] if batch is None else list(iterate(batch_space(space, 1), batch))
+        except (LookupError, TypeError, ValueError) as error:
+            raise ErlError(f"the batch can't be read ({error!r}). Make it agree with observation_space.") from None
 
     def _infos(self, info: Any) -> list[Any]:
         if self._spec.packing == "list" and isinstance(info, Mapping):
@@ -111,7 +140,7 @@ class Policy:
         """A value for each agent, None for an absent one."""
         if self._spec.packing == "single" or (given is None and not required):
             return [given] * len(self.agents)
-        if self._spec.packing == "list" and len(given) == len(self.agents):
+        if self._spec.packing == "list" and isinstance(given, Collection) and len(given) == len(self.agents):
             return list(given)
         if self._spec.packing == "list" or not isinstance(given, Mapping):
             raise ErlError(f"this policy plays a team. Give it a {self._spec.packing} for {', '.join(self.agents)}.")
@@ -133,4 +162,6 @@ def load_policy(path: str | os.PathLike[str], actor: Factory = None, encoder: Fa
 
     A policy trained with `actor.factory` or `actor.encoder_factory` needs that factory as `actor` or `encoder`.
     """
-    return Policy(*read_policy(Path(path).expanduser(), actor, encoder))
+    if not isinstance(path, str | os.PathLike):
+        raise ErlError(f"a {type(path).__name__} is not a path. Give a run's folder or a policy file.")
+    return Policy(*read_policy(Path(os.path.expanduser(path)), actor, encoder))

@@ -1,7 +1,10 @@
 """`policy.safetensors`: named weights, with a JSON description of all that acting needs. See docs/formats.md."""
 
 import json
-from collections.abc import Callable
+import operator
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -19,10 +22,12 @@ from erl.nets.team import TeamNetwork
 from erl.specs import EnvSpec
 from erl.storage import checksum, write_atomically
 
-FORMAT = 1
+FORMAT = 2
+"""2 added the env's `action_repeat` and the mark `stacked` in spaces. A file without them is read as before."""
 NAME = "policy.safetensors"
 Factory = str | Callable[..., Any] | None
 _MOST_PIXELS, _MOST_AGENTS = 2**26, 4096
+_ABSURD = "it claims sizes that its weights don't have"
 _FACTORIES = {"factory": "actor", "encoder_factory": "encoder"}
 
 
@@ -44,19 +49,19 @@ def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any]) -> None:
     write_atomically(path, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
 
 
+def read_spec(path: Path) -> EnvSpec:
+    """What the agents of a run's folder or a policy file see and do. It needs no factories."""
+    path = _find(path)
+    with _reading(path):
+        description, arrays = _load(path)
+        return _spec(description, sum(array.size for array in arrays.values()))
+
+
 def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwork, dict[str, Any]]:
     """The network, and the facts of the env that it was trained in."""
-    path = path / NAME if path.is_dir() else path
-    if not path.is_file():
-        raise ErlError(f"there is no policy at {path}. Give a run's folder or its {NAME}.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            description = json.loads((file.metadata() or {})["erl"])
-            if description["format"] > FORMAT:
-                raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if checksum(arrays) != description["crc32"]:
-            raise ValueError("its weights fail their checksum")
+    path = _find(path)
+    with _reading(path):
+        description, arrays = _load(path)
         given = {"factory": actor, "encoder_factory": encoder}
         factories = {key: given[key] for key in description["own_networks"]}
         for key, factory in factories.items():
@@ -68,6 +73,29 @@ def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwo
         config = ActorConfig(**description["actor"] | dict.fromkeys(_FACTORIES) | factories)
         network = TeamNetwork(_blueprint(description, config, sum(array.size for array in arrays.values())), seed=0)
         env = dict(description["env"])
+        if operator.index(env.get("action_repeat", 1)) < 1:
+            raise ValueError("its action_repeat is below 1")
+    try:
+        network.load_state_dict({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})
+    except RuntimeError as error:
+        fix = "Pass the factory that it was trained with." if factories else "Copy it again from its run."
+        raise ErlError(
+            f"the weights in {path} don't fit its network ({str(error).splitlines()[1].strip()}) {fix}"
+        ) from None
+    return network, env
+
+
+def _find(path: Path) -> Path:
+    file = path / NAME if os.path.isdir(path) else path
+    if not os.path.isfile(file):
+        raise ErlError(f"there is no policy at {file}. Give a run's folder or its {NAME}.")
+    return file
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except ErlError:
         raise
     except (
@@ -82,36 +110,44 @@ def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwo
     ) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise ErlError(f"{path} is damaged, or is not an erl policy ({problem}). Copy it again from its run.") from None
-    try:
-        network.load_state_dict({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})
-    except RuntimeError as error:
-        fix = "Pass the factory that it was trained with." if factories else "Copy it again from its run."
-        raise ErlError(
-            f"the weights in {path} don't fit its network ({str(error).splitlines()[1].strip()}) {fix}"
-        ) from None
-    return network, env
 
 
-def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) -> Blueprint:
+def _load(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with safetensors.safe_open(path, "numpy") as file:
+        description = json.loads((file.metadata() or {})["erl"])
+        if description["format"] > FORMAT:
+            raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if checksum(arrays) != description["crc32"]:
+        raise ValueError("its weights fail their checksum")
+    return description, arrays
+
+
+def _spec(description: dict[str, Any], stored: int) -> EnvSpec:
     """Refuses sizes that the `stored` numbers can't back, before anything of those sizes is made."""
-    absurd, entries = ValueError("it claims sizes that its weights don't have"), description["agents"]
+    entries = description["agents"]
     if not 0 < len(entries) <= _MOST_AGENTS:
-        raise absurd
+        raise ValueError(_ABSURD)
     for entry in entries:
         for key in "observation_space", "action_space":
             for path, leaf in leaves(entry[key]):
                 most = _MOST_PIXELS if key == "observation_space" and image_shape(leaf) else stored
                 if not 0 <= prod(leaf["shape"]) <= most or Leaf(path, leaf, image_shape(leaf)).width > stored:
-                    raise absurd
+                    raise ValueError(_ABSURD)
     agents = tuple(agent_spec(e["name"], e["observation_space"], e["action_space"], side=e["side"]) for e in entries)
+    return EnvSpec(agents, description["packing"], description["unity"])
+
+
+def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) -> Blueprint:
+    spec = _spec(description, stored)
     sides = {name: tuple(members) for name, members in description["sides"].items()}
-    if sorted(i for members in sides.values() for i in members) != list(range(len(agents))):
+    if sorted(i for members in sides.values() for i in members) != list(range(len(spec.agents))):
         raise ValueError("its sides don't match its agents")
-    blueprint = Blueprint(EnvSpec(agents, description["packing"], description["unity"]), config, sides)
+    blueprint = Blueprint(spec, config, sides)
     least = config.sub_policies + config.history + bool(config.memory) * config.memory_size**2
     for agent in blueprint.actors:
         least += 0 if config.factory else blueprint.parameters(agent) * config.sub_policies
         least += 0 if config.encoder_factory else sum(256 * image[0] + config.image_features for image in agent.images)
     if least > stored + 2:
-        raise absurd
+        raise ValueError(_ABSURD)
     return blueprint

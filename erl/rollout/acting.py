@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
@@ -11,17 +10,7 @@ from erl.episode import Normaliser, Player
 from erl.kernels.acting import act
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.nets.blueprint import Blueprint
-
-Act = Callable[[int, Row, np.ndarray, np.ndarray], bool]
-"""(step, row, noise, actions): write row `step % len(actions)` of the actions, or return False if the row is
-not finite. It keeps the episode's memory."""
-
-
-class Actors(Protocol):
-    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act: ...
-
-    def flush(self) -> None:
-        """An `Act` may put its work off until this is called, so as to do many slots' at once."""
+from erl.rollout.actors import Act, Actors
 
 
 class CompiledActors:

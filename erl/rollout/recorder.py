@@ -7,7 +7,7 @@ import numpy as np
 from erl.envs.base import Row, Step
 from erl.envs.codec import TeamCodec
 from erl.episode import Episode
-from erl.rollout.acting import Act
+from erl.rollout.actors import Act
 from erl.rollout.noise import BLOCK, Noise
 
 LARGEST_REWARD = 3e38  # of float32, in which rewards are stored

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from erl.envs.base import SlotEnv, Step
+from erl.envs.bounds import BoundsCheck
 from erl.envs.codec import TeamCodec
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
@@ -23,12 +24,15 @@ from erl.episode import Episode, Job, Normaliser
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
-from erl.rollout.acting import Actors, CompiledActors, actors_for
-from erl.rollout.config import EPISODE_CAP, ExplorationConfig, RolloutConfig
+from erl.rollout.acting import CompiledActors, actors_for
+from erl.rollout.actors import Actors
+from erl.rollout.cap import Cap
+from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.rollout.noise import Noise
 from erl.rollout.recorder import Recorder
 from erl.rollout.solo import Solo
 from erl.specs import EnvSpec
+from erl.system.interrupts import Terminated
 
 log = logging.getLogger(__name__)
 _PACKAGE = str(Path(__file__).parents[1])
@@ -44,6 +48,10 @@ class Setup:
     seed: int = 0
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    cap_setting: str = "rollout.max_episode_steps"
+    """What messages call that setting."""
+    may_raise_limit: bool = True
+    """Whether it can also make episodes longer than the env's own limit."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +81,14 @@ class Runner:
         self.watcher: Callable[[], None] | None = None
         """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
-        # A decision may end early, so with action repeat only the simulator's own limit bounds their number.
-        limit = self.env.inner.time_limit if isinstance(self.env, Repeated) else self.env.time_limit
-        self._cap = min(filter(None, (setup.rollout.max_episode_steps, limit)), default=EPISODE_CAP)
-        self._cap_is_known = bool(setup.rollout.max_episode_steps or self.env.time_limit)
+        self.cap = Cap(
+            self.env,
+            setup.source.action_repeat,
+            setup.rollout.max_episode_steps,
+            setup.cap_setting,
+            setup.may_raise_limit,
+        )
+        self._bounds = BoundsCheck(self.env.spec)
         self._playing: dict[Hashable, Recorder] = {}
         self.actors: Actors | None = None
         self._lost: set[int] = set()
@@ -91,7 +103,7 @@ class Runner:
         return Blueprint(self.env.spec, self.setup.actor, assign_sides(self.env.spec, self.setup.sides))
 
     def facts(self) -> EnvFacts:
-        return EnvFacts(self.env.spec, self.env.slots, self.env.time_limit)
+        return EnvFacts(self.env.spec, self.env.slots, self.cap.declared)
 
     def play(self, batch: Batch) -> list[Episode]:
         """The jobs' episodes in job order, then those of spare slots."""
@@ -105,8 +117,15 @@ class Runner:
         return self._play(batch)
 
     def close(self) -> None:
-        if not self.setup.source.is_instance:
+        if self.setup.source.is_instance:
+            self.cap.restore()
+            return
+        try:
             self.env.close()
+        except Terminated:
+            raise
+        except SystemExit:  # as games do after `pygame.quit()`
+            log.debug("The env called sys.exit as it closed.")
 
     def _play(self, batch: Batch) -> list[Episode]:
         queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
@@ -118,10 +137,13 @@ class Runner:
                 np.random.seed(seed % 2**32)  # noqa: NPY002
                 try:
                     more = self._play_solo(batch, queue, left) or self._play_from_reset(batch, queue, left)
-                except (ErlError, EnvError, EnvClosed):
+                except (ErlError, EnvError, EnvClosed, Terminated):
                     raise
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     raise self._blame(error, seed) from None
+                for episode in more:
+                    self._bounds.inspect(episode)
+                    self.cap.inspect(episode)
                 episodes += more
                 left -= sum(episode.steps for episode in more)
         episodes = [episode for episode in episodes if episode.job is not None or batch.spare]
@@ -131,22 +153,22 @@ class Runner:
         return episodes
 
     def _play_solo(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
-        """The next job's episode by the short way, or nothing where that doesn't apply."""
+        """The next job's episode by the fast path, or nothing where that doesn't apply."""
         env, actors, self._exchanges, self._solo = self.env, self._actors(batch), self.progress, None
         if not (isinstance(env, SingleEnv) and env.plain and isinstance(actors, CompiledActors)) or self.watcher:
             return []
         (index, job), self._solo = queue.popleft(), Solo(env)
         act, noise = actors.bind(job.players, batch.normaliser), Noise(self.blueprint, self.setup.exploration, job)
-        episode = self._solo.play(act, noise, index, job.seed, int(min(self._cap, left)))
-        if self._solo.capped and left < self._cap:
+        episode = self._solo.play(act, noise, index, job.seed, int(min(self.cap.steps, left)))
+        if self._solo.capped and left < self.cap.steps:
             return [replace(episode, complete=False)]
         if self._solo.capped:
-            self._announce_cap()
+            self.cap.note_cut()
         return [episode]
 
     def _play_from_reset(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
         """Hand out jobs as slots start episodes, until no job is being played."""
-        env, playing, cap, seed = self.env, self._playing, self._cap, queue[0][1].seed
+        env, playing, cap, seed = self.env, self._playing, self.cap.steps, queue[0][1].seed
         episodes: list[Episode] = []
         playing.clear()
         if isinstance(env, Repeated):
@@ -203,35 +225,25 @@ class Runner:
         recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)
         return recorder
 
-    def _announce_cap(self) -> None:
-        if not self._cap_is_known:
-            self._cap_is_known = True
-            log.warning(
-                "The env declares no time limit, so episodes are capped at %s steps. "
-                "Set rollout.max_episode_steps to change that.",
-                f"{self._cap:,}",
-            )
-
     def _cut_short(self, recorder: Recorder, step: Step) -> np.ndarray:
         """A harmless action for a slot that goes on after we ended its episode."""
         if recorder.fault is None:
-            self._announce_cap()
+            self.cap.note_cut()
         assert step.row is not None
         action = np.zeros(self.env.spec.action, np.float32)
         for branch in self.env.spec.branch_columns:
             action[branch.start + step.row.mask[branch].argmax()] = 1
         return action
 
-    def _blame(self, error: Exception, seed: int) -> EnvError:
+    def _blame(self, error: BaseException, seed: int) -> EnvError:
         report = traceback.TracebackException.from_exception(error)
         theirs = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
         report.stack[:] = theirs or report.stack
         playing: list[Solo | Recorder] = [self._solo] if self._solo else [*self._playing.values()]
         step = max((each.steps + 1 for each in playing), default=0)
         where = f"at step {step} of" if step else "in reset (step 0) for"
-        return EnvError(
-            f"the env raised an exception {where} the episode with seed {seed}.\n{''.join(report.format())}"
-        )
+        what = "called sys.exit" if isinstance(error, SystemExit) else "raised an exception"
+        return EnvError(f"the env {what} {where} the episode with seed {seed}.\n{''.join(report.format())}")
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from erl.episode import Normaliser, Player
 from erl.nets.architecture import Architecture
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork
-from erl.rollout.acting import Act
+from erl.rollout.actors import Act
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class _Team:
 class TorchActors:
     def __init__(self, network: TeamNetwork) -> None:
         self.network, self._actors = network, TeamActors(network)
-        self._seated: _Team | None = None
+        self._loaded: _Team | None = None
         self._waiting: list[tuple[_Team, Row, np.ndarray, np.ndarray]] = []
 
     @cached_property
@@ -39,7 +39,7 @@ class TorchActors:
         return Architecture(self._actors)
 
     def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
-        network, spec, self._seated = self.network, self.network.spec, None
+        network, spec, self._loaded = self.network, self.network.spec, None
         playing = torch.ones(spec.action, dtype=torch.bool)
         network.normalise_with(normaliser)
         for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
@@ -70,8 +70,8 @@ class TorchActors:
             torch.from_numpy(np.array(column)).to(network.genome.device) for column in columns
         )
         if len(teams) == 1:
-            if self._seated is not teams[0]:
-                self._seated = teams[0]
+            if self._loaded is not teams[0]:
+                self._loaded = teams[0]
                 network.genome.copy_(teams[0].genome)
                 network.encoding.copy_(teams[0].encoding)
             features, teams[0].memory = network.perceive(vector, pixels, teams[0].memory)
@@ -87,7 +87,7 @@ class TorchActors:
 
     def _perceive(self, teams: Sequence[_Team], vector: Tensor, pixels: Tensor) -> Tensor:
         """One pass for each distinct encoder. A whole generation shares one."""
-        features, self._seated = vector.new_empty(len(teams), self.network.blueprint.feature_columns[-1].stop), None
+        features, self._loaded = vector.new_empty(len(teams), self.network.blueprint.feature_columns[-1].stop), None
         for key in {team.encoding_key for team in teams}:
             own = [k for k, team in enumerate(teams) if team.encoding_key == key]
             self.network.encoding.copy_(teams[own[0]].encoding)

@@ -1,7 +1,9 @@
 """Play an env at random for a moment, and report what training would meet in it."""
 
+import logging
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +11,7 @@ import torch
 
 from erl.algorithm.health import rewards_cancel
 from erl.config.schema import Config
-from erl.envs.codec import TeamCodec
-from erl.envs.spaces import field as bound
+from erl.envs import notices
 from erl.envs.spaces import rebuild
 from erl.episode import Episode, Job, Normaliser
 from erl.errors import ErlError
@@ -20,7 +21,7 @@ from erl.rollout.runner import Batch, Runner, Setup
 from erl.runs.request import check_runnable
 from erl.runs.resources import check_memory
 from erl.runs.setup import env_source
-from erl.specs import EnvSpec, spans
+from erl.specs import EnvSpec
 from erl.system.machine import readable_size, usable_memory
 
 _SECONDS, _STEPS, _FIRST_STEPS = 3.0, 5000, 100
@@ -36,12 +37,9 @@ class Checkup:
 def check_env(config: Config) -> Checkup:
     check_runnable(config)
     source, report = env_source(config), Checkup()
-    with closing(Runner(Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout))) as runner:
-        spec, blueprint, limit = (
-            runner.env.spec,
-            runner.blueprint,
-            config.rollout.max_episode_steps or runner.env.time_limit,
-        )
+    setup = Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout)
+    with _collecting(report.warnings), closing(Runner(setup)) as runner:
+        spec, blueprint = runner.env.spec, runner.blueprint
         identity = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
 
         def play(seed: int, steps: int) -> list[Episode]:
@@ -68,6 +66,7 @@ def check_env(config: Config) -> Checkup:
     repeats = all(np.array_equal(getattr(first, name), getattr(again, name)) for name in ("vector", "pixels", "reward"))
     replay = min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay)
     obstacle = config.learner.beyond_numba(blueprint)
+    limit = runner.cap.limit
     report.facts += [
         (
             "random play",
@@ -93,6 +92,21 @@ def check_env(config: Config) -> Checkup:
     return report
 
 
+@contextmanager
+def _collecting(warnings: list[str]) -> Iterator[None]:
+    """Put the warnings that training would log about the env into the report instead."""
+
+    def collect(record: logging.LogRecord) -> bool:
+        warnings.append(record.getMessage())
+        return False
+
+    notices.log.addFilter(collect)
+    try:
+        yield
+    finally:
+        notices.log.removeFilter(collect)
+
+
 def _short(space: object) -> str:
     text = " ".join(str(space).split())
     return text if len(text) <= 100 else f"{text[:70]} ... {text[-25:]}"
@@ -107,11 +121,4 @@ def _oddities(spec: EnvSpec, episodes: list[Episode], sides: int) -> list[str]:
         found.append("The observation never changed.")
     if sides == 1 and rewards_cancel(rewards):
         found.append("The agents' rewards cancel. Name the opposing sides with the setting `sides`.")
-    leaves = [leaf for codec in TeamCodec(spec).observations for leaf in codec.leaves if not leaf.image]
-    for leaf, columns in zip(leaves, spans(leaf.width for leaf in leaves), strict=True):
-        if leaf.space["type"] == "Box" and len(spec.agents) == 1:
-            low, high = (bound(leaf.space, key, np.float32) for key in ("low", "high"))
-            for column in np.flatnonzero(((vectors[:, columns] < low) | (vectors[:, columns] > high)).any(axis=0))[:1]:
-                name = TeamCodec(spec).observations[0].name(columns.start + int(column))
-                found.append(f"{name} went outside its space's bounds. erl doesn't rely on them.")
     return found

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from erl.algorithm.loop import Loop
 from erl.config.schema import Config
+from erl.envs.fit import check_fit
 from erl.envs.source import EnvSource
 from erl.errors import ErlError
-from erl.export.evaluation import check_fit
 from erl.export.policy_file import read_policy
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork

@@ -7,8 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 
+class Terminated(SystemExit):
+    """SIGTERM, with status 143. Any other SystemExit is someone's call of `sys.exit`."""
+
+
 class Interrupts:
-    """Ctrl-C comes out as KeyboardInterrupt, and SIGTERM as SystemExit with status 143."""
+    """Ctrl-C comes out as KeyboardInterrupt, and SIGTERM as Terminated."""
 
     def __init__(self) -> None:
         self._signal: int | None = None
@@ -37,7 +41,7 @@ class Interrupts:
     def check(self) -> None:
         if (number := self._signal) is not None:
             self._signal, self._open = None, False
-            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
 
     def _note(self, number: int, frame: Any) -> None:
         self._signal = number

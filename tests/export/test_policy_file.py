@@ -64,4 +64,4 @@ def test_loading_runs_no_code_that_the_file_names():
 
 def test_a_newer_format_asks_for_an_upgrade():
     with pytest.raises(erl.ErlError, match="Upgrade erl"):
-        erl.load_policy(rewritten(lambda d: d.update(format=2)))
+        erl.load_policy(rewritten(lambda d: d.update(format=99)))

@@ -1,0 +1,77 @@
+"""What lies under an env's wrappers: time limits, `action_masks()` and running statistics."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from erl.envs.notices import Notices
+
+LIMIT = "_max_episode_steps"
+"""Where a `TimeLimit` wrapper keeps its steps."""
+_STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward", "ret_rms": "VecNormalize"}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper in. Stable-Baselines3 calls what a wrapper holds `venv`."""
+    while hasattr(env, "__dict__"):
+        yield env
+        env = vars(env).get("env", vars(env).get("venv"))
+
+
+def declared_limit(env: Any) -> int | None:
+    """The tightest of its wrappers' limits, or else its spec's."""
+    limits = [vars(layer)[LIMIT] for layer in layers(env) if vars(layer).get(LIMIT)]
+    return min(limits, default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
+
+
+def set_limit(env: Any, steps: int) -> None:
+    for layer in layers(env):
+        if vars(layer).get(LIMIT):
+            setattr(layer, LIMIT, steps)
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """The outermost `action_masks`, as MaskablePPO uses."""
+    for layer in layers(env):
+        # Not by `hasattr` on the layer, which some wrappers pass on to what they hold.
+        is_own = "action_masks" in vars(layer) or hasattr(type(layer), "action_masks")
+        if is_own and callable(layer.action_masks):
+            return layer.action_masks
+    return None
+
+
+class Copies:
+    """The envs inside a vector env, which may live in other processes."""
+
+    def __init__(self, env: Any) -> None:
+        core = getattr(env, "unwrapped", env)
+        self.call: Any = getattr(core, "env_method", None) or getattr(core, "call", None)
+        """(method, *arguments): the result from each copy."""
+
+    def have(self, name: str) -> bool:
+        try:
+            return self.call is not None and all(self.call("has_wrapper_attr", name))
+        except (AttributeError, NotImplementedError):  # a simulator with no Gymnasium envs inside
+            return False
+
+    def limit(self) -> int | None:
+        """The longest, since each copy ends its own episodes."""
+        return max(self.call("get_wrapper_attr", LIMIT)) if self.have(LIMIT) else None
+
+
+def warn_of_running_statistics(env: Any) -> None:
+    names = []
+    for layer in layers(env):
+        own = vars(layer)
+        frozen = own.get("_update_running_mean") is False or own.get("training") is False
+        if own.keys() & _STATISTICS and not frozen:
+            names.append(type(layer).__name__)
+    if hasattr(env, "num_envs"):
+        copies = Copies(env)
+        names += [wrapper for attribute, wrapper in _STATISTICS.items() if copies.have(attribute)]
+    if names:
+        Notices().warn(
+            "running statistics",
+            f"The env is wrapped in {' and '.join(names)}, whose running statistics are not saved with a policy or "
+            "a checkpoint, so a fresh env will give other observations or returns. "
+            "Remove that: erl normalises observations and rewards by itself.",
+        )

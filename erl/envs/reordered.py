@@ -1,0 +1,110 @@
+"""An env with its agents and Dict keys in the order in which a policy met them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from erl.envs.actions import ActionCodec
+from erl.envs.base import Row, SlotEnv, Step
+from erl.envs.codec import agent_spec
+from erl.envs.fit import leaf_name
+from erl.envs.observations import ObservationCodec
+from erl.envs.spaces import Description, leaves
+from erl.specs import AgentSpec, EnvSpec, spans
+
+
+def in_order_of(trained: EnvSpec, env: SlotEnv) -> SlotEnv:
+    """Whatever can't be matched by name stays as it is, for `check_fit` to refuse."""
+    agents = env.spec.agents
+    if len(agents) != len(trained.agents):
+        return env
+    by_name = {agent.name: agent for agent in agents}
+    if by_name.keys() == {agent.name for agent in trained.agents}:
+        agents = tuple(by_name[agent.name] for agent in trained.agents)
+    spec = replace(env.spec, agents=tuple(map(_agent_like, trained.agents, agents)))
+    return env if spec == env.spec else Reordered(env, spec)
+
+
+def _agent_like(model: AgentSpec, agent: AgentSpec) -> AgentSpec:
+    observed = _space_like(model.observation_space, agent.observation_space)
+    # A flat mask that the policy also sees as numbers is in the order of the env's actions.
+    sees_flat_mask = ("action_mask",) in [path for path, _ in leaves(observed)]
+    acted = agent.action_space if sees_flat_mask else _space_like(model.action_space, agent.action_space)
+    return agent_spec(agent.name, observed, acted, side=agent.side)
+
+
+def _space_like(model: Description, space: Description) -> Description:
+    if "spaces" not in space or model["type"] != space["type"] or len(model["spaces"]) != len(space["spaces"]):
+        return space
+    if "keys" in space and all(key in space["keys"] for key in model["keys"]):
+        parts = [space["spaces"][space["keys"].index(key)] for key in model["keys"]]
+        space = space | {"keys": model["keys"], "spaces": parts}
+    return space | {"spaces": list(map(_space_like, model["spaces"], space["spaces"]))}
+
+
+def _widths(spec: EnvSpec) -> list[dict[str, int]]:
+    """Of each leaf in a row's vector, in its pixels and in its action."""
+    vector, pixels, action = {}, {}, {}
+    for i, agent in enumerate(spec.agents):
+        for leaf in ObservationCodec(agent.observation_space).leaves:
+            name = leaf_name(spec, i, "observation", leaf.path)
+            vector[name] = leaf.width
+            pixels[name] = prod(leaf.image) if leaf.image else 0
+        boxes_first = sorted(leaves(agent.action_space), key=lambda pair: pair[1]["type"] != "Box")
+        for path, part in boxes_first:
+            action[leaf_name(spec, i, "action", path)] = ActionCodec(part).width
+    return [vector, pixels, action]
+
+
+def _columns(theirs: dict[str, int], ours: dict[str, int]) -> np.ndarray:
+    """For each of our columns, where it is in their row."""
+    where = dict(zip(theirs, spans(theirs.values()), strict=True))
+    return np.concatenate([np.arange(where[name].start, where[name].stop) for name in ours])
+
+
+class Reordered:
+    def __init__(self, inner: SlotEnv, spec: EnvSpec) -> None:
+        self.inner, self.spec, self.slots = inner, spec, inner.slots
+        self.env = getattr(inner, "env", None)
+        self._vector, self._pixels, self._action = map(_columns, _widths(inner.spec), _widths(spec))
+        self._action_back = np.argsort(self._action)
+        names = [agent.name for agent in inner.spec.agents]
+        self._agents = [names.index(agent.name) for agent in spec.agents]
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.inner.time_limit
+
+    def set_time_limit(self, steps: int) -> None:
+        self.inner.set_time_limit(steps)
+
+    def reset(self, seed: int) -> None:
+        self.inner.reset(seed)
+
+    def recv(self) -> list[Step]:
+        return [self._reorder(step) for step in self.inner.recv()]
+
+    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
+        self.inner.send({slot: action[self._action_back] for slot, action in actions.items()})
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def _reorder(self, step: Step) -> Step:
+        row = step.row
+        if row is not None:
+            mask = row.mask[self._action] if self.spec.mask else row.mask
+            row = Row(row.vector[self._vector], row.pixels[self._pixels], mask)
+        return step._replace(
+            row=row,
+            acting=self._by_agent(step.acting),
+            reward=self._by_agent(step.reward),
+            terminated=self._by_agent(step.terminated),
+            held=None if step.held is None else step.held[self._action],
+        )
+
+    def _by_agent(self, values: Any) -> Any:
+        return values[self._agents] if np.ndim(values) else values

@@ -1,0 +1,116 @@
+"""Let anyone's PyTorch module act in a runner: rows become raw observations, and its actions become rows."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from erl.envs.actions import Choices
+from erl.envs.base import Row
+from erl.envs.codec import TeamCodec
+from erl.envs.observations import Leaf, channels_first
+from erl.envs.spaces import Path, assemble, field, leaves, path_name
+from erl.episode import Normaliser, Player
+from erl.errors import ErlError
+from erl.rollout.actors import Act
+from erl.specs import EnvSpec, spans
+
+_FIX = "It should map a batch of the env's observations to a batch of its actions."
+
+
+class ModuleActors:
+    """The module gets batches of one: int64 for Discrete and MultiDiscrete, and otherwise floats like its weights."""
+
+    def __init__(self, module: nn.Module, spec: EnvSpec) -> None:
+        self._module, self._spec, self._codec = module, spec, TeamCodec(spec)
+        floats = (weight for weight in module.parameters() if weight.is_floating_point())
+        self._like = next(floats, torch.zeros(0))
+
+    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+        return self._act
+
+    def flush(self) -> None:
+        pass
+
+    @torch.no_grad()
+    def _act(self, step: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
+        if not np.isfinite(row.vector).all():
+            return False
+        spec = self._spec
+        seen: Any = [self._observation(agent, row) for agent in range(len(spec.agents))]
+        roots: list[Path] = [(i,) for i in range(len(seen))]
+        if spec.packing == "dict":
+            seen = {agent.name: own for agent, own in zip(spec.agents, seen, strict=True)}
+            roots = [(name,) for name in seen]
+        elif spec.packing == "single":
+            seen, roots = seen[0], [()]
+        try:
+            output = self._module(seen)
+        except ErlError:
+            raise
+        except Exception as error:
+            shapes = [[1, *leaf.space["shape"]] for codec in self._codec.observations for leaf in codec.leaves]
+            raise ErlError(
+                f"the module failed on observations of shape {', '.join(map(str, shapes))} "
+                f"({type(error).__name__}: {error}). {_FIX}"
+            ) from error
+        for agent, root in enumerate(roots):
+            actions[step % len(actions), spec.action_columns[agent]] = self._action(agent, output, root)
+        return True
+
+    def _observation(self, agent: int, row: Row) -> Any:
+        own = self._codec.observations[agent].leaves
+        numbers = spans((leaf.width for leaf in own), self._spec.vector_columns[agent].start)
+        pixels = spans((prod(leaf.image or [0]) for leaf in own), self._spec.pixel_columns[agent].start)
+        parts = [
+            self._tensor(leaf, row.pixels[p] if leaf.image else row.vector[v])
+            for leaf, v, p in zip(own, numbers, pixels, strict=True)
+        ]
+        return assemble(self._spec.agents[agent].observation_space, iter(parts).__next__)
+
+    def _tensor(self, leaf: Leaf, stored: np.ndarray) -> Tensor:
+        shape = leaf.space["shape"]
+        if leaf.one_hot:
+            picks = [stored[span].argmax() for span in spans(field(leaf.space, "n", int))]
+            values = np.reshape(picks + field(leaf.space, "start", int), (1, *shape))
+            return torch.tensor(values, dtype=torch.int64, device=self._like.device)
+        if leaf.image:
+            stored = stored * (leaf.space["high"] / 255)
+            if not channels_first(leaf.space):
+                stored = np.moveaxis(stored.reshape(*shape[:-3], shape[-1], *shape[-3:-1]), -3, -1).copy()
+        return torch.tensor(stored.reshape(1, *shape), dtype=self._like.dtype, device=self._like.device)
+
+    def _action(self, agent: int, output: Any, root: Path) -> np.ndarray:
+        """The agent's columns of an action row. Values beyond a Box's bounds are clipped."""
+        codec = self._codec.actions[agent]
+        row = np.zeros(codec.width, np.float32)
+        for (path, _), part in zip(leaves(codec.space), codec.parts, strict=True):
+            values = _read(output, (*root, *path), part.shape)
+            if not isinstance(part, Choices):
+                row[part.columns] = part.encode(values)
+                continue
+            for value, start, branch in zip(values, part.start, part.branches, strict=True):
+                options = range(start, start + branch.stop - branch.start)
+                if value not in options:
+                    raise ErlError(f"the module chose {value:g}, and the options are {start} to {options[-1]}. {_FIX}")
+                row[branch.start + int(value) - start] = 1
+        return row
+
+
+def _read(output: Any, path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """One leaf of the module's output, flat."""
+    name = path_name("the module's output", path)
+    try:
+        for key in path:
+            output = output[key]
+        values = torch.as_tensor(output).cpu().double().numpy()
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise ErlError(f"{name} is not a tensor ({error!r}). {_FIX}") from None
+    if values.squeeze().shape != tuple(n for n in shape if n != 1):
+        raise ErlError(f"{name} has shape {list(values.shape)}, and the env's actions have {[1, *shape]}. {_FIX}")
+    if np.isnan(values).any():
+        raise ErlError(f"{name} holds NaN. Check its weights.")
+    return values.reshape(-1)

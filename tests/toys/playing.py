@@ -1,0 +1,28 @@
+from contextlib import closing
+
+import numpy as np
+
+from erl.envs.source import EnvSource
+from erl.episode import Job, Normaliser
+from erl.export.policy import Policy
+from erl.nets.team import TeamNetwork
+from erl.rollout.config import RolloutConfig
+from erl.rollout.runner import Batch, Runner, Setup
+
+
+def random_play(env, episodes=1, cap=None):
+    with closing(Runner(Setup(EnvSource(env), rollout=RolloutConfig(max_episode_steps=cap)))) as runner:
+        width = runner.env.spec.vector
+        identity = Normaliser(np.zeros(width, "f"), np.ones(width, "f"))
+        return runner.play(Batch([Job((None,), seed) for seed in range(episodes)], identity))
+
+
+def untrained(env, facts=None, flat_stacks=False, **setup):
+    """A policy with random weights and statistics, which tells any two of its inputs apart."""
+    source = EnvSource(env, flat_stacks=flat_stacks)
+    with closing(Runner(Setup(source, **setup))) as runner:
+        network = TeamNetwork(runner.blueprint, seed=0)
+    network.genome.mul_(3)
+    network.normalise_with(Normaliser(*np.random.default_rng(0).uniform(0.5, 1, (2, network.spec.vector)).astype("f")))
+    usual = {"name": source.name, "kwargs": {}, "action_bounds": None, "max_episode_steps": None}
+    return Policy(network, usual | (facts or {}))
