@@ -1,12 +1,14 @@
 """Write settings.md from the config's classes."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
 from erl.config.schema import Config
+from erl.learners.config import LearnerConfig
+from erl.learners.methods import METHODS
 from erl.settings import Settings
 
 INTRODUCTION = """# Settings
@@ -30,21 +32,36 @@ learner:
 """
 
 
-def section(title: str, prefix: str, model: type[BaseModel], values: dict[str, Any]) -> str:
-    rows, below = [], []
-    for name, field in model.model_fields.items():
-        if field.description is None and isinstance(field.default, Settings):
-            below.append(section(name, f"{name}.", type(field.default), values[name]))
-        else:
-            rows.append(
-                f"| `{prefix}{name}` | `{json.dumps(values[name]).replace(chr(34), '')}` | "
-                f"{' '.join(str(field.description).split())} |\n"
-            )
-    return f"\n## {title}\n\n| setting | default | meaning |\n|---|---|---|\n" + "".join(rows + below)
+def table(title: str, prefix: str, settings: BaseModel, names: Iterable[str]) -> str:
+    values = settings.model_dump(mode="json")
+    text = f"\n## {title}\n\n| setting | default | meaning |\n|---|---|---|\n"
+    for name in names:
+        default = json.dumps(values[name]).replace('"', "")
+        meaning = " ".join(str(type(settings).model_fields[name].description).split())
+        text += f"| `{prefix}{name}` | `{default}` | {meaning} |\n"
+    return text
+
+
+def method_tables() -> str:
+    """Each built-in learner's own settings, and the shared ones to which it gives another default."""
+    text, shared = "", dict(LearnerConfig())
+    for name, method in METHODS.items():
+        settings = method.config_class(method=name)
+        own = [key for key, value in settings if key != "method" and (key not in shared or value != shared[key])]
+        text += table(f"learner, with method {name}", "learner.", settings, own)
+    return text
 
 
 def page() -> str:
-    return INTRODUCTION + section("The run", "", Config, Config().stored())
+    config = Config()
+    sections = {name: value for name, value in config if isinstance(value, Settings)}
+    text = INTRODUCTION + table("The run", "", config, [name for name, _ in config if name not in sections])
+    for name, settings in sections.items():
+        if name == "learner":
+            text += table(name, "learner.", LearnerConfig(), LearnerConfig.model_fields) + method_tables()
+        else:
+            text += table(name, f"{name}.", settings, type(settings).model_fields)
+    return text
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from erl.workers import InlinePool
 from tests.support import isolated
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
@@ -18,6 +19,22 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing(request):
+    """Drawing takes a third of a short run's time, and most of a report's."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("figures"):
+            patch.setattr("erl.runs.trainer.write_curve", lambda *_: None)
+            patch.setattr("erl.experiments.figures.render", lambda *_: b"")
+        yield
+
+
+@pytest.fixture
+def inline_studies(monkeypatch):
+    """A study's runs go in this process, which saves starting another."""
+    monkeypatch.setattr("erl.experiments.ablation.ProcessPool", lambda service, _: InlinePool(service))
 
 
 @pytest.fixture

@@ -49,6 +49,11 @@ def train(env=None, **options):
     return erl.train(**small(env, **options))
 
 
+def stop_at(steps):
+    """A callback."""
+    return lambda trainer: trainer.steps >= steps and trainer.stop()
+
+
 def table(folder, name="metrics"):
     with open(Path(folder, f"{name}.csv"), newline="") as file:
         return list(csv.DictReader(file))

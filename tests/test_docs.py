@@ -3,10 +3,13 @@ import runpy
 
 import pytest
 
+import erl
 from erl.config.layers import build_config
 from erl.experiments.study import load_study, plan_runs
+from erl.runs.trainer import Trainer
 from tests.support import ROOT
 
+BRIEF = {"steps": 600, "workers": 0, "exploration": {"warmup_steps": 200}, "rollout": {"round_steps": 200}}
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
 
 
@@ -15,7 +18,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md"])
-def test_the_python_on_a_page_runs(page):
+def test_the_python_on_a_page_runs(page, monkeypatch):
+    monkeypatch.setattr(erl, "train", lambda *env, **options: Trainer(*env, **options | BRIEF).run())
     assert blocks(page, "python")
     for code in blocks(page, "python"):
         exec(code, {})

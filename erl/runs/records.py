@@ -1,5 +1,6 @@
 """What a run writes about itself as it goes: its tables, its policy and its summary."""
 
+import functools
 import importlib.metadata
 import logging
 import platform
@@ -128,6 +129,7 @@ def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> di
     }
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"erl": VERSION, "python": platform.python_version()}
     for name in "torch", "numpy", "numba", "gymnasium", "mujoco":

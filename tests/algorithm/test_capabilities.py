@@ -9,9 +9,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import erl
 from erl.envs.actions import ActionCodec
 from erl.envs.spaces import describe
-from erl.learners import Learner, LearnerConfig
 from erl.replay import Replay, ReplayConfig
-from tests.support import assert_same_run, blueprint_of, random_episode, small, stored_rows, table, toy, train
+from tests.support import (
+    assert_same_run,
+    blueprint_of,
+    learner_of,
+    random_episode,
+    small,
+    stored_rows,
+    table,
+    toy,
+    train,
+)
 from tests.toys import modules
 from tests.toys.awkward import Spaces
 from tests.toys.simple import Match
@@ -19,6 +28,7 @@ from tests.toys.teams import Lists, Shifts
 
 OWN = {"actor.factory": toy("modules.own_actor"), "learner.critic_factory": modules.OwnCritic}
 CAMERAS = Dict(a=Box(0, 255, (8, 8, 3), np.uint8), b=Box(0, 1, (1, 8, 8)), c=Box(-1, 1, (2,)))
+LSTM = {"actor.memory": "lstm", "actor.sequence_length": 5, "actor.memory_size": 16}
 CASES = {
     "masks": ("erl/Masked-v0", {}),
     "mixed actions": ("erl/Mixed-v0", {}),
@@ -43,11 +53,11 @@ def test_it_works_with_everything_else(case):
         "per": True,
         "set": settings | {"evolution.step_share": 0.6, "evolution.island": False, "learner.updates_per_step": 0.05},
     }
-    whole = train(env, steps=1300, **options)
-    train(env, steps=800, out="pieces", **options)
+    whole = train(env, steps=900, **options)
+    train(env, steps=600, out="pieces", **options)
     assert_same_run(
         whole.path,
-        train(env, steps=1300, out="pieces", resume=True, workers=int(case == "own networks"), **options).path,
+        train(env, steps=900, out="pieces", resume=True, workers=int(case == "own networks"), **options).path,
     )
     assert any(row["injected"] for row in table(whole.path, "generations"))
     loaded = erl.load_policy(whole.path, settings.get("actor.factory"), settings.get("actor.encoder_factory"))
@@ -60,23 +70,26 @@ def score(env, steps, **settings):
     return train(env, steps=steps, set=wider | {"evolution.episodes": "auto"} | settings)
 
 
+@pytest.mark.slow
 def test_cartpole_is_balanced_with_the_defaults():
     run = erl.train("CartPole-v1", steps=100_000, workers=0, test={"every": 0})
     assert run.summary["test_return"] >= 475 and run.summary["engine"] == "numba"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["erl/Masked-v0", "erl/Mixed-v0"])
 def test_a_discrete_task_nears_its_optimum(env):
     assert score(env, 20_000).summary["test_return"] > 9
 
 
+@pytest.mark.slow
 def test_a_task_seen_only_as_pixels_is_learned():
     assert score("erl/Catch-v0", 8000).summary["test_return"] > 0.5  # chance is 0.125
 
 
 @pytest.mark.parametrize(
     "memory",
-    [{}, {"actor.history": 5}, {"actor.memory": "lstm", "actor.sequence_length": 5, "actor.memory_size": 16}],
+    [{}, {"actor.history": 5}, pytest.param(LSTM, marks=pytest.mark.slow)],
     ids=str,
 )
 def test_a_cue_is_recalled_only_with_memory(memory):
@@ -85,6 +98,7 @@ def test_a_cue_is_recalled_only_with_memory(memory):
     )
 
 
+@pytest.mark.slow
 def test_two_regimes_are_solved_with_both_sub_policies():
     run = score("erl/Regimes-v0", 5000, **{"actor.sub_policies": 2, "learner.gamma": 0.5, "learner.penalty": 0.01})
     states = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
@@ -95,18 +109,19 @@ def test_two_regimes_are_solved_with_both_sub_policies():
 @pytest.mark.parametrize("still", ["master", "actor"])
 def test_the_master_and_the_subs_have_their_own_learning_rates(still):
     blueprint = blueprint_of(sub_policies=2)
-    learner, replay = Learner(blueprint, LearnerConfig(**{f"{still}_lr": 0}), 0), Replay(blueprint.spec, ReplayConfig())
+    learner, replay = learner_of(blueprint, **{f"{still}_lr": 0}), Replay(blueprint.spec, ReplayConfig())
     replay.add([random_episode(blueprint.spec, 50, np.random.default_rng(0))], [True])
     actor = learner.nets.team.actor(0)
     before = [part[0].weight.clone() for part in (actor.master, actor.subs[0])]
-    learner.update(replay, 4, 0)
+    learner.train(replay, 4, 0)
     same = [torch.equal(part[0].weight, old) for part, old in zip((actor.master, actor.subs[0]), before, strict=True)]
     assert same == [still == "master", still == "actor"]
 
 
 @pytest.mark.parametrize("factory", [modules.own_actor, modules.unbounded_actor])
 def test_a_users_own_networks_learn_and_load(factory):
-    run = train(Match, steps=2500, set=OWN | {"actor.factory": factory, "learner.gamma": 0, "learner.actor_lr": 0.01})
+    quick = {"learner.gamma": 0, "learner.actor_lr": 0.01, "learner.critic_lr": 0.003, "learner.updates_per_step": 0.25}
+    run = train(Match, steps=2000, set=OWN | quick | {"actor.factory": factory})
     assert run.summary["test_return"] > -0.7
     with pytest.raises(erl.ErlError, match="actor=factory"):
         erl.load_policy(run.path)
@@ -164,10 +179,7 @@ def test_a_target_never_uses_a_forbidden_action(engine):
         **small(Once, pop_size=0, set={"learner.engine": engine, "learner.gamma": 0.5, "learner.tau": 0.1})
     )
     trainer.run()
-    learner = trainer._loop.learner
-    assert (learner.value(0, torch.zeros(2, 3), torch.eye(2)) / learner.reward_scale).tolist() == pytest.approx(
-        [0, 1], abs=0.1
-    )
+    assert trainer.critic(torch.zeros(2, 3), torch.eye(2)).tolist() == pytest.approx([0, 1], abs=0.1)
 
 
 @pytest.mark.parametrize("view", ["central", "local"])

@@ -1,7 +1,10 @@
 """Commands run in this process, which is far quicker than starting one."""
 
+import io
 import logging
+import subprocess
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from erl.cli.main import main
@@ -17,6 +20,13 @@ def command_status(*words):
     finally:
         logger.handlers[:], logger.propagate = handlers, propagate
         logger.setLevel(level)
+
+
+def inline(*words):
+    """As `tests.support.cli`, with the status and what was printed."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = command_status(*words)
+    return subprocess.CompletedProcess(words, status, out.getvalue(), err.getvalue())
 
 
 def contents(folder):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.inline import command_status
+from tests.cli.inline import command_status, inline
 from tests.support import SMALL_FLAGS, cli, command
 
 
@@ -17,13 +17,13 @@ def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
     assert re.search(r"3,000/3,000 steps .* steps/s .* left  champion .* learner", result.stdout)
     assert "Test return" in result.stdout and "\x1b" not in result.stdout
     assert os.listdir(tmp_path) == ["runs"]
-    played = cli("play", result.stdout.split("erl play ")[1].strip(), "--episodes", "2")
+    played = inline("play", result.stdout.split("erl play ")[1].strip(), "--episodes", "2")
     assert played.returncode == 0 and played.stdout.count("1,000 steps") == 2
 
 
 def test_a_terminal_gets_a_live_display():
     ours, theirs = pty.openpty()
-    words = command("run", "--env", "Pendulum-v1", "--steps", "1000", "--workers", "0", *SMALL_FLAGS)
+    words = command("run", "--env", "Pendulum-v1", "--steps", "300", "--workers", "0", *SMALL_FLAGS)
     subprocess.run(words, stdout=theirs, env=os.environ | {"TERM": "xterm", "TTY_COMPATIBLE": "1"}, check=True)
     assert b"\x1b[?25l" in os.read(ours, 10_000)
 
@@ -73,7 +73,7 @@ def test_bad_input_gets_one_line_and_status_2(words, message, tmp_path, capsys):
 
 
 def test_check_reports_on_a_sound_env():
-    result = cli("check", "--env", "Pendulum-v1")
+    result = inline("check", "--env", "Pendulum-v1")
     assert result.returncode == 0 and "warning" not in result.stdout
     for pattern in (
         r"Box\(-2.0, 2.0",
@@ -96,6 +96,6 @@ class Env(gymnasium.Env):
         return [0.0], float("nan") if action[0] > 0.9 else 1.0, False, False, {}
 """
     )
-    result = cli("check", "--env", "my env.py:Env")
+    result = inline("check", "--env", "my env.py:Env")
     assert result.returncode == 2 and "the reward is NaN" in result.stderr
     assert re.search(r"seed repeats +no", result.stdout) and "observation[0] went outside" in result.stdout

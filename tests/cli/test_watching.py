@@ -9,6 +9,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import erl
+from tests.cli.inline import inline
 from tests.support import ROOT, cli, table, toy, train
 from tests.toys.simple import Match
 
@@ -20,8 +21,8 @@ def _no_display(monkeypatch):
 
 
 def test_tensorboard_gets_the_metrics_across_a_resume():
-    train(Match, steps=900, out="run", tensorboard=True)
-    train(Match, out="run", resume=True, tensorboard=True)
+    train(Match, steps=500, out="run", tensorboard=True)
+    train(Match, steps=800, out="run", resume=True, tensorboard=True)
     events = EventAccumulator("run/tensorboard").Reload().Scalars("updates")
     assert [(event.step, event.value) for event in events] == [
         (int(row["steps"]), float(row["updates"])) for row in table("run")
@@ -65,5 +66,5 @@ def test_the_camera_follows_a_body_that_runs_off():
 
 
 def test_an_env_that_cannot_draw_is_explained():
-    result = cli("play", train(toy("simple.Match"), steps=100).path, "--video", "out.gif")
+    result = inline("play", train(toy("simple.Match"), steps=100).path, "--video", "out.gif")
     assert result.returncode == 2 and "must take render_mode" in result.stderr

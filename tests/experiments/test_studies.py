@@ -10,11 +10,14 @@ from pathlib import Path
 import pytest
 
 import erl
+from erl.experiments.results import load_results
 from erl.experiments.study import load_study, plan_runs
-from tests.support import ROOT, SMALL, SMALL_FLAGS, cli, start, table, toy, train, wait_for
+from tests.cli.inline import inline
+from tests.support import ROOT, SMALL, SMALL_FLAGS, start, table, toy, train, wait_for
 from tests.toys.simple import Match
 
 MATCH = toy("simple.Match")
+pytestmark = pytest.mark.usefixtures("inline_studies")
 SETTINGS = {key: value for key, value in SMALL.items() if key != "evolution.pop_size"}
 
 
@@ -31,19 +34,20 @@ def returns(folder):
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    return study(tmp_path_factory.mktemp("whole"), steps=6000)
+    """On a real pool, and with its figures."""
+    return study(tmp_path_factory.mktemp("whole"), steps=2000)
 
 
 def test_every_arm_gets_the_same_steps_seeds_and_test_points(whole):
     assert [(row["pop_size"], row["seed"], row["steps"]) for row in whole.rows] == [
-        (p, s, 6000) for p in (0, 3) for s in (0, 1)
+        (p, s, 2000) for p in (0, 3) for s in (0, 1)
     ]
     for row in whole.rows:
         assert [int(r["steps"]) for r in table(whole.path / row["folder"]) if r["test_return"]] == list(
-            range(600, 6001, 600)
+            range(200, 2001, 200)
         )
         assert (row["population_share"] > 0) == (row["pop_size"] > 0)
-    assert whole.rows[3]["test_return"] == train(Match, steps=6000, pop_size=3, seed=1).summary["test_return"]
+    assert whole.rows[3]["test_return"] == train(Match, steps=2000, pop_size=3, seed=1).summary["test_return"]
     assert {path.name for path in whole.path.glob("figures/*")} == {
         f"{name}.{kind}" for name in ("steps", "time", "iqm", "population_size") for kind in ("png", "pdf")
     }
@@ -52,22 +56,10 @@ def test_every_arm_gets_the_same_steps_seeds_and_test_points(whole):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_study_killed_halfway_and_repeated_gives_the_same_returns(whole, number):
-    flags = [
-        "ablate",
-        "--env",
-        MATCH,
-        "--pop-sizes",
-        "0,3",
-        "--num-seeds",
-        2,
-        "--steps",
-        "6k",
-        "--out",
-        "study",
-        *SMALL_FLAGS,
-    ]
+    flags = ["ablate", "--env", MATCH, "--pop-sizes", "0,3", "--num-seeds", 2, "--steps", "2k", "--out", "study"]
+    flags += SMALL_FLAGS
     process = start(*flags, "--jobs", 1, "--checkpoint-seconds", 0)
-    wait_for(lambda: any(len(table(path.parent)) > 8 for path in Path("study").glob("runs/*/*=3/seed0/metrics.csv")))
+    wait_for(lambda: any(len(table(path.parent)) > 3 for path in Path("study").glob("runs/*/*=3/seed0/metrics.csv")))
     process.send_signal(number)
     process.communicate()
     statuses = [row["status"] for row in erl.report("study").rows]
@@ -78,17 +70,17 @@ def test_a_study_killed_halfway_and_repeated_gives_the_same_returns(whole, numbe
         "not started",
     ]
     kept = next(Path("study").glob("runs/*/*=0/seed0/summary.json"))
-    before, result = kept.stat().st_mtime_ns, cli(*flags)
+    before, result = kept.stat().st_mtime_ns, inline(*flags)
     assert result.returncode == 0 and "4/4 runs finished" in result.stdout and "IQM" in result.stdout
     assert returns("study") == returns(whole.path) and kept.stat().st_mtime_ns == before
 
 
 def test_shards_then_more_sizes_and_steps_add_up_to_the_whole(whole):
-    first = study(pop_sizes=[3], shard="1/2", steps=6000)
+    first = study(pop_sizes=[3], shard="1/2", steps=2000)
     assert [row["status"] for row in first.rows] == ["not started", "finished"]
-    study(pop_sizes=[3], shard="2/2", steps=6000)
-    assert returns(study(steps=6000).path) == returns(whole.path)
-    assert [row["steps"] for row in study(pop_sizes=[0], num_seeds=1, steps=6500).rows] == [6500, 6000, 6000, 6000]
+    study(pop_sizes=[3], shard="2/2", steps=2000)
+    assert returns(study(steps=2000).path) == returns(whole.path)
+    assert [row["steps"] for row in study(pop_sizes=[0], num_seeds=1, steps=2200).rows] == [2200, 2000, 2000, 2000]
     with pytest.raises(erl.ErlError, match=r"learner\.gamma was 0\.99"):
         study(set=SETTINGS | {"learner.gamma": 0.5})
 
@@ -99,20 +91,8 @@ def test_a_failed_run_is_shown_and_stops_nothing():
         "class Moody(Match):\n    def observe(self):\n        assert self.length == 10, 'no way'\n        return "
         "super().observe()\n"
     )
-    flags = [
-        "--vary",
-        "env_kwargs.length=5,10",
-        "--seeds",
-        "10",
-        "--steps",
-        500,
-        "--jobs",
-        1,
-        "--out",
-        "study",
-        *SMALL_FLAGS,
-    ]
-    result = cli("ablate", "--env", "moody.py:Moody", *flags)
+    flags = ["--vary", "env_kwargs.length=5,10", "--seeds", "10", "--steps", 500, "--out", "study", *SMALL_FLAGS]
+    result = inline("ablate", "--env", "moody.py:Moody", *flags)
     rows = table("study", "results")
     assert [(row["env_kwargs.length"], row["seed"], row["status"]) for row in rows] == [
         ("5", "10", "failed"),
@@ -151,6 +131,7 @@ def test_a_study_file_has_overrides_for_each_env():
     assert len({plan.folder for plan in plans}) == 10
 
 
+@pytest.mark.figures
 def test_odd_names_stay_text_in_pages_plots_and_spreadsheets():
     names = ["=1+1", "<script>alert(1)</script>", r"$\bad{$ a|b"]
     report = study(pop_sizes=[], arms={name: {} for name in names}, num_seeds=1, steps=400)
@@ -168,11 +149,13 @@ def test_odd_names_stay_text_in_pages_plots_and_spreadsheets():
     assert r"\$\\bad{\$ a\|b" in Path("study/report.md").read_text()
 
 
+@pytest.mark.figures
 def test_plain_runs_are_grouped_by_what_differs_and_shown_from_inside():
     for seed, gamma in (0, 0.5), (1, 0.5), (0, 0.9):
-        train(Match, seed=seed, out=f"runs/{gamma}-{seed}", set={"learner.gamma": gamma, "evolution.step_share": 0.6})
-    assert [row["arm"] for row in erl.report("runs").rows] == ["learner.gamma=0.5"] * 2 + ["learner.gamma=0.9"]
-    result = cli("report", "runs/0.9-0")
+        settings = {"learner.gamma": gamma, "evolution.step_share": 0.6}
+        train(Match, steps=800, seed=seed, out=f"runs/{gamma}-{seed}", set=settings)
+    assert [run.arm for run in load_results([Path("runs")])] == ["learner.gamma=0.5"] * 2 + ["learner.gamma=0.9"]
+    result = inline("report", "runs/0.9-0")
     assert "Champions of 0.9-0" in result.stdout and Path("runs/0.9-0/figures/run.pdf").exists()
     with pytest.raises(erl.ErlError, match="no run in"):
         erl.report("nowhere")

@@ -148,8 +148,7 @@ def test_a_report_replaces_no_file_of_the_users(runs, name):
     assert contents("paper") == before
 
 
-def test_a_report_counts_what_is_left_of_each_run(runs, caplog, monkeypatch):
-    monkeypatch.setattr("erl.experiments.figures.render", lambda *_: b"")
+def test_a_report_counts_what_is_left_of_each_run(runs, caplog):
     for part in "metrics.csv", "summary.json", "config.yaml":
         remove(shutil.copytree(runs / "finished", f"all/{part[:3]}"), part)
     rows = erl.report("all").rows
@@ -199,13 +198,11 @@ def test_every_stored_path_follows_its_project(says_where, move, used):
     assert build_config("q/runs/r") == build_config(paths_in(Path(used).resolve()))
 
 
-def test_a_moved_study_goes_on_and_one_with_a_lost_checkpoint_is_left_alone(monkeypatch):
+def test_a_moved_study_goes_on_and_one_with_a_lost_checkpoint_is_left_alone(monkeypatch, inline_studies):
     def study(steps):
         vary = {"evolution.mutations": ["own.py:shrink"]}
         return erl.ablate("own.py:Match", vary=vary, num_seeds=1, steps=steps, set=SMALL, out="study", jobs=1)
 
-    monkeypatch.setattr("erl.experiments.ablation.ProcessPool", lambda service, _: erl.workers.InlinePool(service))
-    monkeypatch.setattr("erl.experiments.figures.render", lambda *_: b"")
     home = project("p")
     monkeypatch.chdir(home)
     (before,) = study(100).rows

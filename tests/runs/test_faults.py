@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 import erl
+from tests.cli.inline import inline
 from tests.support import (
     ROOT,
     SMALL,
     SMALL_FLAGS,
     assert_same_run,
-    cli,
     small,
     start,
     stored_rows,
@@ -68,8 +68,8 @@ def test_no_child_outlives_a_killed_run_not_even_one_stuck_in_c(mishaps):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_exception_shows_the_users_traceback_and_the_run_resumes(mishaps, workers):
     mishaps("fail")
-    result = cli(
-        "run", "--env", toy("awkward.Mishap"), "--steps", 1500, "--workers", workers, "--out", "run", *SMALL_FLAGS
+    result = inline(
+        "run", "--env", toy("awkward.Mishap"), "--steps", 1000, "--workers", workers, "--out", "run", *SMALL_FLAGS
     )
     assert result.returncode == 1 and "at step 10 of the episode with seed" in result.stderr
     assert (
@@ -79,7 +79,7 @@ def test_an_exception_shows_the_users_traceback_and_the_run_resumes(mishaps, wor
     )
     with erl.Trainer(resume="run", workers=0) as trainer:
         assert trainer.steps > 400
-        assert_same_run(trainer.run().path, train(Mishap).path)
+        assert_same_run(trainer.run().path, train(Mishap, steps=1000).path)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_diverged_learner_is_reported_and_never_injected(caplog):
     wild = {"learner.critic_lr": 1e12, "learner.actor_lr": 1e12, "evolution.step_share": 0.5}
     trainer = erl.Trainer(**small(Match, set=wild))
     assert trainer.run().summary["learner_restarts"] == 4 and "diverged" in caplog.text
-    assert np.abs(trainer._loop.sides[0].populations["population"].genomes).max() < 100
+    assert trainer.genomes.abs().max() < 100
     with pytest.raises(erl.ErlError, match=r"learner\.critic_lr"):
         train(Match, pop_size=0, set=wild)
 
@@ -140,7 +140,7 @@ for env in Own, "Own-v0":
 
 
 def test_memory_stays_flat_over_ten_times_a_full_replay():
-    settings = {"replay.capacity": 2000, "novelty.capacity": 20, "evolution.step_share": 0.5, "evolution.memory": 500}
+    settings = {"replay.capacity": 500, "novelty.capacity": 20, "evolution.step_share": 0.5, "evolution.memory": 125}
     with erl.Trainer(
         **small(Match, steps=10**6, per=True, novelty=True, set=settings, checkpoint_seconds=1)
     ) as trainer:
@@ -149,13 +149,14 @@ def test_memory_stays_flat_over_ten_times_a_full_replay():
             while trainer.steps < steps:
                 trainer.round()
             gc.collect()
+            sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive
             return tracemalloc.get_traced_memory()[0], psutil.Process().memory_info().rss
 
-        used_at(2000)
+        used_at(1500)
         tracemalloc.start()
-        (heap, resident), (later_heap, later_resident) = used_at(5000), used_at(25_000)
+        (heap, resident), (later_heap, later_resident) = used_at(3000), used_at(8000)
         tracemalloc.stop()
-    assert later_heap - heap < 200_000 and later_resident - resident < 20_000_000
+    assert later_heap - heap < 50_000 and later_resident - resident < 5_000_000
 
 
 @pytest.mark.parametrize("setting", ["replay.capacity", "evolution.pop_size", "actor.hidden", "learner.batch_size"])

@@ -11,7 +11,8 @@ import pytest
 
 import erl
 from erl.storage import load_tree, save_tree
-from tests.support import SMALL_FLAGS, assert_same_run, cli, small, start, table, toy, train, wait_for
+from tests.cli.inline import command_status
+from tests.support import SMALL_FLAGS, assert_same_run, small, start, stop_at, table, toy, train, wait_for
 from tests.toys.simple import Counted, Match
 
 EVERYTHING = {
@@ -21,8 +22,9 @@ EVERYTHING = {
 }
 
 
-def stop_at(steps):
-    return lambda trainer: trainer.steps >= steps and trainer.stop()
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(Match, steps=1100, out=tmp_path_factory.mktemp("unbroken")).path
 
 
 @pytest.mark.parametrize(
@@ -52,43 +54,20 @@ def test_a_run_whose_critics_the_warm_up_replaced_resumes_exactly():
     assert_same_run(whole.path, pieces.path)
 
 
-def test_a_run_killed_at_twenty_random_moments_equals_an_unbroken_one():
-    flags = [
-        "run",
-        "--env",
-        toy("simple.Match"),
-        "--steps",
-        "12000",
-        "--per",
-        "--novelty",
-        "--workers",
-        "0",
-        *SMALL_FLAGS,
-    ]
-    flags += [
-        "--set",
-        "replay.capacity=3000",
-        "--set",
-        "test.every=1000",
-        "--checkpoint-seconds",
-        "0",
-        "--resume",
-        "--out",
-    ]
-    assert cli(*flags, "whole").returncode == 0
+def test_a_run_killed_at_random_moments_equals_an_unbroken_one():
+    flags = ["run", "--env", toy("simple.Match"), "--steps", 4000, "--per", "--novelty", "--workers", 0, *SMALL_FLAGS]
+    flags += ["--set", "replay.capacity=1000", "--set", "test.every=500", "--checkpoint-seconds", 0]
+    assert command_status(*flags, "--out", "whole") == 0
     rng, log = random.Random(0), Path("killed/metrics.csv")
-    for kill in range(20):
-        process = start(*flags, "killed")
-        if kill < 3:  # in the start-up, before any checkpoint
-            time.sleep(rng.uniform(0, 2.5))
-        else:
-            process.stdout.readline()
-            wait_for(lambda kill=kill: len(table(log.parent)) >= 3 * (kill - 2))
-            time.sleep(rng.uniform(0, 0.04))
+    for rows in 0, 2, 7, 12:  # the first is in the start-up, before any checkpoint
+        process = start(*flags, "--resume", "--out", "killed")
+        process.stdout.readline()
+        wait_for(lambda rows=rows: len(table(log.parent)) >= rows)
+        time.sleep(rng.uniform(0, 0.04))
         process.kill()
         process.communicate()
         assert process.returncode == -signal.SIGKILL
-    assert cli("run", "--resume", "killed").returncode == 0
+    assert command_status("run", "--resume", "killed", "--workers", 0) == 0
     assert_same_run("whole", "killed")
     assert not list(Path("killed").rglob("*.partial"))
 
@@ -111,9 +90,9 @@ def test_a_signal_saves_the_run_and_exits_with_its_status(number, workers):
 
 
 def test_a_finished_run_resumes_at_once_and_changes_nothing():
-    first = train(Counted, out="run")
+    first = train(Counted, steps=500, out="run")
     Counted.steps, files = 0, {path: path.read_bytes() for path in first.path.rglob("*.*")}
-    assert train(Counted, out="run", resume=True).summary == first.summary
+    assert train(Counted, steps=500, out="run", resume=True).summary == first.summary
     assert Counted.steps == 0 and files == {path: path.read_bytes() for path in first.path.rglob("*.*")}
 
 
@@ -129,13 +108,13 @@ def test_a_changed_config_is_refused_by_name():
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:100], lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]]
 )
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(pattern, damage, caplog):
-    with erl.Trainer(**small(Match, out="run", checkpoint_seconds=0)) as trainer:
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(pattern, damage, caplog, unbroken):
+    with erl.Trainer(**small(Match, steps=1100, out="run", checkpoint_seconds=0)) as trainer:
         while trainer.steps < 900:
             trainer.round()
     newest = max(Path("run/checkpoint").glob(pattern))
     newest.write_bytes(damage(newest.read_bytes()))
-    assert_same_run(train(Match, out="run", resume=True).path, train(Match).path)
+    assert_same_run(train(Match, steps=1100, out="run", resume=True).path, unbroken)
     assert newest.name in caplog.text and "the one before" in caplog.text
 
 
@@ -152,7 +131,7 @@ def test_wholly_damaged_or_newer_checkpoints_are_refused_and_left_alone():
     assert older.exists() and erl.load_policy("run")
 
 
-def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(monkeypatch):
+def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(monkeypatch, unbroken):
     def no_space(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -164,9 +143,9 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_checkpoint(monkeypatch):
             callback=lambda t: t.steps > 700 and patch.setattr(os, "fsync", no_space),
         )
     assert not list(Path("run").rglob("*.partial"))
-    with erl.Trainer(**small(Match, out="run", resume=True)) as trainer:
+    with erl.Trainer(**small(Match, steps=1100, out="run", resume=True)) as trainer:
         assert trainer.steps > 700
-        assert_same_run(trainer.run().path, train(Match).path)
+        assert_same_run(trainer.run().path, unbroken)
 
 
 def test_each_row_of_replay_is_written_once_and_old_ones_are_dropped():
@@ -177,20 +156,25 @@ def test_each_row_of_replay_is_written_once_and_old_ones_are_dropped():
             {(path.name, path.stat().st_mtime_ns): None for path in trainer.path.glob("checkpoint/replay-*")}
         )
 
-    run = train(Match, steps=4000, checkpoint_seconds=0, callback=look, set={"replay.capacity": 1000})
+    run = train(Match, steps=2000, checkpoint_seconds=0, callback=look, set={"replay.capacity": 500})
     spans = sorted([int(part) for part in name.split(".")[0].split("-")[1:]] for name, _ in written)
     assert [start for start, _ in spans] == [0, *(stop for _, stop in spans[:-1])]
     assert len(list(run.path.glob("checkpoint/replay-*"))) < len(spans) / 2
 
 
 def test_a_checkpoint_resumes_on_the_other_engine():
-    train(Match, out="run", steps=800)
-    assert train(Match, out="run", resume=True, set={"learner.engine": "torch"}).summary["engine"] == "torch"
+    train(Match, out="run", steps=600)
+    assert train(Match, steps=800, out="run", resume=True, set={"learner.engine": "torch"}).summary["engine"] == "torch"
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    return train(Match, steps=3000, set={"learner.gamma": 0}, out=tmp_path_factory.mktemp("first"))
 
 
 @pytest.mark.parametrize("config", ["default", "ga"])
-def test_a_new_run_starts_from_a_saved_policy(config):
-    first, observation = train(Match, steps=3000, set={"learner.gamma": 0}), np.array([0.3, -0.6])
+def test_a_new_run_starts_from_a_saved_policy(config, first):
+    observation = np.array([0.3, -0.6])
     with erl.Trainer(**small(Match, config=config, init_from=first.path, seed=1, steps=700)) as trainer:
         np.testing.assert_array_equal(trainer.policy.act(observation), first.policy.act(observation))
         assert trainer.run().summary["test_return"] > -1

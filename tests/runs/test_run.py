@@ -10,6 +10,7 @@ from tests.support import assert_same_run, cli, small, table, toy, train
 from tests.toys.simple import Counted, Match
 
 
+@pytest.mark.slow
 def test_pendulum_is_learned_with_the_defaults():
     assert erl.train("Pendulum-v1", steps=40_000, workers=0).summary["test_return"] > -250
 
@@ -31,12 +32,13 @@ def test_every_step_is_counted_and_tests_are_not():
 
 
 def test_testing_changes_nothing():
-    often, never = (train(Match, set={"test.every": every}) for every in (100, 0))
+    often, never = (train(Match, steps=800, set={"test.every": every}) for every in (100, 0))
     assert often.summary["test_returns"] == never.summary["test_returns"]
 
 
+@pytest.mark.figures
 def test_the_folder_holds_the_run_and_its_config_repeats_it():
-    run = train(toy("simple.Match"), out="first")
+    run = train(toy("simple.Match"), steps=700, out="first")
     names = {"config.yaml", "metrics.csv", "summary.json", "policy.safetensors", "curve.png", "checkpoint"}
     assert names <= {path.name for path in run.path.iterdir()}
     assert run.summary == json.loads((run.path / "summary.json").read_text())
@@ -45,14 +47,14 @@ def test_the_folder_holds_the_run_and_its_config_repeats_it():
 
 
 def test_a_run_is_replaced_only_with_overwrite_and_other_files_stay(tmp_path):
-    before = (train(Match, out="run").path / "policy.safetensors").read_bytes()
+    before = (train(Match, steps=100, out="run").path / "policy.safetensors").read_bytes()
     (tmp_path / "run/notes.txt").write_text("mine")
     with pytest.raises(erl.ErlError, match="--overwrite"):
         train(Match, out="run", seed=1)
     with pytest.raises(erl.ErlError, match="no env"):
         train("Nothing-v0", out="run", overwrite=True)
     assert (tmp_path / "run/policy.safetensors").read_bytes() == before
-    assert train(Match, out="run", seed=1, overwrite=True).summary["seed"] == 1
+    assert train(Match, steps=100, out="run", seed=1, overwrite=True).summary["seed"] == 1
     assert (tmp_path / "run/notes.txt").read_text() == "mine"
 
 
@@ -63,10 +65,10 @@ def test_a_callback_can_stop_the_run():
 
 
 def test_rounds_by_hand_equal_train():
-    with erl.Trainer(**small(Match)) as trainer:
+    with erl.Trainer(**small(Match, steps=800)) as trainer:
         while not trainer.done:
             assert trainer.round()["steps"] == trainer.steps
-    assert_same_run(trainer.path, train(Match).path)
+    assert_same_run(trainer.path, train(Match, steps=800).path)
 
 
 def test_the_run_that_compiles_equals_one_that_loads_its_cache(monkeypatch, tmp_path):
@@ -99,6 +101,6 @@ def test_a_run_prints_nothing_and_leaves_global_random_state_alone(capfd):
         return random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
 
     before = states()
-    train(Match)
+    train(Match, steps=800)
     np.testing.assert_equal(states(), before)
     assert capfd.readouterr() == ("", "")
