@@ -120,16 +120,23 @@ def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
     arms = {plan.folder.parent: plan for plan in plans}
     new = {arm: plan for arm, plan in arms.items() if not (out / arm).exists()}
     moved: dict[Path, Path] = {}
-    for file in sorted(out.glob("runs/*/*/seed*/config.yaml")) if new else []:
+    for file in sorted(out.glob(f"runs/*/*/seed*/{results.PLAN}")) if new else []:
         old = file.parents[1].relative_to(out)
-        factors = results.read_plan(file.parent).get("factors")
-        if old in arms or old in moved.values() or not factors or not file.stat().st_size:
+        if old in arms or old in moved.values():
             continue
-        now = json.loads(json.dumps(factors_in(build_config(file), factors)))
+        now = _factors_today(Folder(file.parent))
         moved |= {arm: old for arm, plan in new.items() if arm.parent == old.parent and plan.factors == now}
     return [
         replace(plan, folder=moved.get(plan.folder.parent, plan.folder.parent) / plan.folder.name) for plan in plans
     ]
+
+
+def _factors_today(folder: Folder) -> dict[str, Any]:
+    """A run's factors, with its files where they are now, as far as its config can tell."""
+    factors = results.read_plan(folder.path).get("factors", {})
+    if folder.config_path.is_file() and folder.config_path.stat().st_size:
+        factors = factors_in(build_config(folder.config_path), factors)
+    return dict(json.loads(json.dumps(factors)))
 
 
 def _check_continuable(folder: Folder) -> None:

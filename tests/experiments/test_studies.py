@@ -153,7 +153,7 @@ def test_odd_names_stay_text_in_pages_plots_and_spreadsheets():
 def test_plain_runs_are_grouped_by_what_differs_and_shown_from_inside():
     for seed, gamma in (0, 0.5), (1, 0.5), (0, 0.9):
         settings = {"learner.gamma": gamma, "evolution.step_share": 0.6}
-        train(Match, steps=800, seed=seed, out=f"runs/{gamma}-{seed}", set=settings)
+        train(Match, seed=seed, out=f"runs/{gamma}-{seed}", set=settings)
     assert [run.arm for run in load_results([Path("runs")])] == ["learner.gamma=0.5"] * 2 + ["learner.gamma=0.9"]
     result = inline("report", "runs/0.9-0")
     assert "Champions of 0.9-0" in result.stdout and Path("runs/0.9-0/figures/run.pdf").exists()

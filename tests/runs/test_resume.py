@@ -175,7 +175,8 @@ def first(tmp_path_factory):
 @pytest.mark.parametrize("config", ["default", "ga"])
 def test_a_new_run_starts_from_a_saved_policy(config, first):
     observation = np.array([0.3, -0.6])
-    with erl.Trainer(**small(Match, config=config, init_from=first.path, seed=1, steps=700)) as trainer:
+    no_island = {"evolution.island": False, "evolution.step_share": 0.5}  # an island starts from random weights
+    with erl.Trainer(**small(Match, config=config, init_from=first.path, seed=1, steps=700, set=no_island)) as trainer:
         np.testing.assert_array_equal(trainer.policy.act(observation), first.policy.act(observation))
         assert trainer.run().summary["test_return"] > -1
     assert float(table(trainer.path, "generations")[0]["worst_fitness"]) > -1
