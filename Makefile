@@ -4,14 +4,25 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Some machines pin OpenBLAS to an old kernel, which would slow our rivals.
 MEASURE = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
+# What most changes need: the parts, and one run of each kind. None of it starts a process.
+FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_evolvers.py \
+	tests/evolution/test_operators.py tests/learners/test_engines.py tests/algorithm/test_champion.py \
+	tests/algorithm/test_evolution.py tests/test_formats.py \
+	tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
-.PHONY: quickstart test lint bench bench-learning test-gpu bench-gpu
+.PHONY: quickstart test test-fast test-slow lint bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
 
 test: lint .venv-mlagents/.done
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-fast: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(FAST) $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
