@@ -23,6 +23,7 @@ from erl.runs import resources
 from erl.runs.folder import Folder, changes, read_summary
 from erl.runs.request import PathLike, check_runnable, is_complete, stored_config
 from erl.runs.setup import build_loop, code_files, open_rollouts
+from erl.runs.start import read_start
 from erl.runs.table import number, read_table
 from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
@@ -161,10 +162,13 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> int:
             if plan.folder.parent in built or _is_complete(plan, out):
                 continue
             built.add(plan.folder.parent)
-            if (key := repr((config.env, config.env_kwargs, config.action_bounds))) not in facts:
-                with closing(open_rollouts(config, 0, None)) as rollouts:
+            folder = Folder(out / plan.folder)
+            start = read_start(config, folder, resuming=True)
+            key = repr((config.env, config.env_kwargs, config.action_bounds, start and start.network.spec))
+            if key not in facts:
+                with closing(open_rollouts(config, 0, None, start=start)) as rollouts:
                     facts[key] = rollouts.facts
-            blueprint = build_loop(config, facts[key], device, fresh=True).blueprint
+            blueprint = build_loop(config, facts[key], device, not folder.has_checkpoint, start).blueprint
         except ErlError as error:
             raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None
         memory = max(memory, sum(resources.memory_needs(config, blueprint).values()))

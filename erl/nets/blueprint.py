@@ -1,10 +1,12 @@
 """Which networks a team has, and how wide each is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
+
+import numpy as np
 
 from erl.errors import ErlError, did_you_mean
 from erl.settings import Function, Positive, Settings, Size, Widths
@@ -73,6 +75,8 @@ class Blueprint:
     spec: EnvSpec
     config: ActorConfig
     sides: dict[str, tuple[int, ...]]
+    frozen: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
+    """A trained policy's frozen parameters and buffers, by name. They replace those that a factory draws."""
 
     @cached_property
     def groups(self) -> list[list[list[int]]]:

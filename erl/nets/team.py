@@ -3,6 +3,7 @@
 import copy
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +47,7 @@ class TeamNetwork(nn.Module):
         self._encoder_of = [encoders[k] for k in blueprint.actor_of]
         self.register_buffer("shift", torch.zeros(self.spec.vector))
         self.register_buffer("scale", torch.ones(self.spec.vector))
+        self.load_state_dict({name: torch.tensor(array) for name, array in blueprint.frozen.items()}, strict=False)
         self.to(device)
         self.genome, self.encoding = flat.bind(self.actors, device), flat.bind(self.encoders, device)
         self.genome_columns = spans(flat.size(self.actors[side]) for side in blueprint.side_actors)
@@ -57,6 +59,14 @@ class TeamNetwork(nn.Module):
 
     def actor(self, agent: int) -> nn.Module:
         return self.actors[self.blueprint.actor_of[agent]]
+
+    def frozen(self) -> dict[str, np.ndarray]:
+        """What no genome holds: the frozen parameters and the buffers of a user's modules."""
+        return {
+            name: tensor.cpu().numpy()
+            for name, tensor in self.state_dict(keep_vars=True).items()
+            if name.startswith(("actors.", "encoders.")) and not tensor.requires_grad
+        }
 
     def player(self, side: int) -> Player:
         """A copy of the side's weights."""

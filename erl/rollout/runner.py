@@ -48,8 +48,10 @@ class Setup:
     seed: int = 0
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    frozen: dict[str, np.ndarray] = field(default_factory=dict)
+    """See `Blueprint`."""
     cap_setting: str = "rollout.max_episode_steps"
-    """What messages call that setting."""
+    """What messages call the cap on an episode's steps."""
     may_raise_limit: bool = True
     """Whether it can also make episodes longer than the env's own limit."""
 
@@ -100,7 +102,8 @@ class Runner:
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        return Blueprint(self.env.spec, self.setup.actor, assign_sides(self.env.spec, self.setup.sides))
+        spec, setup = self.env.spec, self.setup
+        return Blueprint(spec, setup.actor, assign_sides(spec, setup.sides), setup.frozen)
 
     def facts(self) -> EnvFacts:
         return EnvFacts(self.env.spec, self.env.slots, self.cap.declared)

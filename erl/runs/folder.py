@@ -23,10 +23,12 @@ from erl.system.paths import shell_words
 from erl.system.plain import is_tagged, kwargs_to_plain, untyped
 
 FORMAT = 1
+_START = "checkpoint/start.safetensors"
 _FILES = (
     "summary.json",
     f"checkpoint/{checkpoint.STATES}",
     f"checkpoint/{checkpoint.SEGMENTS}",
+    _START,
     *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
     "tensorboard/events.*",
     "config.yaml",
@@ -120,6 +122,7 @@ class Folder:
         self.path = path
         self.config_path = path / "config.yaml"
         self.checkpoints = path / "checkpoint"
+        self.start_path = path / _START
         self._lock = filelock.FileLock(self.checkpoints / "lock", thread_local=False)
         if path.exists() and not path.is_dir():
             raise ErlError(f"{path} is a file. Give --out a folder.")

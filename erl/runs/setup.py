@@ -2,14 +2,13 @@
 
 import functools
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from erl.algorithm.loop import Loop
 from erl.config.schema import Config
-from erl.envs.fit import check_fit
 from erl.envs.source import EnvSource
 from erl.errors import ErlError
-from erl.export.policy_file import read_policy
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
@@ -17,19 +16,8 @@ from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.runs import resources
 from erl.runs.folder import flatten
+from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
-
-_SHAPE = (
-    "hidden",
-    "activation",
-    "layer_norm",
-    "history",
-    "memory",
-    "memory_size",
-    "image_features",
-    "sub_policies",
-    "share",
-)
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -49,14 +37,18 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
     )
 
 
-def open_rollouts(config: Config, workers: int | None, folder: Path | None, ray: str | None = None) -> Rollouts:
+def open_rollouts(
+    config: Config, workers: int | None, folder: Path | None, ray: str | None = None, start: Start | None = None
+) -> Rollouts:
     source = env_source(config, None if ray else folder).resolved()
-    factory = functools.partial(
-        Runner, Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
-    )
+    setup = Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
+    if start is not None:
+        setup = replace(setup, source=source.like(start.network.spec), frozen=start.network.frozen())
+    factory = functools.partial(Runner, setup)
     if workers is None and not ray:
         with suppress(wire.Unsendable):
-            return open_rollouts(config, 0 if source.is_instance else resources.default_workers(config), folder)
+            default = 0 if source.is_instance else resources.default_workers(config)
+            return open_rollouts(config, default, folder, start=start)
         workers = 0
     if not 0 <= (workers or 0) <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
@@ -79,36 +71,23 @@ def open_rollouts(config: Config, workers: int | None, folder: Path | None, ray:
         raise
 
 
-def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool) -> Loop:
+def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None) -> Loop:
     """`fresh` says that no checkpoint will be loaded into it."""
-    blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides))
+    if start is not None and not fresh:
+        start.check_same_env(facts.spec)
+    frozen = start.network.frozen() if start else {}
+    blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides), frozen)
+    if start is not None and fresh:
+        start.check_fit(blueprint)
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)
-        if fresh and config.init_from is not None:
-            network.load_state_dict(_initial_policy(config, blueprint).state_dict())
+        if start is not None and fresh:
+            network.load_state_dict(start.network.state_dict())
         loop = Loop(config, network, facts.slots)
     if fresh and config.demos:
         from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
 
         loop.preload([episode for path in config.demos for episode in demo_episodes(Path(path), facts.spec)])
     return loop
-
-
-def _initial_policy(config: Config, blueprint: Blueprint) -> TeamNetwork:
-    assert config.init_from is not None
-    network, _ = read_policy(Path(config.init_from), config.actor.factory, config.actor.encoder_factory)
-    check_fit(network.spec, blueprint.spec, "this env")
-    theirs = network.blueprint.config.model_dump(mode="json")
-    if needed := [
-        f"--set actor.{k}={theirs[k]}".replace(", ", ",") for k in _SHAPE if theirs[k] != config.stored()["actor"][k]
-    ]:
-        raise ErlError(f"the policy in {config.init_from} has another actor than this run. Add: {' '.join(needed)}")
-    if list(network.blueprint.sides.values()) != list(blueprint.sides.values()) or bool(theirs["factory"]) != bool(
-        config.actor.factory
-    ):
-        raise ErlError(
-            f"the policy in {config.init_from} has other sides or another actor.factory than this run. Set them alike."
-        )
-    return network

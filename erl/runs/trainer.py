@@ -32,6 +32,7 @@ from erl.runs.folder import Run, read_summary
 from erl.runs.records import Records, SideReturns, champion_policy, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.setup import build_loop, open_rollouts
+from erl.runs.start import read_start
 from erl.settings import Count, Duration, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
@@ -109,12 +110,13 @@ class Trainer:
         folder.lock_if_used()
         if resuming:
             folder.check_continuable(TO_RESTART)
-        self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray)
+        start = read_start(config, folder, resuming)
+        self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray, start)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         saved = resuming and folder.has_checkpoint
-        self._loop = build_loop(config, facts, device, fresh=not saved)
+        self._loop = build_loop(config, facts, device, fresh=not saved, start=start)
         state = self._checkpoints.load(self._loop.replay) if saved else None
         if state is not None:
             self._loop.load_state_dict(state["loop"])
@@ -126,6 +128,8 @@ class Trainer:
         if not saved:
             self._checkpoints.begin()
         folder.write_config(config)
+        if not saved:
+            self.policy.save(folder.start_path)
         folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
         self._records = Records(self.path, state and state["records"], tensorboard)
         self._stack.callback(self._records.close)

@@ -1,0 +1,82 @@
+"""The policy that a run starts from. It fixes the run's spaces, and those weights that training never changes."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from erl.config.schema import Config
+from erl.envs.fit import any_differences, check_fit
+from erl.errors import ErlError
+from erl.export import policy_file
+from erl.nets.blueprint import Blueprint
+from erl.nets.team import TeamNetwork
+from erl.runs.folder import Folder
+from erl.specs import EnvSpec
+
+log = logging.getLogger(__name__)
+_SHAPE = (
+    "hidden",
+    "activation",
+    "layer_norm",
+    "history",
+    "memory",
+    "memory_size",
+    "image_features",
+    "sub_policies",
+    "share",
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    network: TeamNetwork
+    path: Path
+
+    def check_same_env(self, spec: EnvSpec) -> None:
+        """For resuming. The replay memory holds the old env's rows, so even other bounds are refused."""
+        if differences := any_differences(self.network.spec, spec):
+            raise ErlError(
+                f"the run can't be continued, since its env's spaces have changed: {differences}. "
+                "Change the env back, or start a new run with another --out."
+            )
+
+    def check_fit(self, blueprint: Blueprint) -> None:
+        """For a new run, which takes all of its weights."""
+        trained = self.network.blueprint
+        check_fit(trained.spec, blueprint.spec, "this env")
+        ours, theirs = (each.config.model_dump(mode="json") for each in (blueprint, trained))
+        needed = [f"--set actor.{key}={theirs[key]}".replace(", ", ",") for key in _SHAPE if theirs[key] != ours[key]]
+        if needed:
+            raise ErlError(f"the policy in {self.path} has another actor than this run. Add: {' '.join(needed)}")
+        same_sides = list(trained.sides.values()) == list(blueprint.sides.values())
+        if not same_sides or any(bool(theirs[key]) != bool(ours[key]) for key in ("factory", "encoder_factory")):
+            raise ErlError(
+                f"the policy in {self.path} has other sides, or another actor.factory or actor.encoder_factory, "
+                "than this run. Set them alike."
+            )
+
+
+def read_start(config: Config, folder: Folder, resuming: bool) -> Start | None:
+    """The folder's own copy if the run is resumed, or else `init_from`. None for a start from random weights."""
+    if resuming and folder.has_checkpoint:
+        # A run in format 1 has no copy, and its champion has the same spaces and frozen weights.
+        path = next(filter(_is_sound, [folder.start_path, folder.path / policy_file.NAME]), None)
+        if path is None:
+            log.warning("%s has no policy left to compare with, so its env is taken to be unchanged.", folder.path)
+            return None
+    elif config.init_from is None:
+        return None
+    else:
+        path = folder.start_path if resuming and _is_sound(folder.start_path) else Path(config.init_from)
+    network, env = policy_file.read_policy(path, config.actor.factory, config.actor.encoder_factory)
+    if (repeat := env.get("action_repeat", 1)) != config.action_repeat:
+        log.warning("%s was trained with action_repeat=%d, and this run has %d.", path, repeat, config.action_repeat)
+    return Start(network, path)
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        policy_file.read_spec(path)
+    except ErlError:
+        return False
+    return True
