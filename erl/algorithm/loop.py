@@ -73,7 +73,7 @@ class Loop:
         if config.learner.enabled:
             self.learning = Learning(build_learner(config.learner, network, config.seed), self.replay, config)
             if config.init_from:
-                self.learning.start_from(network.players(), steps=config.exploration.warmup_steps)
+                self.learning.start_from(champions(self.sides), steps=config.exploration.warmup_steps)
         self.network = self.learning.learner.averaged if self.learning else network
         """Whose encoder the main population plays with."""
         self._add_sources(slots)

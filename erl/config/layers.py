@@ -159,6 +159,10 @@ class Layers:
         except ValidationError as failure:
             raise ErlError(self._explain(failure.errors())) from None
 
+    def _has_own_method(self, section: str) -> bool:
+        method = self.values[section].get("method", "")
+        return callable(method) or ":" in str(method)
+
     def _explain(self, errors: list[Any]) -> str:
         """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
         error = min(errors, key=lambda e: e["type"] != "extra_forbidden")
@@ -175,7 +179,10 @@ class Layers:
         if error["type"] == "extra_forbidden":
             below = [key for key in self._origins if key[: len(place)] == place]
             typed = _dotted(max(below, key=len, default=place))
-            return f"{name} is not a setting ({origin}).{_nearest_setting(typed, known)}"
+            hint = _nearest_setting(typed, known)
+            if len(place) == 2 and self._has_own_method(place[0]):
+                hint = f" For an argument of your own class, write {place[0]}.options.{place[1]}."
+            return f"{name} is not a setting ({origin}).{hint}"
         if error["type"] == "missing":
             return f"{name} is missing ({origin}). Give every part of it."
         alternatives = [e for e in errors if e["loc"][: len(setting)] == setting and e["input"] is error["input"]]

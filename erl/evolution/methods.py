@@ -9,7 +9,7 @@ from erl.evolution.config import EvolutionConfig
 from erl.evolution.evolver import Evolver
 from erl.evolution.own import OwnEvolver
 from erl.evolution.ssne import SSNE
-from erl.nets.own_parts import check_call, find_method
+from erl.nets.own_parts import find_method, prepare_call
 
 METHODS: dict[str, type[Evolver]] = {"ssne": SSNE, "cem": CEM}
 
@@ -20,9 +20,8 @@ def build_evolver(config: EvolutionConfig, actor: nn.Module, seed: int, initial:
     offered = dict(config) | {"initial": initial}
     is_evolver = Evolver in getattr(method, "__mro__", ())
     arguments = {name: offered[name] for name in method.settings} if is_evolver else {}
-    arguments |= config.options
-    check_call("evolution", method, ["actor", "pop_size", "seed"], arguments)
-    if is_evolver:
-        return method(actor, config.pop_size, seed, **arguments)
-    own_seed = seed % 2**32  # many generators take no more
-    return OwnEvolver(actor, config.pop_size, seed, lambda: method(actor, config.pop_size, own_seed, **arguments))
+    supplied = {"actor": actor, "pop_size": config.pop_size, "seed": seed}
+    if not is_evolver:
+        supplied["seed"] = seed % 2**32  # many generators take no more
+    build = prepare_call("evolution", method, supplied, arguments | config.options)
+    return build() if is_evolver else OwnEvolver(actor, config.pop_size, seed, build)

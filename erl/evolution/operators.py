@@ -14,6 +14,7 @@ from erl.evolution.guided import action_mutation, critic_guided_mutation
 from erl.evolution.mutation import gaussian_mutation, ssne_mutation
 from erl.evolution.proximal import proximal_mutation
 from erl.nets.architecture import Architecture
+from erl.nets.own_parts import declared_type
 from erl.plugins import IN_MEMORY, load_function
 from erl.settings import Count, Fraction, Positive, Size, checked
 
@@ -50,17 +51,6 @@ def built_in_name(given: Any, kind: Kind) -> str | None:
         choices = f"Choose from {', '.join(known)}, or give file.py:function."
         raise ErlError(f"{given or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}")
     return name
-
-
-def _declared_type(parameter: inspect.Parameter | None, value: Any) -> Any:
-    """The type that a user's function asks for and `value` lacks, as far as its annotation or its default says."""
-    if parameter is None or value is parameter.default:
-        return None
-    if parameter.annotation is parameter.empty:
-        text_for_number = type(parameter.default) in (int, float) and isinstance(value, str)
-        return float if text_for_number else None
-    kinds: dict[str, Any] = {"bool": bool, "int": int, "float": float}
-    return kinds.get(getattr(parameter.annotation, "__name__", str(parameter.annotation)))
 
 
 class Operator:
@@ -103,7 +93,7 @@ class Operator:
             ) from None
         ranges = _RANGES if self.function in known.values() else {}
         for key, value in self.options.items():
-            wanted = ranges.get(key) or _declared_type(signature.parameters.get(key), value)
+            wanted = ranges.get(key) or declared_type(signature.parameters.get(key), value)
             if wanted is not None and not hasattr(value, "shape"):  # a tensor may give each weight its own
                 self.options[key] = checked(value, wanted, f"the option {key} of the {kind} {name}")
 

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.evolver import Context, Evolver, Member, ranking
-from erl.nets import flat
-from erl.nets.own_parts import OwnState
+from erl.nets.own_parts import OwnState, seeded_globally
 
 _STATES = 256
 
@@ -27,37 +26,39 @@ class OwnEvolver(Evolver):
             self.own = build()
         self._name = type(self.own).__name__
         self._state = OwnState(self.own, "evolver")
-        self._offered: list[tuple[int, Tensor]] = []
+        self.caveats = self._state.caveats
         self._before_ask: dict[str, Any] = {}
         self._awaits_fitness = False
 
     def inject(self, genome: Tensor) -> int | None:  # type: ignore[override]
-        if not hasattr(self.own, "inject"):
-            return None
-        self._offered.append((self._new_id(), self._accept(genome)))
-        with self._seeded("inject"):
-            self.own.inject(self._accept(genome))
-        return self._ids
+        """The class gets it just before its next `ask`."""
+        return super().inject(genome) if hasattr(self.own, "inject") else None
 
-    @property
-    def living(self) -> set[int]:
-        return super().living | {number for number, _ in self._offered}
+    def _room(self) -> int:
+        return 0  # the class itself decides what becomes of an injection
 
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         if callable(context.states):
             context = replace(context, states=context.states([()], _STATES)[0])
-        states = None if context.states is None else self._export(context.states)  # type: ignore[arg-type]
-        self._before_ask = {"own": self._state.save(), "states": states, "learner": context.critic is not None}
-        genomes = self._ask(context)
+        offered, self._injections = self._injections, []
+        self._before_ask = {
+            "own": self._state.save(),
+            "offered": [self._export(genome) for _, genome in offered],
+            "states": self._export(context.states) if isinstance(context.states, Tensor) else None,
+            "critic": context.critic is not None,
+            "improve": context.improve is not None,
+        }
+        genomes = self._ask([genome for _, genome in offered], context)
         members = [Member(self._new_id(), "child", (self._name,)) for _ in genomes]
-        for number, offered in self._offered:
-            for row in (genomes == offered).all(dim=1).nonzero()[:1]:
+        for number, genome in offered:
+            for row in (genomes == genome).all(dim=1).nonzero()[:1]:
                 members[int(row)] = Member(number, "injected")
-        self._offered = []
         return genomes, members
 
-    def _ask(self, context: Context) -> Tensor:
+    def _ask(self, offered: list[Tensor], context: Context) -> Tensor:
         with self._seeded("ask"):
+            for genome in offered:
+                self.own.inject(genome.clone())
             genomes = self.own.ask(context)
         self._awaits_fitness = True
         wanted = [self.pop_size, self.arch.size]
@@ -82,20 +83,24 @@ class OwnEvolver(Evolver):
         return better_half | {self.members[order[0]].id: "elite"}
 
     def _seeded(self, purpose: str) -> AbstractContextManager[None]:
-        """So that a class which draws from PyTorch's global generator still repeats and resumes."""
-        return flat.seeded(seeds.derive(self.seed, f"own {purpose}", self.generation))
+        return seeded_globally(seeds.derive(self.seed, f"own {purpose}", self.generation))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"own": self._state.save(), "before_ask": self._before_ask}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A class need not save what its `ask` notes for its `tell`: that `ask` is repeated here."""
+        """A class need not save what its `ask` notes for its `tell`: that `ask` is repeated here.
+
+        The learner has moved on since, so what that `ask` made of its critic must be in the class's own state.
+        """
         super().load_state_dict(state)
         before = self._before_ask = state["before_ask"]
         self._awaits_fitness = False
         if self._asked is not None and self._state.load(before["own"]):
-            context = Context(None if before["states"] is None else self._import(before["states"]))
-            if before["learner"]:
-                context = replace(context, critic=lambda _, actions: 0 * actions[:, 0], improve=torch.clone)
-            self._ask(context)
+            context = Context(
+                states=None if before["states"] is None else self._import(before["states"]),
+                critic=(lambda _, actions: 0 * actions[:, 0]) if before["critic"] else None,
+                improve=torch.clone if before["improve"] else None,
+            )
+            self._ask([self._import(genome) for genome in before["offered"]], context)
         self._state.load(state["own"])

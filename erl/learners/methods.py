@@ -10,7 +10,7 @@ from erl.learners.config import LearnerConfig
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
 from erl.learners.td3 import TD3
-from erl.nets.own_parts import check_call, find_method
+from erl.nets.own_parts import find_method, prepare_call
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.plugins import reference_to
 from erl.settings import Ramp
@@ -42,12 +42,10 @@ def build_learner(config: LearnerConfig, network: TeamNetwork, seed: int) -> Lea
     """A learner that trains `network` in place."""
     method: Any = find_method("learner.method", config.method, METHODS, needs=["update"])
     actor = LearnerActor(network)
-    arguments = config.arguments()
-    check_call("learner", method, ["actor", "seed"], arguments)
-    if Learner in getattr(method, "__mro__", ()):
-        return method(actor, seed, **arguments)
-    own_seed = seed % 2**32  # many generators take no more
-    return OwnLearner(actor, seed, lambda actor: method(actor, own_seed, **arguments))
+    is_learner = Learner in getattr(method, "__mro__", ())
+    given_seed = seed if is_learner else seed % 2**32  # many generators take no more
+    build = prepare_call("learner", method, {"actor": actor, "seed": given_seed}, config.arguments())
+    return build() if is_learner else OwnLearner(actor, seed, build)
 
 
 def _only_those_of(config_class: type[LearnerConfig], values: Mapping[str, Any], method: Any) -> dict[str, Any]:

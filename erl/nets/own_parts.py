@@ -1,17 +1,20 @@
 """A user's own evolver or learner: find its class, check how it is called, and save its state."""
 
+import functools
 import inspect
-import logging
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
 from erl.errors import ErlError, did_you_mean
+from erl.nets import flat
 from erl.plugins import IN_MEMORY, load_function
+from erl.settings import checked
 
-log = logging.getLogger(__name__)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
 
@@ -31,19 +34,63 @@ def find_method(setting: str, given: Any, built_in: Mapping[str, type], needs: S
     return method
 
 
-def check_call(section: str, method: Callable[..., Any], supplied: Sequence[str], options: Mapping[str, Any]) -> None:
-    """Refuse a class that can't take the `supplied` arguments, by position, and `options` by name."""
+def prepare_call(
+    section: str, method: Callable[..., Any], supplied: Mapping[str, Any], options: Mapping[str, Any]
+) -> Callable[[], Any]:
+    """What calls `method` with the `supplied` arguments, of which the actor is the first, and the user's `options`."""
     signature = inspect.signature(method)
+    name = getattr(method, "__name__", "the method")
+    for key in options.keys() & supplied.keys():
+        raise ErlError(f"{section}.options holds {key}, which the run itself gives to {name}. Remove it there.")
+    by_place = len(supplied) if _takes_in_order(signature, list(supplied)) else 1
+    placed = list(supplied.values())[:by_place]
+    named = dict(list(supplied.items())[by_place:])
+    for key, value in options.items():
+        wanted = declared_type(signature.parameters.get(key), value)
+        named[key] = value if wanted is None else checked(value, wanted, f"{section}.options.{key}")
     try:
-        signature.bind(*supplied, **options)
+        signature.bind(*placed, **named)
     except TypeError as error:
-        name = getattr(method, "__name__", "the method")
         unknown = [key for key in options if key not in signature.parameters]
         hint = did_you_mean(str(unknown[0]), signature.parameters) if unknown else ""
         raise ErlError(
             f"{name} can't be called with ({', '.join([*supplied, *map(str, options)])}): {error}.{hint} "
             f"Change {section}.options, or the class."
         ) from None
+    return functools.partial(method, *placed, **named)
+
+
+def _takes_in_order(signature: inspect.Signature, names: Sequence[str]) -> bool:
+    """Its own names for the arguments will do. Another order, or an option in the place of one, won't."""
+    return all(
+        parameter.name == name or (parameter.name not in names and parameter.default is parameter.empty)
+        for parameter, name in zip(signature.parameters.values(), names, strict=False)
+    ) and all(p.kind < p.KEYWORD_ONLY for p in list(signature.parameters.values())[: len(names)])
+
+
+def declared_type(parameter: inspect.Parameter | None, value: Any) -> Any:
+    """The type that a user's function asks for and `value` may lack, as far as its annotation or its default says."""
+    if parameter is None or value is parameter.default or hasattr(value, "shape"):
+        return None
+    if parameter.annotation is parameter.empty:
+        text_for_number = type(parameter.default) in (int, float) and isinstance(value, str)
+        return float if text_for_number else None
+    kinds: dict[str, Any] = {"bool": bool, "int": int, "float": float}
+    return kinds.get(getattr(parameter.annotation, "__name__", str(parameter.annotation)))
+
+
+@contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """Lend a seed to PyTorch's, NumPy's and Python's global generators, so that a class which uses them repeats."""
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    try:
+        with flat.seeded(seed):
+            yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002
 
 
 class OwnState:
@@ -52,9 +99,11 @@ class OwnState:
     def __init__(self, part: Any, role: str) -> None:
         self.part = part
         self._name = type(part).__name__
-        self._saves = hasattr(part, "state_dict") and hasattr(part, "load_state_dict")
-        if not self._saves:
-            log.warning("%s has no state_dict and load_state_dict, so a resume will restart the %s.", self._name, role)
+        self._saves = hasattr(part, "state_dict")
+        if self._saves != hasattr(part, "load_state_dict"):
+            raise ErlError(f"{self._name} has only one of state_dict and load_state_dict. Give it both, or neither.")
+        self.caveats = [] if self._saves else [f"{self._name} has no state_dict, so a resume will restart the {role}."]
+        """What a run should say once."""
         self.save()  # so that what can't be saved is refused before any training
 
     def save(self) -> Any:
@@ -81,8 +130,8 @@ class OwnState:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         raise ErlError(
-            f"{self._name}.state_dict() holds a {type(value).__name__}, which can't be saved without pickle. Return "
-            "only tensors, arrays, numbers and text, in dicts and lists. For a module, return its state_dict()."
+            f"{self._name}.state_dict() holds an object ({type(value).__name__}), which can't be saved without pickle. "
+            "Return only tensors, arrays, numbers and text, in dicts and lists. For a module, return its state_dict()."
         )
 
 

@@ -80,7 +80,7 @@ def _culprit(config: Config, blueprint: Blueprint) -> tuple[str, int]:
     savings = {}
     for name in "actor", "learner", "evolution":
         section = getattr(config, name)
-        for key, default in getattr(Config(), name):
+        for key, default in type(section)():
             plainer = config.model_copy(update={name: section.model_copy(update={key: default})})
             smaller = memory_needs(plainer, dataclasses.replace(blueprint, config=plainer.actor))
             savings[f"{name}.{key}"] = needs[part] - smaller[part]

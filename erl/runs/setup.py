@@ -1,6 +1,7 @@
 """Open a run's envs, and build its loop."""
 
 import functools
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from erl.runs import resources
 from erl.runs.folder import flatten
 from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
+
+log = logging.getLogger(__name__)
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -86,8 +89,17 @@ def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool, start:
         if start is not None and fresh:
             network.load_state_dict(start.network.state_dict())
         loop = Loop(config, network, facts.slots)
+    _say_caveats(loop)
     if fresh and config.demos:
         from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
 
         loop.preload([episode for path in config.demos for episode in demo_episodes(Path(path), facts.spec)])
     return loop
+
+
+def _say_caveats(loop: Loop) -> None:
+    """Those of a user's own parts: each once, however many populations there are."""
+    parts: list[object] = [population.evolver for side in loop.populations for population in side]
+    parts.append(loop.learning and loop.learning.learner)
+    for caveat in dict.fromkeys(caveat for part in parts for caveat in getattr(part, "caveats", ())):
+        log.warning("%s", caveat)
