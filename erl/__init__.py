@@ -45,7 +45,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("envs", "evolution"):
+    if name in ("envs", "evolution", "testing"):
         return importlib.import_module(f"erl.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'erl' has no attribute {name!r}")

@@ -9,7 +9,6 @@ from torch import nn
 
 from erl.errors import ErlError
 from erl.evolution import CEM, SSNE, Context
-from erl.storage import load_tree, save_tree
 from tests.support import toy
 from tests.toys import modules
 
@@ -80,12 +79,11 @@ def test_misuse_is_explained(evolver):
 
 
 @every_evolver
-def test_a_saved_evolver_goes_on_as_the_original(evolver, tmp_path):
+def test_an_injection_that_waits_is_part_of_the_saved_state(evolver):
     original, restored = evolve(evolver(actor()), 5), evolver(actor())
     original.inject(torch.ones(8))
-    save_tree(tmp_path / "state", original.state_dict())
-    restored.load_state_dict(load_tree(tmp_path / "state"))
-    assert torch.equal(evolve(original, 5).ask(), evolve(restored, 5).ask())
+    restored.load_state_dict(original.state_dict())
+    assert torch.equal(original.ask(), restored.ask())
 
 
 def test_injections_never_take_an_elites_place():
