@@ -6,7 +6,7 @@ import pytest
 import erl
 from erl.config.layers import build_config
 from erl.experiments.study import load_study, plan_runs
-from erl.runs.trainer import Trainer
+from erl.runs.trainer import train
 from tests.support import ROOT
 
 BRIEF = {"steps": 600, "workers": 0, "exploration": {"warmup_steps": 200}, "rollout": {"round_steps": 200}}
@@ -17,9 +17,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md", "docs/extending.md"])
 def test_the_python_on_a_page_runs(page, monkeypatch):
-    monkeypatch.setattr(erl, "train", lambda *env, **options: Trainer(*env, **options | BRIEF).run())
+    monkeypatch.setattr(erl, "train", lambda *env, **options: train(*env, **options | BRIEF))
     assert blocks(page, "python")
     for code in blocks(page, "python"):
         exec(code, {})
