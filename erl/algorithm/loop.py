@@ -11,11 +11,11 @@ from erl.algorithm.exploration import Exploration
 from erl.algorithm.health import Health
 from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.learning import Learning
+from erl.algorithm.scales import build_scales
 from erl.algorithm.schedule import Schedule
 from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Request, Row, Source
 from erl.algorithm.states import States
-from erl.algorithm.statistics import WarmUpScales
 from erl.algorithm.trials import Trials
 from erl.algorithm.warm_up import WarmUp
 from erl.config.schema import Config
@@ -59,7 +59,7 @@ class Loop:
         self.blueprint = network.blueprint
         self.replay = Replay(network.spec, config.replay, network.genome.device)
         self.health = Health(one_side=len(self.blueprint.sides) == 1)
-        self.scales = WarmUpScales(self.blueprint)
+        self.scales = build_scales(config, self.blueprint)
         self.steps_by_source: Counter[str] = Counter()
         self.can_be_saved = True
         """The planned jobs are part of the state, so only the second half of a round leaves it incomplete."""

@@ -14,7 +14,7 @@ def _pair(value: Any) -> Any:
 
 class ExplorationConfig(Settings):
     warmup_steps: Count = 5000
-    """Steps of random play, from which observation statistics and the reward scale are fixed."""
+    """Steps of random play before the learner starts."""
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
     sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.4)
@@ -35,7 +35,9 @@ class RolloutConfig(Settings):
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
     normalise_observations: bool = True
-    """Standardise them with the warm-up's statistics."""
+    """Standardise them, by the statistics that `scales` names."""
+    scales: Literal["warm-up", "running"] = "warm-up"
+    """Whether the scales of observations and rewards are fixed as the warm-up ends, or follow the whole run."""
     timeout: Size = 120.0
     """Seconds without a step after which a worker is replaced. 0 is never."""
     retries: Count = 3

@@ -1,0 +1,116 @@
+"""The scales of observations and rewards, which follow the data so that no setting depends on an env's units."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from erl.algorithm.statistics import WarmUpScales
+from erl.config.schema import Config
+from erl.episode import Episode, Normaliser
+from erl.nets.blueprint import Blueprint
+from erl.replay.magnitudes import Magnitudes
+
+_FIRST_ROWS = 100
+"""How many observations it takes to fix the centre that all are measured from."""
+
+
+def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:
+    """From 0 to 1. A threshold would make a scale jump under the networks whenever the data drifted across it."""
+    return ((value - start) / (end - start)).clip(0, 1)
+
+
+class _Features:
+    """One actor's observations, measured from the median of the first, so that an offset can't hide a wild one."""
+
+    def __init__(self, width: int) -> None:
+        self.first = np.zeros((0, width))
+        self.centre = np.zeros(width)
+        self.zeros = np.zeros(width)
+        self.magnitudes = Magnitudes(width)
+
+    def add(self, rows: np.ndarray) -> None:
+        self.zeros += (rows == 0).sum(axis=0)
+        if len(self.first) < _FIRST_ROWS:  # measure those so far again, from a better centre
+            rows = np.concatenate([self.first, rows])
+            self.first = rows[:_FIRST_ROWS].copy()
+            self.centre = np.median(self.first, axis=0)
+            self.magnitudes = Magnitudes(len(self.centre))
+        self.magnitudes.add(rows - self.centre)
+
+    def shift_and_scale(self) -> np.ndarray:
+        """[2, width]."""
+        offset, deviation, low, high = self.magnitudes.summary()
+        mean = self.centre + offset
+        spread = np.maximum(deviation, (high - low) / 10).clip(min=1e-37)
+        spread = np.where(high > low, spread, np.abs(mean).clip(min=1))
+        off_centre = _ramp(np.abs(mean) / deviation.clip(min=1e-37), 0.5, 1)
+        sparse = _ramp(self.zeros / self.magnitudes.count.sum(axis=1).clip(min=1), 0.4, 0.6)
+        sharing = max(1, sparse.sum()) ** (sparse / 2)
+        return np.stack([mean * off_centre, 1 / (spread * sharing)])
+
+    def state_dict(self) -> dict[str, Any]:
+        arrays = {"first": self.first.copy(), "centre": self.centre.copy(), "zeros": self.zeros.copy()}
+        return arrays | {"magnitudes": self.magnitudes.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.first = state["first"].copy()
+        self.centre = state["centre"].copy()
+        self.zeros = state["zeros"].copy()
+        self.magnitudes.load_state_dict(state["magnitudes"])
+
+
+class RunningScales:
+    """Agents that share an actor share their statistics, so that its inputs mean one thing."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._features = [_Features(agent.vector) for agent in blueprint.actors]
+        self._rewards = Magnitudes(1)
+
+    def add(self, episodes: Sequence[Episode]) -> None:
+        episodes = [episode for episode in episodes if len(episode)]
+        if not episodes:
+            return
+        vector = np.concatenate([episode.vector[:-1] for episode in episodes], dtype=np.float64)
+        acting = np.concatenate([episode.acting for episode in episodes])
+        for agent, columns in enumerate(self._blueprint.spec.vector_columns):
+            if acting[:, agent].any():
+                self._features[self._blueprint.actor_of[agent]].add(vector[acting[:, agent], columns])
+
+        reward = np.concatenate([episode.reward for episode in episodes], dtype=np.float64)
+        self._rewards.add(reward[acting][:, None])
+
+    def end_warm_up(self) -> None:
+        pass
+
+    def normaliser(self) -> Normaliser:
+        """Standardises each feature. A rare one's spikes stay within 10, and a constant one keeps its own size.
+
+        One that lies around zero is not shifted, which would cost a symmetric actor its symmetry.
+        Features that are mostly zero, such as contact forces, share one feature's variance: many would drown the rest.
+        """
+        of_actor = [features.shift_and_scale() for features in self._features]
+        of_agent = [of_actor[actor] for actor in self._blueprint.actor_of]
+        return Normaliser(*np.concatenate(of_agent, axis=1).astype(np.float32))
+
+    def reward_scale(self) -> float:
+        """One over the rewards' root mean square; 1 while every reward has been zero."""
+        summary = self._rewards.summary()
+        typical = float(np.hypot(summary.mean, summary.deviation)[0])
+        return 1 / typical if typical else 1.0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "features": [features.state_dict() for features in self._features],
+            "rewards": self._rewards.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for features, saved in zip(self._features, state["features"], strict=True):
+            features.load_state_dict(saved)
+        self._rewards.load_state_dict(state["rewards"])
+
+
+def build_scales(config: Config, blueprint: Blueprint) -> RunningScales | WarmUpScales:
+    return RunningScales(blueprint) if config.rollout.scales == "running" else WarmUpScales(blueprint)

@@ -1,0 +1,78 @@
+"""Running statistics that a few wild values can't move."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+BINS = 65
+"""One for zero, then one for each power of 4 from about 1e-19 to 1e19."""
+
+
+def bin_of(values: np.ndarray) -> np.ndarray:
+    _, exponent = np.frexp(values)
+    return np.where(values == 0, 0, np.clip(exponent // 2 + BINS // 2, 1, BINS - 1))
+
+
+class Summary(NamedTuple):
+    """Of each column's believed values. All are [columns], and 0 where there is no value yet."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Magnitudes:
+    """Each column's values, summed by their order of magnitude so that the wild ones can be left out at any time.
+
+    Values are wild while they are few and far beyond all the others. The wider the gap, the more it takes to be
+    believed: 2 values across a factor of 5, 9 across a thousand and 29 across a billion. Zeros are no evidence either
+    way, so a rare reward among zeros is believed at once.
+    """
+
+    def __init__(self, columns: int) -> None:
+        shape = columns, BINS
+        self.count = np.zeros(shape)
+        self.total = np.zeros(shape)
+        self.squares = np.zeros(shape)
+        self.low = np.full(shape, np.inf)
+        self.high = np.full(shape, -np.inf)
+
+    def add(self, rows: np.ndarray) -> None:
+        """rows: [n, columns], float64."""
+        cells = (bin_of(rows) + BINS * np.arange(rows.shape[1])).ravel()
+        values = rows.ravel()
+        np.add.at(self.count.reshape(-1), cells, 1.0)
+        np.add.at(self.total.reshape(-1), cells, values)
+        np.add.at(self.squares.reshape(-1), cells, values**2)
+        np.minimum.at(self.low.reshape(-1), cells, values)
+        np.maximum.at(self.high.reshape(-1), cells, values)
+
+    def believed(self) -> np.ndarray:
+        """[columns, BINS]: false from the first wild bin on."""
+        count = self.count[:, 1:]
+        reach = np.maximum(-self.low, self.high)[:, 1:].clip(min=0)
+        reach_so_far = np.maximum.accumulate(reach, axis=1)
+        smaller = count.cumsum(axis=1)[:, :-1]
+        rest = count.sum(axis=1, keepdims=True) - smaller
+        with np.errstate(divide="ignore", invalid="ignore"):
+            needed = np.log2(reach[:, 1:] / reach_so_far[:, :-1]) - 1
+        wild = (rest < needed) & (rest < smaller)
+        return np.pad(~np.logical_or.accumulate(wild, axis=1), ((0, 0), (2, 0)), constant_values=True)
+
+    def summary(self) -> Summary:
+        believed = self.believed()
+        count = self.count.sum(axis=1, where=believed)
+        mean = self.total.sum(axis=1, where=believed) / count.clip(min=1)
+        mean_square = self.squares.sum(axis=1, where=believed) / count.clip(min=1)
+        deviation = np.sqrt((mean_square - mean**2).clip(min=0))
+        low = self.low.min(axis=1, where=believed, initial=np.inf)
+        high = self.high.max(axis=1, where=believed, initial=-np.inf)
+        return Summary(mean, deviation, np.where(count, low, 0), np.where(count, high, 0))
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {name: array.copy() for name, array in vars(self).items()}
+
+    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        for name, array in vars(self).items():
+            array[:] = state[name]
