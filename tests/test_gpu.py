@@ -6,7 +6,7 @@ import torch
 
 from erl.replay import Replay
 from tests.evolution.test_contract import OPERATORS, apply, population
-from tests.learners.test_engines import CASES, build
+from tests.learners.test_engines import CASES, both_methods, build
 from tests.support import learner_of, train
 from tests.toys.simple import Match
 
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 def on_gpu(learner, replay):
-    moved = learner_of(learner.blueprint, learner.seed, "cuda", **dict(learner.config) | {"engine": "auto"})
+    settings = dict(learner.config) | {"engine": "auto", "method": type(learner)}
+    moved = learner_of(learner.blueprint, learner.seed, "cuda", **settings)
     memory = Replay(learner.blueprint.spec, replay.config, "cuda")
     moved.load_state_dict(learner.state_dict())
     for team in moved.nets.team, moved.nets.target_team:
@@ -47,8 +48,10 @@ def test_operators_run_on_the_gpu(operator):
     assert children.is_cuda and children.isfinite().all()
 
 
-def test_a_run_learns_and_moves_between_devices():
-    options = {"out": "run", "resume": True, "per": True, "set": {"learner.gamma": 0, "evolution.step_share": 0.3}}
+@both_methods
+def test_a_run_learns_and_moves_between_devices(method):
+    settings = {"learner.method": method, "learner.gamma": 0, "evolution.step_share": 0.3}
+    options = {"out": "run", "resume": True, "per": True, "set": settings}
     for steps, device in (1500, "cuda"), (2000, "cpu"), (3500, "cuda"):
         summary = train(Match, steps=steps, device=device, **options).summary
     assert summary["engine"] == "cuda-graph" and summary["test_return"] > -1

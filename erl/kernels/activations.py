@@ -7,6 +7,7 @@ from erl.kernels.compiler import kernel
 ACTIVATIONS = ("linear", "relu", "tanh", "elu")
 LINEAR, RELU, TANH, ELU = range(4)
 f32 = np.float32
+_LN2 = 0.6931471805599453
 
 
 @kernel
@@ -19,6 +20,27 @@ def tanh(x: np.float32) -> np.float32:
     below = f32(413513100) + s * (f32(7567560) + s * (f32(45045) + s * f32(66)))
     below = f32(13749310575) + s * (f32(6547290750) + s * below)
     return x * above / below
+
+
+@kernel
+def exp(x: np.float32) -> np.float32:
+    """2^k e^r, with a small r and its Taylor series. It stops falling at e^-40, well short of slow denormals."""
+    x = min(max(x, f32(-40)), f32(80))
+    k = np.floor(x * f32(1 / _LN2) + f32(0.5))
+    r = x - k * f32(_LN2)
+    series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
+    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    exponent_bits = np.int32((k + f32(127)) * f32(2**23))
+    return series * np.int32(exponent_bits).view(np.float32)
+
+
+@kernel
+def log1p(x: np.float32) -> np.float32:
+    """log(1 + x) for x in [0, 1], as the series of 2 artanh(x / (2 + x))."""
+    t = x / (f32(2) + x)
+    s = t * t
+    series = f32(1 / 7) + s * (f32(1 / 9) + s * f32(1 / 11))
+    return f32(2) * t * (f32(1) + s * (f32(1 / 3) + s * (f32(1 / 5) + s * series)))
 
 
 @kernel

@@ -44,7 +44,8 @@ def _train(
     lr: float,
     zeros: np.ndarray,
 ) -> None:
-    grads, moments, step, batch = zeros[0], zeros[1:], 0, whole[1].shape[1]
+    grads, first, second = zeros[0], zeros[1], zeros[2]
+    step, batch = 0, whole[1].shape[1]
     for epoch in range(len(orders)):
         for start in range(0, len(states), batch):
             rows = orders[epoch, start : start + batch]
@@ -59,4 +60,4 @@ def _train(
                     slope[j, b] = f32(2) * (action[j, b] - targets[rows[b], j] + action[j, b] / f32(action.size))
             backward(params, layers, x, tape, slope, grads)
             step += 1
-            adamw(params, grads, moments, step, lr, 0.0, 0.0)
+            adamw(params, grads, first, second, step, lr, 0.0, 0.0)

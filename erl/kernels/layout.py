@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from erl.kernels.activations import ACTIVATIONS, LINEAR
+from erl.kernels.compiler import Index, kernel
 from erl.specs import EnvSpec
 
 VECTOR_START, VECTOR_STOP, ACTION_START, ACTION_STOP = range(4)
@@ -37,3 +38,46 @@ def mlp_tables(networks: Sequence[Sequence[int]], activation: str, normed: bool)
             rows.append((n_in, n_out, offset, hidden and normed, ACTIVATIONS.index(activation) if hidden else LINEAR))
             offset += n_out * (n_in + (3 if hidden and normed else 1))
     return np.array(rows, np.int64).reshape(len(networks), -1, 5)
+
+
+@kernel
+def own_features(features: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
+    """An agent's rows of the team's features [features, B]."""
+    first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
+    return features[first * layout.history : stop * layout.history]
+
+
+@kernel
+def own_action(action: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
+    """An agent's rows of anything shaped like the team's action [action, B]."""
+    return action[layout.agents[agent, ACTION_START] : layout.agents[agent, ACTION_STOP]]
+
+
+@kernel
+def place(source: np.ndarray, to: np.ndarray, column: Index) -> None:
+    """Copy `source` into the first rows of `to`, from `column` on."""
+    for j in range(len(source)):
+        row = to[j, column:]
+        for b in range(source.shape[1]):
+            row[b] = source[j, b]
+
+
+@kernel
+def critic_input(
+    features: np.ndarray, action: np.ndarray, layout: Layout, agent: int, central: bool, to: np.ndarray, column: Index
+) -> np.ndarray:
+    """Stack what an agent's critics see of the team's features and action in `to`, from `column` on."""
+    if not central:
+        features = own_features(features, layout, agent)
+        action = own_action(action, layout, agent)
+    place(features, to, column)
+    place(action, to[len(features) :], column)
+    return to[: len(features) + len(action)]
+
+
+@kernel
+def action_input(layout: Layout, agent: int, central: bool) -> int:
+    """Where an agent's own action starts in its critics' input."""
+    if central:
+        return layout.agents[-1, VECTOR_STOP] * layout.history + layout.agents[agent, ACTION_START]
+    return (layout.agents[agent, VECTOR_STOP] - layout.agents[agent, VECTOR_START]) * layout.history

@@ -59,13 +59,15 @@ def _norm(y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.n
         mean[b] = inverse_std[b] = 0
     for j in range(n):
         for b in range(batch):
-            value = y[j, b]
-            mean[b] += value
-            inverse_std[b] += value * value
+            mean[b] += y[j, b]
     for b in range(batch):
         mean[b] /= f32(n)
-        variance = max(inverse_std[b] / f32(n) - mean[b] * mean[b], f32(0))
-        inverse_std[b] = f32(1) / np.sqrt(variance + f32(NORM_EPSILON))
+    for j in range(n):
+        for b in range(batch):
+            centred = y[j, b] - mean[b]
+            inverse_std[b] += centred * centred
+    for b in range(batch):
+        inverse_std[b] = f32(1) / np.sqrt(inverse_std[b] / f32(n) + f32(NORM_EPSILON))
     for j in range(n):
         gain, shift = affine[j], affine[n + j]
         for b in range(batch):
@@ -105,6 +107,25 @@ def backward(
             apply(weight, np.bool_(True), grad, passed, finish, below.reshape(-1), tape.blas)
             grad = passed
     return grad
+
+
+@kernel
+def add_backward(
+    params: np.ndarray,
+    layers: np.ndarray,
+    x: np.ndarray,
+    tape: Tape,
+    grad: np.ndarray,
+    grads: np.ndarray,
+    spare: np.ndarray,
+) -> None:
+    """`backward` that adds to `grads`, for a network that agents may share. `spare` is room as long as `grads`."""
+    backward(params, layers, x, tape, grad, spare)
+    start = layers[0, OFFSET]
+    stop = layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
+    total, part = grads[start:stop], spare[start:stop]
+    for i in range(len(total)):
+        total[i] += part[i]
 
 
 @kernel

@@ -3,11 +3,12 @@
 import numpy as np
 
 from erl.kernels.activations import LINEAR, RELU, activate, activate_backward
-from erl.kernels.compiler import kernel
+from erl.kernels.compiler import Index, kernel
 from erl.kernels.tiles import BIAS_RELU, GATE, HAS_TILES, LANES, NOTHING, broadcast_tile, dot_tile
 
 _ROWS, _VECTORS = 8 if LANES == 16 else 6, 2  # sums in 16 of AVX-512's 32 registers, or 12 of AVX2's 16
-_WIDTH, _DOT_ROWS, _DOT_COLUMNS = _VECTORS * LANES, LANES // 4, 4
+_WIDTH = _VECTORS * LANES
+_DOT_ROWS, _DOT_COLUMNS = 4 if LANES == 16 else 3, 4
 _block, _strip = broadcast_tile(_ROWS, _VECTORS), broadcast_tile(1, _VECTORS)
 _dot_block, _dot_strip = dot_tile(_DOT_ROWS, _DOT_COLUMNS), dot_tile(1, _DOT_COLUMNS)
 _CACHED = 2**17
@@ -29,7 +30,13 @@ def address(array: np.ndarray) -> int:
 
 @kernel
 def apply(
-    weight: np.ndarray, transposed: np.bool_, x: np.ndarray, out: np.ndarray, finish: int, extra: np.ndarray, blas: bool
+    weight: np.ndarray,
+    transposed: np.bool_,
+    x: np.ndarray,
+    out: np.ndarray,
+    finish: Index,
+    extra: np.ndarray,
+    blas: bool,
 ) -> None:
     """out = weight @ x, or weight.T @ x, then `finish` as in `broadcast_tile`, with a flat `extra`.
 
@@ -58,7 +65,7 @@ def apply(
 
 
 @kernel
-def _finish(out: np.ndarray, finish: int, extra: np.ndarray) -> None:
+def _finish(out: np.ndarray, finish: Index, extra: np.ndarray) -> None:
     if finish == GATE:
         activate_backward(out.reshape(-1), extra[: out.size], RELU)
     elif finish != NOTHING:
@@ -77,10 +84,10 @@ def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, blas: bool) -> None:
         np.dot(grad, x.T, out)
         return
     a, b, c, chunks = address(grad), address(x), address(out), batch // LANES
-    for row in range(0, rows, _DOT_ROWS if rows >= _DOT_ROWS else 1):
-        i = min(row, rows - _DOT_ROWS) if rows >= _DOT_ROWS else row
-        for column in range(0, columns, _DOT_COLUMNS):
-            j = min(column, columns - _DOT_COLUMNS)
+    for column in range(0, columns, _DOT_COLUMNS):
+        j = min(column, columns - _DOT_COLUMNS)
+        for row in range(0, rows, _DOT_ROWS if rows >= _DOT_ROWS else 1):
+            i = min(row, rows - _DOT_ROWS) if rows >= _DOT_ROWS else row
             tile = a + 4 * i * batch, b + 4 * j * batch, batch, c + 4 * (i * columns + j), columns, chunks
             if rows >= _DOT_ROWS:
                 _dot_block(tile)

@@ -33,6 +33,7 @@ class Memory(NamedTuple):
 
 class Batch(NamedTuple):
     rows: np.ndarray  # [B]
+    horizon: np.ndarray  # [B]: the most steps of reward that each row sums
     weight: np.ndarray  # [B]
     features: np.ndarray  # [2, features, B]: now, and n steps on
     mask: np.ndarray  # [2, action, B]
@@ -42,10 +43,12 @@ class Batch(NamedTuple):
     discount: np.ndarray  # [N, B]
 
 
-def new_batch(features: int, action: int, agents: int, size: int) -> Batch:
+def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> Batch:
+    size = len(horizon)
     shapes = (2, agents, size), (action, size), (agents, size), (agents, size)
     return Batch(
         np.zeros(size, np.int64),
+        horizon,
         np.ones(size, f32),
         aligned_zeros((2, features, size)),
         np.ones((2, action, size), bool),
@@ -102,17 +105,18 @@ def reprioritise(
 
 
 @kernel
-def gather(memory: Memory, layout: Layout, n_step: int, gamma: float, reward_scale: float, batch: Batch) -> None:
+def gather(memory: Memory, layout: Layout, gamma: float, reward_scale: float, batch: Batch) -> None:
     """Fill the batch from its rows, with n-step returns that stop where any agent does."""
     size, agents = len(memory.age), len(layout.agents)
-    for row in batch.rows:  # ask for every row before waiting for any, so that the cache misses overlap
+    for b in range(len(batch.rows)):  # ask for every row before waiting for any, so that the cache misses overlap
+        row = batch.rows[b]
         _fetch(memory.vector, row, layout.history)
-        _fetch(memory.vector, row + n_step, layout.history)
+        _fetch(memory.vector, row + batch.horizon[b], layout.history)
         _fetch(memory.action, row, 1)
         _fetch(memory.reward, row, 1)
         _fetch(memory.remaining, row, 1)
     for b in range(len(batch.rows)):
-        row, n = batch.rows[b], n_step
+        row, n = batch.rows[b], batch.horizon[b]
         for agent in range(agents):
             if memory.remaining[row, agent] > 0:
                 n = min(n, memory.remaining[row, agent])

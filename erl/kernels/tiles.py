@@ -123,13 +123,13 @@ def dot_tile(rows: int, columns: int) -> Any:
 
     def emit(e: _Emitter, a: Any, b: Any, stride: Any, c: Any, c_row: Any, chunks: Any) -> None:
         def operands(k: Any) -> tuple[list[Any], list[Any]]:
-            lefts = [e.load(a, (i, stride), (k, LANES)) for i in range(rows)]
-            return lefts, [e.load(b, (j, stride), (k, LANES)) for j in range(columns)]
+            held = [e.load(a, (i, stride), (k, LANES)) for i in range(rows)]
+            return [e.load(b, (j, stride), (k, LANES)) for j in range(columns)], held
 
-        sums = e.fold(e.accumulate(chunks, operands, rows * columns))
+        sums = e.accumulate(chunks, operands, rows * columns)
         for i in range(rows):
-            own = e.pick(sums, sums, list(range(i * columns, (i + 1) * columns)))
-            e.b.store(own, e.at(c, (i, c_row), width=columns), align=4)
+            folded = e.fold(sums[i::rows])
+            e.b.store(e.pick(folded, folded, list(range(columns))), e.at(c, (i, c_row), width=columns), align=4)
 
     return _tile(6, emit)
 

@@ -12,7 +12,7 @@ class LearnerConfig(Settings):
     enabled: bool = True
     """False leaves evolution alone."""
     method: Function = "td3"
-    """`td3`, or your own as `file.py:Class`."""
+    """`td3`, `sac`, or your own as `file.py:Class`."""
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from erl.learners.config import LearnerConfig
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
+from erl.learners.sac import SAC
 from erl.learners.td3 import TD3
 from erl.nets.own_parts import find_method, prepare_call
 from erl.nets.team import LearnerActor, TeamNetwork
@@ -16,7 +17,7 @@ from erl.plugins import reference_to
 from erl.settings import Ramp
 
 log = logging.getLogger(__name__)
-METHODS: dict[str, type[Learner]] = {"td3": TD3}
+METHODS: dict[str, type[Learner]] = {"td3": TD3, "sac": SAC}
 
 
 def section_for(given: Any) -> Any:

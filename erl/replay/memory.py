@@ -148,10 +148,10 @@ class Replay:
         self.bounds.copy_(torch.from_numpy(self._bounds))
         self.oldest_row.fill_(self.oldest % capacity)
 
-    def read(self, start: int, stop: int) -> Rows:
-        """Copies of the rows with ids from `start` up to `stop`."""
+    def read(self, start: int, stop: int, *, names: Sequence[str] = ()) -> Rows:
+        """Copies of the rows with ids from `start` up to `stop`: the named columns, or all."""
         rows = torch.arange(start, stop, device=self.device) % self.size
-        return {name: column.index_select(0, rows).cpu().numpy() for name, column in self.columns.items()}
+        return {name: self.columns[name].index_select(0, rows).cpu().numpy() for name in names or self.columns}
 
     def draw(self, uniform: Tensor, own: int, beta: float | Tensor) -> tuple[Tensor, Tensor]:
         """Rows and importance weights, from float64 numbers [B] in [0, 1). The first `own` are the learner's."""
@@ -165,10 +165,12 @@ class Replay:
         head, length = self.bounds[pool].unbind(1)
         return self.pools[pool, (head + (uniform * length).long()) % self.size]
 
-    def transitions(self, rows: Tensor, n_step: int, gamma: float) -> Transitions:
-        """n-step returns, shortened to end where any agent's life does."""
+    def transitions(self, rows: Tensor, n_step: int, gamma: float, horizon: Tensor | None = None) -> Transitions:
+        """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B]."""
         remaining = self.columns["remaining"][rows]
         steps = remaining.masked_fill(remaining == 0, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
+        if horizon is not None:
+            steps = torch.minimum(steps, horizon[:, None])
         ahead = torch.arange(n_step, device=self.device)
         rewards = self.columns["reward"][(rows[:, None] + torch.minimum(ahead, steps - 1)) % self.size]
         reward = (rewards * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)

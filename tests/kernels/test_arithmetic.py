@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from erl.kernels import mlp, optimiser, products, tiles
-from erl.kernels.activations import TANH, activate
+from erl.kernels import compiler, mlp, optimiser, products, tiles
+from erl.kernels.activations import TANH, activate, exp, log1p
 from erl.kernels.layout import mlp_tables
-from erl.learners.td3.networks import Weights
+from erl.learners.actor_critic.networks import Weights
 from erl.nets import actors, flat
 
 
@@ -20,6 +20,25 @@ def test_tanh_is_within_its_stated_error():
     activate(y := x.copy(), TANH)
     assert np.abs(y - np.tanh(x.astype(float))).max() < 2e-6
     assert np.abs(y).max() <= 1
+
+
+def test_exp_and_log1p_are_as_exact_as_float32():
+    for ours, theirs, low, high in (exp, np.exp, -40, 80), (log1p, np.log1p, 0, 1):
+        x = np.linspace(low, high, 2001, dtype=np.float32)
+        np.testing.assert_allclose([ours(value) for value in x], theirs(x.astype(float)), rtol=1e-5)
+
+
+def test_layer_norm_keeps_its_variance_far_from_zero():
+    y = (1000 + torch.randn(64, 8, generator=torch.Generator().manual_seed(0))).numpy()
+    expected = torch.nn.functional.layer_norm(torch.from_numpy(y.T).double(), (64,))
+    mlp._norm(y, np.repeat(np.float32([1, 0]), 64), y.copy(), *np.zeros((2, 8), "f"))
+    np.testing.assert_allclose(y.T, expected, atol=1e-3)
+
+
+def test_a_constant_from_outside_the_kernels_names_their_cache(monkeypatch):
+    before = compiler._cache_folder()
+    monkeypatch.setattr(compiler, "OBSERVATION_CLIP", 5.0)
+    assert compiler._cache_folder() != before
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 7, 16, 32, 48, 50, 100, 128]))
@@ -40,9 +59,12 @@ def test_products_equal_numpys_and_stay_inside_their_arrays(outputs, inputs, bat
         assert (fenced[:100] == 7).all() and (fenced[-100:] == 7).all()
 
 
-@pytest.mark.skipif(tiles.LANES != 16, reason="this CPU already runs the narrower code, or none")
-def test_products_are_right_on_avx2_too(tmp_path):
-    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
+@pytest.mark.parametrize(("lanes", "cpu", "features"), [(8, "haswell", "+avx2,+fma"), (4, "x86-64", "+sse2")])
+def test_products_are_right_on_narrower_cpus_too(lanes, cpu, features):
+    """Without AVX2 there are no tiles, as on ARM."""
+    if lanes >= tiles.LANES:
+        pytest.skip("this CPU already runs that code, or can't")
+    narrow = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     test = f"{__file__}::test_products_equal_numpys_and_stay_inside_their_arrays"
     subprocess.run(
         [sys.executable, "-m", "pytest", "-qp", "no:cacheprovider", test], env=os.environ | narrow, check=True
@@ -85,7 +107,7 @@ def test_both_adams_equal_pytorchs(clip):
     for step in range(1, 40):
         theirs.grad = torch.randn(50) * step
         ours.descend(theirs.grad, 0.01, 0.1, clip)
-        optimiser.adamw(params, theirs.grad.numpy(), moments, step, 0.01, 0.1, clip)
+        optimiser.adamw(params, theirs.grad.numpy(), *moments, step, 0.01, 0.1, clip)
         torch.nn.utils.clip_grad_norm_([theirs], clip or np.inf)
         reference.step()
     np.testing.assert_allclose(ours.params, theirs.detach(), atol=1e-5)

@@ -10,11 +10,12 @@ from torch.utils._pytree import tree_leaves
 
 from erl.algorithm.states import States
 from erl.config.layers import build_config
-from erl.learners.td3.graphed import GraphedEngine
-from erl.learners.td3.reference import Stages
+from erl.learners.actor_critic.eager import Stages
+from erl.learners.actor_critic.graphed import GraphedEngine
+from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device
-from tests.learners.test_engines import MIXED, PLAIN, build
+from tests.learners.test_engines import MIXED, PLAIN, both_methods, build
 from tests.support import blueprint_of, learner_of, random_episode
 
 
@@ -30,6 +31,7 @@ class OnlyOnMeta(TorchDispatchMode):
         return result
 
 
+@both_methods
 @pytest.mark.parametrize(
     ("agents", "actor"),
     [
@@ -39,12 +41,13 @@ class OnlyOnMeta(TorchDispatchMode):
     ],
 )
 @pytest.mark.parametrize("prioritized", [False, True])
-def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, actor, prioritized):
+def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, actor, prioritized, method):
     blueprint = blueprint_of(*agents, **actor)
     replay = Replay(blueprint.spec, ReplayConfig(prioritized=prioritized), "meta")
     replay.add([random_episode(blueprint.spec, 9, np.random.default_rng(0))], [True])
-    learner = learner_of(blueprint, device="meta", gradient_clip=1, huber=1)
-    engine = GraphedEngine(learner.nets)
+    settings = {"gradient_clip": 1, "huber": 1} if method == "td3" else {}
+    learner = learner_of(blueprint, device="meta", method=METHODS[method], **settings)
+    engine = GraphedEngine(learner.engine)
     engine._draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(1, np.random.default_rng(0))]
     function = engine.captured_function(replay, learner.rule(replay, 0), Stages(True, True, True))
     with OnlyOnMeta() as watch:
@@ -58,19 +61,21 @@ def traced(function):
     return torch.no_grad()(make_fx(function)())
 
 
-@pytest.mark.parametrize("prioritized", [False, True])
-def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(prioritized):
-    learners = [build("torch", learner={"actor_lr": {"start": 1e-3, "end": 0, "steps": 2}})[0] for _ in range(2)]
-    learners[1].engine = GraphedEngine(learners[1].nets, traced)
+@pytest.mark.parametrize(("method", "prioritized"), [("td3", True), ("sac", False)])
+def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(method, prioritized):
+    ramp = {"actor_lr": {"start": 1e-3, "end": 0, "steps": 2}}
+    learners = [build("torch", method, learner=ramp)[0] for _ in range(2)]
+    learners[1].engine = GraphedEngine(learners[1].engine, traced)
     for learner in learners:
         spec, rng = learner.blueprint.spec, np.random.default_rng(0)
         replay = Replay(spec, ReplayConfig(prioritized=prioritized))
         for steps, length in enumerate([50, 5000, 50]):
             replay.add([random_episode(spec, length, rng)], [True])
+            learner.reward_scale = 1 / (steps + 1)
+            learner.actor_rests_until = 1
             learner.train(replay, 5, steps)
     assert learners[1].engine.name == "cuda-graph"
-    for name in "actor", "critic":
-        torch.testing.assert_close(*(learner.nets.weights[name].target for learner in learners))
+    torch.testing.assert_close(*(learner.nets.tensors() for learner in learners))
 
 
 def raises(function):
@@ -81,7 +86,7 @@ def raises(function):
 @pytest.mark.parametrize("capture", [raises, lambda function: lambda: None], ids=["raises", "does nothing"])
 def test_a_graph_that_fails_its_check_falls_back_with_a_warning(capture, caplog):
     (eager, first), (graphed, second) = build("torch"), build("torch")
-    graphed.engine = GraphedEngine(graphed.nets, capture)
+    graphed.engine = GraphedEngine(graphed.engine, capture)
     eager.train(first, 6, 0)
     graphed.train(second, 6, 0)
     torch.testing.assert_close(graphed.nets.team.genome, eager.nets.team.genome)

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
@@ -8,6 +6,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from erl.episode import Normaliser
 from erl.errors import ErlError
 from erl.learners.experience import Experience
+from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode
 
@@ -21,28 +20,40 @@ DDPG = {
     "n_step": 1,
     "normalise_gradient": False,
 }
-CASES = {
+TEAM = [PLAIN, MIXED, PLAIN]
+SHARED = {
     "default": {},
-    "ddpg": {"learner": DDPG | {"critic_layer_norm": False, "penalty": 0}},
-    "clipped huber, hard targets": {"learner": {"gradient_clip": 0.1, "huber": 0.5, "tau": 1, "target_period": 25}},
-    "normalised actor": {
-        "actor": {"layer_norm": True, "activation": "relu"},
-        "learner": {"critic_activation": "elu", "critic_layer_norm": True},
-    },
     "history": {"actor": {"history": 3}},
     "mixed actions": {"agents": [MIXED]},
-    "team": {"agents": [PLAIN, MIXED, PLAIN]},
-    "local critics": {"agents": [PLAIN, MIXED, PLAIN], "learner": {"critic_view": "local"}, "actor": {"history": 2}},
+    "team": {"agents": TEAM},
+    "local critics": {"agents": TEAM, "learner": {"critic_view": "local"}, "actor": {"history": 2}},
     "prioritized": {"replay": {"prioritized": True}},
 }
+NORMED_ACTOR = {"layer_norm": True, "activation": "relu"}
+CASES = {f"{method}, {name}": case | {"method": method} for method in ("td3", "sac") for name, case in SHARED.items()}
+CASES |= {
+    "ddpg": {"learner": DDPG | {"critic_layer_norm": False, "penalty": 0}},
+    "td3, clipped huber, hard targets": {
+        "learner": {"gradient_clip": 0.1, "huber": 0.5, "tau": 1, "target_period": 25}
+    },
+    "td3, normalised": {"actor": NORMED_ACTOR, "learner": {"critic_activation": "elu", "critic_layer_norm": True}},
+    "sac, three unlike layers": {"method": "sac", "actor": NORMED_ACTOR, "learner": {"critic_hidden": (40, 9, 24)}},
+    "sac, one critic": {"method": "sac", "learner": {"critics": 1, "critic_hidden": 20, "actor_period": 1}},
+    "sac, three blended critics": {
+        "method": "sac",
+        "learner": {"critics": 3, "pessimism": 0.5, "actor_pessimism": 0.2, "n_step": (1, 2, 5), "temperature": 0.3},
+    },
+}
+both_methods = pytest.mark.parametrize("method", ["td3", "sac"])
 
 
-def build(engine, agents=(PLAIN,), actor=None, learner=None, replay=None):
+def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, replay=None):
     blueprint, rng = blueprint_of(*agents, **actor or {}), np.random.default_rng(0)
     memory, spec = Replay(blueprint.spec, ReplayConfig(capacity=300, **replay or {})), blueprint.spec
     episodes = [random_episode(spec, rng.integers(1, 20), rng, k % 3 > 0, len(agents) > 1) for k in range(50)]
     memory.add(episodes, [k % 2 == 0 for k in range(50)])
-    built = learner_of(blueprint, seed=1, engine=engine, critic_hidden=(24, 24), batch_size=32, **learner or {})
+    settings = {"engine": engine, "critic_hidden": (24, 24), "batch_size": 32} | (learner or {})
+    built = learner_of(blueprint, seed=1, method=METHODS[method], **settings)
     built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), reward_scale=0.5)
     return built, memory
 
@@ -50,31 +61,79 @@ def build(engine, agents=(PLAIN,), actor=None, learner=None, replay=None):
 @pytest.mark.parametrize("case", CASES)
 def test_the_engines_agree_after_many_updates(case):
     (reference, first), (compiled, second) = build("torch", **CASES[case]), build("numba", **CASES[case])
-    start = {name: weights.params.clone() for name, weights in reference.nets.weights.items()}
-    updates = 30 if case == "prioritized" else 100  # rounding soon tips a prioritized draw to another row
+    start = reference.state_dict()["weights"]
+    updates = 20  # rounding soon tips a ReLU, a minimum or a prioritized draw
     losses = reference.train(first, updates, steps=1000), compiled.train(second, updates, steps=1000)
-    for name, part in itertools.product(["actor", "critic"], ["params", "target"]):
-        expected, got = (getattr(learner.nets.weights[name], part) for learner in (reference, compiled))
-        assert (got - expected).norm() < 0.02 * (expected - start[name]).norm()
+    expected, got = reference.state_dict()["weights"], compiled.state_dict()["weights"]
+    for name, parts in start.items():
+        for part, before in parts.items():
+            gap, change = (np.linalg.norm(expected[name][part] - other) for other in (got[name][part], before))
+            assert gap <= 0.02 * change, (name, part)
     assert losses[1] == pytest.approx(losses[0], rel=1e-2)
     if first.priorities:
         torch.testing.assert_close(second.priorities.tree, first.priorities.tree, atol=1e-3, rtol=1e-3)
 
 
+@both_methods
 @pytest.mark.parametrize("engine", ["torch", "numba"])
-def test_improving_genomes_raises_their_value_and_leaves_the_learner_alone(engine):
-    learner, replay = build(engine, learner={"penalty": 0})
+def test_improving_genomes_raises_their_value_and_leaves_the_learner_alone(engine, method):
+    learner, replay = build(engine, method, learner={"penalty": 0} if method == "td3" else {"temperature": 1e-6})
     learner.train(replay, 20, steps=0)
-    before, states, genome = learner.state_dict()["weights"], torch.randn(200, 3), learner.nets.team.genome
-    (improved,) = learner.improve(0, genome[None].clone(), Experience(replay, learner.network, 0.99, 0), 100)
+    before, genome = learner.state_dict()["weights"], learner.network.genome
+    experience = Experience(replay, learner.network, 0.99, 0)
+    states = experience.sample(200).states
+    (improved,) = learner.improve(0, genome[None].clone(), experience, 60)
     np.testing.assert_equal(learner.state_dict()["weights"], before)
-    value = learner.value(0, states, learner.nets.team.actor(0)(states).tanh()).mean()
+    value = learner.value(0, states, learner.network.actor(0)(states).tanh()).mean()
     genome.copy_(improved)
-    assert learner.value(0, states, learner.nets.team.actor(0)(states).tanh()).mean() > value
+    assert learner.value(0, states, learner.network.actor(0)(states).tanh()).mean() > value
 
 
-def test_numba_is_chosen_where_it_can_run_and_refused_where_not():
-    assert build("auto")[0].engine.name == "numba"
-    assert build("auto", actor={"memory": "gru"})[0].engine.name == "torch"
+@both_methods
+def test_numba_is_chosen_where_it_can_run_and_refused_where_not(method):
+    assert build("auto", method)[0].engine.name == "numba"
+    assert build("auto", method, actor={"memory": "gru"})[0].engine.name == "torch"
     with pytest.raises(ErlError, match=r"actor\.memory"):
-        build("numba", actor={"memory": "gru"})
+        build("numba", method, actor={"memory": "gru"})
+
+
+@both_methods
+def test_all_that_decides_the_actions_rests_after_a_restart(method):
+    learner, replay = build("torch", method, actor={"memory": "gru", "sequence_length": 2, "sub_policies": 2})
+    (before,) = learner.network.players()
+    learner.restart([before], attempt=1, rest_until=100)
+    critics = learner.nets.critic.weights.clone()
+    learner.train(replay, 4, steps=99)
+    np.testing.assert_equal([learner.network.player(0), learner.averaged.player(0)], [before, before])
+    assert not torch.equal(learner.nets.critic.weights, critics)
+    learner.train(replay, 4, steps=100)
+    assert all((now != then).mean() > 0.5 for now, then in zip(learner.averaged.player(0), before, strict=True))
+
+
+@both_methods
+def test_a_restart_forgets_a_divergence(method):
+    (learner, replay), (untouched, _) = build("numba", method), build("numba", method)
+    players = learner.network.players()
+    learner.nets.critic.weights[0] = np.nan
+    learner.train(replay, 4, steps=0)
+    assert learner.diverged
+    for own in learner, untouched:
+        own.restart(players, attempt=1, rest_until=0)
+    assert not learner.diverged
+    np.testing.assert_equal(learner.state_dict()["weights"], untouched.state_dict()["weights"])
+
+
+@pytest.mark.parametrize(("rate", "size", "explodes"), [(1e-3, 1, False), (10, 1, True), (0, 1000, True)])
+def test_values_far_beyond_any_return_are_a_divergence(rate, size, explodes):
+    learner, replay = build("numba", learner={"critic_lr": rate, "gamma": 0.9})
+    learner.nets.weights["critic"].restart(learner.nets.critic.weights * size)
+    for _ in range(5):
+        learner.update(Experience(replay, learner.network, 0.9, 0), 2)
+    assert learner.nets.critic.weights.abs().max() <= 1000 and learner.diverged == explodes
+
+
+def test_a_run_says_that_priorities_leave_no_part_of_a_batch_to_the_learner(caplog):
+    learner, replay = build("torch", replay={"prioritized": True})
+    with caplog.at_level("INFO", "erl"):
+        learner.begin(Experience(replay, learner.network, 0.99, 0))
+    assert "replay.own_fraction is not used" in caplog.text

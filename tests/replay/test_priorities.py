@@ -14,7 +14,7 @@ class Compiled(Priorities):
     """The kernels, behind the reference's interface."""
 
     def draw(self, uniform, beta):
-        batch = sampling.new_batch(1, 1, 1, len(uniform))
+        batch = sampling.new_batch(1, 1, 1, np.ones(len(uniform), int))
         sampling.draw_by_priority(self.tree.numpy(), uniform.numpy().copy(), beta, batch)
         return torch.from_numpy(batch.rows), torch.from_numpy(batch.weight)
 

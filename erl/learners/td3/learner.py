@@ -1,61 +1,62 @@
-"""TD3 owns the networks, draws each burst's randomness, and has an engine do the arithmetic."""
+"""TD3 as a `Learner`."""
 
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from erl import seeds
 from erl.episode import Normaliser, Player
-from erl.errors import ErlError
+from erl.kernels.td3 import Rule
+from erl.learners.actor_critic.engine import Draws, gumbel
+from erl.learners.actor_critic.learner import ActorCritic
+from erl.learners.actor_critic.networks import Networks
 from erl.learners.experience import Experience
-from erl.learners.learner import BURST, Critic, Learner
 from erl.learners.td3.compiled import NumbaEngine
 from erl.learners.td3.config import TD3Config
-from erl.learners.td3.critics import TeamCritic
-from erl.learners.td3.engine import Draws, Engine, Rule
-from erl.learners.td3.graphed import GraphedEngine
-from erl.learners.td3.networks import Networks
+from erl.learners.td3.critics import build_critic
 from erl.learners.td3.reference import TorchEngine
-from erl.nets.team import LearnerActor, soft_action
+from erl.nets.team import LearnerActor, Percepts
 from erl.replay import Replay
 
-_DIVERGED = 1e6
+_CHECK_PERIOD = 5  # bursts
+_CHECKED_STEPS = 32
 
 
 def _outcomes_come_late(memory: Replay) -> bool:
     """Whether there is news to carry back many steps: a termination, a rare reward, or another agent's answer."""
-    rows = memory.read(memory.oldest, memory.next_id)
+    rows = memory.read(memory.oldest, memory.next_id, names=["reward", "remaining", "terminal"])
     rewards = rows["reward"][rows["remaining"] > 0]
     return bool(rows["terminal"].any() or (rewards == 0).mean() > 0.5 or rows["reward"].shape[1] > 1)
 
 
-class TD3(Learner):
+class TD3(ActorCritic):
     """The options are the settings of `TD3Config`."""
 
     config_class = TD3Config
+    config: TD3Config
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
-        super().__init__(actor, seed)
-        self.config = TD3Config(**options)
-        self.device = self.network.genome.device
-        self.nets = Networks(self.network, self.config, seed)
-        self.averaged = self.nets.target_team
-        self.engine = self._choose_engine()
-        self.bursts = 0
+        super().__init__(actor, seed, TD3Config(**options))
         self.outcomes_come_late = True
-        self.actor_rests_until = 0
-        """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
+        self._exploded = False
 
-    @property
-    def engine_name(self) -> str:  # type: ignore[override]
-        return self.engine.name
+    def new_networks(self, seed: int) -> Networks:
+        nets = Networks(self.network, seed)
+        nets.build_critics(self.config, partial(build_critic, self.config), seed)
+        return nets
+
+    def eager_engine(self) -> TorchEngine:
+        return TorchEngine(self.nets)
+
+    def compiled_engine(self) -> NumbaEngine:
+        return NumbaEngine(self.nets, self.config)
 
     def begin(self, replay: Experience) -> None:
+        super().begin(replay)
         if not _outcomes_come_late(replay.memory):
             self._expect_prompt_outcomes()
 
@@ -65,141 +66,72 @@ class TD3(Learner):
         before = self.config.activation
         self.config = self.config.for_prompt_outcomes()
         if self.config.activation != before and not self.config.critic_factory:
-            self.nets.build_critics(self.config, self.seed)
-            self.engine = self._choose_engine()
-
-    def update(self, replay: Experience, count: int) -> dict[str, float]:
-        return {"critic_loss": self.train(replay.memory, count, replay.steps)}
-
-    def train(self, memory: Replay, count: int, steps: int, actor_only: bool = False) -> float:
-        """Make `count` updates, with the ramps as at `steps`. Returns the last one's mean squared TD error."""
-        loss = math.nan
-        for done in range(0, count, BURST):
-            loss = self._burst(memory, min(BURST, count - done), steps, actor_only)
-        return loss
-
-    def improve(self, side: int, genomes: Tensor, replay: Experience, updates: float) -> Tensor:
-        actor = self.nets.weights["actor"]
-        columns = self.network.genome_columns[side]
-        saved = [tensor.clone() for tensor in vars(actor).values()]
-        improved = genomes.clone()
-        for genome in improved:
-            actor.restart(saved[0])
-            actor.params[columns] = genome
-            self.train(replay.memory, round(updates / self.config.actor_period), replay.steps, actor_only=True)
-            genome.copy_(actor.params[columns])
-        for tensor, before in zip(vars(actor).values(), saved, strict=True):
-            tensor.copy_(before)
-        return torch.where(improved.isfinite().all(dim=1, keepdim=True), improved, genomes)
-
-    def critic(self, side: int) -> Critic:
-        return functools.partial(self.value, side)
+            self.nets.build_critics(self.config, partial(build_critic, self.config), self.seed)
+        self.engine = self.choose_engine()
 
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
         if self.config.normalise_rewards:
             self.reward_scale = reward_scale
 
-    def value(self, side: int, states: Tensor, actions: Tensor) -> Tensor:
-        """[B]: what the first critics make of a side's actions, with the learner playing any other sides."""
-        blueprint, members = self.blueprint, list(self.blueprint.sides.values())[side]
-        given = dict(
-            zip(members, actions.split([blueprint.spec.agents[i].action for i in members], dim=1), strict=True)
-        )
-        parts = [
-            given[i] if i in given else soft_action(blueprint, i, self.nets.team.actor(i), states)
-            for i in range(len(blueprint.spec.agents))
-        ]
-        joint = torch.cat(parts, dim=1)
-        return torch.stack([self.nets.critic.value(i, states, joint) for i in members]).sum(dim=0)
+    def agent_value(self, agent: int, states: Tensor, action: Tensor) -> Tensor:
+        return self.nets.critic.twin(agent, 0, states, action).reshape(-1)
+
+    def update(self, replay: Experience, count: int) -> dict[str, float]:
+        figures = super().update(replay, count)
+        if self.bursts % _CHECK_PERIOD == 0:
+            self._exploded |= self._is_beyond_any_return(replay.memory, error=math.sqrt(figures["critic_loss"]))
+        return figures
+
+    @torch.no_grad()
+    def _is_beyond_any_return(self, memory: Replay, error: float) -> bool:
+        """No true value exceeds the largest reward over 1 - gamma. Are the critics' values or errors far past that?"""
+        largest_reward = float(memory.columns["reward"][: memory.next_id].abs().max()) * self.reward_scale
+        bound = max(largest_reward, 1) / max(1 - self.config.gamma, 1e-6)
+        rows = memory.draw_uniformly(torch.arange(_CHECKED_STEPS, device=self.device) / _CHECKED_STEPS)
+        states = self.network.features(Percepts(*memory.window(rows, self.blueprint.window)))
+        action = memory.columns["action"][rows]
+        values = torch.stack([self.agent_value(i, states, action) for i in range(len(self.blueprint.spec.agents))])
+        return error > 2 * bound or float(values.abs().max()) > 10 * bound
 
     @property
     def diverged(self) -> bool:
-        return not all(bool((weights.params.abs() < _DIVERGED).all()) for weights in self.nets.weights.values())
+        return self._exploded or super().diverged
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         super().restart(players, attempt, rest_until)
-        self.actor_rests_until = rest_until
-        seed = seeds.derive(self.seed, "restart", attempt)
-        fresh = TeamCritic(self.blueprint, self.config, seed + 1, self.device)
-        self.nets.critic.weights.copy_(fresh.weights)
-        for weights in self.nets.weights.values():
-            weights.restart(weights.params)
+        self._exploded = False
 
     def state_dict(self) -> dict[str, Any]:
-        weights = {
-            name: {key: tensor.cpu().numpy().copy() for key, tensor in vars(weights).items()}
-            for name, weights in self.nets.weights.items()
-        }
-        return {"weights": weights} | {name: getattr(self, name) for name in (*self._COUNTERS, "outcomes_come_late")}
+        return super().state_dict() | {"outcomes_come_late": self.outcomes_come_late, "exploded": self._exploded}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state.get("outcomes_come_late", True):
             self._expect_prompt_outcomes()
-        for name, weights in self.nets.weights.items():
-            for key, tensor in vars(weights).items():
-                tensor.copy_(torch.from_numpy(state["weights"][name][key]))
-        for name in self._COUNTERS:
-            setattr(self, name, state[name])
-
-    _COUNTERS = ("bursts", "reward_scale", "actor_rests_until")
-
-    def _choose_engine(self) -> Engine:
-        obstacle = self.config.beyond_numba(self.blueprint) or (self.device.type != "cpu" and f"--device {self.device}")
-        if obstacle and self.config.engine == "numba":
-            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
-        if self.device.type == "cuda" and self.config.engine == "auto":
-            return GraphedEngine(self.nets)
-        if obstacle or self.config.engine == "torch":
-            return TorchEngine(self.nets)
-        return NumbaEngine(self.nets, self.config)
-
-    def _burst(self, replay: Replay, updates: int, steps: int, actor_only: bool) -> float:
-        self.bursts += 1
-        draws = self.draw(updates, seeds.generator(self.seed, "burst", self.bursts))
-        with torch.enable_grad():
-            return self.engine.burst(
-                replay, self.rule(replay, steps), draws, actor_only, self.config.master_lr.at(steps)
-            )
+        self._exploded = state.get("exploded", False)
+        super().load_state_dict(state)
 
     def draw(self, updates: int, rng: np.random.Generator) -> Draws:
         config, spec, size = self.config, self.blueprint.spec, self.config.batch_size
-        subs = self.blueprint.config.sub_policies
-        masters = len(spec.agents) * subs if subs > 1 else 0
         uniform = rng.random((updates, size))
         target_noise = rng.standard_normal((updates, spec.action, size), np.float32)
         target_noise *= config.target_noise
         np.clip(target_noise, -config.target_noise_clip, config.target_noise_clip, out=target_noise)
-        actor_noise = np.zeros((updates, spec.action + masters, size), np.float32)
-
-        def gumbel(like: np.ndarray) -> np.ndarray:
-            return -np.log(rng.standard_exponential(like.shape, np.float32) + np.float32(1e-20))
-
+        actor_noise = np.zeros((updates, spec.action + self.masters(), size), np.float32)
         for branch in spec.branch_columns:
-            target_noise[:, branch] = config.target_noise * gumbel(target_noise[:, branch])
+            target_noise[:, branch] = config.target_noise * gumbel(rng, target_noise[:, branch].shape)
         for choice in [*spec.branch_columns, slice(spec.action, None)]:
-            actor_noise[:, choice] = gumbel(actor_noise[:, choice])
+            actor_noise[:, choice] = gumbel(rng, actor_noise[:, choice].shape)
         return Draws(uniform, target_noise, actor_noise)
 
     def rule(self, replay: Replay, steps: int) -> Rule:
-        config, sampling = self.config, replay.config
+        config = self.config
         return Rule(
-            gamma=config.gamma,
+            **self.shared_rule(replay, steps),
             n_step=config.lookahead,
-            reward_scale=self.reward_scale,
-            own=round(sampling.own_fraction * config.batch_size),
-            alpha=sampling.alpha,
-            beta=sampling.beta.at(steps),
-            epsilon=sampling.epsilon,
             huber=config.huber or math.inf,
-            central=config.critic_view == "central",
             normalise_gradient=config.normalise_gradient,
             penalty=config.penalty.at(steps),
-            actor_lr=config.actor_lr.at(steps) * (steps >= self.actor_rests_until),
-            critic_lr=config.critic_lr.at(steps),
-            weight_decay=config.weight_decay,
             gradient_clip=config.gradient_clip,
-            actor_period=config.actor_period,
             target_period=config.target_period,
-            tau=config.tau,
         )

@@ -29,9 +29,3 @@ def actor_loss(action: Tensor, slope: Tensor, raw: Tensor, penalty: float | Tens
     All are [B, action]. `slope` is dQ/da at `action`, a constant here.
     """
     return (penalty * raw.square() - slope * action).sum(dim=1).mean()
-
-
-def master_loss(logits: Tensor) -> Tensor:
-    """Keeps a master's logits [B, subs] small, and every sub-policy in use across the batch."""
-    usage = logits.softmax(dim=1).mean(dim=0)
-    return 0.002 * logits.square().sum(dim=1).mean() + 0.5 * (usage * (usage + 1e-8).log()).sum()

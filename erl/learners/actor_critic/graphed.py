@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from erl.learners.td3.engine import Draws, Rule
-from erl.learners.td3.networks import Networks
-from erl.learners.td3.reference import Stages, TorchEngine
+from erl.learners.actor_critic.eager import EagerEngine, Stages
+from erl.learners.actor_critic.engine import Draws
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)
 Capture = Callable[[Callable[[], None]], Callable[[], object]]
-_RAMPED = ("reward_scale", "beta", "penalty", "actor_lr", "critic_lr")
 
 
 def cuda_graph(function: Callable[[], None]) -> Callable[[], object]:
@@ -29,7 +29,7 @@ def cuda_graph(function: Callable[[], None]) -> Callable[[], object]:
     return graph.replay
 
 
-class GraphedEngine(TorchEngine):
+class GraphedEngine:
     """A graph replays fixed addresses, so all that changes between updates is copied into fixed tensors.
 
     There is one graph for each combination of stages, made again whenever the replay memory has grown. Each is
@@ -38,47 +38,46 @@ class GraphedEngine(TorchEngine):
 
     name = "cuda-graph"
 
-    def __init__(self, nets: Networks, capture: Capture = cuda_graph) -> None:
-        super().__init__(nets)
+    def __init__(self, eager: EagerEngine, capture: Capture = cuda_graph) -> None:
+        self._eager = eager
         self._capture: Capture | None = capture
         self._graphs: dict[Stages, Callable[[], object]] = {}
-        self._ramps, self._loss = nets.team.genome.new_zeros(len(_RAMPED) + 1), nets.team.genome.new_zeros(())
+        self._ramps = eager.nets.team.genome.new_zeros(len(eager.ramped))
+        self._loss = eager.nets.team.genome.new_zeros(())
         self._draws: list[Tensor] = []
         self._made_for: object = None
 
-    def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool, master_lr: float) -> float:
-        self._ramps.copy_(torch.tensor([*(getattr(rule, name) for name in _RAMPED), master_lr]))
+    def burst(self, replay: Replay, rule: Any, draws: Draws, actor_only: bool) -> float:
+        self._ramps.copy_(torch.tensor([getattr(rule, name) for name in self._eager.ramped]))
         if (layout := (replay.pools.data_ptr(), replay.size)) != self._made_for:
             self._graphs, self._made_for = {}, layout
-        if replay.device.type != "cuda":
-            return super().burst(replay, rule, draws, actor_only, master_lr)
-        with torch.cuda.device(replay.device):
-            return super().burst(replay, rule, draws, actor_only, master_lr)
+        with torch.cuda.device(replay.device) if replay.device.type == "cuda" else nullcontext():
+            for own, stages in self._eager.schedule(rule, draws, actor_only):
+                self._step(replay, rule, own, stages)
+        return float(self._loss)
 
-    def _step(self, replay: Replay, rule: Rule, master_lr: float, draws: list[Tensor], stages: Stages) -> Tensor:
+    def _step(self, replay: Replay, rule: Any, draws: list[Tensor], stages: Stages) -> None:
         self._draws = self._draws or [draw.clone() for draw in draws]
         for fixed, draw in zip(self._draws, draws, strict=True):
             fixed.copy_(draw)
         if stages not in self._graphs:
             self._graphs[stages] = self._record(replay, rule, stages)
         self._graphs[stages]()
-        return self._loss
 
-    def captured_function(self, replay: Replay, rule: Rule, stages: Stages) -> Callable[[], None]:
+    def captured_function(self, replay: Replay, rule: Any, stages: Stages) -> Callable[[], None]:
         """One update that reads and writes nothing but tensors which stay where they are."""
-        *ramps, master_lr = self._ramps.unbind()
-        rule = rule._replace(**dict(zip(_RAMPED, ramps, strict=True)))  # type: ignore[arg-type]
+        rule = rule._replace(**dict(zip(self._eager.ramped, self._ramps.unbind(), strict=True)))
 
         def function() -> None:
-            self._loss.copy_(self.update(replay, rule, master_lr, self._draws, stages))
+            self._loss.copy_(self._eager.update(replay, rule, self._draws, stages))
 
         return function
 
-    def _record(self, replay: Replay, rule: Rule, stages: Stages) -> Callable[[], object]:
+    def _record(self, replay: Replay, rule: Any, stages: Stages) -> Callable[[], object]:
         eager = self.captured_function(replay, rule, stages)
         if self._capture is None:
             return eager
-        state = [tensor for weights in self.nets.weights.values() for tensor in vars(weights).values()]
+        state = [tensor for tensors in self._eager.nets.tensors().values() for tensor in tensors.values()]
         state += [] if replay.priorities is None else [replay.priorities.tree, replay.priorities.peak]
         before = [tensor.clone() for tensor in state]
 
@@ -103,5 +102,5 @@ class GraphedEngine(TorchEngine):
             problem = str(error).partition("\n")[0]
             change_by(lambda: None)
         log.warning("The update can't run as a CUDA graph (%s). It runs eagerly instead, which is slower.", problem)
-        self._capture, self.name = None, TorchEngine.name
+        self._capture, self.name = None, self._eager.name
         return eager

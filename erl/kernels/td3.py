@@ -1,4 +1,4 @@
-"""Many learner updates in one call, which releases the GIL and allocates nothing.
+"""Many TD3 updates in one call, which releases the GIL and allocates nothing.
 
 `erl.learners.td3.reference` is the same algorithm in PyTorch, and the place to read it first.
 """
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import entry_kernel, kernel
+from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose, choose_backward
-from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP, Layout
+from erl.kernels.layout import ACTION_START, ACTION_STOP, Layout, action_input, critic_input, own_features, place
 from erl.kernels.mlp import Tape, backward, forward
 from erl.kernels.optimiser import adamw, polyak
 from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
@@ -44,6 +44,8 @@ class Rule(NamedTuple):
     penalty: float
     actor_lr: float
     critic_lr: float
+    master_lr: float
+    encoder_lr: float
     weight_decay: float
     gradient_clip: float
     actor_period: int
@@ -81,7 +83,7 @@ def burst(
             draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
         else:
             draw_uniformly(memory, uniform[u], rule.own, batch)
-        gather(memory, layout, rule.n_step, rule.gamma, rule.reward_scale, batch)
+        gather(memory, layout, rule.gamma, rule.reward_scale, batch)
         if not actor_only:
             _critic_gradient(actor, critic, layout, rule, batch, work, target_noise[u])
             _descend(critic, rule.critic_lr, rule)
@@ -95,38 +97,14 @@ def burst(
             polyak(critic.target, critic.params, rule.tau)
 
 
-@kernel
+@stage
 def _descend(net: Net, lr: float, rule: Rule) -> None:
     net.steps[0] += 1
-    adamw(net.params, net.grads, net.moments, net.steps[0], lr, rule.weight_decay, rule.gradient_clip)
+    first, second = net.moments[0], net.moments[1]
+    adamw(net.params, net.grads, first, second, net.steps[0], lr, rule.weight_decay, rule.gradient_clip)
 
 
-@kernel
-def _own_features(features: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
-    first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
-    return features[first * layout.history : stop * layout.history]
-
-
-@kernel
-def _copy(source: np.ndarray, to: np.ndarray) -> None:
-    for j in range(len(source)):
-        for b in range(source.shape[1]):
-            to[j, b] = source[j, b]
-
-
-@kernel
-def _critic_input(
-    features: np.ndarray, action: np.ndarray, layout: Layout, agent: int, central: bool, joined: np.ndarray
-) -> np.ndarray:
-    if not central:
-        features = _own_features(features, layout, agent)
-        action = action[layout.agents[agent, ACTION_START] : layout.agents[agent, ACTION_STOP]]
-    _copy(features, joined)
-    _copy(action, joined[len(features) :])
-    return joined[: len(features) + len(action)]
-
-
-@kernel
+@stage
 def _critic_gradient(
     actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
 ) -> None:
@@ -134,7 +112,7 @@ def _critic_gradient(
     twins = len(critic.layers) // agents
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
-        raw = forward(actor.target, actor.layers[agent], _own_features(batch.features[1], layout, agent), actor.tape)
+        raw = forward(actor.target, actor.layers[agent], own_features(batch.features[1], layout, agent), actor.tape)
         choose(raw, noise[start:stop], batch.mask[1, start:stop], layout.branch_stop, start, work.action[start:stop])
         for j in range(start, stop):
             for b in range(size):
@@ -143,12 +121,12 @@ def _critic_gradient(
         work.error[b] = 0
     loss, huber = f32(0), f32(rule.huber)
     for agent in range(agents):
-        x = _critic_input(batch.features[1], work.action, layout, agent, rule.central, work.joined)
+        x = critic_input(batch.features[1], work.action, layout, agent, rule.central, work.joined, np.intp(0))
         for twin in range(twins):
             q = forward(critic.target, critic.layers[agent * twins + twin], x, critic.tape)
             for b in range(size):
                 work.target[b] = min(work.target[b], q[0, b]) if twin else q[0, b]
-        x = _critic_input(batch.features[0], batch.action, layout, agent, rule.central, work.joined)
+        x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, work.joined, np.intp(0))
         for twin in range(twins):
             layers = critic.layers[agent * twins + twin]
             q = forward(critic.params, layers, x, critic.tape)
@@ -162,27 +140,27 @@ def _critic_gradient(
     work.loss[0] = loss / (size * len(critic.layers))
 
 
-@kernel
+@entry_kernel  # compiled on its own, it rounds its sums as in stored runs, which their seeds then repeat
 def _actor_gradient(
     actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
 ) -> None:
     agents, size = len(layout.agents), len(batch.rows)
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
-        features, mask = _own_features(batch.features[0], layout, agent), batch.mask[0, start:stop]
+        features, mask = own_features(batch.features[0], layout, agent), batch.mask[0, start:stop]
         acting, layers = batch.acting[0, agent], critic.layers[agent * (len(critic.layers) // agents)]
         raw = forward(actor.params, actor.layers[agent], features, actor.tape)
-        _copy(batch.action, work.action)
+        place(batch.action, work.action, np.intp(0))
         choose(raw, noise[start:stop], mask, layout.branch_stop, start, work.action[start:stop])
 
-        x = _critic_input(batch.features[0], work.action, layout, agent, rule.central, work.joined)
+        x = critic_input(batch.features[0], work.action, layout, agent, rule.central, work.joined, np.intp(0))
         forward(critic.params, layers, x, critic.tape)
         for b in range(size):
             work.grad[0, b] = -acting[b]
         slope = backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads[:0])
-        first = len(batch.features[0]) + start if rule.central else len(features)
+        first = action_input(layout, agent, rule.central)
         grad = work.grad[: stop - start]
-        _copy(slope[first : first + len(grad)], grad)
+        place(slope[first : first + len(grad)], grad, np.intp(0))
         centre_branches(grad, layout.branch_stop, start)
 
         scale = f32(1)

@@ -1,0 +1,187 @@
+"""An MLP whose hidden layers are linear, batch norm (Ioffe and Szegedy, 2015) and ReLU, on one flat array.
+
+A hidden layer's parameters are its weight [outputs, inputs], gain and shift; the last layer's are its weight and bias.
+`statistics` [hidden layers, 2, width] holds each unit's mean and variance. A `tape` [layers, 2, room] keeps each
+layer's values before and after normalisation, and the backward pass overwrites them with their gradients.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from erl.kernels.activations import f32
+from erl.kernels.compiler import Index, kernel
+from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
+from erl.kernels.products import apply, outer
+from erl.kernels.tiles import BIAS, NOTHING
+
+BATCH_NORM_EPSILON = 1e-3
+MEAN, VARIANCE = range(2)
+_BEFORE, _AFTER = range(2)
+
+
+def normed_tables(networks: Sequence[Sequence[int]]) -> np.ndarray:
+    """[networks, layers, 3] for networks of the given widths that lie end to end: inputs, outputs and offset."""
+    rows, offset = [], 0
+    for widths in networks:
+        for k, (n_in, n_out) in enumerate(pairwise(widths)):
+            rows.append((n_in, n_out, offset))
+            hidden = k < len(widths) - 2
+            offset += n_out * (n_in + (2 if hidden else 1))
+    return np.array(rows, np.int64).reshape(len(networks), -1, 3)
+
+
+@kernel
+def _matrix(flat: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    return flat[: rows * columns].reshape(rows, columns)
+
+
+@kernel
+def normed_forward(
+    params: np.ndarray,
+    layers: np.ndarray,
+    x: np.ndarray,
+    tape: np.ndarray,
+    statistics: np.ndarray,
+    measure: np.bool_,
+    first: Index,
+    count: int,
+    blas: bool,
+) -> np.ndarray:
+    """x: [inputs, B] -> [outputs, count], for the `count` columns from `first` on. The rest only inform the statistics.
+
+    With `measure`, writes the batch's own statistics before it uses them.
+    """
+    last = len(layers) - 1
+    for k in range(len(layers)):
+        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
+        rest = params[at + n_out * n_in :]
+        z = _matrix(tape[k, _BEFORE], n_out, x.shape[1])
+        apply(_matrix(params[at:], n_out, n_in), np.bool_(False), x, z, BIAS if k == last else NOTHING, rest, blas)
+        if k == last:
+            x = z
+        else:
+            narrows = k == last - 1
+            x = _matrix(tape[k, _AFTER], n_out, count if narrows else x.shape[1])
+            _normalise(z, rest, statistics[k], measure, first if narrows else 0, x)
+    return x
+
+
+@kernel
+def _normalise(
+    z: np.ndarray, affine: np.ndarray, statistics: np.ndarray, measure: np.bool_, first: Index, out: np.ndarray
+) -> None:
+    """Unit by unit, so that all three passes find its values in the nearest cache."""
+    units, batch = z.shape
+    for j in range(units):
+        if measure:
+            total, squares = f32(0), f32(0)
+            for b in range(batch):
+                total += z[j, b]
+            mean = total / f32(batch)
+            for b in range(batch):
+                squares += (z[j, b] - mean) * (z[j, b] - mean)
+            statistics[MEAN, j] = mean
+            statistics[VARIANCE, j] = squares / f32(batch)
+        scale = affine[j] / np.sqrt(statistics[VARIANCE, j] + f32(BATCH_NORM_EPSILON))
+        offset = affine[units + j] - statistics[MEAN, j] * scale
+        kept = z[j, first:]
+        for b in range(out.shape[1]):
+            out[j, b] = max(kept[b] * scale + offset, f32(0))
+
+
+@kernel
+def normed_backward(
+    params: np.ndarray,
+    layers: np.ndarray,
+    x: np.ndarray,
+    tape: np.ndarray,
+    statistics: np.ndarray,
+    grad: np.ndarray,
+    grads: np.ndarray,
+    blas: bool,
+) -> np.ndarray:
+    """Carry `grad` [outputs, count], of the first columns, back to the first layer's product. Returns its gradient.
+
+    Writes the parameters' gradient into `grads`. If that is empty, the statistics count as constants instead.
+    """
+    learning = len(grads) > 0
+    for k in range(len(layers) - 1, -1, -1):
+        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
+        end = at + n_out * n_in
+        if k < len(layers) - 1:
+            z = _matrix(tape[k, _BEFORE], n_out, x.shape[1])
+            _normalise_backward(grad, params[end:], statistics[k], z, grads[end:])
+            grad = z
+        elif learning:
+            for j in range(n_out):
+                total = f32(0)
+                for b in range(grad.shape[1]):
+                    total += grad[j, b]
+                grads[end + j] = total
+        below = _matrix(tape[k - 1, _AFTER], n_in, grad.shape[1]) if k else x
+        if learning:
+            outer(grad, below, _matrix(grads[at:], n_out, n_in), blas)
+        if k:
+            apply(_matrix(params[at:], n_out, n_in), np.bool_(True), grad, below, np.intp(NOTHING), params, blas)
+            grad = below
+    return grad
+
+
+@kernel
+def _normalise_backward(
+    grad: np.ndarray, affine: np.ndarray, statistics: np.ndarray, z: np.ndarray, grads: np.ndarray
+) -> None:
+    """Replace `z` with its gradient. Columns beyond those of `grad` act only through the statistics."""
+    units, batch = z.shape
+    count = grad.shape[1]
+    for j in range(units):
+        mean = statistics[MEAN, j]
+        inverse_std = f32(1) / np.sqrt(statistics[VARIANCE, j] + f32(BATCH_NORM_EPSILON))
+        scale = affine[j] * inverse_std
+        offset = affine[units + j] - mean * scale
+        plain, along = f32(0), f32(0)
+        for b in range(count):
+            passed = grad[j, b] * f32(z[j, b] * scale + offset > 0)
+            plain += passed
+            along += passed * (z[j, b] - mean)
+        slope, constant = f32(0), f32(0)
+        if len(grads):
+            grads[j] = along * inverse_std
+            grads[units + j] = plain
+            slope = -scale * along * inverse_std * inverse_std / f32(batch)
+            constant = -scale * plain / f32(batch) - slope * mean
+        for b in range(count):
+            passed = grad[j, b] * f32(z[j, b] * scale + offset > 0)
+            z[j, b] = passed * scale + z[j, b] * slope + constant
+        others = z[j, count:]
+        for b in range(len(others)):
+            others[b] = others[b] * slope + constant
+
+
+@kernel
+def input_gradient(
+    params: np.ndarray, layers: np.ndarray, grad: np.ndarray, first: int, out: np.ndarray, spare: np.ndarray, blas: bool
+) -> None:
+    """From what `normed_backward` returns, the gradient of the inputs from `first` on, as many as `out` has rows."""
+    weight = _matrix(params[layers[0, OFFSET] :], layers[0, OUTPUTS], layers[0, INPUTS])
+    wanted = _matrix(spare, len(weight), len(out))
+    for j in range(len(weight)):
+        for i in range(len(out)):
+            wanted[j, i] = weight[j, first + i]
+    apply(wanted, np.bool_(True), grad, out, np.intp(NOTHING), params, blas)
+
+
+@kernel
+def rescale_units(params: np.ndarray, layers: np.ndarray) -> None:
+    """Give each hidden unit's incoming weights a length of 1."""
+    for k in range(len(layers) - 1):
+        weight = _matrix(params[layers[k, OFFSET] :], layers[k, OUTPUTS], layers[k, INPUTS])
+        for j in range(len(weight)):
+            squares = f32(0)
+            for i in range(weight.shape[1]):
+                squares += weight[j, i] * weight[j, i]
+            scale = f32(1) / np.sqrt(squares)
+            for i in range(weight.shape[1]):
+                weight[j, i] *= scale

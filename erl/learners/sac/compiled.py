@@ -1,0 +1,79 @@
+"""The Numba engine: hands the learner's own tensors, as arrays, to `erl.kernels.sac`."""
+
+import numpy as np
+
+from erl.kernels.batch_norm import normed_tables
+from erl.kernels.compiler import announcing
+from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.mlp import new_tape
+from erl.kernels.products import aligned_zeros
+from erl.kernels.sac import Policy, Rule, Twins, burst
+from erl.kernels.sampling import new_batch
+from erl.learners.actor_critic.arrays import actor_tables, trained, view_of
+from erl.learners.actor_critic.engine import Draws
+from erl.learners.sac.config import SACConfig
+from erl.learners.sac.networks import SoftNetworks, deviation_widths
+from erl.replay import Replay
+
+
+class NumbaEngine:
+    name = "numba"
+
+    def __init__(self, nets: SoftNetworks, config: SACConfig) -> None:
+        blueprint, spec = nets.team.blueprint, nets.team.spec
+        self._policy = _policy(nets, config)
+        self._twins = _twins(nets, config)
+        self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
+        self._layout = team_layout(spec, blueprint.config.history)
+        features = blueprint.feature_columns[-1].stop
+        self._batch = new_batch(features, spec.action, len(spec.agents), np.array(config.horizons()))
+
+    def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool) -> float:
+        memory = view_of(replay, *self._normaliser)
+        with announcing("the learner"):
+            burst(self._policy, self._twins, memory, self._layout, rule, self._batch, *draws, actor_only)
+        return float(self._twins.loss[0])
+
+
+def _policy(nets: SoftNetworks, config: SACConfig) -> Policy:
+    blueprint, spec, size, blas = nets.team.blueprint, nets.team.spec, config.batch_size, config.threads > 1
+    actor, deviation = trained(nets.weights["actor"]), trained(nets.weights["deviation"])
+    actor_layers = actor_tables(blueprint)
+    deviation_layers = mlp_tables(deviation_widths(blueprint, config), "relu", False)[blueprint.actor_of]
+    return Policy(
+        actor=actor,
+        actor_layers=actor_layers,
+        actor_tape=new_tape(actor_layers, size, blas),
+        deviation=deviation,
+        deviation_layers=deviation_layers,
+        deviation_tape=new_tape(deviation_layers, size, blas),
+        temperature=trained(nets.weights["temperature"]),
+        action=aligned_zeros((spec.action, size)),
+        surplus=aligned_zeros((len(spec.agents), 2, size)),
+        room=aligned_zeros((4, spec.action, size)),
+        spare=aligned_zeros(max(len(actor.params), len(deviation.params))),
+    )
+
+
+def _twins(nets: SoftNetworks, config: SACConfig) -> Twins:
+    blueprint, spec, size, twins = nets.team.blueprint, nets.team.spec, config.batch_size, config.critics
+    layers = normed_tables(config.critic_widths(blueprint))
+    inputs = blueprint.feature_columns[-1].stop + spec.action
+    widest = max(*config.critic_hidden, config.atoms)
+    return Twins(
+        critic=trained(nets.weights["critic"]),
+        layers=layers.reshape(len(spec.agents), twins, *layers.shape[1:]),
+        running=nets.running.numpy(),
+        statistics=nets.running[0].numpy().copy(),
+        tape=aligned_zeros((twins, layers.shape[1], 2, widest * 2 * size)),
+        chance=aligned_zeros((4, twins, config.atoms, size)),
+        mean=aligned_zeros((2, twins, size)),
+        error=aligned_zeros((twins, size)),
+        slope=aligned_zeros((twins, spec.action, size)),
+        room=aligned_zeros((twins, size)),
+        joint=aligned_zeros((inputs, 2 * size)),
+        single=aligned_zeros((inputs, size)),
+        priority=aligned_zeros(size),
+        loss=aligned_zeros(1),
+        blas=config.threads > 1,
+    )

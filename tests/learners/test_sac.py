@@ -1,0 +1,161 @@
+"""SAC's parts against closed forms and PyTorch's own, and whole runs of it."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from torch import distributions
+
+import erl
+from erl.learners.sac import losses
+from erl.learners.sac.networks import NormedLayer
+from erl.learners.sac.returns import LARGEST_RETURN, ReturnScale
+from erl.replay import Replay, ReplayConfig
+from tests.algorithm.test_scales import BLUEPRINT, paying
+from tests.learners.test_engines import MIXED, build
+from tests.support import assert_same_run, table, train
+from tests.toys.simple import Match
+from tests.toys.teams import Lists, Shifts
+
+SAC = {"learner.method": "sac", "rollout.scales": "running"}
+QUICK = SAC | {"learner.gamma": 0.5, "learner.actor_lr": 3e-3, "learner.critic_lr": 3e-3, "evolution.pop_size": 0}
+
+
+def test_the_squashed_gaussians_density_is_pytorchs():
+    mean, spread, noise = torch.randn(3, 50, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    drawn, entropy = losses.gaussian_draw(mean, spread / 3, noise)
+    normal = distributions.Normal(mean, (drawn - mean) / noise)
+    squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
+    torch.testing.assert_close(entropy, -squashed.log_prob(drawn.tanh()))
+
+
+def test_only_allowed_options_count_towards_a_choices_entropy():
+    logits = torch.tensor([[0.3, 9.0, -1.0]])
+    surplus = losses.choice_surplus(logits, torch.tensor([[True, False, True]]), target=0.5)
+    torch.testing.assert_close(surplus, distributions.Categorical(logits=logits[:, ::2]).entropy() - np.log(2) / 2)
+
+
+def test_a_projection_splits_mass_between_neighbours_and_keeps_it_inside():
+    atoms, chance = torch.tensor([-1.0, 0, 1]), torch.tensor([[0.0, 0.4, 0.6]] * 3)
+    projected = losses.project(chance, atoms, reward=torch.tensor([0.25, -0.5, 7]), discount=torch.tensor([0.5, 0, 1]))
+    torch.testing.assert_close(projected, torch.tensor([[0, 0.45, 0.55], [0.5, 0.5, 0], [0, 0, 1]]))
+
+
+def test_a_layer_is_pytorchs_batch_norm():
+    layer, x, statistics = NormedLayer(5, 7), torch.randn(20, 5), torch.zeros(2, 7)
+    expected = torch.nn.functional.batch_norm(x @ layer.weight.T, None, None, training=True, eps=1e-3).relu()
+    torch.testing.assert_close(layer(x, statistics, measure=True), expected)
+    torch.testing.assert_close(layer(x[:3], statistics, measure=False), expected[:3])
+
+
+def test_units_keep_their_length_and_entropies_reach_their_targets():
+    learner, replay = build("numba", "sac", [MIXED], learner={"temperature_lr": 0.05, "actor_lr": 5e-3, "gamma": 0.5})
+    surplus = []
+    for _ in range(30):
+        learner.train(replay, 50, steps=0)
+        surplus.append(learner.engine._policy.surplus[0].mean(axis=1))
+    np.testing.assert_allclose(np.mean(surplus[15:], axis=0), 0, atol=0.15)
+    for layer in learner.nets.critic.critics[1].hidden:
+        np.testing.assert_allclose(layer.weight.detach().norm(dim=1), 1, atol=1e-5)
+
+
+def return_scale(*episodes, gamma=0.9):
+    scale, replay = ReturnScale(gamma), Replay(BLUEPRINT.spec, ReplayConfig())
+    for episode in episodes:
+        replay.add([episode], [True])
+        latest = scale.follow(replay)
+    return latest
+
+
+@pytest.mark.parametrize(("terminates", "value"), [(True, 1.9), (False, 10)])
+def test_returns_go_on_past_a_time_limit_and_not_past_a_termination(terminates, value):
+    assert value * return_scale(paying([1, 1], terminates)) == pytest.approx(LARGEST_RETURN)
+
+
+def test_one_reward_among_zeros_sets_the_return_scale():
+    assert return_scale(paying([0] * 100)) == 1
+    assert return_scale(paying([0] * 100), paying([0, 0, 1e6])) == LARGEST_RETURN / 1e6
+
+
+def test_a_rare_prize_among_small_costs_is_believed_once_it_recurs():
+    costs = paying([-0.1] * 1000)
+    assert return_scale(costs, paying([100])) == return_scale(costs)
+    assert return_scale(costs, *[paying([100])] * 10) == LARGEST_RETURN / 100
+
+
+CASES = {
+    "masks": ("erl/Masked-v0", {}),
+    "a team": (Shifts, {}),
+    "images": ("erl/Catch-v0", {"actor.image_features": 4}),
+    "sub-policies": ("erl/Regimes-v0", {"actor.sub_policies": 2}),
+    "sides with memory": (
+        lambda: Lists(zero_sum=True),
+        {"sides": ["agent_0", "agent_1"], "actor.memory": "gru", "actor.sequence_length": 2, "actor.memory_size": 4},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_run_with_a_population_and_priorities_resumes_exactly(case):
+    env, settings = CASES[case]
+    busy = {"evolution.step_share": 0.6, "evolution.island": False, "learner.updates_per_step": 0.03}
+    options = {"per": True, "set": SAC | busy | settings}
+    whole = train(env, steps=800, **options)
+    train(env, steps=550, out="pieces", **options)
+    assert_same_run(whole.path, train(env, steps=800, out="pieces", resume=True, **options).path)
+    assert any(row["injected"] for row in table(whole.path, "generations"))
+
+
+@pytest.mark.parametrize(("env", "least"), [("erl/Masked-v0", 8), ("erl/Mixed-v0", 8), (Shifts, 10)])
+def test_choices_and_teams_are_learned(env, least):
+    assert train(env, steps=4000, set=QUICK | {"test.episodes": 20}).summary["test_return"] > least
+
+
+class Wild(gymnasium.Env):
+    """Answer with the number shown. The best return is 0, and ignoring it gets about -10."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
+
+    def __init__(self, sight=None, pay=None, spread=None):
+        """Each is a function from the count of steps to a factor on its part."""
+        self.sight, self.pay, self.spread = (own or (lambda calls: 1) for own in (sight, pay, spread))
+        self.calls = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.x = self.np_random.uniform(-1, 1) * self.spread(self.calls)
+        return np.float32([self.x * self.sight(self.calls), 0])
+
+    def step(self, action):
+        self.t, self.calls = self.t + 1, self.calls + 1
+        reward = -abs(float(action[0]) - self.x) * self.pay(self.calls)
+        return self.observe(), reward, self.t >= 20, False, {}
+
+
+WILD = {
+    "a wild observation in the warm-up": {"sight": lambda calls: 1e9 if calls == 110 else 1},
+    "a wild observation long after it": {"sight": lambda calls: 1e9 if calls == 2010 else 1},
+    "a wild reward in the warm-up": {"pay": lambda calls: 1e9 if calls == 110 else 1},
+    "a wild reward long after it": {"pay": lambda calls: 1e9 if calls == 2010 else 1},
+    "rewards that grow a millionfold": {"pay": lambda calls: 1e-6 if calls <= 400 else 1},
+    "a feature that wakes late": {"spread": lambda calls: 1e-4 if calls <= 400 else 1},
+}
+
+
+@pytest.mark.parametrize("case", WILD)
+def test_learning_survives(case):
+    run = train(lambda: Wild(**WILD[case]), steps=3000, set=QUICK | {"test.every": 0})
+    assert np.mean(erl.evaluate(run.policy, Wild)) > -1.7
+
+
+@pytest.mark.parametrize("preset", ["sac", "td3", "ddpg"])
+def test_a_learners_preset_runs_compiled_and_without_a_population(preset):
+    settings = {"exploration.warmup_steps": 100, "rollout.round_steps": 20, "test.episodes": 1}
+    run = erl.train(Match, config=preset, steps=160, workers=0, set=settings)
+    last = table(run.path)[-1]
+    assert run.summary["engine"] == "numba" and int(last["updates"]) > 0 and last["population_steps"] == "0"
