@@ -16,8 +16,8 @@ UPDATES = 200
 def compare(width: int, batch: int) -> dict[str, Any]:
     engines = {"graph": ("cuda", "auto"), "eager": ("cuda", "torch"), "numba": ("cpu", "numba")}
     learners = {name: td3_learner(width, batch, device, engine=engine) for name, (device, engine) in engines.items()}
-    work = {  # a burst ends by reading its loss, so the GPU has finished when `update` returns
-        name: partial(learner.update, filled_replay(learner.blueprint.spec, device=str(learner.device)), UPDATES, 0)
+    work = {  # a burst ends by reading its loss, so the GPU has finished when `train` returns
+        name: partial(learner.train, filled_replay(learner.blueprint.spec, device=str(learner.device)), UPDATES, 0)
         for name, learner in learners.items()
     }
     rates = harness.race({name: harness.rate(UPDATES, update) for name, update in work.items()}, repeats=3)

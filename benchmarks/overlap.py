@@ -53,12 +53,12 @@ def rounds(env: str, steps: int, config: str) -> dict[str, float]:
     ):
         while trainer.steps < 8000:
             trainer.round()
-        trainer._loop.train, first = timed("learning", trainer._loop.train), trainer.steps
+        trainer._loop._learn, first = timed("learning", trainer._loop._learn), trainer.steps
         while trainer.steps < first + steps:
             now.clear()
             timed("all", trainer.round)()
             now["serial"] = now["all"] - now["playing"] - now["learning"]
-            shared = max(now["playing"], now["learning"]) if trainer._loop.learner else now["playing"] // 2
+            shared = max(now["playing"], now["learning"]) if trainer.learner else now["playing"] // 2
             total.update(now, ideal=shared + now["serial"])
     Runner.play = play
     parts = {name: total[name] / total["all"] for name in ("playing", "learning", "serial")}

@@ -13,12 +13,12 @@ from typing import Any
 import gymnasium
 import harness
 import numpy as np
-from workloads import filled_replay, random_episode
+from workloads import cheetah_learner, filled_replay, random_episode
 
 import erl
+from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.episode import Job, Normaliser
-from erl.learners import Learner, LearnerConfig
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
@@ -104,10 +104,10 @@ def replay_size() -> dict[str, Any]:
     """The learner's and the replay's part of a step: storing it, and half an update."""
     harness.pin(1)
     with closing(Runner(Setup(EnvSource(CHEETAH)))) as runner, threads(1):
-        learner, episode = Learner(runner.blueprint, LearnerConfig(), 0), random_episode(runner.env.spec)
+        learner, episode = cheetah_learner(build_config()), random_episode(runner.env.spec)
 
         def rate(replay: Replay) -> Callable[[], float]:
-            return harness.rate(1000, lambda: (replay.add([episode], [True]), learner.update(replay, 500, 0)))
+            return harness.rate(1000, lambda: (replay.add([episode], [True]), learner.train(replay, 500, 0)))
 
         def compare(prioritized: bool) -> dict[str, Any]:
             sizes = {"stored_100k": 100_000, "stored_10M": 10_000_000}

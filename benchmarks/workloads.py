@@ -5,22 +5,27 @@ from typing import Any
 import numpy as np
 
 from erl.config.layers import build_config
+from erl.config.schema import Config
 from erl.envs.source import EnvSource
 from erl.episode import Episode
-from erl.learners import Learner
+from erl.learners.methods import build_learner
 from erl.nets.blueprint import Blueprint
+from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.specs import EnvSpec
 
 STORED = 100_000
 
 
-def td3_learner(width: int, batch: int, device: str = "cpu", **settings: Any) -> Learner:
+def cheetah_learner(config: Config, device: str = "cpu") -> Any:
+    """A built-in learner, whose `train(replay, count, steps)` makes updates."""
+    blueprint = Blueprint(EnvSource("HalfCheetah-v5").open().spec, config.actor, {"all": (0,)})
+    return build_learner(config.learner, TeamNetwork(blueprint, 0, device), 0)
+
+
+def td3_learner(width: int, batch: int, device: str = "cpu", **settings: Any) -> Any:
     sizes = {"critic_hidden": [width, width], "batch_size": batch}
-    config = build_config("td3", actor={"hidden": [width, width]}, learner=sizes | settings)
-    return Learner(
-        Blueprint(EnvSource("HalfCheetah-v5").open().spec, config.actor, {"all": (0,)}), config.learner, 0, device
-    )
+    return cheetah_learner(build_config("td3", actor={"hidden": [width, width]}, learner=sizes | settings), device)
 
 
 def random_episode(spec: EnvSpec, steps: int = 1000) -> Episode:
