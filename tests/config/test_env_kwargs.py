@@ -45,12 +45,14 @@ def test_arguments_keep_their_types_through_json_and_yaml():
     assert repr(build_config("c.yaml").env_kwargs) == repr(KWARGS)
 
 
-def test_a_resumed_env_gets_the_same_arguments_passed_again_or_not(monkeypatch):
+def test_a_resumed_or_evaluated_env_gets_the_same_arguments_passed_again_or_not(monkeypatch):
     monkeypatch.setattr("erl.envs.source._find", lambda name: recording)
+    SEEN.clear()
     run = train("Recording-v0", steps=100, env_kwargs=KWARGS)
     erl.train(resume=run.path, steps=150, workers=0)
     erl.train(resume=run.path, steps=200, workers=0, env_kwargs=KWARGS)
-    assert SEEN[-3:] == [repr(KWARGS)] * 3
+    erl.evaluate(erl.load_policy(run.path), episodes=1)
+    assert SEEN[-4:] == [repr(KWARGS)] * 4
     with pytest.raises(erl.ErlError, match=r"env_kwargs\.goal was"):
         erl.train(resume=run.path, env_kwargs={"goal": (2, 4)})
 

@@ -15,6 +15,7 @@ import erl
 
 assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
 settings, env_file = json.loads(sys.argv[1]), Path("code/env.py")
+code = {file: file.read_text() for file in (env_file, Path("code/parts.py"))}
 small = {"num_cpus": 1, "object_store_memory": 100_000_000}
 cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
 nodes = [cluster.add_node(**small)]
@@ -22,16 +23,14 @@ cluster.wait_for_nodes()
 
 
 def kill_a_node_once_both_work(*_):
-    env_file.unlink(missing_ok=True)  # nodes must do with the copy that they were sent
+    for file in code:
+        file.unlink(missing_ok=True)  # nodes must do with the copies that they were sent
     if nodes and len(list(Path("nodes").glob("*"))) == 2:
         cluster.remove_node(nodes.pop(), allow_graceful=False)
 
 
 try:
-    source, options = (
-        env_file.read_text(),
-        {"ray": cluster.address, "set": settings, "callback": kill_a_node_once_both_work},
-    )
+    options = {"ray": cluster.address, "set": settings, "callback": kill_a_node_once_both_work}
     erl.ablate(
         f"{env_file}:Marked", pop_sizes=[0, 3], num_seeds=2, steps=3000, out="study", checkpoint_seconds=0.1, **options
     )
@@ -41,7 +40,8 @@ try:
         mark.unlink()
     nodes.append(cluster.add_node(**small))
     cluster.wait_for_nodes()
-    env_file.write_text(source)
+    for file, source in code.items():
+        file.write_text(source)
     erl.train(f"{env_file}:Marked", steps=3000, pop_size=3, seed=1, out="run", **options)
     assert not nodes
 finally:
