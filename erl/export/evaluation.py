@@ -24,6 +24,7 @@ from erl.plugins import IN_MEMORY
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Batch, Runner, Setup
 from erl.rollout.torch_acting import TorchActors
+from erl.system.plain import from_plain
 
 log = logging.getLogger(__name__)
 _CAP_SETTING = "erl.evaluate's max_episode_steps"
@@ -64,7 +65,7 @@ def staged(
     facts, spec = policy._env, policy._network.spec
     kwargs = dict(env_kwargs or {})
     if env is None:
-        env, kwargs = _own_env(facts), facts["kwargs"] | kwargs
+        env, kwargs = _own_env(facts), from_plain(facts["kwargs"]) | kwargs
     source = EnvSource(env, kwargs, facts["action_bounds"], action_repeat=facts.get("action_repeat", 1)).like(spec)
     is_own = source.name == facts["name"]
     is_surely_own = is_own and not source.name.startswith(IN_MEMORY)  # any two lambdas have one name
