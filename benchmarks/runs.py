@@ -18,7 +18,7 @@ from workloads import cheetah_learner, filled_replay, random_episode
 import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Job, Normaliser
+from erl.episode import Job
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
@@ -52,9 +52,8 @@ def rollouts() -> dict[str, Any]:
     def compare(name: str) -> dict[str, Any]:
         with closing(Runner(Setup(EnvSource(name)))) as runner, gymnasium.make(name) as env, threads(1):
             spec, player = runner.env.spec, TeamNetwork(runner.blueprint, 0).player(0)
-            identity = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
             batch, replay = (
-                Batch([Job((player,), seed, 0.2) for seed in range(500)], identity, limit=3000),
+                Batch([Job((player,), seed, 0.2) for seed in range(500)], limit=3000),
                 Replay(spec, ReplayConfig()),
             )
             episodes = runner.play(batch)
@@ -68,7 +67,7 @@ def rollouts() -> dict[str, Any]:
             def with_policy() -> None:
                 """The least that a rollout can cost: the actor's kernel too, with nothing checked or stored."""
                 blank = np.zeros((1, spec.action), np.float32)
-                act, mask, out = CompiledActors(runner.blueprint).bind([player], identity), blank[0] == 0, blank.copy()
+                act, mask, out = CompiledActors(runner.blueprint).bind([player]), blank[0] == 0, blank.copy()
                 for seed, episode in enumerate(episodes):
                     env.reset(seed=seed)
                     for action, vector in zip(episode.action, episode.vector, strict=False):

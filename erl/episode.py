@@ -1,7 +1,7 @@
 """Jobs go out to the environments, and episodes come back."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,31 @@ class Normaliser(NamedTuple):
     shift: np.ndarray
     scale: np.ndarray
 
+    @classmethod
+    def identity(cls, width: int) -> "Normaliser":
+        return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
+
 
 class Player(NamedTuple):
-    """The weights that play one side."""
+    """All that plays one side. A genome means nothing without the encoder and the scales that it sees through."""
 
     genome: np.ndarray
     encoder: np.ndarray
     """The learner's image encoder and recurrent core as they were; empty where there are none."""
+    normaliser: Normaliser
+    """For the whole team's vector. Only this side's columns count."""
+
+    @classmethod
+    def from_state(cls, state: Any) -> "Player":
+        """From a checkpoint, where tuples have become lists."""
+        genome, encoder, normaliser = state
+        return cls(genome, encoder, Normaliser(*normaliser))
+
+    def equals(self, other: "Player") -> bool:
+        return np.array_equal(self.genome, other.genome) and self.sees_as(other)
+
+    def sees_as(self, other: "Player") -> bool:
+        return np.array_equal(self.encoder, other.encoder) and np.array_equal(self.normaliser, other.normaliser)
 
 
 @dataclass(frozen=True)

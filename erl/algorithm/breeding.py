@@ -7,7 +7,7 @@ from torch import nn
 
 from erl import seeds
 from erl.algorithm.behavior import Novelty
-from erl.algorithm.coupling import Coupling, LearnerCoupling
+from erl.algorithm.coupling import Coupling, Isolation, LearnerCoupling
 from erl.algorithm.learning import Learning
 from erl.algorithm.lineage import Lineage
 from erl.algorithm.population import Population
@@ -43,12 +43,12 @@ def build_populations(
     origin = TRAINED_ORIGIN if config.init_from else RANDOM_ORIGIN
     main = _main_evolver(config, SideActor(states.network, side.index))
     if learning is None:
-        return [population("population", main, Coupling(states), origin)]
+        return [population("population", main, Isolation(states, side), origin)]
     populations = [population("population", main, LearnerCoupling(states, learning, side, settings), origin)]
     if settings.island:
         island = _island_evolver(config, SideActor(states.network, side.index))
         needs_critic = island.needs_critic() is not None
-        coupling = Coupling(states, lambda: learning.learner.critic(side.index) if needs_critic else None)
+        coupling = Isolation(states, side, lambda: learning.learner.critic(side.index) if needs_critic else None)
         populations.append(population("island", island, coupling, RANDOM_ORIGIN))
     return populations
 

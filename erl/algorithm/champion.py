@@ -1,7 +1,7 @@
 """A side's best actor so far, and the trials that a challenger must pass to replace it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +16,10 @@ _CLEAR_LEAD = 3.0  # standard errors
 _REVIEW_PERIOD = 4  # trials
 
 
+def deviation(returns: list[float]) -> float:
+    return float(np.std(returns, ddof=1))
+
+
 @dataclass
 class Contender:
     player: Player
@@ -23,8 +27,15 @@ class Contender:
     """start, learner, population or island."""
     ancestry: list[str]
     returns: list[float] = field(default_factory=list)
-    claim: float = math.nan
-    """The fitness that got it nominated. Being the best of many, that is biased, and never counts in a trial."""
+    """Of its latest episodes in trials."""
+    claims: list[float] = field(default_factory=list)
+    """The returns that got it nominated. They are the best of many, or noisy, and never count in a trial."""
+    confirming: list[float] = field(default_factory=list)
+    """Those since it has seemed to reach the run's target."""
+
+    @property
+    def claim(self) -> float:
+        return fmean(self.claims) if self.claims else math.nan
 
     @property
     def mean(self) -> float:
@@ -45,23 +56,19 @@ class Champion:
         self.trials = 0
         self._rivals: list[float] = []  # the holder's return on the seed of each of the challenger's, or NaN
         self._planned = 0
+        self._refuted: dict[str, float] = {}  # by source: the largest lead that it claimed, and a trial didn't find
 
     def nominate(self, candidate: Contender) -> None:
-        known = [c.player.genome for c in (self.holder, self.challenger) if c is not None]
-        if math.isnan(candidate.claim) or any(np.array_equal(candidate.player.genome, genome) for genome in known):
+        known = [c.player for c in (self.holder, self.challenger) if c is not None]
+        if math.isnan(candidate.claim) or any(map(candidate.player.equals, known)):
             return
         if not candidate.claim <= self.holder.mean and (self.waiting is None or candidate.claim > self.waiting.claim):
             self.waiting = candidate
 
     def next_bout(self, learner: Contender | None) -> list[tuple[str, Contender]]:
-        """Who should play the next seed. The learner and the population's nominee take turns to challenge."""
+        """Who should play the next seed."""
         if self.challenger is None and not self._planned:
-            if self.waiting is not None and self.waiting.claim <= self.holder.mean:
-                self.waiting = None
-            if self.waiting is not None and (learner is None or self.trials % 2):
-                self.challenger, self.waiting = self.waiting, None
-            else:
-                self.challenger = learner
+            self.challenger = self._next_challenger(learner)
             self.trials += self.challenger is not None
         played = len((self.challenger or self.holder).returns) + self._planned
         if played >= MOST_EPISODES:
@@ -69,10 +76,28 @@ class Champion:
         self._planned += 1
         if self.challenger is None:
             return [(HOLDER, self.holder)]
-        review = len(self.holder.returns) < FEWEST_EPISODES or (not played and self.trials % _REVIEW_PERIOD == 0)
-        leads = [] if review else self._leads()
-        close = played > 0 and not (leads and fmean(leads) > _CLEAR_LEAD * np.std(self.holder.returns, ddof=1))
-        return [(CHALLENGER, self.challenger)] + [(HOLDER, self.holder)] * (review or close)
+        if self._holder_plays_too(played):
+            return [(CHALLENGER, self.challenger), (HOLDER, self.holder)]
+        return [(CHALLENGER, self.challenger)]
+
+    def _next_challenger(self, learner: Contender | None) -> Contender | None:
+        """The learner and the populations' nominee take turns, unless the learner claims more."""
+        if self.waiting is not None and self.waiting.claim <= self.holder.mean:
+            self.waiting = None
+        if self.waiting is None:
+            return learner
+        if learner is not None and (self.trials % 2 == 0 or learner.claim > self.waiting.claim):
+            return learner
+        nominee, self.waiting = self.waiting, None
+        return nominee
+
+    def _holder_plays_too(self, played: int) -> bool:
+        if len(self.holder.returns) < FEWEST_EPISODES:
+            return True
+        if not played:
+            return self.trials % _REVIEW_PERIOD == 0
+        leads = self._leads()
+        return not (leads and fmean(leads) > _CLEAR_LEAD * deviation(self.holder.returns))
 
     def record(self, who: str, result: float) -> None:
         """In the order of `next_bout`."""
@@ -95,9 +120,34 @@ class Champion:
         crowned = ahead and count >= FEWEST_EPISODES and (count >= MOST_EPISODES or self._is_clear(leads, count))
         if crowned:
             self.holder = challenger
+            self._refuted.pop(challenger.source, None)
+        elif not ahead and (claimed := challenger.claim - self.holder.mean) > self._refuted.get(challenger.source, 0):
+            self._refuted[challenger.source] = claimed
         if crowned or not ahead:
             self.challenger, self._rivals = None, []
         return crowned
+
+    def best(self, learner: Contender | None) -> Contender:
+        """Whom to save now: the holder, unless someone whose trial is not over has episodes that are clearly better.
+
+        Its `returns` are those episodes'. A claim is doubted by twice the largest lead that its source claimed in vain.
+        """
+        if len(self.holder.returns) < FEWEST_EPISODES:
+            return self.holder
+        options = [(self.holder.mean, self.holder)]
+        if self.challenger is not None and self.challenger.returns:
+            options.append((self.challenger.mean - self._error(self.challenger.returns), self.challenger))
+        for claimant, errors in (learner, 1), (self.waiting, _CLEAR_LEAD):
+            if claimant is not None and claimant.claims:
+                doubt = errors * self._error(claimant.claims) + 2 * self._refuted.get(claimant.source, 0)
+                options.append((claimant.claim - doubt, replace(claimant, returns=claimant.claims)))
+        return max(options, key=lambda option: option[0])[1]
+
+    def _error(self, returns: list[float]) -> float:
+        """The standard error of their lead over the holder. A single one is taken to vary as the holder's do."""
+        held = self.holder.returns
+        spread = deviation(returns if len(returns) > 1 else held)
+        return math.sqrt(spread**2 / len(returns) + deviation(held) ** 2 / len(held))
 
     def opponent_changed(self) -> None:
         """Returns against the old opponent no longer compare, so keep just enough to report."""
@@ -111,15 +161,24 @@ class Champion:
     def _is_clear(self, leads: list[float], count: int) -> bool:
         if not leads or len(self.holder.returns) < FEWEST_EPISODES:
             return False
-        spread = max(np.std(values, ddof=1) for values in (leads, self.holder.returns) if len(values) > 1)
-        return bool(fmean(leads) > _CLEAR_LEAD * spread / math.sqrt(count))
+        spread = max(deviation(values) for values in (leads, self.holder.returns) if len(values) > 1)
+        return fmean(leads) > _CLEAR_LEAD * spread / math.sqrt(count)
 
     def state_dict(self) -> dict[str, Any]:
         contenders = [None if c is None else dict(vars(c)) for c in (self.holder, self.challenger, self.waiting)]
-        return {"contenders": contenders, "trials": self.trials, "rivals": self._rivals, "planned": self._planned}
+        return {
+            "contenders": contenders,
+            "trials": self.trials,
+            "rivals": self._rivals,
+            "planned": self._planned,
+            "refuted": self._refuted,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.holder, self.challenger, self.waiting = (
-            c and Contender(**c | {"player": Player(*c["player"])}) for c in state["contenders"]
+            c and Contender(**c | {"player": Player.from_state(c["player"])}) for c in state["contenders"]
         )
-        self.trials, self._rivals, self._planned = state["trials"], state["rivals"], state["planned"]
+        self.trials = state["trials"]
+        self._rivals = state["rivals"]
+        self._planned = state["planned"]
+        self._refuted = state["refuted"]

@@ -1,6 +1,7 @@
 """What a population gets from the learner: nothing, as an island; or its critic, its actor and the champion."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -13,76 +14,121 @@ from erl.algorithm.learning import Learning
 from erl.algorithm.lineage import Lineage, Record
 from erl.algorithm.side import Side
 from erl.algorithm.states import States
+from erl.episode import Normaliser, Player
 from erl.evolution.config import EvolutionConfig
 from erl.evolution.evolver import Evolver
 from erl.learners.learner import Critic
+from erl.nets.rescaling import in_scales, keeps_its_meaning, rescaled
 
 _MOST_SAVED = 10  # episodes
+_ROUNDING = 1e-4
 
 
-class Coupling:
-    """No genome comes in from outside. `critic` is for an evolver that can't do without one."""
-
+class Coupling(ABC):
+    states: States
+    """Its network has the encoder and the scales that the next generation plays with."""
+    critic: Callable[[], Critic | None]
     episodes_to_save = 0
     """How many episodes' steps the population saves up before it breeds."""
 
-    def __init__(self, states: States, critic: Callable[[], Critic | None] = lambda: None) -> None:
-        self.states = states
-        self.critic = critic
-
-    def inject(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
-        """Bring outsiders into the generation that is about to be bred from the `latest` [P, D]."""
+    @abstractmethod
+    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
+        """A generation is about to be bred from the `latest` [P, D]."""
 
     def improver(self, steps: int) -> Callable[[Tensor], Tensor] | None:
         """What takes gradient steps on that generation's genomes [P, D]."""
         return None
 
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Isolation(Coupling):
+    """No genome comes in from outside. The encoder stays as the run began, and the scales as at the first breeding.
+
+    `critic` is for an evolver that can't do without one.
+    """
+
+    def __init__(self, shared: States, side: Side, critic: Callable[[], Critic | None] = lambda: None) -> None:
+        self.states = shared.with_own_network()
+        self.critic = critic
+        self._shared = shared.network
+        self._side = side.index
+
+    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
+        if not evolver.generation:
+            self.states.network.normalise_with(self._shared.normaliser)
+
     def state_dict(self) -> dict[str, Any]:
-        return {}
+        return {"host": self.states.network.player(self._side)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        host = Player.from_state(state["host"])
+        self.states.network.load(self._side, host)
+        self.states.network.normalise_with(host.normaliser)
 
 
 class LearnerCoupling(Coupling):
-    """The champion competes as a parent, and the learner's actor as a member."""
+    """The population sees as the learner does. The champion competes as a parent, and the learner as a member."""
 
     def __init__(self, states: States, learning: Learning, side: Side, config: EvolutionConfig) -> None:
-        super().__init__(states, lambda: learning.learner.critic(side.index))
+        self.states = states
+        self.critic = lambda: learning.learner.critic(side.index)
         if config.step_share == "auto":  # so that a generation plays at once, before its learner goes stale
             self.episodes_to_save = min(config.pop_size, _MOST_SAVED)
         self._learning = learning
         self._side = side
         self._config = config
+        self._blueprint = states.network.blueprint
         self._bred_at = 0
+        self._bred_in: Normaliser | None = None
 
-    def inject(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
+    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
+        learner = self._learning.contender(self._side.index, steps)
+        latest = self._follow_scales(evolver, latest, learner.player.normaliser)
         period = self._config.inject_period
         if not period:
             return
-        champion = self._side.champion.holder
-        if self._config.breed_champion and self._is_new(champion, latest):
-            number = evolver.adopt(torch.from_numpy(champion.player.genome), champion.mean)
-            self._register(number, champion, lineage)
+        if self._config.breed_champion:
+            self._adopt_champion(evolver, lineage, latest, host=learner.player)
         if self._config.pop_size <= 2:  # with a single free place, nothing else would ever be bred
             period = max(period, 2)
         if (evolver.generation + 1) % period == 0:
-            actor = self._learning.contender(self._side.index, steps)
-            self._register(evolver.inject(torch.from_numpy(actor.player.genome)), actor, lineage)
+            self._register(evolver.inject(torch.from_numpy(learner.player.genome)), learner, lineage)
 
     def improver(self, steps: int) -> Callable[[Tensor], Tensor]:
         since, self._bred_at = self._bred_at, steps
         return lambda genomes: self._learning.improve(self._side.index, genomes, since, steps)
 
-    def _is_new(self, champion: Contender, latest: np.ndarray) -> bool:
-        return not math.isnan(champion.mean) and not (latest == champion.player.genome).all(axis=1).any()
+    def _follow_scales(self, evolver: Evolver, latest: np.ndarray, new: Normaliser) -> np.ndarray:
+        """Rewrite the evolver's genomes for the learner's scales, and return the `latest` likewise."""
+        old, self._bred_in = self._bred_in or new, new
+
+        def rewrite(genomes: Tensor) -> Tensor:
+            return rescaled(genomes, self._blueprint, self._side.index, old, new)
+
+        evolver.rewrite(rewrite)
+        return rewrite(torch.from_numpy(latest)).numpy()
+
+    def _adopt_champion(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, host: Player) -> None:
+        champion = self._side.champion.holder
+        genome = in_scales(champion.player, self._blueprint, self._side.index, host.normaliser).genome
+        is_a_member = np.isclose(latest, genome, _ROUNDING, _ROUNDING).all(axis=1).any()
+        if is_a_member or math.isnan(champion.mean):
+            return
+        fitness = champion.mean if keeps_its_meaning(champion.player, self._blueprint, host) else math.nan
+        self._register(evolver.adopt(torch.from_numpy(genome), fitness), champion, lineage)
 
     def _register(self, number: int | None, outsider: Contender, lineage: Lineage) -> None:
         if number is not None:
             lineage.records[number] = Record(self._learning.memory, outsider.ancestry)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"bred_at": self._bred_at}
+        return {"bred_at": self._bred_at, "bred_in": self._bred_in}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._bred_at = state["bred_at"]
+        self._bred_in = state["bred_in"] and Normaliser(*state["bred_in"])

@@ -14,10 +14,12 @@ from erl.episode import Episode, Player
 from erl.errors import ErlError
 from erl.learners.experience import Experience
 from erl.learners.learner import BURST, Learner
+from erl.nets.rescaling import in_scales
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
+_RECENT_STEPS, _FEWEST_RECENT, _MOST_RECENT = 2000, 3, 100  # steps; episodes
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
 
@@ -30,6 +32,7 @@ class Learning:
         """Those of the latest update."""
         self.memory = ranges.NONE
         """Ids in the replay of the learner's latest states."""
+        self._recent: list[list[float]] = []  # the steps and the return of its latest exploring episodes
         self._config = config
         self._experience = Experience(replay, learner.network, config.learner.gamma, config.seed)
 
@@ -55,12 +58,19 @@ class Learning:
     def observe(self, episodes: Sequence[Episode]) -> None:
         """The learner's exploring episodes of a round."""
         self.learner.observe(episodes)
+        self._recent += [[episode.steps, float(episode.reward.sum())] for episode in episodes if episode.complete]
+        del self._recent[:-_MOST_RECENT]
+        while len(self._recent) > _FEWEST_RECENT and sum(steps for steps, _ in self._recent[1:]) >= _RECENT_STEPS:
+            del self._recent[0]
 
     def remember(self, ids: Sequence[tuple[int, int]]) -> None:
         self.memory = ranges.extended(self.memory, ids, self._config.evolution.memory)
 
     def contender(self, side: int, steps: int) -> Contender:
-        return Contender(self.learner.averaged.player(side), "learner", [f"the learner at step {steps}"])
+        """It claims the returns of its recent exploring episodes, unless those were against itself."""
+        has_claim = len(self._recent) >= _FEWEST_RECENT and len(self.learner.blueprint.sides) == 1
+        claims = [result for _, result in self._recent] if has_claim else []
+        return Contender(self.learner.averaged.player(side), "learner", [f"the learner at step {steps}"], claims=claims)
 
     def improve(self, side: int, genomes: Tensor, since: int, steps: int) -> Tensor:
         """Genomes [P, D] after as many gradient steps as the learner's actor took from step `since` to `steps`."""
@@ -70,6 +80,9 @@ class Learning:
 
     def start_from(self, players: Sequence[Player], steps: int) -> None:
         """Take a trained actor at step `steps`. It rests for a warm-up's length, while its new critic learns."""
+        network = self.learner.network
+        players = [in_scales(player, network.blueprint, k, network.normaliser) for k, player in enumerate(players)]
+        self._recent = []
         self.learner.restart(players, self.restarts, rest_until=steps + self._config.exploration.warmup_steps)
 
     def mend(self, champions: Sequence[Player], steps: int) -> None:
@@ -90,6 +103,7 @@ class Learning:
             "restarts": self.restarts,
             "figures": list(self.figures.items()),
             "memory": self.memory,
+            "recent": self._recent,
             "draws": self._experience.draws,
         }
 
@@ -99,4 +113,5 @@ class Learning:
         self.restarts = state["restarts"]
         self.figures = dict(state["figures"])
         self.memory = state["memory"]
+        self._recent = state["recent"]
         self._experience.draws = state["draws"]

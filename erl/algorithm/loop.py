@@ -6,7 +6,8 @@ from typing import Any
 
 from erl.algorithm.allocator import Allocator, ThresholdAllocator
 from erl.algorithm.breeding import RANDOM_ORIGIN, TRAINED_ORIGIN, build_populations
-from erl.algorithm.champion import Champion
+from erl.algorithm.champion import Champion, Contender
+from erl.algorithm.confirmation import Confirmation
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.health import Health
 from erl.algorithm.jobs import FreshJobs
@@ -84,15 +85,16 @@ class Loop:
         self._jobs = FreshJobs(config.seed, config.exploration)
         self._warm_up = WarmUp(config, self._jobs, self._warm_up_players, slots, on_end=self._begin_learning)
         self._exploration = Exploration(self._jobs, sides, learning)
+        self.confirmation = Confirmation(config.target_return, sides, self._jobs)
         states = States(self.replay, self.network)
         trials = [Trials(side, sides, self._jobs, learning, config.evolution.trial_share != "auto") for side in sides]
         self.populations = [build_populations(config, side, sides, states, learning) for side in sides]
         """For each side."""
-        self.sources: list[Source] = [self._warm_up, self._exploration]
+        self.sources: list[Source] = [self._warm_up, self.confirmation, self._exploration]
         for side in sides:
             self.sources += [trials[side.index], *self.populations[side.index]]
         self.allocator: Allocator = ThresholdAllocator(
-            config, [self._warm_up], self._exploration, trials, self.populations
+            config, [self._warm_up, self.confirmation], self._exploration, trials, self.populations
         )
         self.schedule = Schedule(config.rollout.round_steps, learning is None, slots, reference=self._exploration)
 
@@ -104,6 +106,14 @@ class Loop:
         """Store recorded episodes. No env played them, so they are not counted as steps."""
         self.replay.add(episodes, [False] * len(episodes))
         self.scales.add(episodes)
+
+    def best(self) -> list[Contender]:
+        """For each side, the best player that the training episodes so far speak for. It is what a run saves."""
+        if self.confirmation.reached:
+            return [side.champion.holder for side in self.sides]
+        if self.learning is None or self.learning.learner.diverged:
+            return [side.champion.best(None) for side in self.sides]
+        return [side.champion.best(self.learning.contender(side.index, self.steps)) for side in self.sides]
 
     def progress(self) -> Row:
         """The columns of metrics.csv that always have a value."""
@@ -128,11 +138,7 @@ class Loop:
     def _batch(self) -> Batch:
         jobs = [request.job for _, request in self._planned]
         steps_left = self.config.steps - self.steps
-        return Batch(jobs, self.normaliser, self._spare[1].job, steps_left, str(self.replay.device))
-
-    @property
-    def normaliser(self) -> Normaliser:
-        return Normaliser(self.network.shift.cpu().numpy().copy(), self.network.scale.cpu().numpy().copy())
+        return Batch(jobs, self._spare[1].job, steps_left, str(self.replay.device))
 
     def _learn(self) -> bool:
         return self.learning is not None and not self._warm_up.active and self.learning.update(self.steps)
@@ -156,7 +162,10 @@ class Loop:
     def _rescale(self, episodes: Sequence[Episode]) -> None:
         self.scales.add(episodes)
         is_fixed = self.config.init_from or not self.config.rollout.normalise_observations
-        self._normalise_with(self.normaliser if is_fixed else self.scales.normaliser())
+        self._normalise_with(self.network.normaliser if is_fixed else self.scales.normaliser())
+        if self._warm_up.active:  # no champion has played yet, so it has no scales of its own to keep
+            for side in self.sides:
+                side.champion.holder.player = self.network.player(side.index)
 
     def _normalise_with(self, normaliser: Normaliser) -> None:
         self.network.normalise_with(normaliser)
@@ -178,7 +187,8 @@ class Loop:
             for source, (job, tag, by_learner) in [*self._planned, self._spare]
         ]
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"requests": requests, "steps": dict(self.steps_by_source), "normaliser": self.normaliser}
+        steps = dict(self.steps_by_source)
+        return parts | {"requests": requests, "steps": steps, "normaliser": self.network.normaliser}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
@@ -186,14 +196,11 @@ class Loop:
         sources = {source.key: source for source in self.sources}
         requests = []
         for key, weights, seed, noise, tag, by_learner in state["requests"]:
-            players = tuple(None if player is None else Player(*player) for player in weights)
+            players = tuple(None if player is None else Player.from_state(player) for player in weights)
             requests.append((sources[key], Request(Job(players, seed, noise), tag, by_learner)))
         *self._planned, self._spare = requests
         self.steps_by_source = Counter(state["steps"])
         self._normalise_with(Normaliser(*state["normaliser"]))
-        if self.learning is None:  # its encoder never changes, and may have come from another run
-            for side, player in enumerate(champions(self.sides)):
-                self.network.load(side, player)
 
     def _parts(self) -> dict[str, Any]:
         parts = {

@@ -23,11 +23,11 @@ _FITNESS_STEPS, _MOST_FITNESS_EPISODES = 200, 10
 
 @dataclass
 class Generation:
-    """Every member plays `episodes` episodes, on the same seeds, so that the members compare fairly."""
+    """Every member plays `episodes` episodes on the same seeds, against the same opponents, to compare fairly."""
 
     genomes: np.ndarray  # [P, D]
     players: tuple[Player, ...]
-    """For each side. A member takes its own side's place, and keeps only that player's encoder."""
+    """For each side. A member takes its own side's place, with that player's encoder and scales."""
     episodes: int
     planned: int = 0
     returns: list[list[float]] = field(default_factory=list)
@@ -76,7 +76,7 @@ class Population(Source):
         member, repeat = divmod(generation.planned, generation.episodes)
         generation.planned += 1
         seed = seeds.episode_seed(self.evolver.seed, "fitness", self.evolver.generation, repeat)
-        players = self.side.against(self._player(generation, member), champions(self._sides))
+        players = self.side.against(self._player(generation, member), generation.players)
         return [Request(Job(players, seed), tag=member)]
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
@@ -113,7 +113,7 @@ class Population(Source):
         def states(families: Sequence[Sequence[int]], count: int) -> Tensor:
             return self.coupling.states.draw([self.lineage.inheritance(parents) for parents in families], count, rng)
 
-        self.coupling.inject(self.evolver, self.lineage, self.genomes, steps)
+        self.coupling.prepare(self.evolver, self.lineage, self.genomes, steps)
         context = Context(states, self.coupling.critic(), self.coupling.improver(steps))
         self.genomes = self.evolver.ask(context).cpu().numpy()
         self.lineage.add_generation(self.evolver.members, self.evolver.living)
@@ -133,7 +133,7 @@ class Population(Source):
     def _fittest(self, generation: Generation, fitness: np.ndarray) -> Contender:
         best = int(ranking(fitness)[0])
         ancestry = self.lineage.records[self.evolver.members[best].id].ancestry
-        return Contender(self._player(generation, best), self.name, ancestry, claim=float(fitness[best]))
+        return Contender(self._player(generation, best), self.name, ancestry, claims=generation.returns[best])
 
     def _row(self, fitness: np.ndarray, steps: int) -> Row:
         """For generations.csv."""
@@ -173,5 +173,5 @@ class Population(Source):
             self.novelty.load_state_dict(state["novelty"])
         self._generation = None
         if (saved := state["generation"]) is not None:
-            players = tuple(Player(*player) for player in saved["players"])
+            players = tuple(map(Player.from_state, saved["players"]))
             self._generation = Generation(**saved | {"genomes": self.genomes, "players": players})

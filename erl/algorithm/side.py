@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from erl.algorithm.champion import Champion
+from erl.algorithm.champion import Champion, Contender
 from erl.episode import Player
 
 
@@ -23,9 +23,8 @@ class Side:
         """A player for each side: `player` for this one, and `opponents` for the others."""
         return (*opponents[: self.index], player, *opponents[self.index + 1 :])
 
-    def champion_row(self, steps: int) -> dict[str, Any]:
+    def champion_row(self, holder: Contender, steps: int) -> dict[str, Any]:
         """For champions.csv."""
-        holder = self.champion.holder
         return {
             "steps": steps,
             "side": self.name,

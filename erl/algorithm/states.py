@@ -20,6 +20,12 @@ class States:
         """Whose encoder and scales turn stored rows into features."""
         self._replay = replay
 
+    def with_own_network(self) -> "States":
+        """The same rows, seen through a copy of the network as it is now."""
+        network = TeamNetwork(self.network.blueprint, seed=0, device=self.network.genome.device)
+        network.load_state_dict(self.network.state_dict())
+        return States(self._replay, network)
+
     @torch.no_grad()
     def draw(self, families: Sequence[Sequence[Ranges]], count: int, rng: np.random.Generator) -> Tensor:
         """[children, count, features + mask]. A child's family is its parents' memories; each gives an equal part."""

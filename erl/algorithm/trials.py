@@ -58,7 +58,7 @@ class Trials(Source):
         if self._learner_returns:
             report.metrics[self.side.column("learner_return")] = fmean(self._learner_returns)
         if self._champion.judge():
-            report.champions.append(self.side.champion_row(report.steps))
+            report.champions.append(self.side.champion_row(self._champion.holder, report.steps))
             for other in self._sides:
                 if other is not self.side:
                     other.champion.opponent_changed()

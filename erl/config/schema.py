@@ -59,7 +59,7 @@ class Config(Settings):
     seed: Count = 0
     """Every generator derives from it."""
     target_return: Real | None = None
-    """Stop once the champion's training episodes average this."""
+    """Stop once fresh training episodes of the champion bear out that it averages this."""
     init_from: Annotated[str | None, BeforeValidator(_path)] = None
     """A run or policy file that the learner and the population start from."""
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()

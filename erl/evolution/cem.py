@@ -1,6 +1,7 @@
 """The cross-entropy method, as in CEM-RL (Pourchot and Sigaud, 2019)."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,11 +39,19 @@ class CEM(Evolver):
         self.mean = self._best.clone() if mean is None else self._accept(mean)
         self.variance = torch.full_like(self.mean, variance)
         self._leader: tuple[int, ...] = ()
-        self._to_beat = math.nan
 
     @property
     def living(self) -> set[int]:
         return super().living | set(self._leader)
+
+    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().rewrite(function)
+        self.mean = function(self.mean[None])[0]
+
+    def _bars(self, fitness: np.ndarray) -> list[float]:
+        """A sample has no parent that plays, so it must beat its generation's median."""
+        known = fitness[~np.isnan(fitness)]
+        return [float(np.median(known)) if len(known) else math.nan] * len(fitness)
 
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         noise = normal((count + 1) // 2, len(self.mean), like=self.mean, rng=self._generator())
@@ -51,7 +60,7 @@ class CEM(Evolver):
         if context.improve is not None and self.generation and (improved := count // 2):
             genomes[:improved] = context.improve(genomes[:improved])
         labels = ["gradient"] * improved + ["sample"] * (count - improved)
-        return genomes, [Member(self._new_id(), "child", (label,), self._leader, self._to_beat) for label in labels]
+        return genomes, [Member(self._new_id(), "child", (label,), self._leader) for label in labels]
 
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         valid = ~np.isnan(fitness)
@@ -65,14 +74,13 @@ class CEM(Evolver):
         self.mean = weights @ genomes[chosen]
         leader = int(ranking(fitness)[0])
         self._best, self._leader = genomes[leader].clone(), (self.members[leader].id,)
-        self._to_beat = float(fitness[leader])
         return {self.members[i].id: "selected" for i in chosen} | {self.members[leader].id: "elite"}
 
     def state_dict(self) -> dict[str, Any]:
         gaussian = {"mean": self._export(self.mean), "variance": self._export(self.variance)}
-        return super().state_dict() | gaussian | {"leader": list(self._leader), "to_beat": self._to_beat}
+        return super().state_dict() | gaussian | {"leader": list(self._leader)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.mean, self.variance = self._import(state["mean"]), self._import(state["variance"])
-        self._leader, self._to_beat = tuple(state["leader"]), state["to_beat"]
+        self._leader = tuple(state["leader"])

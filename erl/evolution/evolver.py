@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -39,7 +40,7 @@ class Member:
     operators: tuple[str, ...] = ()
     parents: tuple[int, ...] = ()
     to_beat: float = math.nan
-    """The better parent's fitness."""
+    """A child's fitter parent's fitness, and a survivor's own. Once told, only what was measured on the same seeds."""
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Member":
@@ -69,6 +70,7 @@ class Evolver(ABC):
         self._asked: Tensor | None = None
         self._injections: list[tuple[int, Tensor]] = []
         self._ids = 0
+        self._seeds_matter = False
 
     @property
     def best(self) -> Tensor:
@@ -95,10 +97,8 @@ class Evolver(ABC):
         values = self._numbers(fitness, "fitness")
         order = values if scores is None else self._numbers(scores, "score")
         self.report = {"diversity": float(self._asked.float().std(dim=0, correction=0).square().mean().sqrt())}
-        for member, value in zip(self.members, values, strict=True):
-            for name in member.operators:
-                for count, amount in ("tries", 1), ("successes", int(value > member.to_beat)):
-                    self.report[f"{count}/{name}"] = self.report.get(f"{count}/{name}", 0) + amount
+        self.members = [replace(m, to_beat=bar) for m, bar in zip(self.members, self._bars(values), strict=True)]
+        self.report |= self._tally(values)
         fates = self._select(self._asked, values, order)
         for member in self.members:
             if member.kind == "injected":
@@ -111,9 +111,13 @@ class Evolver(ABC):
         return self._ids
 
     def adopt(self, genome: Tensor, fitness: float) -> int | None:
-        """Let a genome of known fitness be a parent of the next generation that is bred, where the evolver has
-        parents."""
+        """Let a genome be a parent of the next generation, where the evolver has parents. NaN is a fitness unknown."""
         return None
+
+    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
+        """Between generations, map every genome that it keeps with `function`, from [K, D] to [K, D]."""
+        self._best = function(self._best[None])[0]
+        self._injections = [(number, function(genome[None])[0]) for number, genome in self._injections]
 
     def needs_critic(self) -> str | None:
         """The name of an operator, if it can't breed without a critic."""
@@ -128,6 +132,7 @@ class Evolver(ABC):
         return {
             "generation": self.generation,
             "ids": self._ids,
+            "seeds_matter": self._seeds_matter,
             "members": [asdict(member) for member in self.members],
             "report": dict(self.report),
             "best": self._export(self._best),
@@ -137,6 +142,7 @@ class Evolver(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.generation, self._ids, self.report = state["generation"], state["ids"], dict(state["report"])
+        self._seeds_matter = state.get("seeds_matter", False)
         self.members = [Member.from_state(member) for member in state["members"]]
         self._best = self._import(state["best"])
         self._asked = None if state["asked"] is None else self._import(state["asked"])
@@ -149,6 +155,29 @@ class Evolver(ABC):
     @abstractmethod
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         """Learn from a generation. Returns, by id, who became an "elite" and who was "selected"."""
+
+    def _bars(self, fitness: np.ndarray) -> list[float]:
+        """What each child must beat: its fitter parent's fitness in this same generation, or else NaN.
+
+        An earlier fitness may be luck with seeds. It serves only while no survivor's fitness has ever changed.
+        """
+        survivors = [(m, float(value)) for m, value in zip(self.members, fitness, strict=True) if m.kind == "survivor"]
+        self._seeds_matter |= any(not math.isclose(value, member.to_beat) for member, value in survivors)
+        repeats = bool(survivors) and not self._seeds_matter
+        now = {member.id: value for member, value in survivors}
+        return [
+            now.get(m.parents[-1], m.to_beat if repeats else math.nan) if m.parents else math.nan for m in self.members
+        ]
+
+    def _tally(self, fitness: np.ndarray) -> Counter[str]:
+        """For each operator, its children, those that could be compared, and those that won."""
+        tally: Counter[str] = Counter()
+        for member, value in zip(self.members, fitness, strict=True):
+            for name in member.operators:
+                tally[f"tries/{name}"] += 1
+                tally[f"compared/{name}"] += not math.isnan(member.to_beat)
+                tally[f"successes/{name}"] += bool(value > member.to_beat)
+        return tally
 
     def _room(self) -> int:
         """How many injections the next generation can take."""

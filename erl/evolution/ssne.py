@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -80,13 +80,18 @@ class SSNE(Evolver):
 
     def adopt(self, genome: Tensor, fitness: float) -> int:
         """It joins the winners, and the elites too if it is fit enough. Before any `ask`, it replaces `initial`."""
-        place, size = sum(own >= fitness for own in self._pool_fitness[: self.elites]), len(self._pool_ids)
+        place = sum(own >= fitness or math.isnan(fitness) for own in self._pool_fitness[: self.elites])
+        size = len(self._pool_ids)
         self._pool = torch.cat([self._pool[:place], self._accept(genome)[None], self._pool[place:size]])
         self._pool_ids.insert(place, self._new_id())
         self._pool_fitness.insert(place, float(fitness))
         self._winners = [place, *(i + (i >= place) for i in self._winners)]
         self._leaders = [place] * (place < self.elites) + [i + (i >= place) for i in self._leaders]
         return self._ids
+
+    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().rewrite(function)
+        self._pool = function(self._pool)
 
     def needs_critic(self) -> str | None:
         without_critic = Context(states=self._best)
@@ -143,6 +148,8 @@ class SSNE(Evolver):
         halves = fitness[np.isfinite(fitness)] / 2  # halved, so that no difference overflows
         spread = float(np.ptp(halves)) if len(halves) else 0.0
         for member, value in zip(self.members, fitness.tolist(), strict=True):
+            if math.isnan(member.to_beat):
+                continue
             lead = value / 2 - member.to_beat / 2
             gain = (lead / spread if lead < spread else 1.0) if lead > 0 else 0.0
             for label in member.operators:
@@ -170,9 +177,9 @@ class SSNE(Evolver):
         vary(self.crossovers, [row for row in range(count) if len(families[row]) == 2], crossing=True)
         vary(self.mutations, [row for row in range(kept, count) if rng.random() < self.mutation_rate], crossing=False)
         members = [
-            Member(self._new_id(), "child", labels, ids, max(self._pool_fitness[i] for i in family))
+            Member(self._new_id(), "child", labels, ids, self._pool_fitness[family[-1]])
             if labels
-            else Member(ids[0], "survivor")
+            else Member(ids[0], "survivor", to_beat=self._pool_fitness[family[0]])
             for labels, ids, family in zip(applied, parents, families, strict=True)
         ]
         return genomes, members

@@ -7,14 +7,13 @@ from contextlib import closing, contextmanager
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from erl.envs import control_suite
 from erl.envs.actions import Unbounded
 from erl.envs.fit import check_fit
 from erl.envs.source import EnvSource
-from erl.episode import Episode, Job, Normaliser
+from erl.episode import Episode, Job
 from erl.errors import ErlError, did_you_mean
 from erl.export.module import PolicyModule
 from erl.export.module_actors import ModuleActors
@@ -45,8 +44,7 @@ class Stage:
 
     def play(self, seeds: Collection[int], random_sides: Collection[str] = ()) -> list[Episode]:
         players = tuple(None if name in random_sides else self.network.player(k) for k, name in enumerate(self.sides))
-        normaliser = Normaliser(self.network.shift.numpy(), self.network.scale.numpy())
-        episodes = self.runner.play(Batch([Job(players, seed) for seed in seeds], normaliser))
+        episodes = self.runner.play(Batch([Job(players, seed) for seed in seeds]))
         cap = self.runner.cap
         if self._trained_cap and cap.cuts and self._trained_cap != cap.declared:
             log.warning(
@@ -196,8 +194,7 @@ def _evaluate_module(module: nn.Module, setup: Setup, seeds: range, side: str | 
         spec, sides = runner.env.spec, runner.blueprint.sides
         agents = _agents_of(side, sides)
         runner.actors = ModuleActors(module, spec)
-        identity = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
-        played = runner.play(Batch([Job((None,) * len(sides), seed) for seed in seeds], identity))
+        played = runner.play(Batch([Job((None,) * len(sides), seed) for seed in seeds]))
     return [episode.return_of(agents) for episode in played]
 
 

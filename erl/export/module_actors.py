@@ -13,7 +13,7 @@ from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
 from erl.envs.observations import Leaf, channels_first
 from erl.envs.spaces import Path, assemble, field, leaves, path_name
-from erl.episode import Normaliser, Player
+from erl.episode import Player
 from erl.errors import ErlError
 from erl.rollout.actors import Act
 from erl.specs import EnvSpec, spans
@@ -29,7 +29,7 @@ class ModuleActors:
         floats = (weight for weight in module.parameters() if weight.is_floating_point())
         self._like = next(floats, torch.zeros(0))
 
-    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+    def start(self, players: Sequence[Player | None]) -> Act:
         return self._act
 
     def flush(self) -> None:

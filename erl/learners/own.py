@@ -66,7 +66,7 @@ class OwnLearner(Learner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._calls = state["calls"]
-        self._rebuild(Player(*state["players"][0]), attempt=0)
+        self._rebuild(Player.from_state(state["players"][0]), attempt=0)
         self._state.load(state["own"])
         flat.rebind(self._actor, self.network.genome)
 

@@ -106,6 +106,12 @@ class Blueprint:
     def side_actors(self) -> list[slice]:
         return spans(map(len, self.groups))
 
+    @cached_property
+    def side_of_column(self) -> np.ndarray:
+        """[vector]: whose each number of the team's vector is."""
+        side_of = {agent: side for side, agents in enumerate(self.sides.values()) for agent in agents}
+        return np.repeat([side_of[i] for i in range(len(side_of))], [agent.vector for agent in self.spec.agents])
+
     def frame(self, agent: AgentSpec) -> int:
         """Width of one encoded observation."""
         return agent.vector + self.config.image_features * len(agent.images)

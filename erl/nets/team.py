@@ -69,9 +69,10 @@ class TeamNetwork(nn.Module):
         }
 
     def player(self, side: int) -> Player:
-        """A copy of the side's weights."""
-        parts = self.genome[self.genome_columns[side]], self.encoding[self.encoding_columns[side]]
-        return Player(*(part.cpu().numpy().copy() for part in parts))
+        """A copy of the side's weights, and of the scales."""
+        genome = self.genome[self.genome_columns[side]].cpu().numpy().copy()
+        encoder = self.encoding[self.encoding_columns[side]].cpu().numpy().copy()
+        return Player(genome, encoder, self.normaliser)
 
     def players(self) -> tuple[Player, ...]:
         return tuple(map(self.player, range(len(self.blueprint.sides))))
@@ -79,6 +80,12 @@ class TeamNetwork(nn.Module):
     def load(self, side: int, player: Player) -> None:
         self.genome[self.genome_columns[side]] = torch.from_numpy(player.genome)
         self.encoding[self.encoding_columns[side]] = torch.from_numpy(player.encoder)
+        is_own = self.blueprint.side_of_column == side
+        self.normalise_with(Normaliser(*np.where(is_own, player.normaliser, self.normaliser)))
+
+    @property
+    def normaliser(self) -> Normaliser:
+        return Normaliser(self.shift.cpu().numpy().copy(), self.scale.cpu().numpy().copy())
 
     def normalise_with(self, normaliser: Normaliser) -> None:
         self.shift.copy_(torch.from_numpy(normaliser.shift))

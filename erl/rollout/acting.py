@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from erl.envs.base import Row
-from erl.episode import Normaliser, Player
+from erl.episode import Player
 from erl.kernels.acting import act
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.nets.blueprint import Blueprint
@@ -23,17 +23,22 @@ class CompiledActors:
         sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
         self._work = np.zeros((2, int(tables[..., :2].max())), np.float32)
+        self._side_of_column = blueprint.side_of_column
         self._allowed = None if spec.mask else np.ones(spec.action, bool)
 
-    def bind(self, players: Sequence[Player | None], normaliser: Normaliser) -> Callable[..., bool]:
+    def bind(self, players: Sequence[Player | None]) -> Callable[..., bool]:
         """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
         params = np.concatenate([p.genome if p else zeros for p, zeros in zip(players, self._zeros, strict=True)])
         agents, branch_stop, history = self._layout
-        window = np.zeros((history, len(normaliser.shift)), np.float32)
-        return partial(act, params, self._layers, agents, branch_stop, np.array(normaliser), window, self._work)
+        scales = np.zeros((2, len(self._side_of_column)), np.float32)
+        for side, player in enumerate(players):
+            if player is not None:
+                np.copyto(scales, player.normaliser, where=self._side_of_column == side)
+        window = np.zeros((history, len(self._side_of_column)), np.float32)
+        return partial(act, params, self._layers, agents, branch_stop, scales, window, self._work)
 
-    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
-        bound, allowed, width = self.bind(players, normaliser), self._allowed, len(normaliser.shift)
+    def start(self, players: Sequence[Player | None]) -> Act:
+        bound, allowed, width = self.bind(players), self._allowed, len(self._side_of_column)
 
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
             mask = row.mask if allowed is None else allowed

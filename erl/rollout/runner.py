@@ -20,7 +20,7 @@ from erl.envs.codec import TeamCodec
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
-from erl.episode import Episode, Job, Normaliser
+from erl.episode import Episode, Job
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
@@ -59,7 +59,6 @@ class Setup:
 @dataclass(frozen=True)
 class Batch:
     jobs: list[Job]
-    normaliser: Normaliser
     spare: Job | None = None
     """What slots with no job play. Without it they copy the first job, and their episodes are dropped."""
     limit: float = math.inf
@@ -161,7 +160,7 @@ class Runner:
         if not (isinstance(env, SingleEnv) and env.plain and isinstance(actors, CompiledActors)) or self.watcher:
             return []
         (index, job), self._solo = queue.popleft(), Solo(env)
-        act, noise = actors.bind(job.players, batch.normaliser), Noise(self.blueprint, self.setup.exploration, job)
+        act, noise = actors.bind(job.players), Noise(self.blueprint, self.setup.exploration, job)
         episode = self._solo.play(act, noise, index, job.seed, int(min(self.cap.steps, left)))
         if self._solo.capped and left < self.cap.steps:
             return [replace(episode, complete=False)]
@@ -222,7 +221,7 @@ class Runner:
 
     def _start(self, batch: Batch, index: int | None, job: Job, step: Step) -> Recorder:
         act, noise = (
-            self._actors(batch).start(job.players, batch.normaliser),
+            self._actors(batch).start(job.players),
             Noise(self.blueprint, self.setup.exploration, job),
         )
         recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)

@@ -23,7 +23,9 @@ class _Team:
 
     genome: Tensor
     encoding: Tensor
-    encoding_key: int
+    normaliser: Normaliser
+    perception_key: int
+    """Equal for teams with the same encoders and scales."""
     playing: Tensor  # [action]: false for a random side's columns
     memory: Tensor
 
@@ -38,18 +40,21 @@ class TorchActors:
     def _architecture(self) -> Architecture:
         return Architecture(self._actors)
 
-    def start(self, players: Sequence[Player | None], normaliser: Normaliser) -> Act:
+    def start(self, players: Sequence[Player | None]) -> Act:
         network, spec, self._loaded = self.network, self.network.spec, None
         playing = torch.ones(spec.action, dtype=torch.bool)
-        network.normalise_with(normaliser)
         for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
             if player is not None:
                 network.load(side, player)
             for agent in agents:
                 playing[spec.action_columns[agent]] = player is not None
-        key = zlib.crc32(b"".join(player.encoder.tobytes() if player else b"-" for player in players))
+        normaliser = network.normaliser
+        encoders = b"".join(player.encoder.tobytes() if player else b"-" for player in players)
+        key = zlib.crc32(encoders + np.array(normaliser).tobytes())
         memory = network.genome.new_zeros(1, network.memory_size)
-        team = _Team(network.genome.clone(), network.encoding.clone(), key, playing.to(memory.device), memory)
+        team = _Team(
+            network.genome.clone(), network.encoding.clone(), normaliser, key, playing.to(memory.device), memory
+        )
 
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
             if finite := bool(np.isfinite(row.vector).all()):
@@ -73,7 +78,7 @@ class TorchActors:
             if self._loaded is not teams[0]:
                 self._loaded = teams[0]
                 network.genome.copy_(teams[0].genome)
-                network.encoding.copy_(teams[0].encoding)
+                self._see_as(teams[0])
             features, teams[0].memory = network.perceive(vector, pixels, teams[0].memory)
             raw = self._actors(features)
         else:
@@ -85,12 +90,16 @@ class TorchActors:
         for action, value in zip(actions, chosen.cpu().numpy(), strict=True):
             np.copyto(action, value, where=np.isnan(action))  # the recorder may have filled some in
 
+    def _see_as(self, team: _Team) -> None:
+        self.network.encoding.copy_(team.encoding)
+        self.network.normalise_with(team.normaliser)
+
     def _perceive(self, teams: Sequence[_Team], vector: Tensor, pixels: Tensor) -> Tensor:
         """One pass for each distinct encoder. A whole generation shares one."""
         features, self._loaded = vector.new_empty(len(teams), self.network.blueprint.feature_columns[-1].stop), None
-        for key in {team.encoding_key for team in teams}:
-            own = [k for k, team in enumerate(teams) if team.encoding_key == key]
-            self.network.encoding.copy_(teams[own[0]].encoding)
+        for key in {team.perception_key for team in teams}:
+            own = [k for k, team in enumerate(teams) if team.perception_key == key]
+            self._see_as(teams[own[0]])
             features[own], memory = self.network.perceive(
                 vector[own], pixels[own], torch.cat([teams[k].memory for k in own])
             )

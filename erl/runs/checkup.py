@@ -13,7 +13,7 @@ from erl.algorithm.health import rewards_cancel
 from erl.config.schema import Config
 from erl.envs import notices
 from erl.envs.spaces import rebuild
-from erl.episode import Episode, Job, Normaliser
+from erl.episode import Episode, Job
 from erl.errors import ErlError
 from erl.replay.memory import row_bytes
 from erl.rollout.config import EPISODE_CAP
@@ -40,11 +40,10 @@ def check_env(config: Config) -> Checkup:
     setup = Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout)
     with _collecting(report.warnings), closing(Runner(setup)) as runner:
         spec, blueprint = runner.env.spec, runner.blueprint
-        identity = Normaliser(np.zeros(spec.vector, np.float32), np.ones(spec.vector, np.float32))
 
         def play(seed: int, steps: int) -> list[Episode]:
             job = Job((None,) * len(blueprint.sides), seed)
-            return runner.play(Batch([job], identity, job, steps))
+            return runner.play(Batch([job], job, steps))
 
         first, again = (play(config.seed, _FIRST_STEPS * runner.env.slots)[0] for _ in range(2))
         episodes, start = list[Episode](), time.perf_counter()

@@ -1,5 +1,6 @@
 """Bring an older checkpoint's state to today's format. Each function takes the loop's state one format further."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ def migrated(state: State, stored_format: int) -> State:
 
 def _to_format_2(old: State) -> State:
     """Format 1 keeps its state by side, and format 2 by source."""
+    _give_players_scales(old)
     sides = [old[f"side {index}"] for index in range(len(old["jobs"][0][0]))]
     statistics, schedule = old["statistics"], old["schedule"]
     new = {
@@ -30,16 +32,29 @@ def _to_format_2(old: State) -> State:
         "allocator": {"sides": [side["earnings"] for side in sides]},
         "warm-up": {"active": not old["warm"], "stored_any": old["warm"]},
         "explore": {},
+        "confirmation": {},
         "requests": _requests(old, sides),
     }
     if "learner" in old:
         new["learning"] = _learning(old["learner"], sides[0])
     champions = [side["champion"]["contenders"][0]["player"] for side in sides]
     for index, side in enumerate(sides):
-        new[f"trial {index}"] = side["champion"]
+        new[f"trial {index}"] = side["champion"] | {"refuted": {}}
         for name, population in side["populations"].items():
-            new[f"{name} {index}"] = _population(population, index, champions) | {"coupling": side}
+            new[f"{name} {index}"] = _population(population, index, side["bred_at"], champions)
     return new
+
+
+def _give_players_scales(old: State) -> None:
+    """Format 1 has one set of scales for all players, and the mean of a contender's claims."""
+    for players, *_ in old["jobs"]:
+        for player in filter(None, players):
+            player.append(old["normaliser"])
+    for index in range(len(old["jobs"][0][0])):
+        for contender in filter(None, old[f"side {index}"]["champion"]["contenders"]):
+            contender["player"].append(old["normaliser"])
+            claim = contender.pop("claim")
+            contender["claims"] = [] if math.isnan(claim) else [claim]
 
 
 def _requests(old: State, sides: list[State]) -> list[list[Any]]:
@@ -63,14 +78,16 @@ def _learning(learner: State, side: State) -> State:
         "restarts": learner["restarts"],
         "figures": [["critic_loss", learner["loss"]]],
         "memory": ranges.of(side["learner_memory"]),
+        "recent": [],
         "draws": 0,
     }
 
 
-def _population(old: State, side: int, champions: list[Any]) -> State:
-    genome = champions[side][0]
+def _population(old: State, side: int, bred_at: int, champions: list[Any]) -> State:
+    genome, encoder, normaliser = champions[side]
+    host = [genome, old["encoder"] if len(old["genomes"]) else encoder, normaliser]
     generation = {
-        "players": [*champions[:side], [genome, old["encoder"]], *champions[side + 1 :]],
+        "players": [*champions[:side], host, *champions[side + 1 :]],
         "episodes": old["episodes"],
         "planned": old["issued"],
         "returns": old["returns"],
@@ -80,6 +97,7 @@ def _population(old: State, side: int, champions: list[Any]) -> State:
         "evolver": old["evolver"],
         "genomes": old["genomes"].reshape(-1, len(genome)),
         "generation": generation if old["episodes"] else None,
+        "coupling": {"host": host, "bred_at": bred_at, "bred_in": None},
         "lineage": {"records": [[number, ranges.of(ids), ancestry] for number, ids, ancestry in old["records"]]},
         "novelty": old["novelty"] and {"mix": old["novelty"], "probes": old["probes"]},
     }

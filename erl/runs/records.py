@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from erl.algorithm.loop import Loop
-from erl.algorithm.side import champions
 from erl.algorithm.source import Report
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
@@ -41,6 +40,8 @@ class Records:
         for name, table in self.tables.items():
             table.start(state and state[name])
         self.metrics, self._board = self.tables["metrics"], None
+        self._untold: dict[str, float] = {}
+        self._tested: dict[str, float] = {}
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -49,18 +50,31 @@ class Records:
                 folder / "tensorboard", purge_step=self.metrics.last.get("steps", 0) + 1, flush_secs=10
             )
 
+    @property
+    def latest(self) -> dict[str, Any]:
+        """The last row of metrics.csv. A test within a round has a row before the round's, and is added here."""
+        return self._tested | self.metrics.last
+
     def add_round(self, report: Report, seconds: float) -> None:
+        self._tested, self._untold = self._untold, {}
         self.metrics.append(report.metrics | {"seconds": round(seconds, 3)})
         self._log(report.metrics["steps"], self.metrics.last)
         for name in "generations", "champions":
             for row in getattr(report, name):
                 self.tables[name].append(row)
 
+    def add_final_choice(self, loop: Loop) -> None:
+        """A row of champions.csv for each side whose saved policy had not yet won its trial."""
+        for side, best in zip(loop.sides, loop.best(), strict=True):
+            if best is not side.champion.holder:
+                self.tables["champions"].append(side.champion_row(best, loop.steps))
+
     def add_test(self, progress: dict[str, Any], returns: SideReturns, seconds: float) -> None:
         """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
         means = {f"test_return/{side}": mean_return(own) for side, own in returns.items()}
         row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
         self._log(progress["steps"], row)
+        self._untold = row
         if self.metrics.last.get("steps") == progress["steps"]:
             self.metrics.amend(row)
         else:
@@ -81,9 +95,8 @@ class Records:
 
 def champion_policy(loop: Loop) -> Policy:
     config, network = loop.config, TeamNetwork(loop.blueprint, loop.config.seed)
-    network.normalise_with(loop.normaliser)
-    for side, player in enumerate(champions(loop.sides)):
-        network.load(side, player)
+    for side, best in enumerate(loop.best()):
+        network.load(side, best.player)
     stored = config.stored()
     return Policy(
         network,
@@ -108,7 +121,7 @@ def write_policy(policy: Policy, folder: Path) -> None:
 
 
 def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> dict[str, Any]:
-    progress, holder, first = loop.progress(), loop.sides[0].champion.holder, next(iter(tests.values()), [])
+    progress, holder, first = loop.progress(), loop.best()[0], next(iter(tests.values()), [])
     sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in tests.items()}
     return {
         "status": status,

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from erl import seeds
 from erl.algorithm.loop import Loop
-from erl.algorithm.side import champions
 from erl.config.layers import ConfigSource
 from erl.episode import Episode, Job
 from erl.errors import EnvClosed, ErlError, require
@@ -38,7 +37,6 @@ from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
 
 log = logging.getLogger(__name__)
-_TARGET_EPISODES = 3
 
 
 class Trainer:
@@ -157,8 +155,8 @@ class Trainer:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The latest row of metrics.csv."""
-        return dict(self._records.metrics.last) if hasattr(self, "_records") else {}
+        """The latest row of metrics.csv, with the result of any test that was made in its round."""
+        return self._records.latest if hasattr(self, "_records") else {}
 
     @property
     def policy(self) -> Policy:
@@ -256,6 +254,7 @@ class Trainer:
             if self._resumable and self._loop.can_be_saved:
                 self._save()
             self._resumable = False  # the rows written from here on are not part of a longer run
+            self._records.add_final_choice(self._loop)
             tests = self._test()
             self._records.add_test(self._loop.progress(), tests, self.seconds)
             return self._end(self._status, tests)
@@ -298,8 +297,7 @@ class Trainer:
             self._release()
 
     def _check_end(self) -> None:
-        holder, target = self._loop.sides[0].champion.holder, self.config.target_return
-        if target is not None and len(holder.returns) >= _TARGET_EPISODES and holder.mean >= target:
+        if self._loop.confirmation.reached:
             self._status = "target_reached"
         elif self.steps >= self.config.steps:
             self._status = "finished"
@@ -316,13 +314,11 @@ class Trainer:
 
     def _test(self) -> SideReturns:
         loop, episodes = self._loop, []
-        jobs = [
-            Job(champions(loop.sides), seeds.episode_seed(self.config.seed, "test", k))
-            for k in range(self.config.test.episodes)
-        ]
+        players = tuple(best.player for best in loop.best())
+        jobs = [Job(players, seeds.episode_seed(self.config.seed, "test", k)) for k in range(self.config.test.episodes)]
         with self._interrupts.allowed():
             if jobs:
-                episodes = self._rollouts.submit(Batch(jobs, loop.normaliser))()
+                episodes = self._rollouts.submit(Batch(jobs))()
         for fault in [episode.fault for episode in episodes if episode.fault][:1]:
             log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
         return {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}

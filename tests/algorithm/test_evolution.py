@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import erl
-from erl.algorithm.population import latest
+from erl.algorithm import ranges
 from erl.config.layers import build_config, presets
 from tests.support import small, table, toy, train
 from tests.toys.simple import Match
@@ -12,9 +12,11 @@ EVOLVING = {"evolution.step_share": 0.7}
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_runs_on_the_numba_engine(name):
-    run = train(Match, config=name, steps=600, set={"evolution.crossovers": []} if "pderl/" in name else {})
+    pop_size = min(build_config(name).evolution.pop_size, 4)
+    quicker = {"evolution.crossovers": []} if "pderl/" in name else {}
+    run = train(Match, config=name, steps=600, set={"evolution.pop_size": pop_size} | quicker)
     assert run.summary["engine"] == (None if name == "ga" else "numba")
-    assert run.summary["generation"] > 0 and np.isfinite(run.summary["test_return"])
+    assert (run.summary["generation"] > 0) == (pop_size > 0) and np.isfinite(run.summary["test_return"])
 
 
 def test_a_tasks_file_changes_only_what_the_paper_does():
@@ -49,9 +51,7 @@ def test_generations_record_what_evolution_did():
 def test_the_island_has_no_learner_ancestry():
     trainer = erl.Trainer(**small(Match, steps=3000, set=EVOLVING))
     trainer.run()
-    roots = {
-        name: {r.ancestry[0] for r in p.records.values()} for name, p in trainer._loop.sides[0].populations.items()
-    }
+    roots = {p.name: {r.ancestry[0] for r in p.lineage.records.values()} for p in trainer._loop.populations[0]}
     assert roots["island"] == {"random weights"} and any("learner" in root for root in roots["population"])
 
 
@@ -59,18 +59,17 @@ def test_operators_see_the_states_that_a_parent_and_its_ancestors_met():
     trainer = erl.Trainer(**small(Match, config="ga", set={"evolution.memory": 25}))
     trainer.run()
     loop = trainer._loop
-    population = loop.sides[0].populations["population"]
+    population = loop.populations[0][0]
     for member in population.evolver.members:
         if member.kind == "child":
-            memory = population.records[member.id].memory
+            memory = population.lineage.records[member.id].memory
             assert sum(stop - start for start, stop in memory) == 25
             assert memory[0][0] < loop.replay.next_id - 25  # inherited
-            states = population._read([[memory]], 25, np.random.default_rng(0))[0]
+            states = population.coupling.states.draw([[memory]], 25, np.random.default_rng(0))[0]
             stored = np.concatenate([loop.replay.read(*span)["vector"] for span in memory])
-            np.testing.assert_allclose(
-                np.sort(states, 0), np.sort((stored - loop.normaliser.shift) * loop.normaliser.scale, 0), atol=1e-5
-            )
-    assert latest([(0, 10), (20, 23)], 5) == [(8, 10), (20, 23)]
+            shift, scale = population.coupling.states.network.normaliser
+            np.testing.assert_allclose(np.sort(states, 0), np.sort((stored - shift) * scale, 0), atol=1e-5)
+    assert ranges.latest(ranges.of([(0, 10), (20, 23)]), 5).tolist() == [[8, 10], [20, 23]]
 
 
 @pytest.mark.parametrize("pop_size", [1, 2, 5])
@@ -93,9 +92,10 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
         **small(Telling, config="ga", novelty=True, set={"novelty.descriptor": descriptor, "novelty.capacity": 30})
     )
     trainer.run()
-    assert trainer._loop.sides[0].populations["population"]._mix.archive._stored.shape == (30, width)
+    assert trainer._loop.populations[0][0].novelty.mix.archive._stored.shape == (30, width)
 
 
+@pytest.mark.slow
 def test_novelty_gets_out_of_the_maze_more_often_than_reward_alone():
     """Either can get out or stay in, and a processor's rounding decides a single seed, so this counts."""
 

@@ -2,20 +2,21 @@
 
 import numpy as np
 import pytest
-from erl.algorithm.shares import Earnings
+
+from erl.algorithm.progress import Progress
 
 
 def island_part(island, learner, unit=1.0, offset=0.0, steps=600_000):
     """`island` and `learner` give a return from their own steps so far."""
-    earnings, spent, champion = Earnings(), 0.0, -np.inf
+    progress, spent, champion = Progress(), 0.0, -np.inf
     for now in range(1000, steps, 1000):
-        spent += 1000 * earnings.shares(champion, now)["island"]
-        if spent >= 10_000 * (earnings.generation + 1):
-            earnings.island_scored(offset + unit * island(spent), offset)
-        earnings.learner_scored(offset + unit * 0.85 * learner(now - spent), now)
-        returns = {"island": island(spent) if earnings.generation else 0, "learner": learner(now - spent)}
+        spent += 1000 * progress.shares(champion, now)["island"]
+        if spent >= 10_000 * (progress.generation + 1):
+            progress.island_scored(offset + unit * island(spent), offset)
+        progress.learner_scored(offset + unit * 0.85 * learner(now - spent), now)
+        returns = {"island": island(spent) if progress.generation else 0, "learner": learner(now - spent)}
         champion = offset + unit * max(returns.values())
-        earnings.champion_scored(champion, max(returns, key=returns.get), now)
+        progress.champion_scored(champion, max(returns, key=returns.get), now)
     return spent / steps
 
 

@@ -2,11 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
 from torch import nn
 
 import erl
-from erl.algorithm.statistics import Statistics
+from erl.algorithm.statistics import WarmUpScales
+from erl.learners.td3.learner import _outcomes_come_late
+from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, random_episode, small
 from tests.toys.simple import Constant
 
@@ -14,13 +17,13 @@ from tests.toys.simple import Constant
 @pytest.mark.parametrize("sparse", [0, 1, 40])
 def test_each_dense_feature_has_unit_variance_and_the_sparse_ones_share_one(sparse):
     blueprint, rng = blueprint_of((Box(-9, 9, (3 + sparse,)), Box(-1, 1, (1,)))), np.random.default_rng(0)
-    statistics, seen = Statistics(blueprint), []
+    statistics, seen = WarmUpScales(blueprint), []
     for steps in 50, 700, 300:
         vector = np.hstack(
             [rng.normal([0, 5, -80], [1, 0.1, 30], (steps + 1, 3)), rng.random((steps + 1, sparse)) < 0.2]
         )
         episode = replace(random_episode(blueprint.spec, steps, rng), vector=vector, acting=np.ones((steps, 1), bool))
-        statistics.add(episode)
+        statistics.add([episode])
         seen.append(vector[:-1])
     shift, scale = statistics.normaliser()
     features = (np.concatenate(seen) - shift) * scale
@@ -46,10 +49,9 @@ def test_outcomes_are_prompt_only_for_one_agent_who_is_mostly_paid_and_never_ter
     episode = random_episode(blueprint.spec, 100, np.random.default_rng(0))
     terminated, reward = np.zeros_like(episode.terminated), np.zeros_like(episode.reward)
     terminated[-1], reward[:paid] = terminates, -1
-    statistics, resumed = Statistics(blueprint), Statistics(blueprint)
-    statistics.add(replace(episode, terminated=terminated, reward=reward, acting=np.ones((100, agents), bool)))
-    resumed.load_state_dict(statistics.state_dict())
-    assert statistics.outcomes_come_late() == resumed.outcomes_come_late() == late
+    replay = Replay(blueprint.spec, ReplayConfig(), torch.device("cpu"))
+    replay.add([replace(episode, terminated=terminated, reward=reward, acting=np.ones((100, agents), bool))], [False])
+    assert _outcomes_come_late(replay) == late
 
 
 @pytest.mark.parametrize(
@@ -63,9 +65,11 @@ def test_outcomes_are_prompt_only_for_one_agent_who_is_mostly_paid_and_never_ter
 )
 def test_the_warm_up_settles_only_what_is_on_auto_and_a_resumed_run_keeps_it(terminates, changes, n_step, activation):
     for steps in 500, 700:
-        options = small(Constant, steps=steps, env_kwargs={"terminates": terminates}, set=changes)
+        options = small(
+            Constant, steps=steps, env_kwargs={"terminates": terminates}, set={"learner.method": "td3"} | changes
+        )
         with erl.Trainer(**options, out="run", resume=True) as trainer:
             trainer.run()
-            learner = trainer._loop.learner
-            assert learner.updates and learner.rule(trainer._loop.replay, steps).n_step == n_step
+            learner = trainer.learner
+            assert learner.bursts and learner.rule(trainer._loop.replay, steps).n_step == n_step
             assert isinstance(learner.nets.target_critic.critics[0].layers[1], activation)

@@ -7,7 +7,7 @@ from gymnasium.wrappers import TimeLimit
 import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Job, Normaliser
+from erl.episode import Job
 from erl.rollout.runner import Batch, Runner, Setup
 from erl.runs.checkup import check_env
 from tests.cli.inline import command_status
@@ -32,8 +32,7 @@ class Counter(gymnasium.Env):
 
 def played(env, repeat, episodes=1):
     runner = Runner(Setup(EnvSource(env, action_repeat=repeat)))
-    identity = Normaliser(np.zeros(runner.env.spec.vector, "f"), np.ones(runner.env.spec.vector, "f"))
-    return runner, runner.play(Batch([Job((None,), seed) for seed in range(episodes)], identity))
+    return runner, runner.play(Batch([Job((None,), seed) for seed in range(episodes)]))
 
 
 def test_a_decision_earns_its_steps_rewards_and_stops_at_the_time_limit():

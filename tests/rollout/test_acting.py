@@ -22,10 +22,10 @@ def test_compiled_acting_equals_pytorchs(actor):
     )
     spec, network = blueprint.spec, TeamNetwork(blueprint, seed=0)
     players, episode = [network.player(0), network.player(1)], random_episode(spec, 20, rng)
-    normaliser = Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))
+    players = [p._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))) for p in players]
     noise, results = rng.normal(0, 0.3, (20, spec.action)).astype("f"), []
     for actors in CompiledActors(blueprint), TorchActors(TeamNetwork(blueprint, seed=5)):
-        act, actions = actors.start(players, normaliser), np.zeros_like(noise)
+        act, actions = actors.start(players), np.zeros_like(noise)
         for t in range(20):
             assert act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
             actors.flush()
@@ -47,16 +47,17 @@ def test_noise_has_its_closed_form_deviation_and_correlation(process, deviation,
 @pytest.mark.parametrize("actor", [{"memory": "lstm"}, {"sub_policies": 2}])
 def test_many_slots_in_one_call_act_as_each_would_alone(actor):
     blueprint, rng = (
-        blueprint_of((Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))), **actor),
+        blueprint_of((Tuple([Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))]), Box(-1, 1, (2,))), **actor),
         np.random.default_rng(0),
     )
     players = [TeamNetwork(blueprint, seed).player(0) for seed in range(3)]
     players += [players[0]._replace(genome=players[1].genome), None]
+    players[2] = players[0]._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, 2)).astype("f")))
     episodes, results = [random_episode(blueprint.spec, 6, rng) for _ in players], []
-    noise, nothing = rng.normal(0, 0.1, (6, 2)).astype("f"), np.zeros(0, "f")
+    noise = rng.normal(0, 0.1, (6, 2)).astype("f")
     for batched in False, True:
         actors, actions = TorchActors(TeamNetwork(blueprint, 9)), np.zeros((5, 6, 2), "f")
-        acts = [actors.start([player], Normaliser(nothing, nothing)) for player in players]
+        acts = [actors.start([player]) for player in players]
         for t in range(6):
             for k, (act, episode) in enumerate(zip(acts, episodes, strict=True)):
                 act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions[k])

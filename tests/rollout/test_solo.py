@@ -31,8 +31,9 @@ def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, lim
     short, general = (Runner(Setup(EnvSource(ENVS[env]), rollout=RolloutConfig(max_episode_steps=cap))) for _ in "ab")
     general.watcher = lambda: None
     player, width = TeamNetwork(short.blueprint, 0).player(0), short.env.spec.vector
+    player = player._replace(normaliser=Normaliser(*np.full((2, width), 0.5, "f")))
     jobs = [Job((player if seed else None,), seed, 0.3) for seed in range(6)]
-    batch = Batch(jobs, Normaliser(*np.full((2, width), 0.5, "f")), limit=limit)
+    batch = Batch(jobs, limit=limit)
     for ours, theirs in zip(short.play(batch), general.play(batch), strict=True):
         for field in fields(Episode):
             np.testing.assert_equal(getattr(ours, field.name), getattr(theirs, field.name), field.name, strict=True)

@@ -95,7 +95,7 @@ def test_a_value_that_is_not_finite_is_named_and_goes_no_further(what, value, na
     trainer = erl.Trainer(**small(lambda: Poisoned(what, value), set={"evolution.step_share": 0.5}))
     summary, rows = trainer.run().summary, stored_rows(trainer)
     assert f"{named} at step 4" in caplog.text and summary["faults"] > 5
-    assert all(np.isfinite(array).all() for array in [*rows.values(), *trainer._loop.normaliser])
+    assert all(np.isfinite(array).all() for array in [*rows.values(), *trainer._loop.network.normaliser])
     assert (rows["remaining"] > 0).sum() + summary["faults"] == summary["steps"]
     assert summary["champion_return"] < 0 and summary["learner_restarts"] == 0
     assert all(float(row["best_fitness"] or -1) < 0 for row in table(trainer.path, "generations"))

@@ -12,9 +12,7 @@ from erl.rollout.runner import Batch, Runner, Setup
 
 def random_play(env, episodes=1, cap=None):
     with closing(Runner(Setup(EnvSource(env), rollout=RolloutConfig(max_episode_steps=cap)))) as runner:
-        width = runner.env.spec.vector
-        identity = Normaliser(np.zeros(width, "f"), np.ones(width, "f"))
-        return runner.play(Batch([Job((None,), seed) for seed in range(episodes)], identity))
+        return runner.play(Batch([Job((None,), seed) for seed in range(episodes)]))
 
 
 def untrained(env, facts=None, flat_stacks=False, **setup):

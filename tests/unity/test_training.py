@@ -14,7 +14,7 @@ import torch
 import erl
 from erl.envs.source import EnvSource
 from erl.envs.unity.player import find_executable
-from erl.episode import Job, Normaliser
+from erl.episode import Job
 from erl.errors import EnvCrashed
 from erl.nets.team import TeamNetwork
 from erl.rollout.runner import Batch, Runner, Setup
@@ -29,11 +29,9 @@ def opened(*arguments, **settings):
 
 
 def play_genomes(runner, count):
-    spec = runner.env.spec
     networks = [TeamNetwork(runner.blueprint, seed) for seed in range(count)]
     jobs = [Job(tuple(map(network.player, range(len(runner.blueprint.sides)))), 0) for network in networks]
-    identity = Normaliser(np.zeros(spec.vector, "f"), np.ones(spec.vector, "f"))
-    return networks, runner.play(Batch(jobs, identity, spare=jobs[0]))
+    return networks, runner.play(Batch(jobs, spare=jobs[0]))
 
 
 def test_credit_stays_with_the_right_genome_in_an_awkward_scene():
