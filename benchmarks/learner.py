@@ -1,10 +1,13 @@
-"""TD3 updates a second on one thread: ours beside Stable-Baselines3's, and SBX's where it is installed.
+"""Updates a second on one thread: ours beside Stable-Baselines3's, and SBX's where it is installed.
 
-All make the same update: twin ReLU critics and a ReLU actor of one width, Adam, one-step targets with smoothing,
-and the actor and targets every second update, on HalfCheetah's sizes. Sampling from replay is included.
+For TD3, all make the same update: twin ReLU critics and a ReLU actor of one width, Adam, one-step targets with
+smoothing, and the actor and targets every second update. For SAC, the peers get the preset's widths and batch, and keep
+their own methods: SBX's is CrossQ, and Stable-Baselines3's moves its actor at every update. All have HalfCheetah's
+sizes, and sampling from replay is included. Name `td3` or `sac` to run only that.
 """
 
 import importlib.util
+import sys
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -18,19 +21,21 @@ import numpy as np  # noqa: E402
 import threadpoolctl  # noqa: E402
 import torch  # noqa: E402
 from stable_baselines3.common.logger import Logger  # noqa: E402
-from workloads import STORED, filled_replay, td3_learner  # noqa: E402
+from workloads import STORED, cheetah_learner, filled_replay, td3_learner  # noqa: E402
 
+from erl.config.layers import build_config  # noqa: E402
+from erl.config.schema import Config  # noqa: E402
 from erl.kernels import optimiser, sampling  # noqa: E402
-from erl.learners.td3.compiled import view_of  # noqa: E402
+from erl.learners.actor_critic.arrays import view_of  # noqa: E402
 
 
-def peer(library: str, width: int, batch: int) -> Callable[[int], None]:
-    model: Any = importlib.import_module(library).TD3(
+def peer(library: str, method: str, hidden: Any, batch: int) -> Callable[[int], None]:
+    model: Any = getattr(importlib.import_module(library), method)(
         "MlpPolicy",
         gymnasium.make("HalfCheetah-v5"),
         buffer_size=STORED,
         batch_size=batch,
-        policy_kwargs={"net_arch": [width, width]},
+        policy_kwargs={"net_arch": hidden},
         device="cpu",
     )
     model.set_logger(Logger(None, []))
@@ -46,16 +51,31 @@ def peer(library: str, width: int, batch: int) -> Callable[[int], None]:
     return update
 
 
-def flops(width: int, batch: int) -> float:
+def products(widths: list[int], batch: int) -> list[int]:
+    """The operations of each layer's forward pass."""
+    return [2 * batch * a * b for a, b in pairwise(widths)]
+
+
+def learning(layers: list[int]) -> int:
+    """A forward and a backward pass, which needs no gradient at the input."""
+    return 3 * sum(layers) - layers[0]
+
+
+def td3_flops(width: int, batch: int) -> float:
     """Of the matrix products that one update needs."""
-    actor, critic = (
-        [2 * batch * a * b for a, b in pairwise(w)] for w in ([17, width, width, 6], [23, width, width, 1])
-    )
-
-    def learning(layers: list[int]) -> int:
-        return 3 * sum(layers) - layers[0]
-
+    actor, critic = products([17, width, width, 6], batch), products([23, width, width, 1], batch)
     return sum(actor) + 2 * sum(critic) + 2 * learning(critic) + (learning(actor) + 2 * sum(critic)) / 2
+
+
+def sac_flops(config: Config) -> float:
+    learner: Any = config.learner
+    batch, first = learner.batch_size, learner.critic_hidden[0]
+    policy = [products([17, *hidden, 6], batch) for hidden in (config.actor.hidden, learner.deviation_hidden)]
+    critic = products([23, *learner.critic_hidden, learner.atoms], batch)
+    joint = [*(2 * layer for layer in critic[:-1]), critic[-1]]
+    slope = 2 * sum(critic) - critic[0] + 2 * batch * first * 6  # back to the action alone
+    for_critics = sum(map(sum, policy)) + learner.critics * (sum(joint) + learning(joint))
+    return for_critics + (sum(map(learning, policy)) + learner.critics * slope) / learner.actor_period
 
 
 def profile(width: int, batch: int) -> dict[str, float]:
@@ -68,11 +88,11 @@ def profile(width: int, batch: int) -> dict[str, float]:
     def sample() -> None:
         for uniform in rng.random((count, batch)):
             sampling.draw_uniformly(memory, uniform, 0, engine._batch)
-            sampling.gather(memory, engine._layout, 1, 0.99, 1.0, engine._batch)
+            sampling.gather(memory, engine._layout, 0.99, 1.0, engine._batch)
 
     def descend() -> None:
         for net in [engine._critic, engine._critic, engine._actor] * (count // 2):
-            optimiser.adamw(net.params, net.grads, net.moments, 100, 0.0, 0.0, 0.0)
+            optimiser.adamw(net.params, net.grads, *net.moments, 100, 0.0, 0.0, 0.0)
         for net in [engine._critic, engine._actor] * (count // 2):
             optimiser.polyak(net.target, net.params, 0.005)
 
@@ -81,33 +101,47 @@ def profile(width: int, batch: int) -> dict[str, float]:
         "adam_and_polyak": descend,
         "noise": lambda: rng.standard_normal(count * 6 * batch, "f"),
     }
-    seconds = harness.race(harness.timers({"all": lambda: learner.update(replay, count, 0)} | parts))
+    seconds = harness.race(harness.timers({"all": lambda: learner.train(replay, count, 0)} | parts))
     return {name: seconds[name] / seconds["all"] for name in parts}
 
 
-def compare(width: int, batch: int, updates: int) -> dict[str, Any]:
-    learner = td3_learner(width, batch)
+def compare(learner: Any, flops: float, methods: dict[str, str], hidden: Any, updates: int) -> dict[str, Any]:
+    """`methods` names each peer's class."""
     replay, square = filled_replay(learner.blueprint.spec), np.ones((2048, 2048), np.float32)
-    rivals = {"erl": lambda count: learner.update(replay, count, 0)}
-    rivals |= {
-        name: peer(name, width, batch) for name in ("stable_baselines3", "sbx") if importlib.util.find_spec(name)
-    }
+    rivals = {"erl": lambda count: learner.train(replay, count, 0)}
+    for library, method in methods.items():
+        if importlib.util.find_spec(library):
+            rivals[library] = peer(library, method, hidden, learner.config.batch_size)
     first_call = {name: harness.seconds(lambda update=update: update(50)) for name, update in rivals.items()}
     measures = {name: harness.rate(updates, lambda update=update: update(updates)) for name, update in rivals.items()}
     rates = harness.race(measures | {"numpy": harness.rate(2 * 2048**3, lambda: square @ square)}, 7)
-    peak, ours = rates.pop("numpy"), rates["erl"] * flops(width, batch)
+    peak, ours = rates.pop("numpy"), rates["erl"] * flops
     return {
         "updates_per_second": rates,
         "ratio": {name: rates["erl"] / rate for name, rate in rates.items() if name != "erl"},
         "first_call_seconds": first_call,
         "gflops": {"erl": ours / 1e9, "numpy": peak / 1e9, "ratio": ours / peak},
-        "profile": profile(width, batch),
     }
+
+
+def td3() -> None:
+    figures = {}
+    for width, updates in (128, 500), (256, 200):
+        peers = {"stable_baselines3": "TD3", "sbx": "TD3"}
+        rates = compare(td3_learner(width, width), td3_flops(width, width), peers, [width, width], updates)
+        figures[f"{width}x{width}, batch {width}"] = rates | {"profile": profile(width, width)}
+    harness.record("learner", figures)
+
+
+def sac() -> None:
+    config: Any = build_config("sac")
+    hidden = {"pi": list(config.actor.hidden), "qf": list(config.learner.critic_hidden)}
+    peers = {"stable_baselines3": "SAC", "sbx": "CrossQ"}
+    harness.record("sac", compare(cheetah_learner(config), sac_flops(config), peers, hidden, updates=100))
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with threadpoolctl.threadpool_limits(1):
-        harness.record(
-            "learner", {"128x128, batch 128": compare(128, 128, 500), "256x256, batch 256": compare(256, 256, 200)}
-        )
+        for name in sys.argv[1:] or ["td3", "sac"]:
+            {"td3": td3, "sac": sac}[name]()
