@@ -46,6 +46,7 @@ class Rule(NamedTuple):
     weight_decay: float
     actor_period: int
     tau: float
+    averaging: float
 
 
 class Policy(NamedTuple):
@@ -117,7 +118,7 @@ def burst(
             if not actor_only:
                 descend(policy.deviation, rule.actor_lr, rule.weight_decay, np.float64(0))
                 descend(policy.temperature, rule.temperature_lr, np.float64(0), np.float64(0))
-                polyak(policy.actor.target, policy.actor.params, rule.tau)
+                polyak(policy.actor.target, policy.actor.params, rule.averaging)
 
 
 @stage

@@ -37,7 +37,7 @@ class Weights:
         spread = (second / (1 - BETA2**steps)).sqrt_().add_(EPSILON)
         self.params.mul_(1 - lr * decay).addcdiv_(first * (lr / (1 - BETA1**steps)), spread, value=-1)
 
-    def follow(self, tau: float) -> None:
+    def follow(self, tau: float | Tensor) -> None:
         """Move the target this part of the way to the parameters."""
         self.target.lerp_(self.params, tau)
 

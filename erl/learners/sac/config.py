@@ -22,6 +22,8 @@ class SACConfig(ActorCriticConfig):
     """AdamW's rate for the actor, or for each sub-policy."""
     actor_period: Positive = 2
     """Critic updates for each actor update."""
+    averaging: Positive = 1000
+    """The most actor updates that its running average spans. That average is what challenges the champion."""
     deviation_hidden: Widths = (32,)
     """Widths of the hidden layers of the network that gives the policy's deviations."""
     entropy: Real = -0.5

@@ -17,6 +17,9 @@ from erl.learners.sac.returns import ReturnScale
 from erl.nets.team import LearnerActor
 from erl.replay import Replay
 
+_AVERAGED_PART = 0.05
+"""Of the actor's updates so far. A young actor changes too fast for a longer average."""
+
 
 class SAC(ActorCritic):
     """The options are the settings of `SACConfig`."""
@@ -55,8 +58,10 @@ class SAC(ActorCritic):
 
     def rule(self, replay: Replay, steps: int) -> Rule:
         config = self.config
+        span = min(_AVERAGED_PART * int(self.nets.weights["actor"].steps), config.averaging)
         return Rule(
             **self.shared_rule(replay, steps),
+            averaging=1 / max(span, 1),
             pessimism=config.pessimism,
             actor_pessimism=config.actor_pessimism,
             entropy=config.entropy,

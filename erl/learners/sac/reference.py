@@ -27,7 +27,7 @@ class Drawn(NamedTuple):
 
 
 class TorchEngine(EagerEngine):
-    ramped = (*EagerEngine.ramped, "temperature_lr")
+    ramped = (*EagerEngine.ramped, "temperature_lr", "averaging")
     nets: SoftNetworks
 
     def __init__(self, nets: SoftNetworks, config: SACConfig) -> None:
@@ -134,5 +134,5 @@ class TorchEngine(EagerEngine):
         if stages.targets:  # else a member of the population is being improved
             nets.weights["deviation"].descend(grads["deviation"], rule.actor_lr, rule.weight_decay)
             nets.weights["temperature"].descend(torch.cat(surpluses), rule.temperature_lr, decay=0)
-            nets.weights["actor"].follow(rule.tau)
-            nets.weights["encoder"].follow(rule.tau)
+            nets.weights["actor"].follow(rule.averaging)
+            nets.weights["encoder"].follow(rule.averaging)
