@@ -1,5 +1,6 @@
 """Jobs go out to the environments, and episodes come back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -71,6 +72,8 @@ class Episode:
     """What was wrong with the step after the last one kept."""
     behavior: np.ndarray | None = None
     stats: dict[str, float] = field(default_factory=dict)
+    success: bool | None = None
+    """The env's last word on whether the task was done. None if it has none."""
 
     def __len__(self) -> int:
         return len(self.action)
@@ -91,3 +94,11 @@ class Episode:
         seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
         done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
         return replace(self, **seen, **done, complete=False, fault=None)
+
+
+def success_rate(episodes: Iterable[Episode]) -> float | None:
+    """Over the complete episodes, of which a silent one has failed. None if none of them says anything."""
+    verdicts = [episode.success for episode in episodes if episode.complete]
+    if all(verdict is None for verdict in verdicts):
+        return None
+    return verdicts.count(True) / len(verdicts)

@@ -1,4 +1,4 @@
-"""What lies under an env's wrappers: time limits, `action_masks()` and running statistics."""
+"""What lies under an env's wrappers: time limits, methods and running statistics."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,13 +29,13 @@ def set_limit(env: Any, steps: int) -> None:
             setattr(layer, LIMIT, steps)
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The outermost `action_masks`, as MaskablePPO uses."""
+def own_method(env: Any, name: str) -> Callable[..., Any] | None:
+    """The outermost method of that name, such as the `action_masks` that MaskablePPO uses."""
     for layer in layers(env):
         # Not by `hasattr` on the layer, which some wrappers pass on to what they hold.
-        is_own = "action_masks" in vars(layer) or hasattr(type(layer), "action_masks")
-        if is_own and callable(layer.action_masks):
-            return layer.action_masks
+        is_own = name in vars(layer) or hasattr(type(layer), name)
+        if is_own and callable(method := getattr(layer, name)):
+            return method
     return None
 
 

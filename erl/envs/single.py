@@ -8,7 +8,7 @@ from gymnasium import wrappers
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
-from erl.envs.layers import declared_limit, mask_method, set_limit
+from erl.envs.layers import declared_limit, own_method, set_limit
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
@@ -55,7 +55,7 @@ class SingleEnv:
         self.env, self.time_limit = env, declared_limit(env)
         self.spec = EnvSpec((reading.agent("agent", env.observation_space, env.action_space),))
         observed = self.spec.agents[0].observation_space
-        self._mask_method = mask_method(env) if self.spec.mask else None
+        self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
         self.codec, self.inner = TeamCodec(self.spec), env
         while type(self.inner) in _REPLACED:
             self.inner = self.inner.env

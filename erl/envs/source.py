@@ -22,6 +22,7 @@ from erl.envs.layers import warn_of_running_statistics
 from erl.envs.observations import mark_stacks
 from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated
+from erl.envs.robotics import mend_joint_types
 from erl.envs.single import SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
 from erl.envs.unity.config import UnityConfig
@@ -103,6 +104,7 @@ class EnvSource:
         for spec in self.script_ids:
             gymnasium.registry.setdefault(spec.id, spec)
         _quieten_mujoco()
+        mend_joint_types()
         if not isinstance(found, registration.EnvSpec):
             return found(**kwargs)
         with warnings.catch_warnings():

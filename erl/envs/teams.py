@@ -8,15 +8,18 @@ import numpy as np
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
-from erl.envs.layers import declared_limit, mask_method, set_limit
+from erl.envs.goals import SUCCESS_KEYS
+from erl.envs.layers import declared_limit, own_method, set_limit
 from erl.envs.notices import Notices
 from erl.envs.single import five_values, reset_any
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
+_TEAM_NEWS = ("behavior", *SUCCESS_KEYS)
+
 
 def _warn_of_mask_method(env: Any, spec: EnvSpec) -> None:
-    if spec.mask and mask_method(env) is not None:
+    if spec.mask and own_method(env, "action_masks") is not None:
         Notices().warn(
             "action_masks",
             "A team's action_masks() is not called. Put each agent's mask in its observation or info, as action_mask.",
@@ -67,7 +70,8 @@ class ParallelTeam:
         self._acting = going_on & [key in live and key in observations for key in self._keys]
         own = [infos.get(key) or {} for key in self._keys]
         row = self._codec.encode([observations.get(key) for key in self._keys], own)
-        info = next((info for info in [infos, *own] if "behavior" in info), {})
+        # The first word on each counts: the team's, or else an agent's.
+        info = {key: said[key] for said in reversed([infos, *own]) for key in _TEAM_NEWS if key in said}
         self._news = [Step(0, row, info, self._acting, done=not self._acting.any(), **outcome)]
 
 

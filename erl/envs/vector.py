@@ -9,14 +9,15 @@ from gymnasium.vector.utils import iterate
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
-from erl.envs.layers import LIMIT, Copies, mask_method
+from erl.envs.goals import SUCCESS_KEYS
+from erl.envs.layers import LIMIT, Copies, own_method
 from erl.envs.spaces import stack
 from erl.specs import EnvSpec
 
 
 def _own(infos: Mapping[str, Any], i: int) -> dict[str, Any]:
     """Slot i's share of the entries that we read."""
-    keys = [key for key in ("action_mask", "behavior") if key in infos]
+    keys = [key for key in ("action_mask", "behavior", *SUCCESS_KEYS) if key in infos]
     return {key: infos[key][i] for key in keys if f"_{key}" not in infos or infos[f"_{key}"][i]}
 
 
@@ -36,7 +37,7 @@ class ManySlots:
             or getattr(env.unwrapped, "max_episode_steps", None)
             or getattr(getattr(env.unwrapped, "spec", None), "max_episode_steps", None)
         )
-        self._mask_method = mask_method(env)
+        self._mask_method = own_method(env, "action_masks")
         if self._mask_method is None and self._copies.have("action_masks"):
             self._mask_method = lambda: self._copies.call("action_masks")
 

@@ -5,7 +5,7 @@ row. Besides what was seen and done, a row holds for each agent how many steps i
 not acting, and in an episode's last row) and whether those end in a `terminal` state.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from erl.episode import Episode
 from erl.replay.priorities import Priorities
-from erl.settings import Count, Fraction, Ramp, Settings, Size
+from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
 from erl.specs import EnvSpec
 
 Rows = dict[str, np.ndarray]
@@ -35,6 +35,10 @@ class ReplayConfig(Settings):
     """The importance weights' exponent."""
     epsilon: Size = Field(default=1e-3, gt=0)
     """Added to each error, so that every step can be drawn."""
+    hindsight: bool = False
+    """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
+    hindsight_goals: Positive = Field(default=4, le=64)
+    """How many such copies each step gets. A copy takes two rows."""
 
 
 class Window(NamedTuple):
@@ -108,6 +112,8 @@ class Replay:
         """Each ring's head and length."""
         self.oldest_row = torch.zeros((), dtype=torch.int64, device=device)
         self.priorities = Priorities(1, device) if config.prioritized else None
+        self.relabel: Callable[[Rows, int], Rows] | None = None
+        """From new episodes' rows and their first id to more rows, which are stored after them."""
         self.oldest = self.next_id = 0
         self._bounds = np.zeros((2, 2), np.int64)
         self._grow(_FIRST_ROWS)
@@ -130,7 +136,10 @@ class Replay:
                 kept.append((episode, learners))
                 start += len(episode) + 1
         if kept:
-            self.append(self.next_id, to_rows(*zip(*kept, strict=True)))
+            first_id, rows = self.next_id, to_rows(*zip(*kept, strict=True))
+            self.append(first_id, rows)
+            if self.relabel is not None:
+                self.append(self.next_id, self.relabel(rows, first_id))
         return ranges
 
     def append(self, first_id: int, rows: Rows) -> None:

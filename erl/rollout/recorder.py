@@ -6,6 +6,7 @@ import numpy as np
 
 from erl.envs.base import Row, Step
 from erl.envs.codec import TeamCodec
+from erl.envs.goals import success_in
 from erl.episode import Episode
 from erl.rollout.actors import Act
 from erl.rollout.noise import BLOCK, Noise
@@ -30,6 +31,7 @@ class Recorder:
         self._outcomes: list[tuple[Any, Any, Any]] = []
         self._actions: list[np.ndarray] = []
         self._behavior: np.ndarray | None = None
+        self._success: bool | None = None
 
     def observe(self, step: Step, last: bool) -> np.ndarray | None:
         """Keep a step, and return the action to take; None if it is the `last`, or has a fault."""
@@ -49,6 +51,7 @@ class Recorder:
         self._outcomes.append((step.acting, reward, step.terminated))
         if step.info and "behavior" in step.info:
             self._behavior = np.array(step.info["behavior"], np.float64).reshape(-1)
+        self._success = success_in(step.info, self._success)
         return None if last else self._actions[-1][t % BLOCK]
 
     def finish(self, complete: bool) -> Episode:
@@ -75,6 +78,7 @@ class Recorder:
             complete=complete and self.fault is None,
             fault=self.fault,
             behavior=self._behavior,
+            success=self._success,
         )
 
     def _fail(self, problem: str) -> Any:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from erl.episode import Episode
 from erl.rollout.runner import Batch, EnvFacts
 from erl.workers import Pool
@@ -35,6 +37,10 @@ class Rollouts:
             return episodes
 
         return result
+
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `Runner.judge`, on any one runner."""
+        return self.pool.submit("judge", achieved, desired).result()
 
     def close(self) -> None:
         self.pool.close()

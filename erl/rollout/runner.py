@@ -17,6 +17,7 @@ import numpy as np
 from erl.envs.base import SlotEnv, Step
 from erl.envs.bounds import BoundsCheck
 from erl.envs.codec import TeamCodec
+from erl.envs.goals import Judge
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
@@ -117,6 +118,10 @@ class Runner:
                 self.env.close()
                 self.env = self.setup.source.open(batch.jobs[0].seed + attempt, self.worker)
         return self._play(batch)
+
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A goal env's rewards [B] and terminations [B] for pairs of goals [B, goal]."""
+        return Judge(getattr(self.env, "env", None), self.env.spec)(achieved, desired)
 
     def close(self) -> None:
         if self.setup.source.is_instance:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from erl.envs.base import NO_MASK, as_reward
+from erl.envs.goals import success_in
 from erl.envs.single import SingleEnv, five_values, reset_any
 from erl.episode import Episode
 from erl.rollout.noise import BLOCK, Noise
@@ -32,6 +33,7 @@ class Solo:
         vectors, rewards, blocks = list[np.ndarray](), list[float](), list[np.ndarray]()
         observation, info = reset_any(env.env, seed)
         reward: Any = 0.0
+        success = None
         terminated = truncated = False
         for t in range(limit + 1):
             if type(observation) is np.ndarray and observation.shape == plain:
@@ -50,6 +52,8 @@ class Solo:
             rewards.append(reward)
             if info and "behavior" in info:
                 behavior = np.array(info["behavior"], np.float64).reshape(-1)
+            if info and ("is_success" in info or "success" in info):  # here, to spare most envs a call
+                success = success_in(info, success)
             if terminated or truncated or t == limit:
                 break
             result = step(decode(actions[row]))
@@ -64,4 +68,5 @@ class Solo:
         acting, ends[-1:] = ~ends, bool(terminated) and fault is None
         pixels, mask = np.zeros((steps + 1, 0), np.uint8), NO_MASK.reshape(steps + 1, 0)
         reward_column = np.array(rewards[1:]).reshape(steps, 1)
-        return Episode(seen, pixels, mask, action, reward_column, acting, ends, job, fault is None, fault, behavior)
+        arrays = seen, pixels, mask, action, reward_column, acting, ends
+        return Episode(*arrays, job, fault is None, fault, behavior, success=success)

@@ -6,21 +6,25 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from erl.algorithm.hindsight import Hindsight, Judge, check_rewards
 from erl.algorithm.loop import Loop
 from erl.config.schema import Config
+from erl.envs.goals import goal_columns
 from erl.envs.source import EnvSource
+from erl.episode import Job
 from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
 from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import EnvFacts, Runner, Setup
+from erl.rollout.runner import Batch, EnvFacts, Runner, Setup
 from erl.runs import resources
 from erl.runs.folder import flatten
 from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 
 log = logging.getLogger(__name__)
+_PROBE_STEPS = 20
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -68,14 +72,27 @@ def open_rollouts(
     else:
         pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
     try:
-        return Rollouts(pool)
+        rollouts = Rollouts(pool)
+        if config.replay.hindsight:
+            _check_goals(config, rollouts)
+        return rollouts
     except BaseException:
         pool.close()
         raise
 
 
-def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None) -> Loop:
-    """`fresh` says that no checkpoint will be loaded into it."""
+def _check_goals(config: Config, rollouts: Rollouts) -> None:
+    """Play a few random steps, which are neither counted nor stored, to see that they could be relabelled."""
+    spec = rollouts.facts.spec
+    columns = goal_columns(spec)
+    probe = Batch([Job((None,), config.seed)], limit=_PROBE_STEPS * rollouts.facts.slots)
+    check_rewards(rollouts.submit(probe)()[0], columns, rollouts.judge)
+
+
+def build_loop(
+    config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None, judge: Judge | None = None
+) -> Loop:
+    """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
     if start is not None and not fresh:
         start.check_same_env(facts.spec)
     frozen = start.network.frozen() if start else {}
@@ -90,6 +107,8 @@ def build_loop(config: Config, facts: EnvFacts, device: str, fresh: bool, start:
             network.load_state_dict(start.network.state_dict())
         loop = Loop(config, network, facts.slots)
     _say_caveats(loop)
+    if config.replay.hindsight and judge is not None:
+        loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)
     if fresh and config.demos:
         from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
 

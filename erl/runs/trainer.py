@@ -114,7 +114,7 @@ class Trainer:
         facts = self._rollouts.facts
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         saved = resuming and folder.has_checkpoint
-        self._loop = build_loop(config, facts, device, fresh=not saved, start=start)
+        self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
         state = self._checkpoints.load(self._loop.replay) if saved else None
         if state is not None:
             self._loop.load_state_dict(state["loop"])

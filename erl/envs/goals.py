@@ -1,0 +1,86 @@
+"""Goal tasks: whether an episode succeeded, and what a step would have earned under another goal."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from erl.envs.base import as_reward
+from erl.envs.layers import own_method
+from erl.envs.observations import Leaf, ObservationCodec
+from erl.errors import ErlError
+from erl.specs import EnvSpec, spans
+
+SUCCESS_KEYS = ("is_success", "success")
+_GOAL_KEYS = ("achieved_goal", "desired_goal")
+NO_HER = "Drop --her"
+
+
+def success_in(info: Any, so_far: bool | None) -> bool | None:
+    """What a step's `info` says of success; `so_far` if it says nothing."""
+    if isinstance(info, Mapping):
+        for key in SUCCESS_KEYS:
+            if key in info:
+                return bool(np.all(info[key]))
+    return so_far
+
+
+class GoalColumns(NamedTuple):
+    """Where the two goals lie in a row's vector."""
+
+    achieved: slice
+    desired: slice
+
+
+def goal_columns(spec: EnvSpec) -> GoalColumns:
+    found = _goal_leaves(spec)
+    return GoalColumns(*(found[key][1] for key in _GOAL_KEYS))
+
+
+def _goal_leaves(spec: EnvSpec) -> dict[str, tuple[Leaf, slice]]:
+    leaves = ObservationCodec(spec.agents[0].observation_space).leaves
+    columns = spans(leaf.width for leaf in leaves)
+    by_path = {leaf.path: (leaf, own) for leaf, own in zip(leaves, columns, strict=True)}
+    if len(spec.agents) > 1 or any((key,) not in by_path for key in _GOAL_KEYS):
+        raise ErlError(
+            "--her needs a goal env: one agent, whose observation is a Dict with achieved_goal and desired_goal. "
+            f"This env has no goals. {NO_HER}, or use such an env."
+        )
+    found = {key: by_path[key,] for key in _GOAL_KEYS}
+    achieved, desired = (leaf for leaf, _ in found.values())
+    if achieved.space["shape"] != desired.space["shape"] or any(g.image or g.one_hot for g in (achieved, desired)):
+        raise ErlError(
+            "--her needs achieved_goal and desired_goal to be numbers of one shape, in a Box or a MultiBinary. "
+            f"{NO_HER}, or change the env's observation_space."
+        )
+    return found
+
+
+class Judge:
+    """Asks an env's `compute_reward`, and its `compute_terminated` if it has one."""
+
+    def __init__(self, env: Any, spec: EnvSpec) -> None:
+        self._space = _goal_leaves(spec)["desired_goal"][0].space
+        copies = getattr(getattr(env, "unwrapped", env), "envs", [env])  # those of a vector env in this process
+        self._terminated = own_method(copies[0], "compute_terminated") or (lambda *_: False)
+        reward = own_method(copies[0], "compute_reward")
+        if reward is None:
+            raise ErlError(
+                "--her needs the env's compute_reward(achieved_goal, desired_goal, info), and finds none. "
+                f"A vector env must keep its copies in one process. {NO_HER}, or add that method."
+            )
+        self._reward = reward
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rewards [B] and terminations [B], from the goals' columns [B, goal]."""
+        shape, dtype = (len(achieved), *self._space["shape"]), self._space["dtype"]
+        pairs = list(zip(achieved.astype(dtype).reshape(shape), desired.astype(dtype).reshape(shape), strict=True))
+        try:
+            rewards = [self._reward(reached, wanted, {}) for reached, wanted in pairs]
+            ends = [bool(self._terminated(reached, wanted, {})) for reached, wanted in pairs]
+        except Exception as error:
+            raise ErlError(
+                f"--her calls the env's compute_reward and compute_terminated with two goals and an empty info, "
+                f"which raised {error!r}. {NO_HER}, or make them depend on the goals alone."
+            ) from error
+        return np.array([as_reward(reward) for reward in rewards]), np.array(ends, bool)

@@ -1,0 +1,109 @@
+import os
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import erl
+from erl.envs.source import EnvSource
+from erl.episode import Job, success_rate
+from erl.rollout.runner import Batch, Runner, Setup
+from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
+from tests.toys.goals import Point
+
+HER = {"replay.hindsight": True}
+ACHIEVED, DESIRED, TIME = slice(0, 3), slice(3, 6), 6
+POINT = toy("goals.Point")
+
+
+def first_round(env=POINT, settings=None, **env_kwargs):
+    """The rows of the real steps, those of the copies, and the trainer."""
+    with erl.Trainer(**small(env, set=HER | (settings or {}), env_kwargs=env_kwargs)) as trainer:
+        trainer.round()
+        rows = stored_rows(trainer)
+    steps = np.flatnonzero(rows["remaining"])
+    return rows, steps[: trainer.steps], steps[trainer.steps :], trainer
+
+
+@pytest.mark.parametrize("env", [POINT, toy("goals.many_points")])
+def test_a_copy_is_a_real_step_under_a_goal_that_its_episode_reached_later(env):
+    rows, real, copies, _ = first_round(env)
+    vector = rows["vector"]
+    assert len(copies) == 4 * len(real)
+    for copy, step in zip(copies, real.repeat(4), strict=True):
+        np.testing.assert_equal(vector[[copy, copy + 1], ACHIEVED], vector[[step, step + 1], ACHIEVED])
+        np.testing.assert_equal(rows["action"][copy], rows["action"][step])
+        goal, future = vector[copy, DESIRED], vector[step + 1 : step + 1 + rows["remaining"][step, 0], ACHIEVED]
+        assert (future == goal).all(axis=1).any() and (vector[copy + 1, DESIRED] == goal).all()
+        assert rows["reward"][copy] == -float(np.linalg.norm(future[0] - goal) > 0.15)
+    assert 0.15 < (rows["reward"][copies] == 0).mean() < 0.5
+    assert (rows["remaining"][copies] == 1).all() and not rows["terminal"][copies].any()
+
+
+def test_a_copy_terminates_where_the_env_would_under_its_goal():
+    rows, _, copies, _ = first_round(stops=True)
+    np.testing.assert_equal(rows["terminal"][copies], rows["reward"][copies] == 0)
+    rows, _, copies, _ = first_round(falls=True)
+    np.testing.assert_equal(rows["terminal"][copies, 0], rows["vector"][copies + 1, TIME] == 5)
+
+
+def test_a_copy_keeps_the_history_of_its_step():
+    _, real, copies, trainer = first_round(settings={"actor.history": 3})
+    for ahead in 0, 1:
+        theirs, ours = (trainer._loop.replay.window(torch.tensor(at + ahead), 3) for at in (real.repeat(4), copies))
+        assert torch.equal(theirs.vector[..., ACHIEVED], ours.vector[..., ACHIEVED])
+        assert (ours.vector[..., DESIRED] == ours.vector[:, :1, DESIRED]).all()
+
+
+def test_hindsight_solves_a_task_that_is_too_sparse_without_it():
+    def run(her):
+        settings = {"replay.hindsight": her, "learner.gamma": 0.9, "learner.updates_per_step": 2, "test.episodes": 30}
+        return train(Point, config="sac", steps=3000, pop_size=0, env_kwargs={"radius": 0.25}, set=settings)
+
+    with_it, without = (run(her).summary["test_return"] for her in (True, False))
+    assert with_it > -6 and without < -10
+
+
+def test_the_populations_steps_are_relabelled_too_and_a_resume_on_a_worker_is_exact():
+    settings = HER | {"evolution.step_share": 0.5}
+    with erl.Trainer(**small(POINT, set=settings, out="straight")) as trainer:
+        run = trainer.run()
+    assert run.summary["population_steps"] > 0 and len(trainer.replay) == 5 * trainer.steps
+    train(POINT, set=settings, out="broken", callback=stop_at(700))
+    erl.train(resume="broken", workers=1)
+    assert_same_run("straight", "broken")
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Pendulum-v1", "This env has no goals"),
+        (toy("goals.NoMethod"), "needs the env's compute_reward"),
+        (toy("goals.NeedsInfo"), "an empty info, which raised KeyError"),
+        (toy("goals.Penalised"), r"gives -1 for a step that paid -1\.5"),
+    ],
+)
+def test_an_env_that_cannot_be_relabelled_is_refused_before_anything_is_written(env, message):
+    with pytest.raises(erl.ErlError, match=message):
+        train(env, set=HER, out="run")
+    assert not os.listdir()
+
+
+def test_a_fetch_arm_gets_its_own_rewards():
+    rows, _, copies, _ = first_round("gymnasium_robotics:FetchReach-v4", {"exploration.warmup_steps": 50})
+    after = rows["vector"][copies + 1]
+    distances = np.linalg.norm(after[:, ACHIEVED] - after[:, DESIRED], axis=1)
+    np.testing.assert_equal(rows["reward"][copies, 0], -1.0 * (distances > 0.05))
+
+
+@pytest.mark.parametrize("key", ["is_success", "success"])
+@pytest.mark.parametrize(
+    "env", [Point, lambda **options: gymnasium.wrappers.FlattenObservation(Point(**options)), toy("goals.many_points")]
+)
+def test_an_episodes_success_is_the_envs_last_word(env, key):
+    runner = Runner(Setup(EnvSource(env, {"radius": 1.5, "key": key})))
+    episodes = runner.play(Batch([Job((None,), seed) for seed in range(20)]))
+    verdicts = [episode.reward[-1, 0] == 0 for episode in episodes]
+    assert [episode.success for episode in episodes] == verdicts
+    assert 0 < success_rate(episodes) == np.mean(verdicts) < 1
