@@ -6,7 +6,6 @@ always forbidden.
 """
 
 import argparse
-import io
 import os
 import random
 import struct
@@ -15,7 +14,8 @@ import time
 import uuid
 
 import grpc
-from wire import message, parse, varints
+from sensors import camera, grid
+from wire import floats, message, parse, varints
 
 ENGINE, PARAMETERS, STATS = (
     uuid.UUID(name).bytes_le
@@ -25,36 +25,37 @@ ENGINE, PARAMETERS, STATS = (
         "a1d8f7b7-cec8-50f9-b78b-d3e165a78520",
     )
 )
-HEIGHT, WIDTH = 6, 8
 
 
 def read_options():
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for name, default in {
         "--mlagents-port": 5004, "-logFile": os.devnull, "--agents": 8, "--actions": "continuous", "--camera": "",
-        "--protocol": "1.5.0", "--package": "2.3.0", "--cast": "one", "--sensors": 0,
+        "--protocol": "1.5.0", "--package": "2.3.0", "--cast": "one", "--sensors": 0, "--grid": "",
         "--mishap": "", "--after": 100, "--once": "",
     }.items():  # fmt: skip
         parser.add_argument(name, default=default, type=type(default))
-    for name in "-nographics", "-batchmode", "--awkward", "--repeat":
+    for name in "-nographics", "-batchmode", "--awkward", "--repeat", "--listens", "--no-display", "--endless":
         parser.add_argument(name, action="store_true")
     return parser.parse_args()
-
-
-def floats(values):
-    return struct.pack(f"<{len(values)}f", *values)
 
 
 class Agent:
     def __init__(self, scene, index, behavior, group):
         self.scene, self.behavior, self.group, self.id = scene, behavior, group, scene.new_id()
         self.arena, self.period = index // 4, 1 + index % 3 * scene.options.awkward
+        self.mortal = scene.options.cast == "dungeon" and index % 4 == 3
+        self.disabled = False
         self.begin()
 
     def begin(self):
         rng = self.scene.rng
         self.name, self.t, self.last, self.reward, self.shared = rng.random(), 0, [0.0, 0.0], 0.0, 0.0
         self.length = 6 if self.group or "Red" in self.behavior else rng.randint(4, 9)
+        if self.scene.options.cast == "dungeon":  # games differ in length, and one member falls early in each
+            self.length = 3 if self.mortal else 7 + 4 * self.arena
+        if self.scene.options.endless:
+            self.length = sys.maxsize
         self.goal = [rng.uniform(-1, 1) for _ in range(2)]
 
     def act(self, continuous, discrete):
@@ -85,24 +86,12 @@ class Agent:
             (14, self.group),
             (15, self.shared),
         ]
-        fields += [(13, self.camera())] if options.camera else []
+        fields += [(13, camera(options, self.t))] if options.camera else []
+        fields += [(13, grid(options))] if options.grid else []
         fields += [(13, message((1, [len(seen)]), (4, message((1, floats(seen)))))) for seen in sensors]
         fields += [(11, [1, 0, 0, 0, 0])] * (options.actions != "continuous" and not done)
         self.reward = self.shared = 0.0
         return self.behavior, message(*fields)
-
-    def camera(self):
-        """Pixel (channel, y, x) is 80 * channel + 8 * y + x, plus the step."""
-        options = self.scene.options
-        pixels = bytes(80 * c + 8 * y + x + self.t for y in range(HEIGHT) for x in range(WIDTH) for c in range(3))
-        first = options.package.startswith("3")
-        shape = (1, [3, HEIGHT, WIDTH] if first else [HEIGHT, WIDTH, 3]), (6, [1, 2, 2] if first else [2, 2, 1])
-        if options.camera == "raw":
-            return message(*shape, (4, message((1, floats([value / 255 for value in pixels])))))
-        from PIL import Image
-
-        Image.frombytes("RGB", (WIDTH, HEIGHT), pixels).save(file := io.BytesIO(), "PNG")
-        return message(*shape, (2, 1), (3, file.getvalue()))
 
 
 class Scene:
@@ -112,6 +101,7 @@ class Scene:
             "one": lambda i: ("Reach?team=0", 0),
             "two": lambda i: ("Reach?team=0" if i % 2 else "Other?team=0", 0),
             "teams": lambda i: (f"Red?team={i // 2 % 2}", 1 + i // 2),
+            "dungeon": lambda i: ("Party?team=0", 1 + i // 4),
         }
         self.agents = [Agent(self, i, *casts[options.cast](i)) for i in range(options.agents)]
         self.announced, self.asked = set(), {}
@@ -128,8 +118,9 @@ class Scene:
         self.read_side_channel(b"".join(reply[5]))
         if reply[4] == [1]:
             self.asked = {}
-            for agent in self.agents:
-                agent.begin()
+            for agent in self.agents:  # a group's game is its controller's, which needn't listen for a reset
+                if self.options.listens or not agent.group:
+                    agent.begin()
         self.answered = {parse(entry)[1][0].decode(): parse(b"".join(parse(entry)[2]))[1] for entry in reply[1]}
         legacy, kind = self.options.protocol < "1.3", self.options.actions
         for behavior, agents in self.asked.items():
@@ -153,6 +144,8 @@ class Scene:
             payload, frames = frames[20 : 20 + size], frames[20 + size :]
             if channel == ENGINE and payload[0] == 2:
                 self.log("time scale", *struct.unpack("<f", payload[4:]))
+            elif channel == ENGINE and payload[0] == 0:
+                self.log("window", *struct.unpack("<ii", payload[4:]))
             elif channel == PARAMETERS:
                 name, rest = payload[4 : 4 + payload[0]].decode(), payload[4 + payload[0] :]
                 values = struct.unpack("<f", rest[4:]) if rest[0] == 0 else struct.unpack("<ff", rest[12:])
@@ -164,6 +157,8 @@ class Scene:
         self.tick, self.asked, rng, awkward, lists = self.tick + 1, {}, self.rng, self.options.awkward, {}
         order = rng.sample(self.agents, len(self.agents)) if awkward else self.agents
         for agent in [] if awkward and rng.random() < 0.1 else order:
+            if agent.disabled:
+                continue
             records, whim = [], rng.random() if awkward and not agent.group else 1
             if whim < 0.002:  # gone without a word, and a new one in its place
                 agent.id = self.new_id()
@@ -172,7 +167,9 @@ class Scene:
                 records.append(agent.record(done=True))
                 agent.begin()
                 agent.id = self.new_id() if whim < 0.3 else agent.id
-            if self.tick % agent.period == 0 or agent.group:
+                self.revive(agent.group)
+                agent.disabled = agent.mortal
+            if not agent.disabled and (self.tick % agent.period == 0 or agent.group):
                 records.append(agent.record(done=False))
                 self.asked.setdefault(agent.behavior, []).append(agent)
             for behavior, record in records:
@@ -183,6 +180,12 @@ class Scene:
         brains = [(5, self.brain(behavior)) for behavior in lists.keys() - self.announced]
         self.announced |= lists.keys()
         return message((1, message(*entries, (3, frames))), *[(2, message(*brains))] * bool(brains))
+
+    def revive(self, group):
+        """An agent that is enabled again has a new id."""
+        for agent in self.agents:
+            if agent.disabled and agent.group == group:
+                agent.disabled, agent.id = False, self.new_id()
 
     def brain(self, behavior):
         kind = self.options.actions
@@ -197,7 +200,10 @@ class Scene:
 
 
 def play(options, log):
-    channel = grpc.insecure_channel(f"localhost:{options.mlagents_port}", [("grpc.enable_http_proxy", 0)])
+    if options.no_display and not options.nographics:
+        log("Unable to open a display")
+        sys.exit(1)
+    channel = grpc.insecure_channel(f"localhost:{options.mlagents_port}")  # through any proxy, as Unity's is
     call = channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
 
     def exchange(output=b"", status=200):

@@ -6,10 +6,12 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import erl
+from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.demos import demo_episodes, read_demo
 from erl.specs import EnvSpec
 from tests.support import small, stored_rows
 from tests.toys.awkward import Spaces
+from tests.unity.wire import floats, message, varint
 
 
 def test_every_recording_decodes_to_what_is_expected(data):
@@ -64,3 +66,17 @@ def test_recordings_fill_the_replay_and_are_not_counted(data):
     Path("short.demo").write_bytes(path.read_bytes()[:5000])
     with pytest.raises(erl.ErlError, match="cut short"):
         erl.Trainer(**small(env, demos="short.demo"))
+
+
+def test_a_recording_of_raw_images_is_read_in_the_order_that_is_set(caplog):
+    red = np.zeros((3, 6, 8), np.uint8)
+    red[0] = 255
+    image = message((1, red.shape), (6, [1, 2, 2]), (4, message((1, floats(red.ravel() / 255)))))
+    header, brain = message((1, 1), (3, 1)), message((7, "Look"), (9, message((1, 1))))
+    record = message((1, message((13, image))), (2, message((6, floats([0])))))
+    header, brain, record = (varint(len(part)) + part for part in (header, brain, record))
+    (path := Path("look.demo")).write_bytes(header.ljust(33, b"\0") + brain + record)
+    np.testing.assert_array_equal(read_demo(path, UnityConfig(image_order="chw")).records[0].observations[0], red)
+    assert not caplog.text
+    read_demo(path)
+    assert "env_kwargs.image_order=chw" in caplog.text

@@ -1,8 +1,8 @@
 import json
+import re
 import socket
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +12,13 @@ import pytest
 import torch
 
 import erl
-from erl.envs.source import EnvSource
 from erl.envs.unity.player import find_executable
-from erl.episode import Job
 from erl.errors import EnvCrashed
-from erl.nets.team import TeamNetwork
-from erl.rollout.runner import Batch, Runner, Setup
 from tests.support import SMALL_FLAGS, cli, start, table, train, wait_for
 from tests.unity.launcher import HERE, build
+from tests.unity.playing import opened, play_genomes, player_log
 
 QUICK = {"learner.gamma": 0, "test.episodes": 30}
-
-
-def opened(*arguments, **settings):
-    return closing(Runner(Setup(EnvSource(f"unity:{build(*arguments)}", settings, log_folder=Path.cwd()))))
-
-
-def play_genomes(runner, count):
-    networks = [TeamNetwork(runner.blueprint, seed) for seed in range(count)]
-    jobs = [Job(tuple(map(network.player, range(len(runner.blueprint.sides)))), 0) for network in networks]
-    return networks, runner.play(Batch(jobs, spare=jobs[0]))
 
 
 def test_credit_stays_with_the_right_genome_in_an_awkward_scene():
@@ -61,6 +48,32 @@ def test_groups_are_teams_and_opposing_teams_are_sides():
         np.testing.assert_array_equal(episode.vector.reshape(7, 4, 6)[1:, :, 2:4].reshape(6, 8), episode.action)
 
 
+@pytest.mark.parametrize("agents", [4, 12])
+def test_a_job_starts_only_with_a_new_game_where_a_reset_does_not_restart_teams(agents):
+    with opened("--cast", "dungeon", "--agents", agents) as runner:
+        rounds = [play_genomes(runner, count)[1] for count in (1, 5, 2, 1)]
+        assert runner.env.slots == agents // 4
+    jobs = [episode for episodes in rounds for episode in episodes if episode.job is not None]
+    assert len(jobs) == 9
+    for episode in jobs:
+        ages = episode.vector[0, 5::6]
+        assert not ages.any() and episode.acting[0].all() and len(episode) in (7, 11, 15)
+        assert sorted(episode.acting.sum(axis=0)) == [3, *[len(episode)] * 3]
+    if agents == 4:  # the game that began as a round ended is the next round's first
+        assert sum(map(len, rounds)) == 9
+
+
+def test_a_game_that_never_ends_needs_a_scene_that_restarts():
+    arguments = "--cast", "teams", "--endless", "--listens"
+    with opened(*arguments) as runner:
+        runner.env.scene.timeout = 1
+        with pytest.raises(erl.ErlError, match=r"env_kwargs\.restarts=true"):
+            play_genomes(runner, 1)
+    with opened(*arguments, restarts=True) as runner:
+        runner.env.reset(0)
+        assert [(step.first, step.row.vector[5]) for step in runner.env.recv()] == [(True, 0), (True, 0)]
+
+
 def test_behaviours_that_decide_and_finish_at_their_own_times_form_one_team():
     with opened("--cast", "two", "--awkward") as runner:
         assert [agent.name for agent in runner.env.spec.agents] == ["Other?team=0", "Reach?team=0"]
@@ -79,16 +92,6 @@ def test_behaviours_that_decide_and_finish_at_their_own_times_form_one_team():
             ].any()  # and so was never paid for its last action
             expected = (1 - np.square(action - seen[:, :2]).mean(axis=1))[decided][: -1 if vanished else None].sum()
             assert episode.reward[:, agent].sum() == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("camera", ["png", "raw"])
-@pytest.mark.parametrize("package", ["2.3.0", "3.0.0"])
-def test_cameras_arrive_channel_first_and_turn_graphics_on(camera, package):
-    with opened("--camera", camera, "--package", package) as runner:
-        pixels = play_genomes(runner, 1)[1][0].pixels.reshape(-1, 3, 6, 8)
-    t, c, y, x = np.indices(pixels.shape)
-    np.testing.assert_array_equal(pixels, 80 * c + 8 * y + x + t)
-    assert "graphics on" in Path("player-0.log").read_text()
 
 
 def test_the_command_learns_with_two_workers_across_a_crash():
@@ -129,8 +132,25 @@ def test_settings_reach_the_player():
         assert [address.ip.removeprefix("::ffff:") for address in listening if address.port == port] == ["127.0.0.1"]
         with pytest.raises(erl.ErlError, match=f"port {port} is in use"):
             opened(port=port)
-    log = Path("player-0.log").read_text()
-    assert all(words in log for words in ("graphics off", f"port {port}", "time scale 7.0", "size 1.0 2.0", "leaving"))
+    for words in "graphics off", f"port {port}", "time scale 7.0", "size 1.0 2.0", "window 84 84", "leaving":
+        assert words in player_log()
+
+
+@pytest.mark.parametrize(("settings", "sizes"), [({"width": 640, "height": 360}, ["640 360"]), ({"time_scale": 1}, [])])
+def test_the_window_can_be_set_and_stays_the_builds_own_for_watching(settings, sizes):
+    with opened(**settings):
+        assert re.findall("window (.*)", player_log()) == sizes
+
+
+@pytest.mark.parametrize("exempt", ["no_proxy", "no_grpc_proxy"])
+def test_the_player_does_not_dial_through_a_proxy(exempt, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:  # which never answers
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv(exempt, "intranet.invalid")
+        with opened(timeout=10) as runner:
+            assert runner.env.slots == 8
+            player = psutil.Process(int(player_log().split()[3]))
+            assert player.environ()[exempt].startswith("intranet.invalid,")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +192,7 @@ def test_the_editor_is_waited_for_and_stop_ends_the_run_cleanly():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     process = start("run", "--env", "unity:editor", "--set", f"env_kwargs.port={port}", "--out", "run", *SMALL_FLAGS)
-    assert "Press Play" in process.stderr.readline()
+    assert re.search("Press Play.*no_proxy", process.stderr.readline())
     subprocess.run(
         [sys.executable, HERE / "stand_in.py", "--mlagents-port", str(port), "--mishap", "stop", "--after", "150"],
         check=True,

@@ -23,6 +23,10 @@ def field(number, value):
     return varint(number << 3 | 2) + varint(len(value)) + value
 
 
+def floats(values):
+    return struct.pack(f"<{len(values)}f", *values)
+
+
 def message(*pairs):
     return b"".join(field(number, value) for number, value in pairs)
 

@@ -38,12 +38,17 @@ class Arena:
     def __init__(self, slot: int, roles: list[Behavior], codec: TeamCodec) -> None:
         self.slot, self.positions, self._codec, self._running = slot, [Position(role) for role in roles], codec, False
 
-    def restart(self) -> None:
-        """The scene was reset. Agents keep their positions in the team."""
-        self.positions[:], self._running = (
-            [Position(position.behavior, position.agent, position.group) for position in self.positions],
-            False,
-        )
+    def restart(self, fresh: bool) -> None:
+        """Forget all but who holds which position. `fresh` says that their next records begin their episodes."""
+        self.positions[:] = [Position(old.behavior, old.agent, old.group, fresh=fresh) for old in self.positions]
+        self._running = False
+
+    def abandon(self) -> None:
+        """Drop the team's episode while the game goes on. The next `steps` reports where it stands."""
+        for position in self.positions:
+            position.playing = position.finished = position.lost = False
+            position.reward, position.ending = 0.0, None
+        self._running = False
 
     def note(self, position: Position, record: Record | None) -> None:
         """Take a position's record, or None if its agent has vanished."""

@@ -1,16 +1,15 @@
 """A behaviour's sensors and actions, and the record of one agent at one moment, however they were received."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from erl.envs.codec import agent_spec
-from erl.envs.observations import SMALLEST_IMAGE
+from erl.envs.unity.sensors import Kind, Sensor, identify
 from erl.specs import AgentSpec, spans
-
-_SPATIAL, _PLAIN = 2, 1
 
 
 class Record(NamedTuple):
@@ -31,27 +30,21 @@ class Action(NamedTuple):
     discrete: Sequence[int]
 
 
-def channels_last(shape: Sequence[int], axes: Sequence[int]) -> bool | None:
-    """What the axes' properties say of a shape of rank 3, if anything."""
-    orders: dict[tuple[int, ...], bool] = {(_SPATIAL, _SPATIAL, _PLAIN): True, (_PLAIN, _SPATIAL, _SPATIAL): False}
-    return orders.get(tuple(axes)) if len(shape) == 3 else None
-
-
-def is_image(shape: Sequence[int]) -> bool:
-    """Of a channel-first shape."""
-    return len(shape) == 3 and shape[0] > 0 and min(shape[1:]) >= SMALLEST_IMAGE
-
-
-def to_bytes(image: np.ndarray) -> np.ndarray:
-    return np.rint(np.nan_to_num(image) * 255).clip(0, 255).astype(np.uint8)
-
-
 @dataclass(frozen=True)
 class Behavior:
     name: str
     shapes: tuple[tuple[int, ...], ...]
     continuous: int
     branches: tuple[int, ...]
+    sensor_names: tuple[str, ...] = ()
+    """Early packages send none."""
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    """The setting `sensors`."""
+
+    @cached_property
+    def sensors(self) -> list[Sensor]:
+        names = dict(enumerate(self.sensor_names))
+        return [identify(names.get(k) or f"obs_{k}", shape, self.kinds) for k, shape in enumerate(self.shapes)]
 
     @property
     def team(self) -> str:
@@ -62,7 +55,8 @@ class Behavior:
         image = {"dtype": "uint8", "low": 0, "high": 255, "channels_first": True}
         numbers = {"dtype": "float32", "low": "-inf", "high": "inf"}
         seen = [
-            {"type": "Box", "shape": list(shape)} | (image if is_image(shape) else numbers) for shape in self.shapes
+            {"type": "Box", "shape": list(sensor.shape)} | (image if sensor.is_image else numbers)
+            for sensor in self.sensors
         ]
         done: list[dict[str, Any]] = []
         if self.continuous:
@@ -108,6 +102,10 @@ class Scene(Protocol):
 
     behaviors: dict[str, Behavior]
     timeout: float | None
+
+    @property
+    def description(self) -> str:
+        """What is at the other end, for a bug report."""
 
     def reset(self) -> list[Record]: ...
 

@@ -15,6 +15,8 @@ class Census(NamedTuple):
     """The behaviour of each position in an arena's team."""
     agents: list[Record]
     """A record of each agent that is trained, group by group and in the order of their ids."""
+    seen: set[int]
+    """The ids of all that were met."""
 
 
 def _chosen(scene: Scene, wanted: str | None) -> list[str]:
@@ -39,19 +41,16 @@ def take_census(scene: Scene, wanted: str | None, solo: bool) -> Census:
     busiest = max(range(exchange + 1), key=lambda t: sum(first <= t <= last for first, last, _ in lives.values()))
     present = [record for first, last, record in lives.values() if first <= busiest <= last]
     agents, known = sorted(present, key=lambda r: (r.group, r.id)), ", ".join(sorted(scene.behaviors))
-    if not known:
-        raise ErlError(
-            "no agent in the scene asked for a decision. Give one a Decision Requester, and the Behavior Type Default."
-        )
+    if wanted is not None and known and not names:
+        raise ErlError(f"the scene has no behaviour {wanted}.{did_you_mean(wanted, scene.behaviors)} It has {known}.")
     if not agents:
         raise ErlError(
-            f"the scene has no behaviour {wanted}.{did_you_mean(wanted or '', scene.behaviors)} It has {known}."
+            "no agent in the scene asked for a decision. Give one a Decision Requester, and the Behavior Type Default."
         )
     if solo and len(names) > 1:
         raise ErlError(f"the scene has several behaviours: {known}. Choose one with behavior=...")
     counts = Counter(record.behavior for record in agents)
     units = Counter(name for name, *_ in {(r.behavior, r.group, 0 if r.group else r.id) for r in agents})
     arenas = len(agents) if solo else math.gcd(*units.values())
-    return Census(
-        [scene.behaviors[name] for name in sorted(counts) for _ in range(math.ceil(counts[name] / arenas))], agents
-    )
+    roles = [scene.behaviors[name] for name in sorted(counts) for _ in range(math.ceil(counts[name] / arenas))]
+    return Census(roles, agents, set(lives))

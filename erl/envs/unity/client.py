@@ -12,7 +12,7 @@ import numpy as np
 from erl.envs.unity import messages
 from erl.envs.unity.behavior import Action, Behavior, Record
 from erl.envs.unity.config import UnityConfig
-from erl.envs.unity.decoding import read_behavior, read_record
+from erl.envs.unity.decoding import float_order, read_behavior, read_record
 from erl.envs.unity.link import Link, Refused
 from erl.envs.unity.player import Player, find_executable
 from erl.envs.unity.side_channels import Stats, settings_frames
@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 PROTOCOL, EDITOR = "1.5.0", "editor"
 _EDITOR_PORT, _BASE_PORT, _TIMEOUT = 5004, 5005, 60.0
 _OK, _LEAVING, _RESET = 200, 400, 1
+_WAITING = (
+    "Waiting for the Unity Editor on port %s. Press Play there. "
+    "If it doesn't connect and you use an HTTP proxy, start the Editor with localhost in no_proxy."
+)
 
 
 class Client:
@@ -43,14 +47,14 @@ class Client:
         self._asking: dict[str, list[Record]] = {}
         self._settings = settings_frames(config, seed := (seed + worker) % 2**31)
         self._player: Player | None = None
-        self._broken = False
+        self._broken, self._graphics = False, graphics
         fixed = config.port or (None if config.worker_id is None else _BASE_PORT + config.worker_id)
         port = (fixed + worker if fixed else 0) if executable else config.port or _EDITOR_PORT
         farewell = messages.new("Message", header={"status": _LEAVING}).SerializeToString()
         self._link = Link(port, int(config.max_message_mb * 1e6), farewell)
         try:
             if executable is None:
-                log.info("Waiting for the Unity Editor on port %s. Press Play there.", self._link.port)
+                log.info(_WAITING, self._link.port)
             else:
                 arguments = [
                     "--mlagents-port",
@@ -63,6 +67,11 @@ class Client:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def description(self) -> str:
+        player = "a player with graphics" if self._graphics else "a player without graphics"
+        return f"{player if self._player else 'the Editor'}, package {self._package}, protocol {self._protocol}"
 
     def reset(self) -> list[Record]:
         message, self._settings = {"command": _RESET, "side_channel": self._settings}, b""
@@ -93,7 +102,8 @@ class Client:
 
     def _shake_hands(self, seed: int) -> None:
         hello = self._receive().output.hello
-        self._package, version = hello.package, hello.protocol.split(".")
+        self._package, self._protocol, version = hello.package, hello.protocol, hello.protocol.split(".")
+        self._order = float_order(hello.package, self._config.image_order)
         if version[0] != PROTOCOL[0] or not "".join(version[1:2]).isdigit():
             problem = f"speaks protocol {hello.protocol or '?'} (package {hello.package or '?'}), and erl speaks 1.x"
             raise ErlError(
@@ -119,9 +129,9 @@ class Client:
         for entry in output.step.behaviors:
             name, agents = entry.name, entry.agents.each
             if agents and name not in self.behaviors and name in self._brains:
-                self.behaviors[name] = read_behavior(self._brains[name], agents[0], self._package)
+                self.behaviors[name] = read_behavior(self._brains[name], agents[0], self._package, self._config.sensors)
             if behavior := self.behaviors.get(name):
-                records += (own := [read_record(behavior, agent) for agent in agents])
+                records += (own := [read_record(behavior, agent, self._order) for agent in agents])
                 if asking := [record for record in own if not record.done]:
                     self._asking[name] = asking
         return records

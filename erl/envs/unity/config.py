@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
 
+from erl.envs.unity.sensors import Kind
 from erl.errors import ErlError, did_you_mean
 from erl.settings import Count, Positive, Real, Settings, Size
 
@@ -22,6 +23,11 @@ class UnityConfig(Settings):
     behavior: str | None = Field(default=None, validation_alias=AliasChoices("behavior", "behaviour", "behavior_name"))
     no_graphics: bool | Literal["auto"] = "auto"
     time_scale: Real = Field(default=20.0, ge=1, le=100)
+    width: Positive | None = Field(default=None, le=16_384)
+    height: Positive | None = Field(default=None, le=16_384)
+    sensors: dict[str, Kind] = Field(default_factory=dict)
+    image_order: Literal["auto", "chw", "hwc"] = "auto"
+    restarts: bool | Literal["auto"] = "auto"
     port: Positive | None = Field(default=None, le=65535)
     worker_id: Count | None = Field(default=None, le=60_000)
     parameters: dict[str, Real | tuple[Real, Real]] = Field(default_factory=dict)

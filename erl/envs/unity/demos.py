@@ -1,19 +1,25 @@
 """Unity's `.demo` recordings, as episodes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from erl.envs.codec import TeamCodec
 from erl.envs.unity import messages
 from erl.envs.unity.behavior import Action, Behavior, Record
-from erl.envs.unity.decoding import read_behavior, read_record
+from erl.envs.unity.config import UnityConfig
+from erl.envs.unity.decoding import float_order, read_behavior, read_record
+from erl.envs.unity.sensors import channels_last
 from erl.episode import Episode
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
+log = logging.getLogger(__name__)
 _BRAIN_OFFSET = 33
+_DEFAULTS = UnityConfig()
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,13 @@ def _delimited(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at : at + size], at + size
 
 
-def read_demo(path: Path) -> Demo:
+def _order_is_unknown(agent: Any) -> bool:
+    """Whether it has an uncompressed image of several channels, from package 3.0 or later."""
+    floats = (seen for seen in agent.observations if not seen.compression)
+    return any(channels_last(seen.shape, seen.axes) is False and seen.shape[0] > 1 for seen in floats)
+
+
+def read_demo(path: Path, config: UnityConfig = _DEFAULTS) -> Demo:
     try:
         data = path.read_bytes()
         header, (brain, at), pairs = (
@@ -51,7 +63,7 @@ def read_demo(path: Path) -> Demo:
         for _ in range(header.steps):  # a copy of the header may follow them
             message, at = _delimited(data, at)
             pairs.append(messages.new("DemoRecord", message))
-        behavior, actions = read_behavior(messages.new("Brain", brain), pairs[0].agent, package=""), []
+        behavior, actions = read_behavior(messages.new("Brain", brain), pairs[0].agent, "", config.sensors), []
     except OSError as error:
         raise ErlError(f"can't read {path}: {error.strerror}. Check the setting demos.") from None
     except (IndexError, messages.DecodeError):
@@ -65,17 +77,22 @@ def read_demo(path: Path) -> Demo:
     # Early packages stored the action that answered each observation, so their last record has none. Later ones
     # store the action that preceded it.
     early = not len(actions[-1].continuous) and not actions[-1].discrete
-    records = [read_record(behavior, pair.agent) for pair in pairs]
+    if config.image_order == "auto" and _order_is_unknown(pairs[0].agent):
+        log.warning(
+            "%s doesn't say which package recorded its images. After 4.0.0, set env_kwargs.image_order=chw.", path
+        )
+    order = float_order("", config.image_order)
+    records = [read_record(behavior, pair.agent, order) for pair in pairs]
     return Demo(behavior, records, actions[:-1] if early else actions[1:], restarts_first=early)
 
 
-def demo_episodes(path: Path, spec: EnvSpec) -> list[Episode]:
+def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) -> list[Episode]:
     """Of a recording, or of all in a folder. They must fit `spec`, an env of one agent."""
     if path.is_dir():
         if not (files := sorted(path.glob("*.demo"))):
             raise ErlError(f"there is no .demo file in {path}. Check the setting demos.")
-        return [episode for file in files for episode in demo_episodes(file, spec)]
-    demo = read_demo(path)
+        return [episode for file in files for episode in demo_episodes(file, spec, config)]
+    demo = read_demo(path, config)
     behavior, own = demo.behavior, EnvSpec((demo.behavior.agent(path.name),))
     if own.outline != spec.outline:
         raise ErlError(

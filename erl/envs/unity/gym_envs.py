@@ -14,8 +14,8 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from erl.envs.base import Step
 from erl.envs.spaces import rebuild, stack
-from erl.envs.unity.behavior import is_image
 from erl.envs.unity.config import UnityConfig
+from erl.envs.unity.sensors import Sensor
 from erl.envs.unity.slots import open_scene
 from erl.errors import EnvCrashed
 
@@ -32,7 +32,7 @@ class _Agents:
         self.slots, self._unused_seed = open_scene(self._path, self._config, seed, solo=True), seed
         self._uint8, (self._behavior,) = uint8, self.slots.roles
         self._sensors = [k for k, shape in enumerate(self._behavior.shapes) if all(shape)]
-        each = {f"obs_{k}": self._sensor_space(self._behavior.shapes[k]) for k in self._sensors}
+        each = {f"obs_{k}": self._sensor_space(self._behavior.sensors[k]) for k in self._sensors}
         self.observation_space = spaces.Dict(list(each.items())) if len(each) > 1 else each.popitem()[1]
         self.action_space, branches = rebuild(self.slots.spec.agents[0].action_space), self._behavior.branches
         self._flatten = flatten and len(branches) > 1
@@ -72,8 +72,9 @@ class _Agents:
             row[[span.start + int(pick) for span, pick in zip(self.slots.spec.branch_columns, picks, strict=True)]] = 1
         return row
 
-    def _sensor_space(self, shape: tuple[int, ...]) -> spaces.Space[Any]:
-        if not is_image(shape):
+    def _sensor_space(self, sensor: Sensor) -> spaces.Space[Any]:
+        shape = sensor.shape
+        if not sensor.is_image:
             return spaces.Box(-np.inf, np.inf, shape, np.float32)
         return spaces.Box(0, 255, shape, np.uint8) if self._uint8 else spaces.Box(0, 1, shape, np.float32)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.unity.behavior import Action, Behavior, Record, channels_last, is_image, to_bytes
+from erl.envs.unity.behavior import Action, Behavior, Record
+from erl.envs.unity.sensors import ONE_HOT, Sensor, channels_last
 
 
 def _is_channels_last(sensor: Any) -> bool:
@@ -14,8 +15,15 @@ def _is_channels_last(sensor: Any) -> bool:
     return len(shape) == 3 and (shape[2] < shape[0] if said is None else said)
 
 
+def _observation(values: np.ndarray, sensor: Sensor) -> np.ndarray:
+    if sensor.name.endswith(ONE_HOT):  # the library takes a grid with one tag for a grey picture, a third as bright
+        values = np.ceil(values)
+    return sensor.stored(values)
+
+
 class LibraryScene:
     timeout: float | None = 60.0
+    description = "a BaseEnv of mlagents-envs"
 
     def __init__(self, env: Any) -> None:
         self.env, self.behaviors = env, dict[str, Behavior]()
@@ -50,9 +58,9 @@ class LibraryScene:
                 pairs = zip((tuple(sensor.shape) for sensor in spec.observation_specs), self._last[name], strict=True)
                 shapes = tuple((shape[2], *shape[:2]) if last else shape for shape, last in pairs)
                 actions = spec.action_spec
-                self.behaviors[name] = Behavior(
-                    name, shapes, int(actions.continuous_size), tuple(map(int, actions.discrete_branches))
-                )
+                branches = tuple(map(int, actions.discrete_branches))
+                names = tuple(getattr(sensor, "name", "") for sensor in spec.observation_specs)
+                self.behaviors[name] = Behavior(name, shapes, int(actions.continuous_size), branches, names)
             deciding, finished = self.env.get_steps(name)
             self._asking[name] = [self._record(name, deciding, k, False) for k in range(len(deciding))]
             records += [self._record(name, finished, k, True) for k in range(len(finished))] + self._asking[name]
@@ -68,7 +76,7 @@ class LibraryScene:
         return Record(
             name,
             int(steps.agent_id[k]),
-            [to_bytes(value) if is_image(value.shape) else value for value in seen],
+            list(map(_observation, seen, self.behaviors[name].sensors)),
             ~np.concatenate([branch[k] for branch in masks]).astype(bool) if masks else None,
             float(steps.reward[k] + shared),
             done,

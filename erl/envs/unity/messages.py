@@ -31,7 +31,8 @@ _SCHEMA = {
     "Agents": "1 each Agent*",
     "Agent": "7 reward float, 8 done bool, 9 interrupted bool, 10 id int32, 11 forbidden bytes, "
     "13 observations Observation*, 14 group int32, 15 group_reward float",
-    "Observation": "1 shape int32*, 2 compression int32, 3 png bytes, 4 floats Floats, 5 mapping int32*, 6 axes int32*",
+    "Observation": "1 shape int32*, 2 compression int32, 3 png bytes, 4 floats Floats, 5 mapping int32*, "
+    "6 axes int32*, 8 name string",
     "Floats": "1 data bytes",
     "Brain": "3 legacy_sizes int32*, 6 legacy_continuous int32, 7 name string, 9 actions ActionSpec",
     "ActionSpec": "1 continuous int32, 3 branches int32*",

@@ -41,11 +41,20 @@ def find_executable(given: str | os.PathLike[str], platform: str = sys.platform)
     return found
 
 
+def _environment() -> dict[str, str]:
+    """Unity's gRPC would send even its calls to this machine through an HTTP proxy."""
+    environment = dict(os.environ)
+    for name in "no_proxy", "no_grpc_proxy":  # gRPC reads only the second where both are set
+        exempt = ",".join(filter(None, [os.environ.get(name), "localhost", "127.0.0.1"]))
+        environment[name.upper() if sys.platform == "win32" else name] = exempt
+    return environment
+
+
 class Player:
     def __init__(self, executable: Path, arguments: Sequence[str], log_folder: Path | None, worker: int) -> None:
         self._scratch = None
         if (folder := log_folder) is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="erl-unity-")
+            self._scratch = tempfile.TemporaryDirectory(prefix="erl-unity-", ignore_cleanup_errors=True)
             folder = Path(self._scratch.name)
         folder.mkdir(parents=True, exist_ok=True)
         self.log, self._console = folder / f"player-{worker}.log", folder / f"player-{worker}.console.log"
@@ -59,7 +68,11 @@ class Player:
         try:
             with self._console.open("wb") as console:
                 self._child = Tethered(
-                    [str(executable), *arguments], stdin=subprocess.DEVNULL, stdout=console, stderr=console
+                    [str(executable), *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                    env=_environment(),
                 )
         except OSError as error:
             raise ErlError(

@@ -10,7 +10,8 @@ from erl.errors import ErlError
 _ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 _PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
 _STATS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
-_TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 2, 3, 4
+_WINDOW, _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = 0, 2, 3, 4
+_WINDOW_PIXELS = 84  # as Unity's own trainer asks for
 _LATEST, _SUM = 1, 2
 
 
@@ -20,6 +21,9 @@ def settings_frames(config: UnityConfig, seed: int) -> bytes:
         payloads += [
             (_ENGINE, struct.pack("<ii", *pair)) for pair in ((_TARGET_FRAME_RATE, -1), (_CAPTURE_FRAME_RATE, 60))
         ]
+    if config.time_scale > 1 or config.width or config.height:  # otherwise someone is watching
+        size = config.width or _WINDOW_PIXELS, config.height or _WINDOW_PIXELS
+        payloads.append((_ENGINE, struct.pack("<iii", _WINDOW, *size)))
     for k, (name, value) in enumerate(config.parameters.items()):
         if not name.isascii():
             raise ErlError(f"the environment parameter {name} can't be sent: Unity takes only ASCII names.")

@@ -1,6 +1,7 @@
 """A scene as a slot env. Everything goes by agent id, never by position in a message."""
 
 import functools
+import logging
 import math
 import time
 from collections.abc import Hashable, Mapping
@@ -14,20 +15,27 @@ from erl.envs.unity.arena import Arena, Position
 from erl.envs.unity.behavior import Action, Record, Scene
 from erl.envs.unity.census import take_census
 from erl.envs.unity.config import UnityConfig
-from erl.errors import EnvCrashed, ErlError
+from erl.errors import EnvCrashed, ErlError, did_you_mean
 from erl.specs import EnvSpec
 
+log = logging.getLogger(__name__)
 _PATIENCE, _PATIENCE_IN_GAPS = 100, 20
 """An agent has vanished after this many exchanges without it, and this many of the longest gap seen so far."""
+_ON_GRAPHICS = (
+    "\nIt was started with graphics, {}. That takes a display, such as xvfb-run's. "
+    "If the scene has no cameras, set env_kwargs.no_graphics=true."
+)
 
 
 class UnitySlots:
     time_limit: int | None = None
 
-    def __init__(self, scene: Scene, behavior: str | None = None, solo: bool = False) -> None:
+    def __init__(self, scene: Scene, config: UnityConfig | None = None, solo: bool = False) -> None:
+        config = config or UnityConfig()
         self.scene = scene
         try:
-            self.roles, agents = take_census(scene, behavior, solo)
+            self.roles, agents, self._met_in_census = take_census(scene, config.behavior, solo)
+            _check_sensor_names(scene, config)
             roles = self.roles
             names = [role.name + f"/{k - roles.index(role)}" * (roles.count(role) > 1) for k, role in enumerate(roles)]
             opposed = len({role.team for role in self.roles}) > 1
@@ -46,20 +54,33 @@ class UnitySlots:
         for record in agents:
             self._assign(record).latest = record
         self.slots = len(self._arenas)
+        has_groups = any(record.group for record in agents)
+        self.restarts = solo or (not has_groups if config.restarts == "auto" else config.restarts)
+        """Whether a reset starts new games. A group's game belongs to a controller, which needn't listen for one."""
+        self._records: list[Record] = []
+        for arena in self._arenas:
+            arena.restart(fresh=False)
+
+    @property
+    def cameras(self) -> list[str]:
+        return sorted({sensor.name for role in self.roles for sensor in role.sensors if sensor.kind == "camera"})
 
     def set_time_limit(self, steps: int) -> None:
         """A scene declares none."""
 
     def reset(self, seed: int) -> None:
         """Unity takes a seed only as it starts."""
+        if not self.restarts:
+            self._await_new_game()
+            return
         for arena in self._arenas:
-            arena.restart()
+            arena.restart(fresh=True)
         self._vanished.clear()
         self._records = self.scene.reset()
 
     def recv(self) -> list[Step]:
-        deadline = time.monotonic() + (self.scene.timeout or math.inf)
-        while not (steps := self._read(self._records)):
+        deadline = self._deadline()
+        while not (steps := self._read()):
             if time.monotonic() > deadline:
                 raise EnvCrashed(
                     f"no agent that is being trained asked for a decision in {self.scene.timeout:g} seconds."
@@ -84,9 +105,32 @@ class UnitySlots:
     def close(self) -> None:
         self.scene.close()
 
-    def _read(self, records: list[Record]) -> list[Step]:
+    def _deadline(self) -> float:
+        return time.monotonic() + (self.scene.timeout or math.inf)
+
+    def _await_new_game(self) -> None:
+        """Idle until some arena stands at the start of a game. Most often the one that ended a round already does."""
+        deadline = self._deadline()
+        self._abandon_episodes()
+        while not any(step.first for step in self.recv()):
+            if time.monotonic() > deadline:
+                raise ErlError(
+                    f"no team's game ended in {self.scene.timeout:g} seconds, and a reset doesn't restart one. Give "
+                    "the game a time limit, or raise env_kwargs.timeout. If the scene restarts its games on "
+                    "Academy.OnEnvironmentReset, set env_kwargs.restarts=true."
+                )
+            self.send({})
+        self._abandon_episodes()
+
+    def _abandon_episodes(self) -> None:
+        for arena in self._arenas:
+            arena.abandon()
+
+    def _read(self) -> list[Step]:
+        """What the records mean that have not been read yet."""
         now = self._exchanges = self._exchanges + 1
-        records = [record for record in records if record.behavior in self._trained]
+        records = [record for record in self._records if record.behavior in self._trained]
+        self._records = []
         # Those with positions go first, to show which are free. One id's last word goes before its next first.
         strangers = {record.id for record in records} - self._placed.keys()
         records.sort(key=lambda r: (1, r.group, r.id, not r.done) if r.id in strangers else (0, 0, 0, not r.done))
@@ -137,7 +181,16 @@ class UnitySlots:
         if position.agent is not None:
             del self._placed[position.agent]
         position.agent, position.group, self._placed[record.id] = record.id, record.group, (arena, index)
+        position.fresh = position.fresh or record.id not in self._met_in_census
         return position
+
+
+def _check_sensor_names(scene: Scene, config: UnityConfig) -> None:
+    known = sorted({sensor.name for behavior in scene.behaviors.values() for sensor in behavior.sensors})
+    for name in config.sensors:
+        if name not in known:
+            hint = did_you_mean(name, known)
+            raise ErlError(f"the scene has no sensor {name} (env_kwargs.sensors).{hint} It has {', '.join(known)}.")
 
 
 def open_scene(
@@ -146,19 +199,26 @@ def open_scene(
     """Launch a player, or wait for the Editor. By default it gets graphics only if it turns out to have cameras."""
     from erl.envs.unity.client import EDITOR, Client  # here: a scene from Unity's own package needs no gRPC of ours
 
-    def launch(graphics: bool) -> UnitySlots:
-        start = functools.partial(Client, path, config, graphics, seed, worker, log_folder)
-        scene = start()
-        try:
-            return UnitySlots(scene, config.behavior, solo)
-        except EnvCrashed:  # it did connect, so it gets another chance
-            return UnitySlots(start(), config.behavior, solo)
-
+    start = functools.partial(Client, path, config, seed=seed, worker=worker, log_folder=log_folder)
+    graphics = config.no_graphics is False or path == EDITOR
+    may_add_graphics = config.no_graphics == "auto" and not graphics
+    advice = ""
     try:
-        env = launch(graphics=config.no_graphics is False)
-        if config.no_graphics == "auto" and env.spec.pixels and path != EDITOR:
+        scene = start(graphics)
+        try:
+            env = UnitySlots(scene, config, solo)
+        except EnvCrashed:  # it did connect, so it gets another chance; a camera may crash without graphics
+            if may_add_graphics:
+                advice = _ON_GRAPHICS.format("since it had failed without them")
+            elif not graphics:
+                advice = "\nIf its agents have cameras, they need graphics: set env_kwargs.no_graphics=false."
+            return UnitySlots(start(graphics or may_add_graphics), config, solo)
+        if env.cameras and may_add_graphics:
             env.close()
-            env = launch(graphics=True)
+            advice = _ON_GRAPHICS.format(f"since {env.cameras[0]} is taken for a camera")
+            return UnitySlots(start(True), config, solo)
     except EnvCrashed as error:  # it is the build that is at fault
-        raise ErlError(str(error)) from None
+        raise ErlError(f"{error}{advice}") from None
+    if env.cameras and not graphics:
+        log.warning("With env_kwargs.no_graphics=true, %s sees nothing if it is a camera.", env.cameras[0])
     return env

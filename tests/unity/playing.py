@@ -1,0 +1,24 @@
+"""Open the stand-in as a run would, and play genomes in it."""
+
+from contextlib import closing
+from pathlib import Path
+
+from erl.envs.source import EnvSource
+from erl.episode import Job
+from erl.nets.team import TeamNetwork
+from erl.rollout.runner import Batch, Runner, Setup
+from tests.unity.launcher import build
+
+
+def opened(*arguments, **settings):
+    return closing(Runner(Setup(EnvSource(f"unity:{build(*arguments)}", settings, log_folder=Path.cwd()))))
+
+
+def play_genomes(runner, count):
+    networks = [TeamNetwork(runner.blueprint, seed) for seed in range(count)]
+    jobs = [Job(tuple(map(network.player, range(len(runner.blueprint.sides)))), 0) for network in networks]
+    return networks, runner.play(Batch(jobs, spare=jobs[0]))
+
+
+def player_log():
+    return Path("player-0.log").read_text()
