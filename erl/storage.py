@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from erl.errors import ErlError
+from erl.system import files
 
 PARTIAL = ".partial"
 
@@ -26,9 +27,12 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if isinstance(error, PermissionError):
+            fix = "Close any program that has it open, or fix its permissions"
+        else:
+            fix = "Free some space or fix the folder"
         raise ErlError(
-            f"can't write {path}: {error.strerror or error}. Free some space or fix the folder, then try "
-            "again; what was saved before is intact."
+            f"can't write {path}: {error.strerror or error}. {fix}, then try again; what was saved before is intact."
         ) from None
 
 
@@ -41,15 +45,10 @@ def write_atomically(path: Path, data: bytes | str) -> None:
                 file.write(data.encode() if isinstance(data, str) else data)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, path)
+            files.replace(partial, path)
         finally:
-            partial.unlink(missing_ok=True)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            files.discard(partial)
+        files.sync_folder(path.parent)
 
 
 def save_tree(path: Path, tree: Any) -> None:

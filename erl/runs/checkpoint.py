@@ -8,6 +8,7 @@ from erl.errors import ErlError
 from erl.replay import Replay
 from erl.runs.migrations import FORMAT, migrated
 from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree, writing
+from erl.system import files
 
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32_000_000  # bounds the memory that saving and loading take
@@ -66,7 +67,7 @@ class Checkpoints:
         self._number, self._segments = self._number + 1, segments
         ours = {path for pattern in (STATES, SEGMENTS, f"*{PARTIAL}", UNSAVED) for path in self.folder.glob(pattern)}
         for path in ours - needed:
-            path.unlink(missing_ok=True)
+            files.discard(path)
 
     def load(self, replay: Replay) -> dict[str, Any]:
         """Fill an empty replay from the newest sound checkpoint and return its state. No file changes."""

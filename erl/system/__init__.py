@@ -1,1 +1,1 @@
-"""What erl needs of the operating system: signals, child processes, cores and memory."""
+"""What erl needs of the operating system: files, locks, signals, child processes, cores and memory."""

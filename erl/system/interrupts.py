@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+"""Windows can't send a SIGTERM that can be caught, so there Ctrl-Break stands for it."""
+
 
 class Terminated(SystemExit):
     """SIGTERM, with status 143. Any other SystemExit is someone's call of `sys.exit`."""
@@ -20,7 +23,7 @@ class Interrupts:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else []
         before = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield
@@ -41,7 +44,7 @@ class Interrupts:
     def check(self) -> None:
         if (number := self._signal) is not None:
             self._signal, self._open = None, False
-            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + signal.SIGTERM)
 
     def _note(self, number: int, frame: Any) -> None:
         self._signal = number

@@ -7,29 +7,42 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [math.ceil(limit[0] / limit[1]) for limit in _limits("cpu.max")]
-    return max(1, min([cores, *quotas]))
+    quotas = [_numbers(group / "cpu.max") for group in _groups("")]
+    quotas += [_numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us") for group in _groups("cpu")]
+    shares = [math.ceil(quota / period) for quota, period in filter(None, quotas)]
+    return max(1, min([cores, *shares]))
 
 
 def usable_memory() -> int:
     """In bytes."""
-    limits = _limits("memory.max") + _limits("memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)])
+    files = [group / "memory.max" for group in _groups("")]
+    files += [group / "memory.limit_in_bytes" for group in _groups("memory")]
+    return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
 
 
-def _limits(name: str) -> list[list[int]]:
-    """The numbers in the control file `name` of this process's cgroup and of those above it."""
+def _groups(controller: str) -> list[Path]:
+    """This process's cgroup and those above it. Version 1 has a tree for each controller, and version 2 one, ""."""
+    root = _CGROUP / controller
+    for line in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.is_file() else []:
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            own = root / path.lstrip("/")
+            return [group for group in (own, *own.parents) if group.is_relative_to(root)]
+    return []
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Those that control files hold, or none if a file is missing, or says `max` or -1 for no limit."""
     try:
-        own = _CGROUP / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
-        files = [folder / name for folder in (own, *own.parents) if folder.is_relative_to(_CGROUP)]
-        words = [file.read_text().split() for file in files if file.is_file()]
+        words = [word for file in files for word in file.read_text().split()]
     except OSError:
         return []
-    return [[int(word) for word in line] for line in words if line and line[0].isdigit()]
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
 
 def readable_size(size: float) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 
 import psutil
 
+_WINDOWS_CRASHES = 0xC0000000  # the first of its error statuses
+
 
 class Tethered:
     """A child in a process group of its own, out of reach of the terminal's Ctrl-C.
@@ -32,22 +34,41 @@ class Tethered:
             self._tether.communicate()
             raise
 
+    def ask_to_stop(self) -> None:
+        """Send the signal that `Interrupts` turns into `Terminated`."""
+        with suppress(OSError):  # such as on Windows with no console; `kill` will follow
+            if sys.platform == "win32":
+                self.process.send_signal(signal.CTRL_BREAK_EVENT)
+            else:
+                self.process.terminate()
+
     def kill(self, grace: float = 0.0) -> None:
         """Give the child `grace` seconds to leave by itself, then end it and all that it started."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(grace)
         tether, self._tether = self._tether, None
-        if tether is not None:
+        if sys.platform == "win32":
+            self._kill_descendants()
+        elif tether is not None:
             with suppress(OSError):
                 os.killpg(tether.pid, signal.SIGKILL)
             tether.communicate()
-        elif self.process.poll() is None:
-            with suppress(psutil.Error):
-                for child in psutil.Process(self.process.pid).children(recursive=True):
-                    child.kill()
         self.process.kill()
         self.process.wait()
 
+    def _kill_descendants(self) -> None:
+        descendants = []
+        if self.process.poll() is None:  # otherwise its id may be another process's by now
+            with suppress(psutil.Error):
+                descendants = psutil.Process(self.process.pid).children(recursive=True)
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+
 
 def describe_exit(status: int | None) -> str:
-    return f"was killed by signal {-status}" if status is not None and status < 0 else f"exited with status {status}"
+    if status is not None and status < 0:
+        return f"was killed by signal {-status}"
+    if status is not None and status >= _WINDOWS_CRASHES:
+        return f"crashed with status 0x{status:X}"
+    return f"exited with status {status}"

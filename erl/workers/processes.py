@@ -92,7 +92,7 @@ class ProcessPool:
                 for worker in (worker for worker in self._workers if worker.busy):
                     if worker not in asked:  # a study's worker takes this as its cue to save
                         asked.add(worker)
-                        worker.child.process.terminate()
+                        worker.child.ask_to_stop()
                     elif time.monotonic() > deadline:
                         worker.child.kill()
                 thread.join(_TICK)

@@ -5,9 +5,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from erl.errors import ErlError, did_you_mean
+from erl.system import files
 from erl.system.processes import Tethered
 
 _SUFFIXES = (".x86_64", ".x86", ".app", ".exe")
@@ -62,8 +64,8 @@ class Player:
         if "-logfile" in lowered:
             self.log = Path(arguments[lowered.index("-logfile") + 1])
         else:
-            if self.log.exists():  # a player starts its log afresh, and the last one may explain a crash
-                self.log.replace(self.log.with_suffix(".previous.log"))
+            with suppress(OSError):  # a player starts its log afresh, and the last one may explain a crash
+                files.replace(self.log, self.log.with_suffix(".previous.log"))
             arguments = [*arguments, "-logFile", str(self.log)]
         try:
             with self._console.open("wb") as console:
@@ -105,4 +107,4 @@ class Player:
         if self._scratch:
             self._scratch.cleanup()
         elif self._console.is_file() and not self._console.stat().st_size:
-            self._console.unlink()
+            files.discard(self._console)
