@@ -90,7 +90,11 @@ class _RayTask:
 
 
 class RayPool:
-    """`size` defaults to the cluster's CPUs. `files` are the user's Python files, which nodes needn't have."""
+    """`size` defaults to as many calls as the cluster can run at once.
+
+    `files` are the user's Python files, which nodes needn't have. Each call reserves a GPU if `device` is `cuda`, or
+    is `auto` in a cluster that has any.
+    """
 
     def __init__(
         self,
@@ -100,13 +104,24 @@ class RayPool:
         files: Mapping[str, bytes],
         timeout: float = 0.0,
         retries: int = 3,
+        device: str = "cpu",
     ) -> None:
+        if device not in ("auto", "cpu", "cuda", "cuda:0"):
+            raise ErlError(
+                f"--device {device} can't be used with --ray, which picks the GPU. Choose auto, cpu or cuda."
+            )
         setup, self._owns_connection = (VERSION, wire.pack(factory), dict(files), timeout), not ray.is_initialized()
         if self._owns_connection:
             _connect(address)
-        self.size = size or max(1, int(ray.cluster_resources().get("CPU", 0)))
+        offered = ray.cluster_resources()
+        cpus, gpus = (int(offered.get(kind, 0)) for kind in ("CPU", "GPU"))
+        if device.startswith("cuda") and not gpus:
+            self.close()
+            raise ErlError(f"the Ray cluster at {address} has no GPU. Add a node with one, or use --device cpu.")
+        takes_gpu = device != "cpu" and gpus > 0
+        self.size = size or max(1, min(cpus, gpus) if takes_gpu else cpus)
         self._id, self._setup = uuid.uuid4().hex, ray.put(setup)
-        self._remote = ray.remote(num_cpus=1, max_retries=retries)(_call)
+        self._remote = ray.remote(num_cpus=1, num_gpus=int(takes_gpu), max_retries=retries)(_call)
 
     def submit(self, method: str, *args: Any) -> Task:
         return _RayTask(self._remote.remote(self._id, self._setup, wire.pack((method, args))))
