@@ -19,6 +19,7 @@ from erl.storage import write_atomically
 
 NAME = "policy.onnx"
 _UNITY_OPSET, _OPSET, _IR_VERSION, _UNITY_MODEL_VERSION = 9, 13, 7, 3
+_REINSTALL = 'For a release that can, run this in a clone of erl: pip install ".[onnx]"'
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -63,8 +64,8 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
     onnx, file = require("onnx", "onnx"), io.BytesIO()
     helper, floats = onnx.helper, onnx.TensorProto.FLOAT
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        try:  # the tracing exporter, since the newer one can't write an opset as old as Unity's
+        warnings.simplefilter("ignore")  # of its deprecation, and of Python values that a trace freezes
+        try:  # the newer exporter can't write Unity's opset, so pyproject.toml allows only releases with this one
             torch.onnx.export(
                 graph.eval(),
                 tuple(torch.zeros(2, *shape) for shape in graph.inputs.values()),
@@ -79,6 +80,8 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
             raise ErlError(
                 f"the network can't be written as ONNX: {str(error).splitlines()[0]} Use simpler layers."
             ) from None
+        except (ImportError, TypeError) as error:
+            raise ErlError(f"PyTorch {torch.__version__} can't write ONNX for erl ({error}). {_REINSTALL}") from None
     model = onnx.load_from_string(file.getvalue())
     body, model.ir_version = model.graph, min(model.ir_version, _IR_VERSION)
     meanings = graph.meanings()
