@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from erl.replay import Replay
+from tests.cli.inline import inline
 from tests.evolution.test_contract import OPERATORS, apply, population
 from tests.learners.test_engines import CASES, both_methods, build
 from tests.support import learner_of, train
+from tests.toys.modules import MODULES
 from tests.toys.simple import Match
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -42,8 +44,9 @@ def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_operators_run_on_the_gpu(operator):
-    _, arch, parents, states = population("mlp", 4)
+@pytest.mark.parametrize("kind", MODULES)
+def test_operators_run_on_the_gpu(operator, kind):
+    _, arch, parents, states = population(kind, 4)
     children = apply(operator, arch, parents.cuda(), states.cuda(), seed=0)
     assert children.is_cuda and children.isfinite().all()
 
@@ -61,3 +64,8 @@ def test_a_run_learns_and_moves_between_devices(method):
 def test_images_in_many_slots_act_and_learn_on_the_gpu(settings):
     run = train(lambda: gymnasium.make_vec("erl/Catch-v0", 8), steps=10_000, device="auto", set=settings)
     assert run.summary["device"] == "cuda" and run.summary["test_return"] > 0
+
+
+def test_check_passes_with_every_graph_captured():
+    result = inline("check", "--device", "cuda")
+    assert result.returncode == 0 and "cuda-graph" in result.stdout and "runs eagerly" not in result.stdout

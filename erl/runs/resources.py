@@ -16,6 +16,8 @@ from erl.nets.blueprint import Blueprint
 from erl.replay.memory import row_bytes
 from erl.system.machine import readable_size, usable_cores, usable_memory
 
+_CPU = torch.device("cpu")
+
 
 def check_device(name: str) -> None:
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)):
@@ -41,13 +43,22 @@ def default_workers(config: Config) -> int:
     return min(cores - 1, 4) if config.learner.enabled else min(cores, config.evolution.pop_size, 16)
 
 
-def memory_needs(config: Config, blueprint: Blueprint) -> dict[str, int]:
+def replay_rows(config: Config, device: torch.device) -> int:
+    """How many rows to count on. A GPU's are allocated at once, so there it is the most that a run can store."""
+    replay = config.replay
+    rows = config.steps * (1 + 2 * replay.hindsight_goals * replay.hindsight)
+    if device.type != "cpu":
+        rows = replay.capacity if config.demos else rows + config.steps  # each episode has a row more than steps
+    return min(replay.capacity, rows)
+
+
+def memory_needs(config: Config, blueprint: Blueprint, device: torch.device = _CPU) -> dict[str, int]:
     """In bytes, by the setting that decides each part."""
     actor, learner, spec = config.actor, config.learner, blueprint.spec
     genome = sum(map(blueprint.parameters, blueprint.actors)) * actor.sub_policies
     core = bool(actor.memory) * 4 * actor.memory_size**2
     return {
-        "replay.capacity": min(config.replay.capacity, config.steps) * row_bytes(spec, config.replay),
+        "replay.capacity": replay_rows(config, device) * row_bytes(spec, config.replay),
         "evolution.pop_size": config.evolution.pop_size * (genome * 4 * 8 + 4000),
         "actor.hidden": (genome + core) * 4 * 16,
         **(learner.memory_needs(blueprint) if learner.enabled else {}),
@@ -55,11 +66,11 @@ def memory_needs(config: Config, blueprint: Blueprint) -> dict[str, int]:
 
 
 def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> None:
-    needs, spec = memory_needs(config, blueprint), blueprint.spec
+    needs, spec = memory_needs(config, blueprint, device), blueprint.spec
     on_gpu = device.type == "cuda"
     available = torch.cuda.get_device_properties(device).total_memory if on_gpu else usable_memory()
     if sum(needs.values()) > 0.9 * available:
-        setting, share = _culprit(config, blueprint)
+        setting, share = _culprit(config, blueprint, device)
         fix = "Lower it."
         if setting == "replay.capacity":
             room = int(0.5 * available / row_bytes(spec, config.replay))
@@ -70,19 +81,19 @@ def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> 
         )
 
 
-def _culprit(config: Config, blueprint: Blueprint) -> tuple[str, int]:
+def _culprit(config: Config, blueprint: Blueprint, device: torch.device) -> tuple[str, int]:
     """The setting to lower, and the bytes that it costs.
 
     A part is a product of settings, so this is the one whose default would shrink the largest part most.
     """
-    needs = memory_needs(config, blueprint)
+    needs = memory_needs(config, blueprint, device)
     part = max(needs, key=needs.__getitem__)
     savings = {}
     for name in "actor", "learner", "evolution":
         section = getattr(config, name)
         for key, default in type(section)():
             plainer = config.model_copy(update={name: section.model_copy(update={key: default})})
-            smaller = memory_needs(plainer, dataclasses.replace(blueprint, config=plainer.actor))
+            smaller = memory_needs(plainer, dataclasses.replace(blueprint, config=plainer.actor), device)
             savings[f"{name}.{key}"] = needs[part] - smaller[part]
     setting = max(savings, key=savings.__getitem__)
     return (setting, savings[setting]) if savings[setting] > needs[part] / 2 else (part, needs[part])

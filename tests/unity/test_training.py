@@ -14,6 +14,7 @@ import torch
 import erl
 from erl.envs.unity.player import find_executable
 from erl.errors import EnvCrashed
+from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, cli, start, table, train, wait_for
 from tests.unity.launcher import HERE, build
 from tests.unity.playing import opened, play_genomes, player_log
@@ -229,3 +230,15 @@ def test_a_missing_or_unrunnable_file_is_explained():
     Path("Game.x86_64").chmod(0o755)
     with pytest.raises(erl.ErlError, match="can't be started"):
         train("unity:Game")
+
+
+def test_check_describes_the_player_and_its_sensors(monkeypatch):
+    monkeypatch.setattr("erl.runs.checkup._STEPS", 100)
+    player = build("--cast", "teams", "--grid", "tags", "--package", "4.0.1")
+    refused = inline("check", "--env", f"unity:{player}")
+    assert refused.returncode == 2 and refused.stdout.startswith("erl ")
+    advice = re.search(r'--set "(.*)"', refused.stderr)[1]
+    result = inline("check", "--env", f"unity:{player}", "--set", advice)
+    assert result.returncode == 0 and "Seed all randomness" not in result.stdout
+    for fact in "without graphics, package 4.0.1, protocol 1.5.0", "GridSensor: 1x6x8 numbers", "team's next game":
+        assert fact in result.stdout
