@@ -13,7 +13,7 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.compiler import Index, kernel
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
-from erl.kernels.products import apply, outer
+from erl.kernels.products import Arithmetic, apply, outer
 from erl.kernels.tiles import BIAS, NOTHING
 
 BATCH_NORM_EPSILON = 1e-3
@@ -47,7 +47,7 @@ def normed_forward(
     measure: np.bool_,
     first: Index,
     count: int,
-    blas: bool,
+    how: Arithmetic,
 ) -> np.ndarray:
     """x: [inputs, B] -> [outputs, count], for the `count` columns from `first` on. The rest only inform the statistics.
 
@@ -58,7 +58,7 @@ def normed_forward(
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         rest = params[at + n_out * n_in :]
         z = _matrix(tape[k, _BEFORE], n_out, x.shape[1])
-        apply(_matrix(params[at:], n_out, n_in), np.bool_(False), x, z, BIAS if k == last else NOTHING, rest, blas)
+        apply(_matrix(params[at:], n_out, n_in), np.bool_(False), x, z, BIAS if k == last else NOTHING, rest, how)
         if k == last:
             x = z
         else:
@@ -100,7 +100,7 @@ def normed_backward(
     statistics: np.ndarray,
     grad: np.ndarray,
     grads: np.ndarray,
-    blas: bool,
+    how: Arithmetic,
 ) -> np.ndarray:
     """Carry `grad` [outputs, count], of the first columns, back to the first layer's product. Returns its gradient.
 
@@ -122,9 +122,9 @@ def normed_backward(
                 grads[end + j] = total
         below = _matrix(tape[k - 1, _AFTER], n_in, grad.shape[1]) if k else x
         if learning:
-            outer(grad, below, _matrix(grads[at:], n_out, n_in), blas)
+            outer(grad, below, _matrix(grads[at:], n_out, n_in), how)
         if k:
-            apply(_matrix(params[at:], n_out, n_in), np.bool_(True), grad, below, np.intp(NOTHING), params, blas)
+            apply(_matrix(params[at:], n_out, n_in), np.bool_(True), grad, below, np.intp(NOTHING), params, how)
             grad = below
     return grad
 
@@ -162,7 +162,13 @@ def _normalise_backward(
 
 @kernel
 def input_gradient(
-    params: np.ndarray, layers: np.ndarray, grad: np.ndarray, first: int, out: np.ndarray, spare: np.ndarray, blas: bool
+    params: np.ndarray,
+    layers: np.ndarray,
+    grad: np.ndarray,
+    first: int,
+    out: np.ndarray,
+    spare: np.ndarray,
+    how: Arithmetic,
 ) -> None:
     """From what `normed_backward` returns, the gradient of the inputs from `first` on, as many as `out` has rows."""
     weight = _matrix(params[layers[0, OFFSET] :], layers[0, OUTPUTS], layers[0, INPUTS])
@@ -170,7 +176,7 @@ def input_gradient(
     for j in range(len(weight)):
         for i in range(len(out)):
             wanted[j, i] = weight[j, first + i]
-    apply(wanted, np.bool_(True), grad, out, np.intp(NOTHING), params, blas)
+    apply(wanted, np.bool_(True), grad, out, np.intp(NOTHING), params, how)
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from erl.kernels.activations import RELU, activate, activate_backward, f32
 from erl.kernels.compiler import kernel
-from erl.kernels.products import aligned_zeros, apply, outer
+from erl.kernels.products import Arithmetic, aligned_zeros, apply, new_arithmetic, outer
 from erl.kernels.tiles import BIAS, BIAS_RELU, GATE, NOTHING
 
 INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION = range(5)
@@ -25,14 +25,14 @@ class Tape(NamedTuple):
     inverse_std: np.ndarray  # [layers, B]
     grad: np.ndarray  # [2, width, B]
     sums: np.ndarray  # [2, B]
-    blas: bool  # leave every product to BLAS, which can use several threads
+    how: Arithmetic
 
 
-def new_tape(layers: np.ndarray, batch: int, blas: bool = False) -> Tape:
+def new_tape(layers: np.ndarray, batch: int, how: Arithmetic | None = None) -> Tape:
     depth, width = layers.shape[-2], int(layers[..., :OFFSET].max())
     shapes = (depth, width, batch), (depth, width, batch), (depth, batch), (2, width, batch), (2, batch)
     output, unit, inverse_std, grad, sums = map(aligned_zeros, shapes)
-    return Tape(output, unit, inverse_std, grad, sums, blas)
+    return Tape(output, unit, inverse_std, grad, sums, how or new_arithmetic())
 
 
 @kernel
@@ -43,7 +43,7 @@ def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -
         rest = params[at + n_out * n_in :]
         y = tape.output[k, :n_out]
         finish = BIAS_RELU if layers[k, ACTIVATION] == RELU and not layers[k, NORMED] else BIAS
-        apply(params[at : at + n_out * n_in].reshape(n_out, n_in), np.bool_(False), x, y, finish, rest, tape.blas)
+        apply(params[at : at + n_out * n_in].reshape(n_out, n_in), np.bool_(False), x, y, finish, rest, tape.how)
         if layers[k, NORMED]:
             _norm(y, rest[n_out:], tape.unit[k], tape.inverse_std[k], tape.sums[0])
         if finish == BIAS:
@@ -95,7 +95,7 @@ def backward(
             _norm_backward(grad, gain, tape.unit[k], tape.inverse_std[k], tape.sums, grads[end + n_out :])
         below = tape.output[k - 1, :n_in] if k else x
         if learning:
-            outer(grad, below, grads[at:end].reshape(n_out, n_in), tape.blas)
+            outer(grad, below, grads[at:end].reshape(n_out, n_in), tape.how)
             for j in range(n_out):
                 total = f32(0)
                 for b in range(grad.shape[1]):
@@ -104,7 +104,7 @@ def backward(
         if k or not learning:
             passed, finish = tape.grad[k % 2, :n_in], GATE if k and layers[k - 1, ACTIVATION] == RELU else NOTHING
             weight = params[at:end].reshape(n_out, n_in)
-            apply(weight, np.bool_(True), grad, passed, finish, below.reshape(-1), tape.blas)
+            apply(weight, np.bool_(True), grad, passed, finish, below.reshape(-1), tape.how)
             grad = passed
     return grad
 

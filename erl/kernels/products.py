@@ -1,16 +1,22 @@
 """The three matrix products of a layer, on C-contiguous float32 arrays: by tiles where they fit, else by BLAS."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from erl.kernels.activations import LINEAR, RELU, activate, activate_backward
 from erl.kernels.compiler import Index, kernel
-from erl.kernels.tiles import BIAS_RELU, GATE, HAS_TILES, LANES, NOTHING, broadcast_tile, dot_tile
+from erl.kernels.tiles import BIAS_RELU, GATE, HAS_BFLOAT16, HAS_TILES, LANES, NOTHING, broadcast_tile, dot_tile
 
 _ROWS, _VECTORS = 8 if LANES == 16 else 6, 2  # sums in 16 of AVX-512's 32 registers, or 12 of AVX2's 16
 _WIDTH = _VECTORS * LANES
 _DOT_ROWS, _DOT_COLUMNS = 4 if LANES == 16 else 3, 4
 _block, _strip = broadcast_tile(_ROWS, _VECTORS), broadcast_tile(1, _VECTORS)
 _dot_block, _dot_strip = dot_tile(_DOT_ROWS, _DOT_COLUMNS), dot_tile(1, _DOT_COLUMNS)
+_paired_block = broadcast_tile(_ROWS, _VECTORS, paired=True)
+_paired_dot_block = dot_tile(_DOT_ROWS, _DOT_COLUMNS, paired=True)
+_LEAST_TO_PAIR = 48
+"""On a narrower layer, rounding the operands to bfloat16 would cost more than it saves."""
 _CACHED = 2**17
 """Floats in an operand beyond which it leaves the cache, and BLAS's packing starts to pay."""
 
@@ -21,6 +27,39 @@ def aligned_zeros(shape: int | tuple[int, ...]) -> np.ndarray:
     room = np.zeros(size + 16, np.float32)
     start = -room.ctypes.data % 64 // 4
     return room[start : start + size].reshape(shape)
+
+
+class Arithmetic(NamedTuple):
+    """How products are made."""
+
+    blas: bool
+    """Leave them all to BLAS, which can use several threads."""
+    pairs: np.ndarray
+    """Room for operands that are rounded to bfloat16, two to a float32. Empty for products in float32."""
+
+
+def new_arithmetic(blas: bool = False, bfloat16: bool = False) -> Arithmetic:
+    return Arithmetic(blas, aligned_zeros(_CACHED if bfloat16 and HAS_BFLOAT16 else 0))
+
+
+@kernel
+def _pair_up(source: np.ndarray, rows: Index, half: Index, room: np.ndarray) -> None:
+    """Round to bfloat16. In each of the `rows` of `source`, number k shares a float32 of `room` with k + half."""
+    bits, pairs = source.reshape(-1).view(np.uint32), room.view(np.uint32)
+    width, rounding = len(bits) // rows, np.uint32(0x8000)
+    for row in range(rows):
+        first, second, out = bits[row * width :], bits[row * width + half :], pairs[row * half :]
+        for k in range(width - half):
+            out[k] = np.uint32(first[k] + rounding) >> 16 | np.uint32(second[k] + rounding) & 0xFFFF0000
+        first, out = first[width - half :], out[width - half :]
+        for k in range(2 * half - width):
+            out[k] = np.uint32(first[k] + rounding) >> 16
+
+
+@kernel
+def _may_pair(weight: np.ndarray, batch: int, how: Arithmetic) -> bool:
+    needed = (weight.shape[0] + batch + 2) * (weight.shape[1] + batch + 2) - batch * batch
+    return HAS_BFLOAT16 and min(weight.shape[0], weight.shape[1]) >= _LEAST_TO_PAIR and needed <= 2 * len(how.pairs)
 
 
 @kernel
@@ -36,29 +75,38 @@ def apply(
     out: np.ndarray,
     finish: Index,
     extra: np.ndarray,
-    blas: bool,
+    how: Arithmetic,
 ) -> None:
     """out = weight @ x, or weight.T @ x, then `finish` as in `broadcast_tile`, with a flat `extra`.
 
     x: [inputs, B]; out: [outputs, B].
     """
     rows, (depth, batch) = len(out), x.shape
-    if blas or not HAS_TILES or batch < _WIDTH or depth * _WIDTH > _CACHED or weight.size > 2 * _CACHED:
+    if how.blas or not HAS_TILES or batch < _WIDTH or depth * _WIDTH > _CACHED or weight.size > 2 * _CACHED:
         if transposed:
             np.dot(weight.T, x, out)
         else:
             np.dot(weight, x, out)
         _finish(out, finish, extra)
         return
+    left, right, paired = address(weight), address(x), _may_pair(weight, batch, how)
+    if paired:
+        depth = (depth + 1) // 2
+        room = how.pairs[depth * batch :]
+        _pair_up(x, np.intp(1), depth * batch, how.pairs)
+        _pair_up(weight, 1 if transposed else rows, depth * rows if transposed else depth, room)
+        left, right = address(room), address(how.pairs)
     a_row, a_column = (1, rows) if transposed else (depth, 1)
     for column in range(0, batch, _WIDTH):
         j = min(column, batch - _WIDTH)  # a last tile overlaps the one before, and writes the same values
         for row in range(0, rows, _ROWS if rows >= _ROWS else 1):
             i = min(row, rows - _ROWS) if rows >= _ROWS else row
-            a, b, c = address(weight) + 4 * i * a_row, address(x) + 4 * j, address(out) + 4 * (i * batch + j)
+            a, b, c = left + 4 * i * a_row, right + 4 * j, address(out) + 4 * (i * batch + j)
             own = address(extra) + 4 * (i * batch + j if finish == GATE else i)
             tile = a, a_row, a_column, b, c, batch, depth, np.intp(finish), own
-            if rows >= _ROWS:
+            if HAS_BFLOAT16 and paired:
+                _paired_block(tile)
+            elif rows >= _ROWS:
                 _block(tile)
             else:
                 _strip(tile)
@@ -77,19 +125,28 @@ def _finish(out: np.ndarray, finish: Index, extra: np.ndarray) -> None:
 
 
 @kernel
-def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, blas: bool) -> None:
+def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, how: Arithmetic) -> None:
     """out = grad @ x.T. grad: [outputs, B]; x: [inputs, B]."""
     rows, (columns, batch) = len(grad), x.shape
-    if blas or not HAS_TILES or batch % LANES or columns < _DOT_COLUMNS or x.size > _CACHED:
+    if how.blas or not HAS_TILES or batch % LANES or columns < _DOT_COLUMNS or x.size > _CACHED:
         np.dot(grad, x.T, out)
         return
-    a, b, c, chunks = address(grad), address(x), address(out), batch // LANES
+    a, b, paired = address(grad), address(x), batch % (2 * LANES) == 0 and _may_pair(out, batch, how)
+    if paired:
+        batch //= 2
+        room = how.pairs[rows * batch :]
+        _pair_up(grad, rows, batch, how.pairs)
+        _pair_up(x, columns, batch, room)
+        a, b = address(how.pairs), address(room)
+    c, chunks = address(out), batch // LANES
     for column in range(0, columns, _DOT_COLUMNS):
         j = min(column, columns - _DOT_COLUMNS)
         for row in range(0, rows, _DOT_ROWS if rows >= _DOT_ROWS else 1):
             i = min(row, rows - _DOT_ROWS) if rows >= _DOT_ROWS else row
             tile = a + 4 * i * batch, b + 4 * j * batch, batch, c + 4 * (i * columns + j), columns, chunks
-            if rows >= _DOT_ROWS:
+            if HAS_BFLOAT16 and paired:
+                _paired_dot_block(tile)
+            elif rows >= _DOT_ROWS:
                 _dot_block(tile)
             else:
                 _dot_strip(tile)

@@ -16,6 +16,7 @@ from erl.kernels.heads import choose, choose_backward
 from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS, Tape, add_backward, forward
 from erl.kernels.optimiser import Trained, adamw, descend, polyak
+from erl.kernels.products import Arithmetic
 from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
 from erl.kernels.stochastic import CONTINUOUS, DISCRETE, choice_entropy, gaussian_backward, gaussian_noise
 
@@ -82,7 +83,7 @@ class Twins(NamedTuple):
     single: np.ndarray  # [features + action, B]
     priority: np.ndarray  # [B]
     loss: np.ndarray  # [1]
-    blas: bool
+    how: Arithmetic
 
 
 _NOW, _LATER, _BLEND, _TARGET = range(4)
@@ -195,7 +196,7 @@ def _predict(twins: Twins, agent: int, twin: int) -> None:
     x, tape, statistics = twins.joint[: layers[0, INPUTS]], twins.tape[twin], twins.statistics[twin]
     for when in _LATER, _NOW:
         params = twins.critic.target if when == _LATER else twins.critic.params
-        logits = normed_forward(params, layers, x, tape, statistics, np.bool_(True), when * size, size, twins.blas)
+        logits = normed_forward(params, layers, x, tape, statistics, np.bool_(True), when * size, size, twins.how)
         distribution(logits, twins.chance[when, twin], twins.mean[when, twin], twins.room[twin])
     polyak(twins.running[agent, twin].reshape(-1), statistics.reshape(-1), np.float64(MOMENTUM))
 
@@ -217,7 +218,7 @@ def _fit(twins: Twins, agent: int, twin: int, rule: Rule, batch: Batch) -> None:
         weight[b] = batch.weight[b] * batch.acting[0, agent, b] / f32(size)
     cross_entropy_backward(grad, target, weight, twins.error[twin])
     x = twins.joint[: layers[0, INPUTS]]
-    normed_backward(critic.params, layers, x, twins.tape[twin], twins.statistics[twin], grad, critic.grads, twins.blas)
+    normed_backward(critic.params, layers, x, twins.tape[twin], twins.statistics[twin], grad, critic.grads, twins.how)
 
     start, stop = layers[0, OFFSET], layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
     params, first, second = critic.params[start:stop], critic.moments[0, start:stop], critic.moments[1, start:stop]
@@ -292,7 +293,7 @@ def _judge(twins: Twins, agent: int, twin: int) -> None:
     layers, running, size = twins.layers[agent, twin], twins.running[agent, twin], len(twins.priority)
     x = twins.single[: layers[0, INPUTS]]
     logits = normed_forward(
-        twins.critic.params, layers, x, twins.tape[twin], running, np.bool_(False), np.intp(0), size, twins.blas
+        twins.critic.params, layers, x, twins.tape[twin], running, np.bool_(False), np.intp(0), size, twins.how
     )
     distribution(logits, twins.chance[_NOW, twin], twins.mean[_NOW, twin], twins.room[twin])
 
@@ -304,6 +305,6 @@ def _slope(twins: Twins, agent: int, twin: int, rule: Rule, first: int, width: i
     trust(twins.mean[_NOW], twin, rule.actor_pessimism, twins.room[twin])
     mean_backward(grad, twins.mean[_NOW, twin], twins.room[twin])
     x, running = twins.single[: layers[0, INPUTS]], twins.running[agent, twin]
-    grad = normed_backward(critic.params, layers, x, twins.tape[twin], running, grad, critic.grads[:0], twins.blas)
+    grad = normed_backward(critic.params, layers, x, twins.tape[twin], running, grad, critic.grads[:0], twins.how)
     spare = critic.grads[layers[0, OFFSET] :]
-    input_gradient(critic.params, layers, grad, first, twins.slope[twin, :width], spare, twins.blas)
+    input_gradient(critic.params, layers, grad, first, twins.slope[twin, :width], spare, twins.how)

@@ -14,21 +14,24 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 
-def _lanes() -> int:
+def _features() -> set[str]:
     settings: Any = numba.config
     features = settings.CPU_FEATURES
     if features is None:
         try:
             features = llvmlite.binding.get_host_cpu_features().flatten()
         except RuntimeError:
-            return 0
-    have = set(features.split(","))
-    return 16 if "+avx512f" in have else 8 if {"+avx2", "+fma"} <= have else 0
+            return set()
+    return set(features.split(","))
 
 
-HAS_TILES = _lanes() > 0
+_FEATURES = _features()
+LANES = 16 if "+avx512f" in _FEATURES else 8 if {"+avx2", "+fma"} <= _FEATURES else 4
+HAS_TILES = LANES > 4
 """On x86 with AVX2 or AVX-512. Elsewhere BLAS does all the products."""
-LANES = _lanes() or 4
+HAS_BFLOAT16 = {"+avx512f", "+avx512bf16"} <= _FEATURES
+BFLOAT16_IS_FASTER = HAS_BFLOAT16 and "+sse4a" in _FEATURES
+"""Only AMD has SSE4a. Intel's cores, with their two float32 units, are not known to gain."""
 NOTHING, BIAS, BIAS_RELU, GATE = range(4)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -40,6 +43,15 @@ class _Emitter:
         self._fma = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
         )
+
+    def multiply_add(self, x: Any, y: Any, total: Any, paired: bool) -> Any:
+        """With `paired`, each lane of x and y holds two bfloat16 numbers, and both of their products are added."""
+        if not (paired and HAS_BFLOAT16):
+            return self.b.call(self._fma, [x, y, total])
+        pairs = ir.VectorType(_INT, LANES)
+        kind = ir.FunctionType(_VECTOR, [_VECTOR, pairs, pairs])
+        dot = cgutils.get_or_insert_function(self.b.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
+        return self.b.call(dot, [total, self.b.bitcast(x, pairs), self.b.bitcast(y, pairs)])
 
     def at(self, address: Any, *terms: tuple[Any, Any], width: int = 0) -> Any:
         """A pointer to the float, or `width` floats, at `address` plus the sum of the terms' products."""
@@ -59,13 +71,15 @@ class _Emitter:
         one = self.b.insert_element(_VECTOR(ir.Undefined), self.b.load(pointer), _INT(0))
         return self.pick(one, one, [0] * LANES)
 
-    def accumulate(self, count: Any, operands: Callable[[Any], tuple[list[Any], list[Any]]], size: int) -> list[Any]:
+    def accumulate(
+        self, count: Any, operands: Callable[[Any], tuple[list[Any], list[Any]]], size: int, paired: bool
+    ) -> list[Any]:
         """For every pair of a left and a right operand, the sum of their products over `count` steps."""
         sums = [cgutils.alloca_once_value(self.b, _VECTOR(None)) for _ in range(size)]
         with cgutils.for_range(self.b, count) as loop:
             lefts, rights = operands(loop.index)
             for total, pair in zip(sums, [(x, y) for x in lefts for y in rights], strict=True):
-                self.b.store(self.b.call(self._fma, [*pair, self.b.load(total)]), total)
+                self.b.store(self.multiply_add(*pair, self.b.load(total), paired), total)
         return [self.b.load(total) for total in sums]
 
     def fold(self, vectors: list[Any]) -> Any:
@@ -88,7 +102,7 @@ def _tile(arguments: int, emit: Callable[..., None]) -> Any:
     return intrinsic(lambda typing, values: (types.void(types.UniTuple(types.intp, arguments)), codegen))
 
 
-def broadcast_tile(rows: int, vectors: int) -> Any:
+def broadcast_tile(rows: int, vectors: int, paired: bool = False) -> Any:
     """c[i, j] = sum over k of a[i, k] b[k, j], for `rows` values of i and `vectors * LANES` of j.
 
     While the sums are still in registers, `finish` may add `extra[i]` to them (BIAS), clip that at zero too
@@ -102,7 +116,7 @@ def broadcast_tile(rows: int, vectors: int) -> Any:
             rights = [e.load(b, (k, stride), (j, LANES)) for j in range(vectors)]
             return [e.broadcast(e.at(a, (i, a_row), (k, a_column))) for i in range(rows)], rights
 
-        sums, zero = e.accumulate(depth, operands, rows * vectors), _VECTOR(None)
+        sums, zero = e.accumulate(depth, operands, rows * vectors, paired), _VECTOR(None)
         for kind in NOTHING, BIAS, BIAS_RELU, GATE:
             with e.b.if_then(e.b.icmp_signed("==", finish, finish.type(kind))):
                 for n, total in enumerate(sums):
@@ -118,7 +132,7 @@ def broadcast_tile(rows: int, vectors: int) -> Any:
     return _tile(9, emit)
 
 
-def dot_tile(rows: int, columns: int) -> Any:
+def dot_tile(rows: int, columns: int, paired: bool = False) -> Any:
     """c[i, j] = sum over k of a[i, k] b[j, k], where k runs over `chunks * LANES` values."""
 
     def emit(e: _Emitter, a: Any, b: Any, stride: Any, c: Any, c_row: Any, chunks: Any) -> None:
@@ -126,7 +140,7 @@ def dot_tile(rows: int, columns: int) -> Any:
             held = [e.load(a, (i, stride), (k, LANES)) for i in range(rows)]
             return [e.load(b, (j, stride), (k, LANES)) for j in range(columns)], held
 
-        sums = e.accumulate(chunks, operands, rows * columns)
+        sums = e.accumulate(chunks, operands, rows * columns, paired)
         for i in range(rows):
             folded = e.fold(sums[i::rows])
             e.b.store(e.pick(folded, folded, list(range(columns))), e.at(c, (i, c_row), width=columns), align=4)

@@ -54,7 +54,7 @@ def test_products_equal_numpys_and_stay_inside_their_arrays(outputs, inputs, bat
         (products.outer, (grad, x), (), grad @ x.T),
     ]:
         fenced = np.full(expected.size + 200, 7, np.float32)
-        product(*arguments, out := fenced[100:-100].reshape(expected.shape), *finish, False)
+        product(*arguments, out := fenced[100:-100].reshape(expected.shape), *finish, products.new_arithmetic())
         np.testing.assert_allclose(out, expected, atol=1e-4)
         assert (fenced[:100] == 7).all() and (fenced[-100:] == 7).all()
 

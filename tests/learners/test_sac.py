@@ -63,10 +63,9 @@ def test_units_keep_their_length_and_entropies_reach_their_targets():
 def test_the_averaged_actor_spans_a_twentieth_of_its_updates_up_to_a_limit():
     learner, replay = build("numba", "sac", learner={"averaging": 50, "actor_period": 1})
     actor = learner.nets.weights["actor"]
-    for updates, rate in (0, 1), (200, 0.1), (10_000, 0.02):
-        actor.steps.fill_(updates)
+    for steps, rate in (0, 1), (400, 0.1), (20_000, 0.02):
         before = actor.target.clone()
-        learner.train(replay, 1, steps=0)
+        learner.train(replay, 1, steps)
         torch.testing.assert_close(actor.target, before.lerp(actor.params, rate))
 
 

@@ -6,9 +6,10 @@ from erl.kernels.batch_norm import normed_tables
 from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
-from erl.kernels.products import aligned_zeros
+from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
 from erl.kernels.sac import Policy, Rule, Twins, burst
 from erl.kernels.sampling import new_batch
+from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.learners.actor_critic.arrays import actor_tables, trained, view_of
 from erl.learners.actor_critic.engine import Draws
 from erl.learners.sac.config import SACConfig
@@ -21,8 +22,10 @@ class NumbaEngine:
 
     def __init__(self, nets: SoftNetworks, config: SACConfig) -> None:
         blueprint, spec = nets.team.blueprint, nets.team.spec
-        self._policy = _policy(nets, config)
-        self._twins = _twins(nets, config)
+        bfloat16 = config.precision == "bfloat16" or (config.precision == "auto" and BFLOAT16_IS_FASTER)
+        how = new_arithmetic(config.threads > 1, bfloat16)
+        self._policy = _policy(nets, config, how)
+        self._twins = _twins(nets, config, how)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
         self._layout = team_layout(spec, blueprint.config.history)
         features = blueprint.feature_columns[-1].stop
@@ -35,18 +38,18 @@ class NumbaEngine:
         return float(self._twins.loss[0])
 
 
-def _policy(nets: SoftNetworks, config: SACConfig) -> Policy:
-    blueprint, spec, size, blas = nets.team.blueprint, nets.team.spec, config.batch_size, config.threads > 1
+def _policy(nets: SoftNetworks, config: SACConfig, how: Arithmetic) -> Policy:
+    blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
     actor, deviation = trained(nets.weights["actor"]), trained(nets.weights["deviation"])
     actor_layers = actor_tables(blueprint)
     deviation_layers = mlp_tables(deviation_widths(blueprint, config), "relu", False)[blueprint.actor_of]
     return Policy(
         actor=actor,
         actor_layers=actor_layers,
-        actor_tape=new_tape(actor_layers, size, blas),
+        actor_tape=new_tape(actor_layers, size, how),
         deviation=deviation,
         deviation_layers=deviation_layers,
-        deviation_tape=new_tape(deviation_layers, size, blas),
+        deviation_tape=new_tape(deviation_layers, size, how),
         temperature=trained(nets.weights["temperature"]),
         action=aligned_zeros((spec.action, size)),
         surplus=aligned_zeros((len(spec.agents), 2, size)),
@@ -55,7 +58,7 @@ def _policy(nets: SoftNetworks, config: SACConfig) -> Policy:
     )
 
 
-def _twins(nets: SoftNetworks, config: SACConfig) -> Twins:
+def _twins(nets: SoftNetworks, config: SACConfig, how: Arithmetic) -> Twins:
     blueprint, spec, size, twins = nets.team.blueprint, nets.team.spec, config.batch_size, config.critics
     layers = normed_tables(config.critic_widths(blueprint))
     inputs = blueprint.feature_columns[-1].stop + spec.action
@@ -75,5 +78,5 @@ def _twins(nets: SoftNetworks, config: SACConfig) -> Twins:
         single=aligned_zeros((inputs, size)),
         priority=aligned_zeros(size),
         loss=aligned_zeros(1),
-        blas=config.threads > 1,
+        how=how,
     )

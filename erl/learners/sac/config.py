@@ -1,3 +1,5 @@
+from typing import Literal
+
 from pydantic import Field
 
 from erl.learners.actor_critic.config import ActorCriticConfig
@@ -6,6 +8,8 @@ from erl.settings import Fraction, Function, Positive, Ramp, Real, Size, Widths
 
 class SACConfig(ActorCriticConfig):
     method: Function = "sac"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the Numba engine's large products, where the CPU has bfloat16. `auto` takes that where it is faster."""
     n_step: Widths = Field(default=(1, 3), min_length=1)
     """Steps of reward before the target bootstraps. Several values share each batch equally."""
     critics: Positive = 2

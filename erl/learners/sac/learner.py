@@ -58,7 +58,7 @@ class SAC(ActorCritic):
 
     def rule(self, replay: Replay, steps: int) -> Rule:
         config = self.config
-        span = min(_AVERAGED_PART * int(self.nets.weights["actor"].steps), config.averaging)
+        span = min(_AVERAGED_PART * steps * config.updates_per_step / config.actor_period, config.averaging)
         return Rule(
             **self.shared_rule(replay, steps),
             averaging=1 / max(span, 1),

@@ -5,7 +5,7 @@ import numpy as np
 from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
-from erl.kernels.products import aligned_zeros
+from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.sampling import new_batch
 from erl.kernels.td3 import Net, Rule, Work, burst
 from erl.learners.actor_critic.arrays import actor_tables, trained, view_of
@@ -39,4 +39,4 @@ class NumbaEngine:
 
 
 def _net(weights: Weights, layers: np.ndarray, config: TD3Config) -> Net:
-    return Net(*trained(weights), layers, new_tape(layers, config.batch_size, blas=config.threads > 1))
+    return Net(*trained(weights), layers, new_tape(layers, config.batch_size, new_arithmetic(blas=config.threads > 1)))
