@@ -4,9 +4,12 @@ Operators are pure functions of `[P, D]` tensors, and take their generator as `r
 """
 
 from erl.evolution.cem import CEM
+from erl.evolution.cma import CMA
 from erl.evolution.crossover import distillation_crossover, neuron_crossover
+from erl.evolution.es import ES
 from erl.evolution.evolver import Context
 from erl.evolution.guided import action_mutation, critic_guided_mutation
+from erl.evolution.map_elites import MapElites
 from erl.evolution.mutation import gaussian_mutation, ssne_mutation
 from erl.evolution.novelty import NoveltyArchive
 from erl.evolution.proximal import proximal_mutation
@@ -15,9 +18,12 @@ from erl.nets.architecture import Architecture
 
 __all__ = [
     "CEM",
+    "CMA",
+    "ES",
     "SSNE",
     "Architecture",
     "Context",
+    "MapElites",
     "NoveltyArchive",
     "action_mutation",
     "critic_guided_mutation",

@@ -1,18 +1,18 @@
 """The cross-entropy method, as in CEM-RL (Pourchot and Sigaud, 2019)."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from erl.evolution.distribution import Distribution
 from erl.evolution.draws import normal
-from erl.evolution.evolver import Context, Evolver, Member, ranking
+from erl.evolution.evolver import Context, Member, ranking
 
 
-class CEM(Evolver):
+class CEM(Distribution):
     """Mirrored samples from a diagonal Gaussian that starts at `actor`, refitted to the best of each generation.
 
     If the context can `improve` genomes, half of the samples take gradient steps before they are evaluated. A
@@ -38,20 +38,6 @@ class CEM(Evolver):
         self._first_floor, self._final_floor, self._floor_decay = variance, final_floor, floor_decay
         self.mean = self._best.clone() if mean is None else self._accept(mean)
         self.variance = torch.full_like(self.mean, variance)
-        self._leader: tuple[int, ...] = ()
-
-    @property
-    def living(self) -> set[int]:
-        return super().living | set(self._leader)
-
-    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().rewrite(function)
-        self.mean = function(self.mean[None])[0]
-
-    def _bars(self, fitness: np.ndarray) -> list[float]:
-        """A sample has no parent that plays, so it must beat its generation's median."""
-        known = fitness[~np.isnan(fitness)]
-        return [float(np.median(known)) if len(known) else math.nan] * len(fitness)
 
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         noise = normal((count + 1) // 2, len(self.mean), like=self.mean, rng=self._generator())
@@ -60,27 +46,29 @@ class CEM(Evolver):
         if context.improve is not None and self.generation and (improved := count // 2):
             genomes[:improved] = context.improve(genomes[:improved])
         labels = ["gradient"] * improved + ["sample"] * (count - improved)
-        return genomes, [Member(self._new_id(), "child", (label,), self._leader) for label in labels]
+        return genomes, self._children(labels)
 
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
-        valid = ~np.isnan(fitness)
-        chosen = ranking(np.where(valid, scores, np.nan))[: min(self.elites, int(valid.sum()))].tolist()
-        if not chosen:
+        """Unlike other distributions, it is fitted to injected genomes too, and never to one that failed."""
+        failed = np.isnan(fitness)
+        if failed.all():
             return {}
+        chosen = self._refit(genomes, np.where(failed, np.nan, scores))
+        return self._crown(genomes, int(ranking(fitness)[0]), chosen)
+
+    def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:
+        valid = max(1, int((~np.isnan(scores)).sum()))
+        chosen: list[int] = ranking(scores)[: min(self.elites, valid)].tolist()
         weights = torch.tensor([math.log((len(chosen) + 1) / rank) for rank in range(1, len(chosen) + 1)]).to(genomes)
         weights /= weights.sum()
         floor = self._final_floor + (self._first_floor - self._final_floor) * self._floor_decay ** (self.generation + 1)
         self.variance = weights @ (genomes[chosen] - self.mean).square() + floor  # about the old mean
         self.mean = weights @ genomes[chosen]
-        leader = int(ranking(fitness)[0])
-        self._best, self._leader = genomes[leader].clone(), (self.members[leader].id,)
-        return {self.members[i].id: "selected" for i in chosen} | {self.members[leader].id: "elite"}
+        return chosen
 
     def state_dict(self) -> dict[str, Any]:
-        gaussian = {"mean": self._export(self.mean), "variance": self._export(self.variance)}
-        return super().state_dict() | gaussian | {"leader": list(self._leader)}
+        return super().state_dict() | {"variance": self._export(self.variance)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.mean, self.variance = self._import(state["mean"]), self._import(state["variance"])
-        self._leader = tuple(state["leader"])
+        self.variance = self._import(state["variance"])

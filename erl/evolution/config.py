@@ -32,7 +32,7 @@ class EvolutionConfig(Settings):
     pop_size: Count = 10
     """Actors in a population. 0 leaves the learner alone."""
     method: Function = "ssne"
-    """The evolver: `ssne`, `cem`, or your own as `file.py:Class`."""
+    """The evolver: `ssne`, `cem`, `es`, `cma`, `map-elites`, or your own as `file.py:Class`."""
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the evolver's class."""
     elite_fraction: Fraction = 0.2
@@ -48,14 +48,14 @@ class EvolutionConfig(Settings):
     """Likewise. Without any, spare places go to mutants of the elites."""
     mutation_rate: Fraction = 1.0
     """The chance that a non-elite is mutated."""
-    pairing: Literal["elite", "fitness"] = "elite"
-    """Cross an elite with a tournament winner, or the pairs of highest summed fitness."""
+    pairing: Literal["elite", "fitness", "distance"] = "elite"
+    """Cross an elite with a tournament winner, the pairs of highest summed fitness, or those that act most unlike."""
     adapt: Fraction = 0.4
     """The part of the choice among operators that follows their recent gains."""
     episodes: Literal["auto"] | Positive = "auto"
     """For each fitness. `auto` is about 200 steps' worth, from 1 to 10."""
     step_share: Literal["auto"] | Fraction = "auto"
-    """The part of the steps that goes to evolution. `auto` follows what is paying."""
+    """The part of the steps that goes to evolution. `auto` follows who is gaining."""
     trial_share: Literal["auto"] | Fraction = "auto"
     """The most for the champion's trials. `auto` is half of what evolution leaves, 2% to 15%; or no limit alone."""
     inject_period: Count = 1
@@ -64,6 +64,8 @@ class EvolutionConfig(Settings):
     """The champion competes as a parent in every generation. Not without injection."""
     island: bool = True
     """Keep a second population with no learner ancestry."""
+    island_search: Literal["linear", "same"] = "linear"
+    """The island evolves linear actors with `es`, where the actor can hold one; or whole actors with `method`."""
     memory: Positive = 8000
     """Recent states that each actor remembers for the operators."""
 

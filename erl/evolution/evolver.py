@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
+from erl.evolution.draws import normal
 from erl.evolution.guided import Critic
 from erl.nets.architecture import Architecture
 
@@ -27,8 +28,8 @@ class Context:
     states: Tensor | StateSource | None = None
     """[B, ...] for everyone; or a function from each child's parents' ids, and B, to [children, B, ...]."""
     critic: Critic | None = None
-    improve: Callable[[Tensor], Tensor] | None = None
-    """Takes gradient steps on genomes [P, D]."""
+    improve: Callable[..., Tensor] | None = None
+    """Takes gradient steps on genomes [P, D]. A second argument says how many; by default, the learner's latest."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ def ranking(values: np.ndarray) -> np.ndarray:
 class Evolver(ABC):
     settings: ClassVar[tuple[str, ...]] = ()
     """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
+    needs_behaviors = False
+    """Whether `tell` must be given them. Training then describes each episode by `novelty.descriptor`."""
+    origin: str | None = None
+    """Where its members' ancestry starts, if it doesn't keep their parents."""
 
     def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
         if pop_size < 1:
@@ -71,6 +76,7 @@ class Evolver(ABC):
         self._injections: list[tuple[int, Tensor]] = []
         self._ids = 0
         self._seeds_matter = False
+        self._behaviors: np.ndarray | None = None
 
     @property
     def best(self) -> Tensor:
@@ -87,15 +93,22 @@ class Evolver(ABC):
             self.members = members + [Member(number, "injected") for number, _ in arrivals]
         return self._asked.clone()
 
-    def tell(self, fitness: ArrayLike | Tensor, scores: ArrayLike | Tensor | None = None) -> None:
+    def tell(
+        self,
+        fitness: ArrayLike | Tensor,
+        scores: ArrayLike | Tensor | None = None,
+        behaviors: ArrayLike | Tensor | None = None,
+    ) -> None:
         """Give each genome's fitness: higher is better, and NaN is worst.
 
         `scores`, such as a mix of fitness and novelty, choose parents in its place. Elites go by fitness.
+        `behaviors` [P, n] say how each genome behaved, for the evolvers that ask.
         """
         if self._asked is None:
             raise ErlError("there is no generation to tell about. Call ask() before each tell().")
         values = self._numbers(fitness, "fitness")
         order = values if scores is None else self._numbers(scores, "score")
+        self._behaviors = self._as_behaviors(behaviors, np.isfinite(values)) if self.needs_behaviors else None
         self.report = {"diversity": float(self._asked.float().std(dim=0, correction=0).square().mean().sqrt())}
         self.members = [replace(m, to_beat=bar) for m, bar in zip(self.members, self._bars(values), strict=True)]
         self.report |= self._tally(values)
@@ -118,6 +131,12 @@ class Evolver(ABC):
         """Between generations, map every genome that it keeps with `function`, from [K, D] to [K, D]."""
         self._best = function(self._best[None])[0]
         self._injections = [(number, function(genome[None])[0]) for number, genome in self._injections]
+
+    def check_behaviors(self, behaviors: np.ndarray) -> None:
+        """Raise an ErlError if it could not be told these [K, n]."""
+        if not behaviors.size or not np.isfinite(behaviors).all():
+            problem = "holds NaN or infinity" if behaviors.size else "is empty"
+            raise ErlError(f"a behaviour {problem}. Describe every episode by a few finite numbers.")
 
     def needs_critic(self) -> str | None:
         """The name of an operator, if it can't breed without a critic."""
@@ -183,6 +202,16 @@ class Evolver(ABC):
         """How many injections the next generation can take."""
         return self.pop_size
 
+    def _scattered(self) -> Tensor:
+        """[P, D]: the actor, and noisy copies of it."""
+        genomes = self._best.repeat(self.pop_size, 1)
+        noise = normal(*genomes.shape, like=genomes, rng=self._generator())
+        for part in self.arch.parts:
+            if part.role != "normalisation":
+                spread = 0.5 * float(self._best[part.columns].float().square().mean().sqrt())
+                genomes[1:, part.columns] += noise[1:, part.columns] * (spread or 0.1)
+        return genomes
+
     def _new_id(self) -> int:
         self._ids += 1
         return self._ids
@@ -209,6 +238,20 @@ class Evolver(ABC):
                 f"got {len(values)} {what} values for {self.pop_size} genomes. Give one for each row of ask()."
             )
         return values
+
+    def _as_behaviors(self, given: Any, played: np.ndarray) -> np.ndarray:
+        try:
+            rows = given.detach().cpu() if isinstance(given, Tensor) else [np.ravel(row) for row in given]
+            behaviors = np.array(np.asarray(rows), np.float64).reshape(len(rows), -1)
+        except (TypeError, ValueError):
+            behaviors = np.zeros((0, 0))
+        if len(behaviors) != self.pop_size:
+            raise ErlError(
+                f"tell needs behaviors=[{self.pop_size}, n]: a row of numbers, of one length, for each genome."
+            )
+        if played.any():
+            self.check_behaviors(behaviors[played])
+        return behaviors
 
     @staticmethod
     def _export(tensor: Tensor) -> np.ndarray:

@@ -5,13 +5,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from erl.evolution.cem import CEM
+from erl.evolution.cma import CMA
 from erl.evolution.config import EvolutionConfig
+from erl.evolution.es import ES
 from erl.evolution.evolver import Evolver
+from erl.evolution.map_elites import MapElites
 from erl.evolution.own import OwnEvolver
 from erl.evolution.ssne import SSNE
 from erl.nets.own_parts import find_method, prepare_call
 
-METHODS: dict[str, type[Evolver]] = {"ssne": SSNE, "cem": CEM}
+METHODS: dict[str, type[Evolver]] = {"ssne": SSNE, "cem": CEM, "es": ES, "cma": CMA, "map-elites": MapElites}
 
 
 def build_evolver(config: EvolutionConfig, actor: nn.Module, seed: int, initial: Tensor | None = None) -> Evolver:

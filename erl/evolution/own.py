@@ -1,5 +1,6 @@
 """A user's evolver, which needs no base class, as an `Evolver`."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -24,6 +25,7 @@ class OwnEvolver(Evolver):
         super().__init__(actor, pop_size, seed)
         with self._seeded("build"):
             self.own = build()
+        self.needs_behaviors = "behaviors" in inspect.signature(self.own.tell).parameters
         self._name = type(self.own).__name__
         self._state = OwnState(self.own, "evolver")
         self.caveats = self._state.caveats
@@ -74,8 +76,9 @@ class OwnEvolver(Evolver):
         failed = np.isnan(fitness) | np.isnan(scores)
         worst = scores[~failed].min() if not failed.all() else 0.0
         if self._awaits_fitness:  # not after a resume that restarted it
+            more = {} if self._behaviors is None else {"behaviors": torch.tensor(self._behaviors).to(genomes)}
             with self._seeded("tell"):
-                self.own.tell(torch.tensor(np.where(failed, worst, scores)).to(genomes))
+                self.own.tell(torch.tensor(np.where(failed, worst, scores)).to(genomes), **more)
         self._awaits_fitness = False
         order = ranking(fitness)
         self._best = genomes[order[0]].clone()
@@ -100,7 +103,7 @@ class OwnEvolver(Evolver):
             context = Context(
                 states=None if before["states"] is None else self._import(before["states"]),
                 critic=(lambda _, actions: 0 * actions[:, 0]) if before["critic"] else None,
-                improve=torch.clone if before["improve"] else None,
+                improve=(lambda genomes, steps=None: genomes.clone()) if before["improve"] else None,
             )
             self._ask([self._import(genome) for genome in before["offered"]], context)
         self._state.load(state["own"])

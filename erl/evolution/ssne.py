@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
-from erl.evolution.draws import normal
+from erl.evolution.distances import action_distances
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.evolution.operators import Operator, OperatorSpec
 
@@ -29,7 +29,8 @@ class SSNE(Evolver):
         mutations, crossovers: built-in names, functions, `file.py:function`, or mappings that hold one of those
             under `name` beside its options.
         adapt: the part of the choice among operators that follows their recent gains; the rest is uniform.
-        pairing: who is crossed: an elite with a tournament winner, or the pairs of highest summed fitness.
+        pairing: who is crossed: an elite with a tournament winner, the pairs of highest summed fitness, or those
+            whose actions differ most (Bodnar, Day and Lió, 2020).
         initial: the first generation [P, D]. By default, the actor and noisy copies of it.
     """
 
@@ -56,7 +57,7 @@ class SSNE(Evolver):
         crossovers: Sequence[OperatorSpec] = ("neuron",),
         mutation_rate: float = 0.9,
         adapt: float = 0.4,
-        pairing: Literal["elite", "fitness"] = "elite",
+        pairing: Literal["elite", "fitness", "distance"] = "elite",
         initial: Tensor | None = None,
     ) -> None:
         super().__init__(actor, pop_size, seed)
@@ -103,15 +104,6 @@ class SSNE(Evolver):
     @property
     def living(self) -> set[int]:
         return super().living | set(self._pool_ids)
-
-    def _scattered(self) -> Tensor:
-        genomes = self._best.repeat(self.pop_size, 1)
-        noise = normal(*genomes.shape, like=genomes, rng=self._generator())
-        for part in self.arch.parts:
-            if part.role != "normalisation":
-                spread = 0.5 * float(self._best[part.columns].float().square().mean().sqrt())
-                genomes[1:, part.columns] += noise[1:, part.columns] * (spread or 0.1)
-        return genomes
 
     def _kept(self) -> int:
         """Elites that take a place in the next generation. One place is always left for something new."""
@@ -160,7 +152,7 @@ class SSNE(Evolver):
             return self._pool[:count], [Member(self._new_id(), "initial") for _ in range(count)]
         rng, torch_rng, kept = seeds.generator(self.seed, "breed", self.generation), self._generator(), self._kept()
         families: list[tuple[int, ...]] = [(i,) for i in [*range(kept), *self._winners][:count]]
-        families += self._pairs(count - len(families), rng)
+        families += self._pairs(count - len(families), context, rng)
         genomes = self._pool[[family[0] for family in families]]
         parents = [tuple(self._pool_ids[i] for i in family) for family in families]
         applied: list[tuple[str, ...]] = [()] * count
@@ -184,7 +176,7 @@ class SSNE(Evolver):
         ]
         return genomes, members
 
-    def _pairs(self, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
+    def _pairs(self, count: int, context: Context, rng: np.random.Generator) -> list[tuple[int, ...]]:
         """Parents for the places left: two different ones, the less fit first; or a leader alone."""
         elites, fitness = min(self.elites, len(self._pool_ids)), self._pool_fitness
         if not self.crossovers or len(fitness) < 2:
@@ -192,6 +184,10 @@ class SSNE(Evolver):
         if self.pairing == "fitness":
             fittest = ranking(np.array(fitness))[: count + 1].tolist()
             best = sorted(itertools.combinations(fittest, 2), key=lambda pair: -(fitness[pair[0]] + fitness[pair[1]]))
+            pairs = list(itertools.islice(itertools.cycle(best), count))
+        elif self.pairing == "distance":
+            distance = action_distances(self._pool, self._pool_ids, self.arch, context)
+            best = sorted(itertools.combinations(range(len(fitness)), 2), key=lambda pair: -distance[pair])
             pairs = list(itertools.islice(itertools.cycle(best), count))
         else:
             pairs = []

@@ -16,15 +16,15 @@ Activation = Literal["relu", "tanh", "elu"]
 
 
 class ActorConfig(Settings):
-    hidden: Widths = (64, 64)
+    hidden: Widths = (128, 128)
     """Widths of the hidden layers."""
-    activation: Activation = "tanh"
+    activation: Activation = "relu"
     """Of the hidden layers."""
-    layer_norm: bool = False
+    layer_norm: bool = True
     """LayerNorm before each activation."""
     zero_biases: bool = True
     """Start biases at zero. With tanh the actor is then symmetric, which evolves far better."""
-    output_scale: Size = 1.0
+    output_scale: Size = 0.1
     """Multiplies the initial weights of the learner's last layer."""
     history: Positive = 1
     """How many recent observations the networks see."""

@@ -82,7 +82,7 @@ def _resumes(build: Build) -> str | None:
         original.inject(genomes[0] + 0.1)
         genomes = _evolve(original, 1)
         if moment == "after tell":
-            original.tell(_fitness(genomes))
+            original.tell(_fitness(genomes), behaviors=genomes[:, :2])
         restored.load_state_dict(_through_a_file(original.state_dict()))
         if not torch.equal(_evolve(original, 3), _evolve(restored, 3)):
             return (
@@ -95,7 +95,8 @@ def _resumes(build: Build) -> str | None:
 def _evolve(evolver: Evolver, generations: int, fitness: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """The generation [P, D] that is asked for after so many more have been told."""
     for _ in range(generations):
-        evolver.tell((fitness or _fitness)(_ask(evolver)))
+        genomes = _ask(evolver)
+        evolver.tell((fitness or _fitness)(genomes), behaviors=genomes[:, :2])
     return _ask(evolver)
 
 
@@ -104,7 +105,7 @@ def _ask(evolver: Evolver) -> Tensor:
     states = torch.randn(32, _FEATURES, generator=torch.Generator().manual_seed(evolver.generation))
     if evolver.generation % 2 == 0 and not evolver.needs_critic():
         return evolver.ask(Context(states))
-    return evolver.ask(Context(states, lambda _, actions: actions.sum(dim=1), lambda genomes: 0.999 * genomes))
+    return evolver.ask(Context(states, lambda _, actions: actions.sum(dim=1), lambda genomes, steps=1: 0.999 * genomes))
 
 
 def _fitness(genomes: Tensor) -> Tensor:

@@ -1,0 +1,6 @@
+# An evolution strategy on a linear actor, with no learner. See docs/algorithms.md.
+actor: {hidden: [], output_scale: 0}
+learner: {enabled: false}
+exploration: {warmup_steps: 2000}
+replay: {capacity: 100_000}  # nothing learns from it
+evolution: {method: es, pop_size: 10, options: {sigma: 0.3, least_sigma: 0.07, patience: 4}}

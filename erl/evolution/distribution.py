@@ -1,0 +1,79 @@
+"""Evolvers that keep no parents, only a distribution that each generation is drawn from."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from erl.evolution.evolver import Evolver, Member, ranking
+from erl.settings import Size, checked
+
+
+class Distribution(Evolver):
+    """An injected genome is no sample, so it is left out of the fit. If it is the fittest, the mean moves to it."""
+
+    mean: Tensor
+    _leader: tuple[int, ...] = ()
+    """The id of the latest generation's fittest, whose ancestry and states the next samples inherit."""
+
+    @property
+    def living(self) -> set[int]:
+        return super().living | set(self._leader)
+
+    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().rewrite(function)
+        self.mean = function(self.mean[None])[0]
+
+    @abstractmethod
+    def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:
+        """Move the distribution towards the higher scores [P]. Returns the rows that drew it."""
+
+    @property
+    def _samples(self) -> int:
+        """How many of the generation's rows were drawn. Injected ones come after them."""
+        return sum(member.kind != "injected" for member in self.members)
+
+    def _children(self, labels: Sequence[str]) -> list[Member]:
+        return [Member(self._new_id(), "child", (label,), self._leader) for label in labels]
+
+    def _bars(self, fitness: np.ndarray) -> list[float]:
+        """A sample has no parent that plays, so it must beat its generation's median."""
+        known = fitness[~np.isnan(fitness)]
+        return [float(np.median(known)) if len(known) else math.nan] * len(fitness)
+
+    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        if np.isnan(fitness).all():
+            return {}
+        chosen = self._refit(genomes, _finite(np.where(np.isnan(fitness), np.nan, scores)))
+        leader = int(ranking(fitness)[0])
+        if leader >= self._samples:
+            self.mean = genomes[leader].clone()
+        return self._crown(genomes, leader, chosen)
+
+    def _crown(self, genomes: Tensor, leader: int, chosen: Sequence[int]) -> dict[int, str]:
+        self._best = genomes[leader].clone()
+        self._leader = (self.members[leader].id,)
+        return {self.members[row].id: "selected" for row in chosen} | {self.members[leader].id: "elite"}
+
+    @staticmethod
+    def _deviation(sigma: Any) -> float:
+        return float(checked(sigma, Annotated[Size, Field(gt=0)], "the option sigma"))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"mean": self._export(self.mean), "leader": list(self._leader)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.mean = self._import(state["mean"])
+        self._leader = tuple(state["leader"])
+
+
+def _finite(scores: np.ndarray) -> np.ndarray:
+    """Within [-1, 1], so that no sum overflows. NaN counts as the worst."""
+    known = scores[np.isfinite(scores)]
+    scaled = scores / (np.abs(known).max(initial=0) or 1.0)
+    return np.nan_to_num(scaled, nan=-1.0, neginf=-1.0, posinf=1.0)

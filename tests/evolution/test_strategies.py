@@ -1,0 +1,106 @@
+import cmaes
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import nn
+
+from erl import seeds
+from erl.evolution import CMA, ES, SSNE, Architecture, Context
+from erl.evolution.distances import action_distances
+from erl.nets.linear import can_hold_linear, expressed, linear_actor
+from erl.nets.team import SideActor, TeamNetwork
+from erl.testing import check_evolver
+from tests.support import blueprint_of, table, train
+from tests.toys.simple import Match
+
+
+def zeros(size):
+    module = nn.Linear(size, 1, bias=False)
+    nn.init.zeros_(module.weight)
+    return module
+
+
+@pytest.mark.parametrize("method", [ES, CMA])
+def test_a_strategy_keeps_the_evolvers_contract(method):
+    check_evolver(method)
+
+
+@pytest.mark.parametrize(("method", "size"), [(ES, 10), (CMA, 10), (CMA, 250)])
+def test_a_strategy_finds_the_bottom_of_a_bowl(method, size):
+    evolver, goal = method(zeros(size), pop_size=16, seed=1, sigma=0.3), torch.linspace(-1, 1, size)
+    for _ in range(150 if size == 10 else 400):
+        evolver.tell(-(evolver.ask() - goal).square().sum(dim=1))
+    assert (evolver.best - goal).norm() < 0.15 * goal.norm()
+
+
+def test_es_plays_mirrored_pairs_and_steps_up_a_slope():
+    evolver, slope = ES(zeros(6), pop_size=41, seed=0), torch.tensor([1.0, -2, 0, 0, 3, 0])
+    for _ in range(30):
+        genomes = evolver.ask()
+        torch.testing.assert_close((genomes[:20] + genomes[20:40]) / 2, genomes[40].expand(20, 6), atol=1e-3, rtol=1e-4)
+        evolver.tell(genomes @ slope)
+    assert torch.cosine_similarity(evolver.mean, slope, dim=0) > 0.9
+
+
+def test_a_stalled_search_starts_again():
+    evolver, norms = ES(zeros(4), pop_size=8, seed=0, patience=3), []
+    for _ in range(40):
+        evolver.tell(-(evolver.ask() - 1).square().sum(dim=1).clamp(min=2))
+        norms.append(float(evolver.mean.norm()))
+    assert 0 in norms[3:] and max(norms) > 0.5
+
+
+def test_cma_follows_the_package_step_for_step():
+    ours, theirs = CMA(zeros(5).double(), pop_size=8, seed=3, sigma=0.5), cmaes.CMA(np.zeros(5), 0.5, population_size=8)
+    for generation in range(10):
+        theirs.reseed_rng(seeds.derive(3, "vary", generation) % 2**32)
+        samples = np.array([theirs.ask() for _ in range(8)])
+        np.testing.assert_allclose(ours.ask(), samples)
+        costs = np.square(samples - 1).sum(axis=1)
+        theirs.tell(list(zip(samples, costs, strict=True)))
+        ours.tell(-costs)
+
+
+def test_pairing_by_distance_crosses_the_two_that_act_most_unlike():
+    crossed = []
+
+    def spy(mothers, fathers):
+        crossed.append({float(mothers[0, 0]), float(fathers[0, 0])})
+        return mothers
+
+    weights = torch.tensor([[0.0], [-3], [4], [1], [0.5], [2]])
+    options = {"mutations": [], "crossovers": [spy], "elite_fraction": 0.5, "tournament_size": 100}
+    ssne = SSNE(zeros(1), 6, pairing="distance", initial=weights, **options)
+    context = Context(states=torch.tensor([[1.0], [-1], [2]]))
+    ssne.ask(context)
+    ssne.tell([9, 8, 7, 0, 0, 0])
+    ssne.ask(context)
+    assert crossed == [{-3, 4}]
+    distances = action_distances(weights[:2], [1, 2], Architecture(zeros(1)), context)
+    assert distances[0, 1] == pytest.approx(9 * (1 + 1 + 4) / 3)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_a_linear_actor_inside_the_runs_network_acts_as_it_does_alone(activation, layer_norm):
+    agents = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (4,)), Discrete(3))
+    blueprint = blueprint_of(*agents, activation=activation, layer_norm=layer_norm)
+    small, whole = Architecture(linear_actor(blueprint, 0)), Architecture(SideActor(TeamNetwork(blueprint, 0), 0))
+    generator = torch.Generator().manual_seed(0)
+    weights = 0.5 * torch.randn(4, small.size, generator=generator)
+    states = torch.cat([torch.randn(4, 50, 7, generator=generator), torch.ones(4, 50, 5)], dim=2)
+    actions = whole.forward(expressed(weights, blueprint, 0), states)
+    torch.testing.assert_close(actions, small.forward(weights, states), atol=0.02, rtol=0)
+
+
+def test_an_actor_too_narrow_for_a_linear_one_gets_an_island_of_whole_actors():
+    assert not can_hold_linear(blueprint_of(hidden=(4,)))
+    run = train(Match, set={"actor.hidden": [4], "evolution.step_share": 0.7})
+    assert any(row["population"] == "island" for row in table(run.path, "generations"))
+
+
+@pytest.mark.parametrize("preset", ["es", "cma"])
+def test_a_strategys_preset_learns_with_no_learner(preset):
+    run = train(Match, config=preset, steps=8000, set={"actor.hidden": [], "evolution.pop_size": 10})
+    assert run.summary["updates"] == 0 and run.summary["test_return"] > -1
