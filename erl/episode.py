@@ -43,14 +43,47 @@ class Player(NamedTuple):
         return np.array_equal(self.encoder, other.encoder) and np.array_equal(self.normaliser, other.normaliser)
 
 
+class Sampling(NamedTuple):
+    """A learner's own way to draw actions, anew at each step."""
+
+    scale: np.ndarray
+    """[action] float32: the deviation of each continuous value, and the temperature of each logit."""
+    epsilon: float = 0.0
+    """The chance that a choice is made at random among the allowed ones."""
+
+
+class Place(NamedTuple):
+    """How far an episode has come."""
+
+    seed: int
+    actions: np.ndarray  # [steps, action]
+    earned: np.ndarray  # [N]
+    is_over: bool = False
+
+
 @dataclass(frozen=True)
 class Job:
-    """One episode to play."""
+    """One episode to play, or one stretch."""
 
     players: tuple[Player | None, ...]
     """One for each side. None plays at random."""
     seed: int
     noise: float = 0.0
+    """The deviation of the run's exploration noise."""
+    sampling: Sampling | None = None
+    """Takes the place of that noise."""
+    stretch: int = 0
+    """Above 0, play exactly this many steps: from `place` if there is one, and through as many episodes as it takes."""
+    place: Place | None = None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Job":
+        """From its `vars`, as a checkpoint gives them back."""
+        players = tuple(player and Player.from_state(player) for player in state["players"])
+        tuples = {
+            name: kind(*state[name]) for name, kind in [("sampling", Sampling), ("place", Place)] if state.get(name)
+        }
+        return cls(**state | tuples | {"players": players})
 
 
 @dataclass(frozen=True)
@@ -74,6 +107,8 @@ class Episode:
     stats: dict[str, float] = field(default_factory=dict)
     success: bool | None = None
     """The env's last word on whether the task was done. None if it has none."""
+    place: Place | None = None
+    """Where it leaves off, if it was played in a stretch. It may then be only a piece of an episode."""
 
     def __len__(self) -> int:
         return len(self.action)
@@ -93,7 +128,7 @@ class Episode:
             return self
         seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
         done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
-        return replace(self, **seen, **done, complete=False, fault=None)
+        return replace(self, **seen, **done, complete=False, fault=None, place=None)
 
 
 def success_rate(episodes: Iterable[Episode]) -> float | None:

@@ -1,6 +1,6 @@
 """The settings that all learners have. Each method's own class adds to them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -11,8 +11,8 @@ from erl.settings import Fraction, FreeForm, Function, Positive, Settings, Size
 class LearnerConfig(Settings):
     enabled: bool = True
     """False leaves evolution alone."""
-    method: Function = "td3"
-    """`td3`, `sac`, or your own as `file.py:Class`."""
+    method: Function = "sac"
+    """`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala`, or your own as `file.py:Class`."""
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1
@@ -37,3 +37,19 @@ class LearnerConfig(Settings):
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         """What, if anything, needs PyTorch."""
         return "learner.method"
+
+
+class EngineConfig(LearnerConfig):
+    """For a built-in learner, which has a PyTorch engine and a compiled one."""
+
+    engine: Literal["auto", "numba", "torch"] = "auto"
+    """`auto` is Numba wherever it can run the networks on a CPU; for `sac` and `td3`, a CUDA graph on a GPU."""
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self)
+
+    def suits_gpu(self, blueprint: Blueprint) -> bool:
+        return blueprint.spec.pixels > 0 and self.engine != "numba"
+
+    def beyond_numba(self, blueprint: Blueprint) -> str | None:
+        return blueprint.beyond_kernels

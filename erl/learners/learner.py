@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
-from erl.episode import Episode, Normaliser, Player
+from erl.episode import Job, Normaliser, Player, Sampling
 from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience
 from erl.nets.team import LearnerActor, TeamNetwork
@@ -15,6 +15,19 @@ BURST = 50
 """The most updates that the loop asks for at once. A run can be interrupted between two bursts."""
 Critic = Callable[[Tensor, Tensor], Tensor]
 """states [B, n], actions [B, m] -> values [B]."""
+
+
+class Played(NamedTuple):
+    """An episode, or a piece of one, whose actions were drawn by the learner's `sampling` or `member_sampling`."""
+
+    job: Job
+    ids: tuple[int, int]
+    """Where its steps lie in the replay memory: the first id, and the one after the last."""
+
+
+class Lesson(NamedTuple):
+    updates: int
+    figures: dict[str, float]
 
 
 class Learner(ABC):
@@ -26,6 +39,12 @@ class Learner(ABC):
 
     config_class: ClassVar[type[LearnerConfig]] = LearnerConfig
     engine_name: str = "torch"
+    learns_from_all: ClassVar[bool] = True
+    """False if others' episodes teach it little. It then starts again from a champion that clearly beats it."""
+    actor_period: int = 1
+    """Updates for each step of the actor."""
+    stretch: int = 0
+    """Above 0, it plays exactly this many steps between two calls of `observe`, where the env can be paused."""
 
     def __init__(self, actor: LearnerActor, seed: int) -> None:
         self.seed = seed
@@ -51,19 +70,32 @@ class Learner(ABC):
     def begin(self, replay: Experience) -> None:  # noqa: B027
         """The warm-up has just ended, and `replay` holds it."""
 
-    def observe(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
-        """The episodes that `explorers` played in a round, before the next round is planned."""
+    def due(self, owed: int) -> int:
+        """How many updates it wants now, when `updates_per_step` owes it this many."""
+        return owed
+
+    def observe(self, played: Sequence[Played], replay: Experience) -> Lesson:
+        """Take a round's sampled episodes, before the next round is planned."""
+        return Lesson(0, {})
+
+    def sampling(self, steps: int) -> Sampling | None:
+        """How its own episodes draw their actions. None is the run's exploration noise."""
+        return None
+
+    def member_sampling(self, steps: int) -> Sampling | None:
+        """How the members of its population draw theirs. None is without noise."""
+        return None
 
     def explorers(self) -> tuple[Player, ...]:
-        """Who plays each side in the learner's own episodes, under the exploration noise."""
+        """Who plays each side in the learner's own episodes."""
         return self.network.players()
 
     def critic(self, side: int) -> Critic | None:
         """What a side's actions are worth, in scaled rewards; None for a learner with no such critic."""
         return None
 
-    def improve(self, side: int, genomes: Tensor, replay: Experience, updates: float) -> Tensor:
-        """A side's genomes [P, D] after as many gradient steps as `updates` updates give the learner's own actor."""
+    def improve(self, side: int, genomes: Tensor, replay: Experience, steps: int) -> Tensor:
+        """A side's genomes [P, D] after so many gradient steps up the critic. Unchanged, where it can't."""
         return genomes
 
     @property

@@ -7,8 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from erl.learners.config import LearnerConfig
+from erl.learners.dqn import DQN
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
+from erl.learners.policy_gradient import A2C, IMPALA, PPO
 from erl.learners.sac import SAC
 from erl.learners.td3 import TD3
 from erl.nets.own_parts import find_method, prepare_call
@@ -17,14 +19,21 @@ from erl.plugins import reference_to
 from erl.settings import Ramp
 
 log = logging.getLogger(__name__)
-METHODS: dict[str, type[Learner]] = {"td3": TD3, "sac": SAC}
+METHODS: dict[str, type[Learner]] = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO, "a2c": A2C, "impala": IMPALA}
+
+
+def default_method(given: Mapping[str, Any]) -> str:
+    """SAC, unless the section holds something that only TD3 takes."""
+    own_keys = TD3.config_class.model_fields.keys() - SAC.config_class.model_fields.keys()
+    own_values = given.get("n_step") == "auto" or given.get("critic_hidden") in ([], ())
+    return "td3" if own_values or own_keys & given.keys() else "sac"
 
 
 def section_for(given: Any) -> Any:
     """The `learner` section as its method's own config class."""
     if not isinstance(given, Mapping):
         return given
-    method = given.get("method", LearnerConfig().method)
+    method = given.get("method", default_method(given))
     name = next((name for name, built_in in METHODS.items() if method in (name, built_in)), None)
     if name is None:
         return LearnerConfig(**_only_those_of(LearnerConfig, given, method))

@@ -36,7 +36,7 @@ class RolloutConfig(Settings):
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
     normalise_observations: bool = True
     """Standardise them, by the statistics that `scales` names."""
-    scales: Literal["warm-up", "running"] = "warm-up"
+    scales: Literal["warm-up", "running"] = "running"
     """Whether the scales of observations and rewards are fixed as the warm-up ends, or follow the whole run."""
     timeout: Size = 120.0
     """Seconds without a step after which a worker is replaced. 0 is never."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from erl.episode import Job
+from erl.episode import Job, Sampling
 from erl.kernels.acting import correlate
 from erl.nets.blueprint import Blueprint
 from erl.rollout.config import ExplorationConfig
@@ -10,6 +10,8 @@ from erl.rollout.config import ExplorationConfig
 BLOCK = 128
 _TEMPERATURE = 2.5
 """Gumbel noise on logits, for each unit of deviation on continuous actions."""
+_DROWNING = 1e12
+"""A temperature at which no logit counts."""
 
 
 class Noise:
@@ -17,7 +19,8 @@ class Noise:
         self._spec, self._level = blueprint.spec, job.noise
         sides = zip(blueprint.sides.values(), job.players, strict=True)
         self._random = [self._spec.action_columns[i] for members, player in sides if player is None for i in members]
-        self._rng = np.random.default_rng([job.seed, 1]) if job.noise or self._random else None
+        self._sampling = job.sampling
+        self._rng = np.random.default_rng([job.seed, 1]) if job.noise or job.sampling or self._random else None
         self._state, self._share = np.zeros(self._spec.action, np.float32), np.ones(self._spec.action, np.float32)
         for agent, columns in zip(self._spec.agents, self._spec.action_columns, strict=True):
             if 0 < config.dimensions < agent.continuous:
@@ -32,6 +35,8 @@ class Noise:
         rng, shape = self._rng, (BLOCK, self._spec.action)
         if rng is None:
             return np.zeros(shape, np.float32)
+        if self._sampling is not None:
+            return self._sampled(self._sampling, rng)
         noise, temperature = rng.standard_normal(shape, np.float32), np.full(shape[1], _TEMPERATURE * self._level)
         correlate(noise, self._state, self._keep, self._fresh)
         noise *= self._level * self._share
@@ -39,4 +44,12 @@ class Noise:
             noise[:, columns], temperature[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
         for branch in self._spec.branch_columns:
             noise[:, branch] = temperature[branch] * rng.gumbel(size=noise[:, branch].shape)
+        return noise
+
+    def _sampled(self, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
+        """The largest of logits with Gumbel noise is a draw from their softmax."""
+        noise = rng.standard_normal((BLOCK, self._spec.action), np.float32) * sampling.scale
+        for branch in self._spec.branch_columns:
+            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, sampling.scale[branch])
+            noise[:, branch] = temperature * rng.gumbel(size=noise[:, branch].shape)
         return noise

@@ -72,6 +72,8 @@ class EnvFacts(NamedTuple):
     spec: EnvSpec
     slots: int
     time_limit: int | None
+    can_pause: bool = False
+    """Whether a second copy can be opened, and its only episode left waiting."""
 
 
 class Runner:
@@ -106,7 +108,8 @@ class Runner:
         return Blueprint(spec, setup.actor, assign_sides(spec, setup.sides), setup.frozen)
 
     def facts(self) -> EnvFacts:
-        return EnvFacts(self.env.spec, self.env.slots, self.cap.declared)
+        can_pause = self.env.slots == 1 and not self.env.spec.unity and not self.setup.source.is_instance
+        return EnvFacts(self.env.spec, self.env.slots, self.cap.declared, can_pause)
 
     def play(self, batch: Batch) -> list[Episode]:
         """The jobs' episodes in job order, then those of spare slots."""
@@ -143,7 +146,7 @@ class Runner:
                 random.seed(seed)  # for envs that ignore their own generator
                 np.random.seed(seed % 2**32)  # noqa: NPY002
                 try:
-                    more = self._play_solo(batch, queue, left) or self._play_from_reset(batch, queue, left)
+                    more = self._play_next(batch, queue, left)
                 except (ErlError, EnvError, EnvClosed, Terminated):
                     raise
                 except (Exception, SystemExit) as error:
@@ -158,6 +161,9 @@ class Runner:
         if episodes and (stats := getattr(self.env, "take_stats", dict[str, float])()):
             episodes[0] = replace(episodes[0], stats=stats)
         return episodes
+
+    def _play_next(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+        return self._play_solo(batch, queue, left) or self._play_from_reset(batch, queue, left)
 
     def _play_solo(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
         """The next job's episode by the fast path, or nothing where that doesn't apply."""

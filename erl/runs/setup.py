@@ -18,6 +18,7 @@ from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import Batch, EnvFacts, Runner, Setup
+from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
 from erl.runs.folder import flatten
 from erl.runs.start import Start
@@ -71,8 +72,13 @@ def open_rollouts(
         pool = RayPool(factory, ray, workers, code_files(config), rollout.timeout, rollout.retries)
     else:
         pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
+
+    def open_stretches() -> Pool:
+        own = functools.partial(StretchRunner, setup)
+        return ProcessPool(own, 1, rollout.timeout, rollout.retries) if workers else InlinePool(own)
+
     try:
-        rollouts = Rollouts(pool)
+        rollouts = Rollouts(pool, open_stretches)
         if config.replay.hindsight:
             _check_goals(config, rollouts)
         return rollouts
@@ -105,7 +111,7 @@ def build_loop(
         network = TeamNetwork(blueprint, config.seed, chosen)
         if start is not None and fresh:
             network.load_state_dict(start.network.state_dict())
-        loop = Loop(config, network, facts.slots)
+        loop = Loop(config, network, facts.slots, facts.can_pause)
     _say_caveats(loop)
     if config.replay.hindsight and judge is not None:
         loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)

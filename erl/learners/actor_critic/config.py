@@ -1,8 +1,8 @@
 from abc import abstractmethod
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
-from erl.learners.config import LearnerConfig
+from erl.learners.config import EngineConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, Positive, Ramp, Size, Widths
 
@@ -10,9 +10,7 @@ _GPU_WORK = 100_000_000
 """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
 
 
-class ActorCriticConfig(LearnerConfig):
-    engine: Literal["auto", "numba", "torch"] = "auto"
-    """`auto` is Numba wherever it can run the networks on a CPU, and a CUDA graph on a GPU. `torch` is eager."""
+class ActorCriticConfig(EngineConfig):
     batch_size: Positive = 128
     """Transitions in each update."""
     critics: Positive = 2
@@ -38,9 +36,6 @@ class ActorCriticConfig(LearnerConfig):
     @abstractmethod
     def critic_outputs(self) -> int: ...
 
-    def arguments(self) -> dict[str, Any]:
-        return dict(self)
-
     def critic_views(self, blueprint: Blueprint) -> list[tuple[slice, slice]]:
         """The feature and action columns that each agent's critics see."""
         own = list(zip(blueprint.feature_columns, blueprint.spec.action_columns, strict=True))
@@ -49,11 +44,14 @@ class ActorCriticConfig(LearnerConfig):
 
     def critic_widths(self, blueprint: Blueprint) -> list[list[int]]:
         """Of every built-in critic: the first agent's twins, then the next one's."""
+        return [widths for widths in self._agents_widths(blueprint) for _ in range(self.critics)]
+
+    def _agents_widths(self, blueprint: Blueprint) -> list[list[int]]:
         inputs = [sum(span.stop - span.start for span in view) for view in self.critic_views(blueprint)]
-        return [[width, *self.critic_hidden, self.critic_outputs] for width in inputs for _ in range(self.critics)]
+        return [[width, *self.critic_hidden, self.critic_outputs] for width in inputs]
 
     def critic_weights(self, blueprint: Blueprint) -> int:
-        return sum(a * b for widths in self.critic_widths(blueprint) for a, b in pairwise(widths))
+        return self.critics * sum(a * b for widths in self._agents_widths(blueprint) for a, b in pairwise(widths))
 
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         spec = blueprint.spec
@@ -66,6 +64,3 @@ class ActorCriticConfig(LearnerConfig):
     def suits_gpu(self, blueprint: Blueprint) -> bool:
         is_heavy = blueprint.spec.pixels > 0 or self.critic_weights(blueprint) * self.batch_size > _GPU_WORK
         return is_heavy and self.engine != "numba"
-
-    def beyond_numba(self, blueprint: Blueprint) -> str | None:
-        return blueprint.beyond_kernels

@@ -4,49 +4,34 @@ import functools
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.episode import Player
-from erl.errors import ErlError
 from erl.learners.actor_critic.config import ActorCriticConfig
 from erl.learners.actor_critic.eager import EagerEngine
 from erl.learners.actor_critic.engine import Draws, Engine
 from erl.learners.actor_critic.graphed import GraphedEngine
-from erl.learners.actor_critic.networks import Networks
 from erl.learners.experience import Experience
-from erl.learners.learner import BURST, Critic, Learner
+from erl.learners.learner import BURST, Critic
+from erl.learners.network_learner import NetworkLearner
 from erl.nets.team import LearnerActor, soft_action
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)
-_LARGEST_WEIGHT = 1e6
 
 
-class ActorCritic(Learner):
+class ActorCritic(NetworkLearner):
     config: ActorCriticConfig
-    counters: ClassVar[tuple[str, ...]] = ("bursts", "reward_scale", "actor_rests_until")
-    """The attributes that are saved beside the networks."""
 
     def __init__(self, actor: LearnerActor, seed: int, config: ActorCriticConfig) -> None:
-        super().__init__(actor, seed)
-        self.config = config
-        self.device = self.network.genome.device
-        self.nets = self.new_networks(seed)
+        super().__init__(actor, seed, config)
         self.averaged = self.nets.target_team
+        self.actor_period = config.actor_period
         self.engine = self.choose_engine()
-        self.bursts = 0
-        self.actor_rests_until = 0
-        """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
-
-    @abstractmethod
-    def new_networks(self, seed: int) -> Networks:
-        """Untrained ones around `self.network`."""
 
     @abstractmethod
     def eager_engine(self) -> EagerEngine: ...
@@ -87,7 +72,7 @@ class ActorCritic(Learner):
                 loss = self.engine.burst(memory, self.rule(memory, steps), draws, actor_only)
         return loss
 
-    def improve(self, side: int, genomes: Tensor, replay: Experience, updates: float) -> Tensor:
+    def improve(self, side: int, genomes: Tensor, replay: Experience, steps: int) -> Tensor:
         actor = self.nets.weights["actor"]
         columns = self.network.genome_columns[side]
         saved = [tensor.clone() for tensor in vars(actor).values()]
@@ -95,7 +80,7 @@ class ActorCritic(Learner):
         for genome in improved:
             actor.restart(saved[0])
             actor.params[columns] = genome
-            self.train(replay.memory, round(updates / self.config.actor_period), replay.steps, actor_only=True)
+            self.train(replay.memory, steps, replay.steps, actor_only=True)
             genome.copy_(actor.params[columns])
         for tensor, before in zip(vars(actor).values(), saved, strict=True):
             tensor.copy_(before)
@@ -116,47 +101,17 @@ class ActorCritic(Learner):
         joint = torch.cat(parts, dim=1)
         return torch.stack([self.agent_value(i, states, joint) for i in members]).sum(dim=0)
 
-    @property
-    def diverged(self) -> bool:
-        return not all(bool((weights.params.abs() < _LARGEST_WEIGHT).all()) for weights in self.nets.weights.values())
-
-    def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
-        super().restart(players, attempt, rest_until)
-        self.actor_rests_until = rest_until
-        self.nets.take(self.new_networks(seeds.derive(self.seed, "restart", attempt)))
-
-    def state_dict(self) -> dict[str, Any]:
-        weights = {
-            name: {key: tensor.cpu().numpy().copy() for key, tensor in tensors.items()}
-            for name, tensors in self.nets.tensors().items()
-        }
-        return {"weights": weights} | {name: getattr(self, name) for name in self.counters}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensors in self.nets.tensors().items():
-            for key, tensor in tensors.items():
-                tensor.copy_(torch.from_numpy(state["weights"][name][key]))
-        for name in self.counters:
-            setattr(self, name, state[name])
-
     def choose_engine(self) -> Engine:
-        obstacle = self.config.beyond_numba(self.blueprint) or (self.device.type != "cpu" and f"--device {self.device}")
-        if obstacle and self.config.engine == "numba":
-            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
+        if self.is_compiled():
+            return self.compiled_engine()
         if self.device.type == "cuda" and self.config.engine == "auto":
             return GraphedEngine(self.eager_engine())
-        if obstacle or self.config.engine == "torch":
-            return self.eager_engine()
-        return self.compiled_engine()
+        return self.eager_engine()
 
     def masters(self) -> int:
         """How many logits the masters of sub-policies have in all."""
         subs = self.blueprint.config.sub_policies
         return len(self.blueprint.spec.agents) * subs if subs > 1 else 0
-
-    def is_awake(self, steps: int) -> bool:
-        """Whether anything that decides the actions may move."""
-        return steps >= self.actor_rests_until
 
     def shared_rule(self, replay: Replay, steps: int) -> dict[str, Any]:
         """The fields that every method's rule has."""

@@ -1,0 +1,172 @@
+"""Many minibatch steps of one agent's policy and value function in one call.
+
+`erl.learners.policy_gradient.losses` is the same loss in PyTorch, and the place to read it first.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from erl.kernels.activations import exp, f32, tanh
+from erl.kernels.compiler import entry_kernel, stage
+from erl.kernels.mlp import backward, forward
+from erl.kernels.optimiser import Trained, descend
+from erl.kernels.trained_mlp import TrainedMlp
+
+FARTHEST_TAIL = 10.0
+"""In deviations. Beyond it the chance of being clipped would soon round to zero."""
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Rule(NamedTuple):
+    """The learner's settings as they stand for one batch."""
+
+    lr: float
+    clip: float
+    entropy: float
+    value_weight: float
+    standardise: bool
+    gradient_clip: float
+
+
+class Steps(NamedTuple):
+    """T steps to learn from, of the only agent."""
+
+    features: np.ndarray  # [T, features]
+    mask: np.ndarray  # [T, action]
+    action: np.ndarray  # [T, action]
+    old_log_chance: np.ndarray  # [T]
+    advantage: np.ndarray  # [T]
+    value_target: np.ndarray  # [T]
+
+
+class Work(NamedTuple):
+    features: np.ndarray  # [features, B]
+    grad: np.ndarray  # [action, B]
+    slopes: np.ndarray  # [3, action]: of one step's log chance by outputs and log deviations, and of its entropy
+    losses: np.ndarray  # [3]: the latest minibatch's policy loss, value loss and entropy
+
+
+@entry_kernel
+def backward_sums(terms: np.ndarray, carry: np.ndarray) -> None:
+    """In place, from the end: terms[t] += carry[t] * terms[t + 1]. Both are [T, N]."""
+    for t in range(len(terms) - 2, -1, -1):
+        for agent in range(terms.shape[1]):
+            terms[t, agent] += carry[t, agent] * terms[t + 1, agent]
+
+
+@entry_kernel
+def fit(
+    actor: TrainedMlp,
+    value: TrainedMlp,
+    log_std: Trained,
+    branch_stop: np.ndarray,
+    rule: Rule,
+    steps: Steps,
+    work: Work,
+    minibatches: np.ndarray,
+) -> None:
+    """minibatches: [updates, B], rows of `steps`."""
+    for u in range(len(minibatches)):
+        rows = minibatches[u]
+        for b in range(len(rows)):
+            for j in range(len(work.features)):
+                work.features[j, b] = steps.features[rows[b], j]
+        raw = forward(actor.trained.params, actor.layers, work.features, actor.tape)
+        _policy_gradient(raw, log_std, branch_stop, rule, steps, work, rows)
+        backward(actor.trained.params, actor.layers, work.features, actor.tape, work.grad, actor.trained.grads)
+
+        predicted, grad = forward(value.trained.params, value.layers, work.features, value.tape), work.grad[:1]
+        work.losses[1] = 0
+        for b in range(len(rows)):
+            error = predicted[0, b] - steps.value_target[rows[b]]
+            work.losses[1] += error * error / len(rows)
+            grad[0, b] = 2 * rule.value_weight * error / len(rows)
+        backward(value.trained.params, value.layers, work.features, value.tape, grad, value.trained.grads)
+        for trained in actor.trained, value.trained, log_std:
+            descend(trained, rule.lr, np.float64(0), rule.gradient_clip)
+
+
+@stage
+def _policy_gradient(
+    raw: np.ndarray, log_std: Trained, branch_stop: np.ndarray, rule: Rule, steps: Steps, work: Work, rows: np.ndarray
+) -> None:
+    """Write the loss's gradient by the actor's outputs [action, B], and by the log deviations."""
+    size, continuous = len(rows), len(log_std.params)
+    centre, spread = _moments(steps.advantage, rows) if rule.standardise and size > 1 else (0.0, 1.0)
+    work.losses[0] = work.losses[2] = 0
+    for j in range(continuous):
+        log_std.grads[j] = -rule.entropy
+        work.losses[2] += log_std.params[j] + 0.5 + LOG_ROOT_TWO_PI
+    for b in range(size):
+        row = rows[b]
+        log_chance = _clipped_gaussian(raw, b, log_std.params, steps.action[row], work.slopes)
+        j = continuous
+        while j < len(raw):
+            chosen, entropy = _choice(raw, b, j, branch_stop[j], steps.mask[row], steps.action[row], work.slopes)
+            log_chance += chosen
+            work.losses[2] += entropy / size
+            j = branch_stop[j]
+        ratio = np.float64(exp(f32(log_chance - steps.old_log_chance[row])))
+        advantage = (steps.advantage[row] - centre) / spread
+        clipped = min(max(ratio, 1 - rule.clip), 1 + rule.clip)
+        work.losses[0] -= min(ratio * advantage, clipped * advantage) / size
+        pull = ratio * advantage if ratio * advantage <= clipped * advantage else 0.0
+        for j in range(len(raw)):
+            work.grad[j, b] = -(pull * work.slopes[0, j] + rule.entropy * work.slopes[2, j]) / size
+        for j in range(continuous):
+            log_std.grads[j] -= pull * work.slopes[1, j] / size
+
+
+@stage
+def _moments(values: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    mean, squares = 0.0, 0.0
+    for b in range(len(rows)):
+        mean += values[rows[b]] / len(rows)
+    for b in range(len(rows)):
+        squares += (values[rows[b]] - mean) ** 2
+    return mean, math.sqrt(squares / (len(rows) - 1)) + 1e-8
+
+
+@stage
+def _clipped_gaussian(raw: np.ndarray, b: int, log_std: np.ndarray, action: np.ndarray, slopes: np.ndarray) -> float:
+    """The log chance of a step's continuous values. Writes their slopes."""
+    total = 0.0
+    for j in range(len(log_std)):
+        mean, inverse_std = tanh(raw[j, b]), exp(-log_std[j])
+        z = np.float64((action[j] - mean) * inverse_std)
+        if abs(action[j]) < 1:
+            total -= 0.5 * z * z + log_std[j] + LOG_ROOT_TWO_PI
+            by_z, slopes[1, j] = -z, z * z - 1
+        else:
+            beyond = min(z * action[j], FARTHEST_TAIL)
+            tail = 0.5 * math.erfc(beyond / math.sqrt(2))
+            total += math.log(tail)
+            by_z = -action[j] * math.exp(-0.5 * beyond * beyond - LOG_ROOT_TWO_PI) / tail * (beyond < FARTHEST_TAIL)
+            slopes[1, j] = -by_z * z
+        slopes[0, j] = -by_z * inverse_std * (1 - mean * mean)
+    return total
+
+
+@stage
+def _choice(
+    raw: np.ndarray, b: int, start: int, stop: int, mask: np.ndarray, action: np.ndarray, slopes: np.ndarray
+) -> tuple[float, float]:
+    """A branch's log chance and entropy. Writes their slopes."""
+    top, total, chosen, entropy = f32(-np.inf), 0.0, 0.0, 0.0
+    for j in range(start, stop):
+        top = max(top, raw[j, b]) if mask[j] else top
+    for j in range(start, stop):
+        slopes[0, j] = exp(raw[j, b] - top) if mask[j] else 0
+        total += slopes[0, j]
+    log_total = top + math.log(total)
+    for j in range(start, stop):
+        if mask[j]:
+            chosen += action[j] * (raw[j, b] - log_total)
+            entropy -= slopes[0, j] / total * (raw[j, b] - log_total)
+    for j in range(start, stop):
+        chance = slopes[0, j] / total
+        slopes[0, j] = action[j] - chance if mask[j] else 0
+        slopes[2, j] = -chance * (raw[j, b] - log_total + entropy) if mask[j] else 0
+    return chosen, entropy

@@ -1,0 +1,88 @@
+import gymnasium
+import numpy as np
+import pytest
+import stable_baselines3
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from stable_baselines3.common.logger import Logger
+
+from erl.episode import Episode, Job, Sampling
+from erl.errors import ErlError
+from erl.learners import DQN
+from erl.learners.experience import Experience
+from erl.nets import flat
+from erl.nets.heads import to_action
+from erl.replay import Replay, ReplayConfig
+from erl.rollout.config import ExplorationConfig
+from erl.rollout.noise import Noise
+from tests.support import blueprint_of, learner_of, random_episode, train
+
+BRANCHES = Box(-1, 1, (4,)), MultiDiscrete([3, 2, 4])
+
+
+def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
+    options = {"learning_rate": 0.0, "max_grad_norm": 1e9, "gamma": 0.9, "seed": 0, "device": "cpu"}
+    model = stable_baselines3.DQN("MlpPolicy", gymnasium.make("CartPole-v1"), learning_starts=999, **options).learn(200)
+    for parameter in model.q_net_target.parameters():
+        parameter.data *= 4  # so that errors lie on both sides of the Huber loss's bend
+    batch = model.replay_buffer.sample(64)
+    monkeypatch.setattr(model.replay_buffer, "sample", lambda *_, **__: batch)
+    model.set_logger(log := Logger(None, []))
+    model.train(1)
+
+    blueprint = blueprint_of((Box(-9, 9, (4,)), Discrete(2)), hidden=(64, 64), layer_norm=False)
+    learner = learner_of(blueprint, method=DQN, engine="torch", double=False, dueling=False, n_step=1, gamma=0.9)
+    learner.network.genome.copy_(flat.bind(model.q_net, "cpu"))
+    learner.nets.target_team.genome.copy_(flat.bind(model.q_net_target, "cpu"))
+    replay = Replay(blueprint.spec, ReplayConfig())
+    for seen, action, later, done, reward in zip(*(column.numpy() for column in batch[:5]), strict=True):
+        rows = np.stack([seen, later]), np.zeros((2, 0), np.uint8), np.ones((2, 2), bool), np.eye(2, dtype="f")[action]
+        replay.add([Episode(*rows, reward[None], np.ones((1, 1), bool), done[None] > 0)], [True])
+    loss, _ = learner.engine.loss(replay, learner.rule(replay, 0), torch.arange(0, 128, 2), torch.ones(64))
+    assert loss.item() == pytest.approx(log.name_to_value["train/loss"], rel=1e-5) and batch.dones.any()
+    theirs = torch.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()])
+    torch.testing.assert_close(learner.nets.gradients(loss)["actor"], theirs)
+
+
+def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
+    blueprint, rng = blueprint_of(*agents, **actor or {}), np.random.default_rng(0)
+    memory = Replay(blueprint.spec, ReplayConfig(capacity=300, **replay or {}))
+    episodes = [random_episode(blueprint.spec, rng.integers(1, 20), rng, k % 3 > 0, len(agents) > 1) for k in range(50)]
+    memory.add(episodes, [k % 2 == 0 for k in range(50)])
+    learner = learner_of(blueprint, seed=1, method=DQN, engine=engine, batch_size=32, **options)
+    start = learner.state_dict()["weights"]
+    figures = learner.update(Experience(memory, learner.network, 0.99, 0), 20)
+    return start, learner.state_dict()["weights"], figures
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {},
+        {"double": False, "actor": {"history": 2}},
+        {"dueling": False, "n_step": 1, "tau": 1, "target_period": 7, "gradient_clip": 0.1},
+        {"replay": {"prioritized": True}},
+    ],
+    ids=str,
+)
+def test_the_engines_agree(case):
+    (start, expected, figures), (_, got, compiled) = trained("torch", **case), trained("numba", **case)
+    for name in "actor", "value":
+        for part in "params", "target":
+            gap, change = (np.linalg.norm(expected[name][part] - other[name][part]) for other in (got, start))
+            assert gap <= 0.02 * change, (name, part)
+    assert compiled["critic_loss"] == pytest.approx(figures["critic_loss"], rel=1e-2)
+
+
+def test_a_random_choice_is_an_allowed_one_and_comes_as_often_as_epsilon():
+    blueprint = blueprint_of((Box(-1, 1), Discrete(4)))
+    noise = Noise(blueprint, ExplorationConfig(), Job((object(),), 0, sampling=Sampling(np.zeros(4, "f"), 0.3)))
+    draws = torch.from_numpy(np.concatenate([noise.block() for _ in range(100)]))
+    q, mask = torch.tensor([[5e4, 9e4, -3e4, 0]]), torch.tensor([[True, False, True, True]])
+    shares = to_action(q.expand_as(draws), blueprint.spec.agents[0], mask, draws).mean(dim=0)
+    assert shares.tolist() == pytest.approx([0.8, 0, 0.1, 0.1], abs=0.015)
+
+
+def test_continuous_actions_are_refused_with_the_learners_that_serve_them():
+    with pytest.raises(ErlError, match=r"continuous actions.*sac, td3, ppo"):
+        train("Pendulum-v1", config="dqn")
