@@ -1,8 +1,8 @@
-"""Novelty search in a population: describe how each member behaved, and score it for being unlike the others."""
+"""How each member of a population behaved, for novelty search and for evolvers that keep many behaviours."""
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,13 +62,17 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
     return describe
 
 
-class Novelty:
+class Behaviors:
+    """`mix` scores them for novelty, if that is enabled."""
+
     def __init__(self, config: NoveltyConfig, evolver: Evolver, states: States) -> None:
-        self.mix = NoveltyMix(NoveltyArchive(config.capacity, config.neighbours), config.patience, config.step)
+        archive = NoveltyArchive(config.capacity, config.neighbours)
+        self.mix = NoveltyMix(archive, config.patience, config.step) if config.enabled else None
         self._describe = describer(config.descriptor)
         self._evolver = evolver
         self._states = states
         self._probes: np.ndarray | None = None
+        self._sizes: list[int] = []
 
     def describe(self, episode: Episode) -> list[list[float]]:
         """A list of its descriptor; an empty one if it has none."""
@@ -76,13 +80,23 @@ class Novelty:
             return []
         return [self._describe(episode).tolist()]
 
-    def scores(self, fitness: np.ndarray, behaviors: list[list[list[float]]]) -> np.ndarray:
-        """[P], to choose parents by. `behaviors` holds the descriptors of each member's episodes."""
-        descriptors = self._actions_on_probes() if self._describe is None else _mean_descriptors(behaviors)
-        return self.mix.scores(fitness, descriptors)
+    def inspect(self, episodes: Sequence[Episode]) -> None:
+        """Refuse descriptors that the evolver could not take, while the run can still be saved."""
+        if not self._evolver.needs_behaviors:
+            return
+        described = [descriptor for episode in episodes for descriptor in self.describe(episode)]
+        self._sizes = _one_size([*self._sizes, *map(len, described)])
+        if described:
+            self._evolver.check_behaviors(np.array(described))
+
+    def tell(self, fitness: np.ndarray, described: list[list[list[float]]]) -> None:
+        """Tell the evolver of a generation, given the descriptors of each member's episodes."""
+        behaviors = self._actions_on_probes() if self._describe is None else _mean_descriptors(described)
+        scores = self.mix.scores(fitness, behaviors) if self.mix else None
+        self._evolver.tell(fitness, scores, behaviors)
 
     def report(self) -> dict[str, float]:
-        return {"reward_weight": self.mix.reward_weight}
+        return {"reward_weight": self.mix.reward_weight} if self.mix else {}
 
     def _actions_on_probes(self) -> np.ndarray:
         """[P, probes * actions]: what each member does in the same few states."""
@@ -94,17 +108,24 @@ class Novelty:
         return self._evolver.arch.forward(genomes, probes).flatten(1).cpu().numpy()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"mix": self.mix.state_dict(), "probes": self._probes}
+        return {"mix": self.mix and self.mix.state_dict(), "probes": self._probes, "sizes": self._sizes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.mix.load_state_dict(state["mix"])
+        if self.mix is not None:
+            self.mix.load_state_dict(state["mix"])
         self._probes = state["probes"]
+        self._sizes = state["sizes"]
+
+
+def _one_size(sizes: Iterable[int]) -> list[int]:
+    """The only size in a list, or an empty one."""
+    distinct = sorted(set(sizes))
+    if len(distinct) > 1:
+        raise ErlError(f"behaviour descriptors came in sizes {distinct}. Give every episode one of the same size.")
+    return distinct
 
 
 def _mean_descriptors(behaviors: list[list[list[float]]]) -> np.ndarray:
     """[P, n], with NaN for a member that finished no episode."""
-    sizes = {len(behavior) for own in behaviors for behavior in own}
-    if len(sizes) > 1:
-        raise ErlError(f"behaviour descriptors came in sizes {sorted(sizes)}. Give every episode one of the same size.")
-    blank = np.full(max(sizes, default=1), math.nan)
+    blank = np.full(_one_size(len(behavior) for own in behaviors for behavior in own) or 1, math.nan)
     return np.array([np.mean(own, axis=0) if own else blank for own in behaviors])

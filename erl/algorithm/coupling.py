@@ -13,11 +13,13 @@ from erl.algorithm.champion import Contender
 from erl.algorithm.learning import Learning
 from erl.algorithm.lineage import Lineage, Record
 from erl.algorithm.side import Side
+from erl.algorithm.source import Contestant
 from erl.algorithm.states import States
-from erl.episode import Normaliser, Player
+from erl.episode import Normaliser, Player, Sampling
 from erl.evolution.config import EvolutionConfig
 from erl.evolution.evolver import Evolver
 from erl.learners.learner import Critic
+from erl.nets.linear import expressed
 from erl.nets.rescaling import in_scales, keeps_its_meaning, rescaled
 
 _MOST_SAVED = 10  # episodes
@@ -30,12 +32,26 @@ class Coupling(ABC):
     critic: Callable[[], Critic | None]
     episodes_to_save = 0
     """How many episodes' steps the population saves up before it breeds."""
+    starts_at_once = False
+    """Its first generation plays ahead of its share."""
+    patience = 20_000
+    promise = 1.0
+    builds_on: Contestant | None = None
+    """These three are the population's, as a `Contestant`."""
 
     @abstractmethod
     def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
         """A generation is about to be bred from the `latest` [P, D]."""
 
-    def improver(self, steps: int) -> Callable[[Tensor], Tensor] | None:
+    def express(self, genomes: Tensor) -> Tensor:
+        """From the evolver's genomes to those [P, D] of the run's actors."""
+        return genomes
+
+    def sampling(self, steps: int) -> Sampling | None:
+        """How the members draw their actions. None is without noise."""
+        return None
+
+    def improver(self, steps: int) -> Callable[..., Tensor] | None:
         """What takes gradient steps on that generation's genomes [P, D]."""
         return None
 
@@ -71,11 +87,26 @@ class Isolation(Coupling):
         self.states.network.normalise_with(host.normaliser)
 
 
+class LinearIsolation(Isolation):
+    """For an evolver that searches among linear actors."""
+
+    starts_at_once = True  # it may find a rare reward, which the learner should have early
+
+    def express(self, genomes: Tensor) -> Tensor:
+        return expressed(genomes, self._shared.blueprint, self._side)
+
+
 class LearnerCoupling(Coupling):
     """The population sees as the learner does. The champion competes as a parent, and the learner as a member."""
 
-    def __init__(self, states: States, learning: Learning, side: Side, config: EvolutionConfig) -> None:
+    patience = 5000
+    promise = 0.4  # at first it has only the learner's poor actor to start from
+
+    def __init__(
+        self, states: States, learning: Learning, learner: Contestant, side: Side, config: EvolutionConfig
+    ) -> None:
         self.states = states
+        self.builds_on = learner
         self.critic = lambda: learning.learner.critic(side.index)
         if config.step_share == "auto":  # so that a generation plays at once, before its learner goes stale
             self.episodes_to_save = min(config.pop_size, _MOST_SAVED)
@@ -99,13 +130,18 @@ class LearnerCoupling(Coupling):
         if (evolver.generation + 1) % period == 0:
             self._register(evolver.inject(torch.from_numpy(learner.player.genome)), learner, lineage)
 
-    def improver(self, steps: int) -> Callable[[Tensor], Tensor]:
+    def sampling(self, steps: int) -> Sampling | None:
+        return self._learning.learner.member_sampling(steps)
+
+    def improver(self, steps: int) -> Callable[..., Tensor]:
         since, self._bred_at = self._bred_at, steps
-        return lambda genomes: self._learning.improve(self._side.index, genomes, since, steps)
+        return self._learning.improver(self._side.index, since, steps)
 
     def _follow_scales(self, evolver: Evolver, latest: np.ndarray, new: Normaliser) -> np.ndarray:
         """Rewrite the evolver's genomes for the learner's scales, and return the `latest` likewise."""
         old, self._bred_in = self._bred_in or new, new
+        if np.array_equal(old, new):
+            return latest
 
         def rewrite(genomes: Tensor) -> Tensor:
             return rescaled(genomes, self._blueprint, self._side.index, old, new)

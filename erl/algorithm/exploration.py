@@ -1,50 +1,77 @@
 """The learner's own episodes, with noise. In a run with no learner the champions fill spare slots in this way."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.learning import Learning
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Outcome, Report, Request, Score, Source
-from erl.episode import Episode
+from erl.algorithm.source import Contestant, Outcome, Report, Request
+from erl.episode import Place, Player
 
 
-class Exploration(Source):
+class Exploration(Contestant):
     name = key = "explore"
+    patience = 50_000  # a learner's returns often dip before they climb
+    is_learner = True
 
-    def __init__(self, jobs: FreshJobs, sides: Sequence[Side], learning: Learning | None) -> None:
+    def __init__(self, jobs: FreshJobs, sides: Sequence[Side], learning: Learning | None, can_pause: bool) -> None:
+        """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
         self._jobs = jobs
         self._sides = sides
         self._learning = learning
-        self._episodes: list[Episode] = []
+        self._stretch = learning.learner.stretch if learning and can_pause else 0
+        self._place: Place | None = None
+        self._is_planned = False
+        self._ended: list[tuple[int, np.ndarray]] = []  # the steps and each agent's return, of a round's episodes
+
+    @property
+    def can_improve(self) -> bool:
+        return self._learning is not None and self._learning.can_improve
+
+    def nominee(self, side: int) -> Player | None:
+        return self._learning.learner.averaged.player(side) if self._learning and self.can_improve else None
 
     def plan(self, steps: int, length: float | None) -> list[Request]:
-        return [self.spare(steps)]
+        if self._is_planned:
+            return []
+        self._is_planned = self._stretch > 0  # the next stretch is for the weights that this one leads to
+        request = self.spare(steps)
+        return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
 
     def spare(self, steps: int) -> Request:
         """What a slot with no job plays."""
         if self._learning is None:
             return Request(self._jobs.noisy(champions(self._sides), steps))
-        return Request(self._jobs.noisy(self._learning.learner.explorers(), steps), by_learner=True)
+        learner = self._learning.learner
+        job = self._jobs.noisy(learner.explorers(), steps)
+        return Request(replace(job, sampling=learner.sampling(steps)), by_learner=True)
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
-        self._episodes = [outcome.episode for outcome in outcomes]
+        self._is_planned = False
+        self._ended = []
+        for _, episode, _ in outcomes:
+            if (place := episode.place) is not None:
+                self._place = None if place.is_over else place
+                if place.is_over and episode.fault is None:
+                    self._ended.append((len(place.actions), place.earned))
+            elif episode.complete:
+                self._ended.append((episode.steps, episode.reward.sum(axis=0)))
 
     def conclude(self, report: Report) -> None:
-        if self._learning is None or not self._episodes:
+        if self._learning is None or not self._ended:
             return
-        self._learning.observe(self._episodes)
-        complete = [episode for episode in self._episodes if episode.complete]
-        if not complete:
-            return
-        means = [fmean(episode.return_of(side.agents) for episode in complete) for side in self._sides]
-        report.metrics["exploration_return"] = means[0]
-        report.scores += [Score(self, side, best=mean, mean=mean) for side, mean in enumerate(means)]
+        self._learning.note_returns([(steps, float(earned.sum())) for steps, earned in self._ended])
+        agents = list(self._sides[0].agents)
+        report.metrics["exploration_return"] = fmean(earned[agents].sum() for _, earned in self._ended)
 
     def state_dict(self) -> dict[str, Any]:
-        return {}
+        return {"place": self._place, "is_planned": self._is_planned}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        self._place = state["place"] and Place(*state["place"])
+        self._is_planned = state["is_planned"]

@@ -2,23 +2,26 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from erl.algorithm import ranges
 from erl.algorithm.champion import Contender
+from erl.algorithm.source import Outcome
 from erl.config.schema import Config
-from erl.episode import Episode, Player
+from erl.episode import Player
 from erl.errors import ErlError
 from erl.learners.experience import Experience
-from erl.learners.learner import BURST, Learner
+from erl.learners.learner import BURST, Learner, Played
 from erl.nets.rescaling import in_scales
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
+_IMAGE_BURST = 2  # updates on images are slow, and a stop must not wait for many
+_TRIALS_TO_YIELD = 3  # episodes
 _RECENT_STEPS, _FEWEST_RECENT, _MOST_RECENT = 2000, 3, 100  # steps; episodes
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
@@ -28,11 +31,14 @@ class Learning:
         self.learner = learner
         self.updates = 0
         self.restarts = 0
+        self.idle_steps = 0.0
+        """Steps for which no updates are made, since the learner was not gaining."""
         self.figures: dict[str, float] = {"critic_loss": math.nan}
         """Those of the latest update."""
         self.memory = ranges.NONE
         """Ids in the replay of the learner's latest states."""
         self._recent: list[list[float]] = []  # the steps and the return of its latest exploring episodes
+        self._tried: list[float] = []  # its latest returns in trials
         self._config = config
         self._experience = Experience(replay, learner.network, config.learner.gamma, config.seed)
 
@@ -40,25 +46,40 @@ class Learning:
     def given_up(self) -> bool:
         return self.restarts > _MOST_RESTARTS
 
+    @property
+    def can_improve(self) -> bool:
+        return self._config.learner.updates_per_step > 0 and not self.given_up
+
     def begin(self) -> None:
         """The warm-up has ended."""
         self.learner.begin(self._experience)
 
     def update(self, steps: int) -> bool:
         """Make one burst of the updates that are due after `steps` steps. Returns whether there were any."""
-        due = int(steps * self._config.learner.updates_per_step) - self.updates
+        due = self.learner.due(int((steps - self.idle_steps) * self._config.learner.updates_per_step) - self.updates)
         if due <= 0 or self.given_up:
             return False
-        count = min(due, BURST)
+        count = min(due, _IMAGE_BURST if self.learner.blueprint.spec.pixels else BURST)
         self._experience.steps = steps
         self.figures |= self.learner.update(self._experience, count)
         self.updates += count
         return True
 
-    def observe(self, episodes: Sequence[Episode]) -> None:
-        """The learner's exploring episodes of a round."""
-        self.learner.observe(episodes)
-        self._recent += [[episode.steps, float(episode.reward.sum())] for episode in episodes if episode.complete]
+    def observe(self, outcomes: Sequence[Outcome], steps: int) -> None:
+        """Show the learner those of a round's episodes that were sampled in its own way."""
+        played = [Played(request.job, ids) for request, _, ids in outcomes if request.job.sampling is not None]
+        if played and self.can_improve:
+            self._experience.steps = steps
+            lesson = self.learner.observe(played, self._experience)
+            self.updates += lesson.updates
+            self.figures |= lesson.figures
+
+    def note_trials(self, returns: Sequence[float]) -> None:
+        self._tried = [*self._tried, *returns][-_TRIALS_TO_YIELD:]
+
+    def note_returns(self, episodes: Sequence[tuple[int, float]]) -> None:
+        """The steps and the return of each of its exploring episodes that has just ended."""
+        self._recent += map(list, episodes)
         del self._recent[:-_MOST_RECENT]
         while len(self._recent) > _FEWEST_RECENT and sum(steps for steps, _ in self._recent[1:]) >= _RECENT_STEPS:
             del self._recent[0]
@@ -72,18 +93,31 @@ class Learning:
         claims = [result for _, result in self._recent] if has_claim else []
         return Contender(self.learner.averaged.player(side), "learner", [f"the learner at step {steps}"], claims=claims)
 
-    def improve(self, side: int, genomes: Tensor, since: int, steps: int) -> Tensor:
-        """Genomes [P, D] after as many gradient steps as the learner's actor took from step `since` to `steps`."""
-        self._experience.steps = steps
-        updates = (steps - since) * self._config.learner.updates_per_step
-        return self.learner.improve(side, genomes, self._experience, updates)
+    def improver(self, side: int, since: int, now: int) -> Callable[..., Tensor]:
+        """Takes gradient steps on genomes [P, D]: by default as many as the actor took from step `since` to `now`."""
+        usual = round((now - since) * self._config.learner.updates_per_step / self.learner.actor_period)
+
+        def improve(genomes: Tensor, steps: int = usual) -> Tensor:
+            self._experience.steps = now
+            return self.learner.improve(side, genomes, self._experience, steps)
+
+        return improve
 
     def start_from(self, players: Sequence[Player], steps: int) -> None:
         """Take a trained actor at step `steps`. It rests for a warm-up's length, while its new critic learns."""
         network = self.learner.network
         players = [in_scales(player, network.blueprint, k, network.normaliser) for k, player in enumerate(players)]
         self._recent = []
+        self._tried = []
         self.learner.restart(players, self.restarts, rest_until=steps + self._config.exploration.warmup_steps)
+
+    def follow(self, champions: Sequence[Contender], steps: int) -> None:
+        """A learner that others' episodes don't teach takes over a champion whose every trial beats its latest."""
+        champion, *opponents = champions
+        if self.learner.learns_from_all or opponents or champion.source == "learner":
+            return
+        if len(self._tried) == _TRIALS_TO_YIELD and max(self._tried) < min(champion.returns, default=-math.inf):
+            self.start_from([champion.player], steps)
 
     def mend(self, champions: Sequence[Player], steps: int) -> None:
         """A diverged learner never plays and is never injected: it starts again from the champions."""
@@ -101,9 +135,11 @@ class Learning:
             "learner": self.learner.state_dict(),
             "updates": self.updates,
             "restarts": self.restarts,
+            "idle_steps": self.idle_steps,
             "figures": list(self.figures.items()),
             "memory": self.memory,
             "recent": self._recent,
+            "tried": self._tried,
             "draws": self._experience.draws,
         }
 
@@ -111,7 +147,9 @@ class Learning:
         self.learner.load_state_dict(state["learner"])
         self.updates = state["updates"]
         self.restarts = state["restarts"]
+        self.idle_steps = state["idle_steps"]
         self.figures = dict(state["figures"])
         self.memory = state["memory"]
         self._recent = state["recent"]
+        self._tried = state["tried"]
         self._experience.draws = state["draws"]

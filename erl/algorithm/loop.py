@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from erl.algorithm.allocator import Allocator, ThresholdAllocator
+from erl.algorithm.allocator import Claims, build_allocator
 from erl.algorithm.breeding import RANDOM_ORIGIN, TRAINED_ORIGIN, build_populations
 from erl.algorithm.champion import Champion, Contender
+from erl.algorithm.checkups import Checkups
 from erl.algorithm.confirmation import Confirmation
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.health import Health
@@ -34,28 +35,29 @@ class Loop:
     def round(self, play: Play) -> Report:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
         episodes = play(self._batch(), self._learn)
-        self.health.inspect(episodes)
+        for part in self.health, *self.sources:
+            part.inspect(episodes)
         self.can_be_saved = False
-        self._mend_learner()
 
         played = self._store(episodes)
         for source in self.sources:
             source.record([outcome for owner, outcome in played if owner is source])
-        self.schedule.charge(played, self.allocator.shares(self.steps))
+        self.schedule.charge(played, self.allocator.shares())
+        self._teach(played)
         self._rescale(episodes)
 
         report = Report(self.steps)
         for source in self.sources:
             source.conclude(report)  # a population tells its evolver, and trials crown a champion
-        self.allocator.observe(report.scores, self.steps)
+        self.allocator.observe(report.scores)
         report.metrics |= self.progress() | _env_statistics(episodes)
 
         self._plan()  # a population injects the learner, and asks its evolver for a generation
         self.can_be_saved = True
         return report
 
-    def __init__(self, config: Config, network: TeamNetwork, slots: int) -> None:
-        """`network` holds the weights to start from, and the learner trains it. The env has `slots` slots."""
+    def __init__(self, config: Config, network: TeamNetwork, slots: int, can_pause: bool = False) -> None:
+        """`network` holds the weights to start from, and the learner trains it. The rest is as in `EnvFacts`."""
         self.config = config
         self.blueprint = network.blueprint
         self.replay = Replay(network.spec, config.replay, network.genome.device)
@@ -77,26 +79,38 @@ class Loop:
                 self.learning.start_from(champions(self.sides), steps=config.exploration.warmup_steps)
         self.network = self.learning.learner.averaged if self.learning else network
         """Whose encoder the main population plays with."""
-        self._add_sources(slots)
+        self._add_sources(slots, can_pause)
         self._plan()
 
-    def _add_sources(self, slots: int) -> None:
+    def _add_sources(self, slots: int, can_pause: bool) -> None:
         config, sides, learning = self.config, self.sides, self.learning
         self._jobs = FreshJobs(config.seed, config.exploration)
-        self._warm_up = WarmUp(config, self._jobs, self._warm_up_players, slots, on_end=self._begin_learning)
-        self._exploration = Exploration(self._jobs, sides, learning)
+        self._warm_up = WarmUp(config, sides, self._jobs, self._warm_up_players, slots, on_end=self._begin_learning)
+        is_forgetful = self.blueprint.window == 1  # a memory would be lost at each pause
+        self._exploration = Exploration(self._jobs, sides, learning, can_pause and is_forgetful)
         self.confirmation = Confirmation(config.target_return, sides, self._jobs)
-        states = States(self.replay, self.network)
-        trials = [Trials(side, sides, self._jobs, learning, config.evolution.trial_share != "auto") for side in sides]
-        self.populations = [build_populations(config, side, sides, states, learning) for side in sides]
-        """For each side."""
-        self.sources: list[Source] = [self._warm_up, self.confirmation, self._exploration]
-        for side in sides:
-            self.sources += [trials[side.index], *self.populations[side.index]]
-        self.allocator: Allocator = ThresholdAllocator(
-            config, [self._warm_up, self.confirmation], self._exploration, trials, self.populations
-        )
         self.schedule = Schedule(config.rollout.round_steps, learning is None, slots, reference=self._exploration)
+        states = States(self.replay, self.network)
+        self.populations = [
+            build_populations(config, side, sides, states, learning, self._exploration) for side in sides
+        ]
+        """For each side."""
+
+        is_contest = bool(learning and self.populations[0] and config.evolution.step_share == "auto")
+        claims = [self._claims(side, is_contest) for side in sides]
+        urgent = [self._warm_up, self.confirmation]
+        self.allocator = build_allocator(config.evolution, urgent, claims, self.schedule.spent)
+        self.sources: list[Source] = [*urgent, self._exploration]
+        for own in claims:
+            self.sources += [own.trials, *own.checkups, *own.populations]
+
+    def _claims(self, side: Side, is_contest: bool) -> Claims:
+        populations = self.populations[side.index]
+        trials = Trials(side, self.sides, self._jobs, self.learning, self.config.evolution.trial_share != "auto")
+        checkups = Checkups(side, self.sides, [self._exploration, *populations], self.schedule.spent, self.config.seed)
+        return Claims(
+            self._exploration if self.learning else None, populations, trials, [checkups] if is_contest else []
+        )
 
     @property
     def steps(self) -> int:
@@ -126,12 +140,13 @@ class Loop:
             "updates": self.learning.updates if self.learning else 0,
             "island_steps": steps["island"],
             "trial_steps": steps["trial"],
+            "checkup_steps": steps["checkup"],
             "faults": self.health.faults,
             **{side.column("champion_return"): side.champion.holder.mean for side in self.sides},
         }
 
     def _plan(self) -> None:
-        self._planned = self.schedule.plan(self.allocator.shares(self.steps), self.steps)
+        self._planned = self.schedule.plan(self.allocator.shares(), self.steps)
         filler = self._warm_up if self._warm_up.active else self._exploration
         self._spare: tuple[Source, Request] = filler, filler.spare(self.steps)
 
@@ -143,9 +158,12 @@ class Loop:
     def _learn(self) -> bool:
         return self.learning is not None and not self._warm_up.active and self.learning.update(self.steps)
 
-    def _mend_learner(self) -> None:
+    def _teach(self, played: Sequence[tuple[Source, Outcome]]) -> None:
+        """An on-policy learner trains here, so that the next jobs get its latest weights."""
         if self.learning is not None:
+            self.learning.observe([outcome for _, outcome in played], self.steps)
             self.learning.mend(champions(self.sides), self.steps)
+            self.learning.follow([side.champion.holder for side in self.sides], self.steps)
 
     def _store(self, episodes: Sequence[Episode]) -> list[tuple[Source, Outcome]]:
         """Put the episodes in the replay memory, count their steps, and pair each with the source that asked for it."""
@@ -156,6 +174,8 @@ class Loop:
             self.steps_by_source[source.name] += episode.steps
             played.append((source, Outcome(request, episode, ids)))
         if self.learning is not None:
+            idleness = 1 - self.allocator.effort(self._exploration)
+            self.learning.idle_steps += idleness * sum(episode.steps for episode in episodes)
             self.learning.remember([outcome.ids for _, outcome in played if outcome.request.by_learner])
         return played
 
@@ -183,7 +203,7 @@ class Loop:
     def state_dict(self) -> dict[str, Any]:
         """All but the replay's rows."""
         requests = [
-            [source.key, job.players, job.seed, job.noise, tag, by_learner]
+            [source.key, dict(vars(job)), tag, by_learner]
             for source, (job, tag, by_learner) in [*self._planned, self._spare]
         ]
         parts = {name: part.state_dict() for name, part in self._parts().items()}
@@ -195,9 +215,8 @@ class Loop:
             part.load_state_dict(state[name])
         sources = {source.key: source for source in self.sources}
         requests = []
-        for key, weights, seed, noise, tag, by_learner in state["requests"]:
-            players = tuple(None if player is None else Player.from_state(player) for player in weights)
-            requests.append((sources[key], Request(Job(players, seed, noise), tag, by_learner)))
+        for key, job, tag, by_learner in state["requests"]:
+            requests.append((sources[key], Request(Job.from_state(job), tag, by_learner)))
         *self._planned, self._spare = requests
         self.steps_by_source = Counter(state["steps"])
         self._normalise_with(Normaliser(*state["normaliser"]))

@@ -9,16 +9,14 @@ import numpy as np
 from torch import Tensor
 
 from erl import seeds
-from erl.algorithm.behavior import Novelty
+from erl.algorithm.behavior import Behaviors
 from erl.algorithm.champion import Contender
 from erl.algorithm.coupling import Coupling
 from erl.algorithm.lineage import Lineage
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Outcome, Report, Request, Row, Score, Source
-from erl.episode import Job, Player
+from erl.algorithm.source import Contestant, Outcome, Report, Request, Row, episodes_for
+from erl.episode import Episode, Job, Player
 from erl.evolution.evolver import Context, Evolver, ranking
-
-_FITNESS_STEPS, _MOST_FITNESS_EPISODES = 200, 10
 
 
 @dataclass
@@ -38,7 +36,7 @@ class Generation:
         return self.episodes * len(self.genomes)
 
 
-class Population(Source):
+class Population(Contestant):
     def __init__(
         self,
         name: str,
@@ -47,7 +45,7 @@ class Population(Source):
         evolver: Evolver,
         coupling: Coupling,
         lineage: Lineage,
-        novelty: Novelty | None,
+        behaviors: Behaviors | None,
         episodes: int | None,
     ) -> None:
         """`episodes` is how many make a fitness; by default about 200 steps' worth."""
@@ -56,15 +54,27 @@ class Population(Source):
         self.side = side
         self.evolver = evolver
         self.lineage = lineage
-        self.novelty = novelty
+        self.behaviors = behaviors
         self.coupling = coupling
-        self.genomes = np.zeros((0, evolver.arch.size), np.float32)
+        self.genomes = np.zeros((0, len(side.champion.holder.player.genome)), np.float32)
         """[P, D]: the generation that is playing, or else the last one that did."""
         self._sides = sides
         self._episodes = episodes
         self._generation: Generation | None = None
+        self._nominee: Player | None = None
+        self.patience = coupling.patience
+        self.promise = coupling.promise
+        self.builds_on = coupling.builds_on
+
+    def nominee(self, side: int) -> Player | None:
+        return self._nominee
+
+    def was_checked(self) -> None:
+        self._nominee = None
 
     def head_start(self) -> float:
+        if self.coupling.starts_at_once and not self.evolver.generation:
+            return self.evolver.pop_size / 2
         return -self.coupling.episodes_to_save if self._generation is None else 0.0
 
     def plan(self, steps: int, length: float | None) -> list[Request]:
@@ -77,7 +87,11 @@ class Population(Source):
         generation.planned += 1
         seed = seeds.episode_seed(self.evolver.seed, "fitness", self.evolver.generation, repeat)
         players = self.side.against(self._player(generation, member), generation.players)
-        return [Request(Job(players, seed), tag=member)]
+        return [Request(Job(players, seed, sampling=self.coupling.sampling(steps)), tag=member)]
+
+    def inspect(self, episodes: Sequence[Episode]) -> None:
+        if self.behaviors is not None:
+            self.behaviors.inspect(episodes)
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         ids: dict[int, list[tuple[int, int]]] = {}
@@ -86,8 +100,8 @@ class Population(Source):
             member = int(outcome.request.tag)
             ids.setdefault(member, []).append(outcome.ids)
             self._generation.returns[member].append(outcome.episode.return_of(self.side.agents))
-            if self.novelty is not None:
-                self._generation.behaviors[member] += self.novelty.describe(outcome.episode)
+            if self.behaviors is not None:
+                self._generation.behaviors[member] += self.behaviors.describe(outcome.episode)
         for member, own in ids.items():
             self.lineage.remember(self.evolver.members[member], own)
 
@@ -96,16 +110,20 @@ class Population(Source):
         if generation is None or sum(map(len, generation.returns)) < generation.size:
             return
         fitness = np.array(generation.returns).mean(axis=1)
-        scores = self.novelty.scores(fitness, generation.behaviors) if self.novelty else None
-        self.evolver.tell(fitness, scores)
+        if self.behaviors is None:
+            self.evolver.tell(fitness)
+        else:
+            self.behaviors.tell(fitness, generation.behaviors)
         self._generation = None
-        self.side.champion.nominate(self._fittest(generation, fitness))
+        fittest = self._fittest(generation, fitness)
+        self.side.champion.nominate(fittest)
+        self._nominee = fittest.player
 
         row = self._row(fitness, report.steps)
         report.generations.append(row)
-        report.scores.append(Score(self, self.side.index, row["best_fitness"], row["mean_fitness"]))
-        for name in "best_fitness", "mean_fitness", "diversity":
-            report.metrics[self.side.column(name)] = row[name]
+        for name in "best_fitness", "mean_fitness", "diversity", "coverage", "qd_score":
+            if name in row:
+                report.metrics[self.side.column(name)] = row[name]
 
     def _breed(self, steps: int, length: float | None) -> Generation:
         rng = seeds.generator(self.evolver.seed, "states", self.evolver.generation)
@@ -115,14 +133,13 @@ class Population(Source):
 
         self.coupling.prepare(self.evolver, self.lineage, self.genomes, steps)
         context = Context(states, self.coupling.critic(), self.coupling.improver(steps))
-        self.genomes = self.evolver.ask(context).cpu().numpy()
+        self.genomes = self.coupling.express(self.evolver.ask(context)).cpu().numpy()
         self.lineage.add_generation(self.evolver.members, self.evolver.living)
 
-        enough = round(_FITNESS_STEPS / (length or math.inf))
         return Generation(
             self.genomes,
             self.side.against(self.coupling.states.network.player(self.side.index), champions(self._sides)),
-            self._episodes or min(max(enough, 1), _MOST_FITNESS_EPISODES),
+            self._episodes or episodes_for(length),
             returns=[[] for _ in self.genomes],
             behaviors=[[] for _ in self.genomes],
         )
@@ -149,7 +166,7 @@ class Population(Source):
             "mean_fitness": float(known.mean()),
             "worst_fitness": float(known.min()),
             **self.evolver.report,
-            **(self.novelty.report() if self.novelty else {}),
+            **(self.behaviors.report() if self.behaviors else {}),
             "champion_source": self.side.champion.holder.source,
         }
 
@@ -159,18 +176,20 @@ class Population(Source):
             "evolver": self.evolver.state_dict(),
             "genomes": self.genomes,
             "generation": generation,
+            "nominee": self._nominee,
             "lineage": self.lineage.state_dict(),
             "coupling": self.coupling.state_dict(),
-            "novelty": self.novelty and self.novelty.state_dict(),
+            "behaviors": self.behaviors and self.behaviors.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.evolver.load_state_dict(state["evolver"])
         self.genomes = state["genomes"]
+        self._nominee = state["nominee"] and Player.from_state(state["nominee"])
         self.lineage.load_state_dict(state["lineage"])
         self.coupling.load_state_dict(state["coupling"])
-        if self.novelty is not None:
-            self.novelty.load_state_dict(state["novelty"])
+        if self.behaviors is not None:
+            self.behaviors.load_state_dict(state["behaviors"])
         self._generation = None
         if (saved := state["generation"]) is not None:
             players = tuple(map(Player.from_state, saved["players"]))

@@ -1,6 +1,7 @@
 """From the sources' shares to a round's jobs. It depends on the config and on earlier results, never on timing."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ class Schedule:
         """A round lasts until no source has a job left. That suits a run with no learner waiting for data."""
         self._slots = slots
         self._reference = reference
+        self.spent: Counter[str] = Counter()
+        """Each source's steps, by its key."""
         self._credit: dict[str, float] = {}
         self._lengths: dict[str, float] = {}
 
@@ -39,7 +42,7 @@ class Schedule:
             else:
                 requests = source.plan(steps, self._measured_length(source.key))
             if requests:
-                cost = len(requests) * self._length(source.key)
+                cost = sum(request.job.stretch or self._length(source.key) for request in requests)
                 credit = _after_playing(credit, shares, source, cost)
                 planned += [(source, request) for request in requests]
                 planned_steps += cost
@@ -53,6 +56,7 @@ class Schedule:
         """Charge each source for the steps that its episodes really took."""
         credit = self._credit_of(shares)
         for source, (_, episode, _) in played:
+            self.spent[source.key] += episode.steps
             if episode.complete:
                 self._measure(source.key, episode.steps)
                 self._measure(_ANY, episode.steps)
@@ -63,11 +67,12 @@ class Schedule:
         self._credit = {source.key: min(value - zero, self._most_credit(source)) for source, value in credit.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"credit": self._credit, "lengths": self._lengths}
+        return {"credit": self._credit, "lengths": self._lengths, "spent": dict(self.spent)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._credit = state["credit"]
         self._lengths = state["lengths"]
+        self.spent.update(state["spent"])
 
     def _credit_of(self, shares: Shares) -> Shares:
         return {source: self._credit.get(source.key, 0.0) for source in shares}

@@ -1,13 +1,20 @@
 """A source is whatever asks for episodes: the warm-up, the learner's exploration, a population, the trials."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from erl.episode import Episode, Job
+from erl.episode import Episode, Job, Player
 
 Row = dict[str, Any]
+_MEASURE_STEPS, _MOST_MEASURE_EPISODES = 200, 10
+
+
+def episodes_for(length: float | None) -> int:
+    """How many episodes of this length it takes to measure a player: about 200 steps' worth, from 1 to 10."""
+    return min(max(round(_MEASURE_STEPS / (length or math.inf)), 1), _MOST_MEASURE_EPISODES)
 
 
 class Request(NamedTuple):
@@ -30,8 +37,7 @@ class Score(NamedTuple):
 
     source: "Source"
     side: int
-    best: float
-    mean: float
+    returns: list[float]
 
 
 @dataclass
@@ -70,6 +76,9 @@ class Source(ABC):
     def conclude(self, report: Report) -> None:
         """Act on what has been recorded, and add what came of it to the report."""
 
+    def inspect(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+        """See everyone's episodes of a round first. An ErlError from here still lets the run be saved."""
+
     def head_start(self) -> float:
         """Episodes that it may play ahead of its share; or, if negative, that it saves up before it plays."""
         return 0.0
@@ -79,3 +88,26 @@ class Source(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Contestant(Source):
+    """A source that tries to make a better player, and earns its steps by doing so."""
+
+    patience: int
+    """For how many steps of its own it is presumed to gain, whatever its checkups say."""
+    promise = 1.0
+    """How much it is presumed to gain in those, beside a learner."""
+    builds_on: "Contestant | None" = None
+    """Whose players it starts from. It then gains only what goes beyond everyone's."""
+    is_learner = False
+
+    @property
+    def can_improve(self) -> bool:
+        return True
+
+    @abstractmethod
+    def nominee(self, side: int) -> Player | None:
+        """Its best player, if it has one that is new since `was_checked`."""
+
+    def was_checked(self) -> None:
+        """Its nominee has played a checkup."""

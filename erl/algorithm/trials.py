@@ -9,7 +9,7 @@ from erl.algorithm.champion import CHALLENGER
 from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.learning import Learning
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Outcome, Report, Request, Score, Source
+from erl.algorithm.source import Outcome, Report, Request, Source
 from erl.episode import Job
 
 _HEAD_START = 4  # episodes
@@ -36,7 +36,9 @@ class Trials(Source):
         return _HEAD_START if self._learning and self._champion.challenger else 0.0
 
     def plan(self, steps: int, length: float | None) -> list[Request]:
-        learner = self._learning.contender(self.side.index, steps) if self._learning else None
+        learner = (
+            self._learning.contender(self.side.index, steps) if self._learning and not self._learning.given_up else None
+        )
         bout = self._champion.next_bout(learner)
         seed = self._jobs.seed()
         requests = []
@@ -55,15 +57,14 @@ class Trials(Source):
                 self._learner_returns.append(result)
 
     def conclude(self, report: Report) -> None:
-        if self._learner_returns:
+        if self._learning and self._learner_returns:
+            self._learning.note_trials(self._learner_returns)
             report.metrics[self.side.column("learner_return")] = fmean(self._learner_returns)
         if self._champion.judge():
             report.champions.append(self.side.champion_row(self._champion.holder, report.steps))
             for other in self._sides:
                 if other is not self.side:
                     other.champion.opponent_changed()
-        mean = self._champion.holder.mean
-        report.scores.append(Score(self, self.side.index, best=mean, mean=mean))
 
     def state_dict(self) -> dict[str, Any]:
         return self._champion.state_dict()

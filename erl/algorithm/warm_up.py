@@ -6,9 +6,10 @@ from typing import Any
 
 from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.schedule import MOST_JOBS
-from erl.algorithm.source import Outcome, Report, Request, Source
+from erl.algorithm.side import Side
+from erl.algorithm.source import Outcome, Report, Request, Score, Source
 from erl.config.schema import Config
-from erl.episode import Player
+from erl.episode import Episode, Player
 
 _ROUNDS_AT_ONCE = 5  # no learner is waiting yet, so rounds can be long
 
@@ -19,6 +20,7 @@ class WarmUp(Source):
     def __init__(
         self,
         config: Config,
+        sides: Sequence[Side],
         jobs: FreshJobs,
         players: Callable[[], tuple[Player | None, ...]],
         slots: int,
@@ -27,6 +29,8 @@ class WarmUp(Source):
         self.active = True
         self._steps = config.exploration.warmup_steps
         self._round_steps = _ROUNDS_AT_ONCE * config.rollout.round_steps
+        self._sides = sides
+        self._episodes: list[Episode] = []
         self._jobs = jobs
         self._players = players
         self._slots = slots
@@ -48,9 +52,13 @@ class WarmUp(Source):
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self._planned = False
+        self._episodes = [outcome.episode for outcome in outcomes if outcome.episode.complete]
         self._stored_any |= any(len(outcome.episode) for outcome in outcomes)
 
     def conclude(self, report: Report) -> None:
+        if self._episodes:
+            for side in self._sides:
+                report.scores.append(Score(self, side.index, [e.return_of(side.agents) for e in self._episodes]))
         if self.active and self._stored_any and report.steps >= self._steps:
             self.active = False
             self._on_end()

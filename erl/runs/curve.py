@@ -15,6 +15,13 @@ _LINES: dict[str, dict[str, Any]] = {
     "champion_return": {"label": "champion", "color": "#0072B2", "drawstyle": "steps-post"},
     "test_return": {"label": "champion, tested", "color": "black", "marker": "o", "linestyle": ""},
 }
+_COLOURS = {
+    "learner": "#E69F00",
+    "population": "#009E73",
+    "island": "#CC79A7",
+    "trials and checkups": "#999999",
+}
+_BARS = 25
 
 
 def series(rows: list[dict[str, str]], name: str, against: str = "steps") -> tuple[np.ndarray, np.ndarray]:
@@ -37,12 +44,51 @@ def plot_run(axes: Any, rows: list[dict[str, str]]) -> None:
         axes.legend(frameon=False)
 
 
+def step_shares(rows: list[dict[str, str]]) -> tuple[np.ndarray, np.ndarray]:
+    """The edges [bars + 1] of equal parts of a run, and each source's share [sources, bars] of their steps.
+
+    The sources are those of `_COLOURS`. The warm-up counts as the learner's.
+    """
+    names = "steps", "population_steps", "island_steps", "trial_steps", "checkup_steps"
+    counts = np.nan_to_num([[0] * len(names), *([number(row.get(name)) for name in names] for row in rows)])
+    steps, evolution, island, trials, checkups = counts.T
+    edges = np.linspace(0, max(steps[-1], 1), _BARS + 1)
+    spent = steps - evolution - trials - checkups, evolution - island, island, trials + checkups
+    return edges, np.diff([np.interp(edges, steps, own) for own in spent]) / edges[1]
+
+
+def _plot_shares(axes: Any, rows: list[dict[str, str]]) -> None:
+    edges, shares = step_shares(rows)
+    below = np.zeros(_BARS)
+    for (name, colour), share in zip(_COLOURS.items(), shares, strict=True):
+        if share.any():
+            axes.stairs(below + share, edges, baseline=below, fill=True, color=colour, label=name)
+        below = below + share
+    axes.set(ylabel="share of\nthe steps", ylim=(0, 1), yticks=[0, 1], xlabel="training steps")
+    if shares.any():
+        axes.legend(frameon=False, ncols=len(_COLOURS), loc="upper center", bbox_to_anchor=(0.5, -0.55))
+
+
+def _plot_holders(axes: Any, champions: list[dict[str, str]], end: float) -> None:
+    """Whose the first side's champion was, in the colours of the shares."""
+    reigns = [row for row in champions if row["side"] == champions[0]["side"]]
+    starts = [number(row["steps"]) for row in reigns]
+    for row, start, stop in zip(reigns, starts, [*starts[1:], end], strict=False):
+        axes.axvspan(start, stop, color=_COLOURS.get(row["source"], "white"), linewidth=0)
+    axes.set_ylabel("champion", rotation="horizontal", ha="right", va="center")
+    axes.set_yticks([])
+
+
 def write_curve(folder: Path, title: str) -> None:
     from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
 
-    figure, image = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
-    axes = figure.subplots()
-    plot_run(axes, read_table(folder / "metrics.csv"))
-    axes.set_title(title, parse_math=False)
+    figure, image = Figure(figsize=(7, 5.5), layout="constrained"), io.BytesIO()
+    returns, holders, shares = figure.subplots(3, sharex=True, height_ratios=[14, 1, 4])
+    rows = read_table(folder / "metrics.csv")
+    plot_run(returns, rows)
+    returns.set_title(title, parse_math=False)
+    returns.set_xlabel("")
+    _plot_holders(holders, read_table(folder / "champions.csv"), end=number(rows[-1]["steps"]) if rows else 0)
+    _plot_shares(shares, rows)
     figure.savefig(image, format="png", dpi=120)
     write_atomically(folder / "curve.png", image.getvalue())

@@ -28,10 +28,10 @@ def _to_format_2(old: State) -> State:
         "steps": old["spent"],
         "scales": statistics | {"warming_up": not old["warm"]},
         "jobs": {"count": schedule["seeds"]},
-        "schedule": {"credit": schedule["credit"], "lengths": schedule["lengths"]},
-        "allocator": {"sides": [side["earnings"] for side in sides]},
+        "schedule": {"credit": schedule["credit"], "lengths": schedule["lengths"], "spent": {}},
+        "allocator": {},
         "warm-up": {"active": not old["warm"], "stored_any": old["warm"]},
-        "explore": {},
+        "explore": {"place": None, "is_planned": False},
         "confirmation": {},
         "requests": _requests(old, sides),
     }
@@ -40,6 +40,7 @@ def _to_format_2(old: State) -> State:
     champions = [side["champion"]["contenders"][0]["player"] for side in sides]
     for index, side in enumerate(sides):
         new[f"trial {index}"] = side["champion"] | {"refuted": {}}
+        new[f"checkup {index}"] = {"due": {}}
         for name, population in side["populations"].items():
             new[f"{name} {index}"] = _population(population, index, side["bred_at"], champions)
     return new
@@ -67,7 +68,7 @@ def _requests(old: State, sides: list[State]) -> list[list[Any]]:
         else:
             challenger = sides[side]["champion"]["contenders"][1]
             key, by_learner = f"{source} {side}", tag == "challenger" and challenger["source"] == "learner"
-        requests.append([key, players, seed, noise, tag, by_learner])
+        requests.append([key, {"players": players, "seed": seed, "noise": noise}, tag, by_learner])
     return requests
 
 
@@ -79,6 +80,8 @@ def _learning(learner: State, side: State) -> State:
         "figures": [["critic_loss", learner["loss"]]],
         "memory": ranges.of(side["learner_memory"]),
         "recent": [],
+        "tried": [],
+        "idle_steps": 0.0,
         "draws": 0,
     }
 
@@ -97,9 +100,10 @@ def _population(old: State, side: int, bred_at: int, champions: list[Any]) -> St
         "evolver": old["evolver"],
         "genomes": old["genomes"].reshape(-1, len(genome)),
         "generation": generation if old["episodes"] else None,
+        "nominee": None,
         "coupling": {"host": host, "bred_at": bred_at, "bred_in": None},
         "lineage": {"records": [[number, ranges.of(ids), ancestry] for number, ids, ancestry in old["records"]]},
-        "novelty": old["novelty"] and {"mix": old["novelty"], "probes": old["probes"]},
+        "behaviors": old["novelty"] and {"mix": old["novelty"], "probes": old["probes"], "sizes": []},
     }
 
 

@@ -21,7 +21,7 @@ from erl.version import VERSION
 log = logging.getLogger(__name__)
 _COLUMNS = {
     "metrics": "steps population_steps generation updates seconds best_fitness mean_fitness champion_return "
-    "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults",
+    "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults checkup_steps",
     "generations": "steps side population generation best_fitness mean_fitness worst_fitness diversity injected "
     "champion_source",
     "champions": "steps side source return episodes ancestry",

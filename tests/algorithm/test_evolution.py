@@ -14,8 +14,13 @@ EVOLVING = {"evolution.step_share": 0.7}
 def test_every_preset_runs_on_the_numba_engine(name):
     pop_size = min(build_config(name).evolution.pop_size, 4)
     quicker = {"evolution.crossovers": []} if "pderl/" in name else {}
-    run = train(Match, config=name, steps=600, set={"evolution.pop_size": pop_size} | quicker)
-    assert run.summary["engine"] == (None if name == "ga" else "numba")
+    run = train(
+        "CartPole-v1" if name == "dqn" else Match,
+        config=name,
+        steps=600,
+        set={"evolution.pop_size": pop_size} | quicker,
+    )
+    assert run.summary["engine"] == ("numba" if build_config(name).learner.enabled else None)
     assert (run.summary["generation"] > 0) == (pop_size > 0) and np.isfinite(run.summary["test_return"])
 
 
@@ -30,7 +35,7 @@ def test_a_users_operators_reach_training_from_a_file():
         "evolution.mutations": [toy("modules.informed"), "ssne"],
         "evolution.crossovers": toy("modules.average"),
     }
-    rows = table(train(Match, set=EVOLVING | operators).path, "generations")
+    rows = table(train(Match, steps=3000, set=EVOLVING | operators | {"evolution.pop_size": 8}).path, "generations")
     for name in "informed", "ssne", "average":
         assert sum(int(row[f"tries/{name}"] or 0) for row in rows) > 0
 
@@ -92,7 +97,7 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
         **small(Telling, config="ga", novelty=True, set={"novelty.descriptor": descriptor, "novelty.capacity": 30})
     )
     trainer.run()
-    assert trainer._loop.populations[0][0].novelty.mix.archive._stored.shape == (30, width)
+    assert trainer._loop.populations[0][0].behaviors.mix.archive._stored.shape == (30, width)
 
 
 @pytest.mark.slow

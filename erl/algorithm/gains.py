@@ -1,0 +1,46 @@
+"""What a source can be expected to gain from its next steps, judging by its checkups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+_PRESUMED_STEPS = 500_000
+"""A new source is presumed to need this many steps to keep its promise."""
+
+
+def lead(returns: Sequence[float], others: Sequence[float]) -> float:
+    """The mean difference on the seeds that both have played."""
+    return fmean(own - other for own, other in zip(returns, others, strict=False))
+
+
+@dataclass
+class Gains:
+    record: list[float] = field(default_factory=list)
+    """The returns of its best checkup, seed by seed."""
+    weighted: float = 0.0
+    """The sum of its gains, each times the square of the source's age in steps when it was made."""
+
+    def add(self, returns: list[float], age: int, borrowed: Sequence[Sequence[float]] = ()) -> None:
+        """A checkup. Only what passes the source's record, and those that it `borrowed`, is a gain.
+
+        The first sets the record and gains nothing, so a high level that doesn't rise earns no steps.
+        A borrower's losses count too: beside a rising record, its luck would pass for a gain at every other checkup.
+        """
+        leads = [lead(returns, record) for record in (self.record, *borrowed) if record]
+        gain = min(leads, default=0.0)
+        if not borrowed:
+            gain = max(0.0, gain)
+        self.weighted = max(0.0, self.weighted + gain * age**2)
+        if not self.record or leads[0] > 0:
+            self.record = returns
+
+    def rate(self, age: int, patience: int, promise: float) -> float:
+        """Return for each step. Both its parts fade with the cube of the source's age.
+
+        For a steady climb the measured part is its slope. The presumed one starts to fade after `patience` steps.
+        `promise` is what a new source is presumed to gain in all: about as much again as the whole run has.
+        """
+        age = max(age, 1)
+        measured = 3 * self.weighted / age**3
+        presumed = promise / _PRESUMED_STEPS * min(1.0, patience / age) ** 3
+        return measured + presumed

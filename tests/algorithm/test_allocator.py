@@ -1,0 +1,124 @@
+"""The rule for the steps, on sources whose returns are a known function of their own steps, and then in real runs."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from erl.algorithm.allocator import Claims, GainAllocator
+from erl.algorithm.source import Contestant, Score
+from erl.runs.curve import step_shares
+from tests.support import table, train
+from tests.toys.simple import Match
+
+CHUNK = 2000  # steps between two looks at the shares
+
+
+class Simulated(Contestant):
+    plan = record = conclude = state_dict = load_state_dict = nominee = None
+
+    def __init__(self, key, curve=None, patience=20_000, builds_on=None):
+        self.key, self.curve, self.patience, self.builds_on = key, curve, patience, builds_on
+
+
+def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, seed=0):
+    """The last shares. The population's best is the learner's, with luck that is drawn anew for each checkup."""
+    spent, rng = Counter(), np.random.default_rng(seed)
+    first = Simulated("learner", learner, patience=50_000)
+    others = [Simulated("island", island), Simulated("population", lambda _: learner(spent["learner"]), 5000, first)]
+    others[1].promise = 0.4
+    trials = Simulated("trials")
+    allocator = GainAllocator([], [Claims(first, others, trials)], None, spent)
+    allocator.observe([Score(trials, 0, [offset])])  # as the warm-up does
+    checked = Counter()
+    for _ in range(steps // CHUNK):
+        shares = allocator.shares()
+        assert sum(shares.values()) == pytest.approx(1) and min(shares.values()) > 0
+        for source, share in shares.items():
+            spent[source.key] += share * CHUNK
+        due = {source for source in (first, *others) if spent[source.key] - checked[source.key] >= 3000}
+        for source in first, *others:
+            if source in due or any(own.builds_on is source for own in due):
+                checked[source.key] = spent[source.key]
+                result = source.curve(spent[source.key]) + noise * rng.normal()
+                allocator.observe([Score(source, 0, [offset + unit * result])])
+    return {source.key: share for source, share in shares.items()}, allocator.effort(first)
+
+
+def climb(top, steps, delay=0):
+    return lambda age: top * (1 - np.exp(-max(age - delay, 0) / steps))
+
+
+def level(value):
+    return lambda age: value
+
+
+@settings(max_examples=60)
+@given(st.floats(500, 8000), st.floats(200_000, 600_000), st.floats(0, 1), st.integers(0, 99))
+def test_an_island_that_stands_still_falls_to_a_few_percent_however_high_it_stands(top, steps, height, seed):
+    shares, effort = simulate(climb(top, steps), level(height * top), noise=0.005 * top, seed=seed)
+    assert shares["island"] < 0.1 and shares["population"] < 0.2 and effort == 1
+
+
+@settings(max_examples=60)
+@given(st.floats(100, 8000), st.floats(200_000, 600_000), st.integers(0, 99))
+def test_an_island_that_climbs_takes_most_steps_from_a_learner_that_does_not(top, steps, seed):
+    shares, _ = simulate(level(0.1 * top), climb(top, steps), noise=0.002 * top, seed=seed)
+    assert shares["island"] > 0.5
+
+
+def test_a_dead_learner_is_retried_ever_more_rarely_and_stops_costing_updates():
+    (short, _), (long, effort) = (simulate(level(50), lambda age: age / 1000, steps) for steps in (300_000, 2_000_000))
+    assert long["learner"] < 0.05 < short["learner"] < 0.2 and effort < 0.2
+
+
+def test_a_learner_that_starts_late_gets_its_steps_back():
+    shares, effort = simulate(climb(5000, 200_000, delay=60_000), climb(1000, 10_000), steps=300_000)
+    assert shares["learner"] > 0.65 and effort == 1
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e-3, 0), (1e4, 0), (1, -1e6)])
+def test_the_units_and_the_zero_of_the_returns_change_nothing(unit, offset):
+    curves = climb(1000, 100_000), climb(600, 40_000)
+    assert simulate(*curves, unit=unit, offset=offset)[0] == pytest.approx(simulate(*curves)[0], rel=1e-3)
+
+
+def steps_of(run, after=0):
+    rows = [row for row in table(run.path) if int(row["steps"]) >= after]
+    names = "steps", "population_steps", "island_steps", "trial_steps", "checkup_steps"
+    total, *parts = (int(rows[-1][name]) - int(rows[0][name]) for name in names)
+    shares = dict(zip(["evolution", "island", "trials", "checkups"], np.array(parts) / total, strict=True))
+    return shares | {"learner": 1 - shares["evolution"] - shares["trials"] - shares["checkups"]}
+
+
+def test_a_learner_is_not_judged_by_its_noise():
+    noisy = {"exploration.sigma": 0.8, "learner.gamma": 0, "learner.updates_per_step": 0.1}
+    assert steps_of(train(Match, steps=20_000, set=noisy), after=5000)["island"] < 0.25
+
+
+@pytest.mark.parametrize("island", [True, False])
+def test_a_learner_that_makes_no_updates_gets_no_steps(island):
+    run = train(Match, steps=3000, set={"learner.updates_per_step": 0, "evolution.island": island})
+    assert steps_of(run, after=500)["learner"] == pytest.approx(0)
+
+
+def test_a_learner_that_was_given_up_gets_no_steps():
+    run = train(Match, config="td3-ssne", steps=5000, set={"learner.critic_lr": 1e7, "evolution.island": False})
+    assert steps_of(run, after=3500)["learner"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize(("evolution", "trials"), [(0.3, 0.05), (0.8, 0.1)])
+def test_fixed_shares_are_kept(evolution, trials):
+    fixed = {"evolution.step_share": evolution, "evolution.trial_share": trials, "learner.updates_per_step": 0.01}
+    shares = steps_of(train(Match, steps=8000, set=fixed), after=500)
+    assert shares["evolution"] == pytest.approx(evolution, abs=0.04) and shares["checkups"] == 0
+    assert shares["island"] == pytest.approx(evolution / 2, abs=0.04) and shares["trials"] <= trials + 0.02
+
+
+def test_the_curve_shows_where_the_steps_went():
+    run = train(Match, steps=3000, set={"evolution.step_share": 0.5})
+    edges, shares = step_shares(table(run.path))
+    np.testing.assert_allclose(shares.sum(axis=0), 1)
+    assert shares[2].sum() * edges[1] == pytest.approx(int(table(run.path)[-1]["island_steps"]))
