@@ -1,5 +1,3 @@
-# Soft actor-critic with categorical, batch-normalised critics: the learner alone. See docs/algorithms.md.
-actor: {hidden: [128, 128], activation: relu, layer_norm: true, output_scale: 0.1}
+# Soft actor-critic with categorical, batch-normalised critics: the default's learner alone. See docs/algorithms.md.
 learner: {method: sac}
-rollout: {scales: running}
 evolution: {pop_size: 0}

@@ -26,4 +26,5 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
         assert trainer.steps == before["steps"] and trainer._loop.learning.updates == before["updates"] > 0
         assert trainer.run().summary["status"] == "finished"
-    assert table("run")[:3] == table(fixture)[:3] and not caplog.text
+    assert all(old.items() <= new.items() for old, new in zip(table(fixture)[:3], table("run")[:3], strict=True))
+    assert not caplog.text

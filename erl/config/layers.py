@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from erl.config.paths import WRITTEN_IN, Locate, beside, is_free_form, near_run,
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
+from erl.export.policy_file import read_actor
 from erl.learners.config import LearnerConfig
-from erl.learners.methods import METHODS
+from erl.learners.methods import METHODS, default_method
 from erl.settings import requirement
 from erl.system.paths import user_path
 from erl.system.plain import from_plain, is_deeper, is_tagged
@@ -67,7 +69,7 @@ def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
 
 class Layers:
     def __init__(self) -> None:
-        self.values: dict[str, Any] = Config().model_dump() | {"learner": {}}  # its defaults are its method's
+        self.values: dict[str, Any] = Config().model_dump() | {"learner": {"options": {}}}  # the rest are its method's
         self._origins: dict[Key, str] = {}
 
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:
@@ -154,14 +156,37 @@ class Layers:
         return section
 
     def config(self) -> Config:
+        values = self.values
+        if self._takes_td3s_defaults():
+            values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
+        if isinstance(values["init_from"], str | Path):
+            with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
+                values = self._with_defaults(values, {"actor": read_actor(Path(values["init_from"]))})
         try:
-            return Config.model_validate(self.values)
+            return Config.model_validate(values)
         except ValidationError as failure:
             raise ErlError(self._explain(failure.errors())) from None
 
     def _has_own_method(self, section: str) -> bool:
         method = self.values[section].get("method", "")
         return callable(method) or ":" in str(method)
+
+    def _takes_td3s_defaults(self) -> bool:
+        """The defaults of the actor and of the scales were tuned with SAC. TD3 and evolution alone have their own."""
+        learner = self.values["learner"]
+        if not isinstance(learner, dict):
+            return False
+        method = learner.get("method", default_method(learner))
+        return method in ("td3", METHODS["td3"]) or learner.get("enabled") is False or self.values["format"] == 1
+
+    def _with_defaults(self, given: dict[str, Any], defaults: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        """They replace only what no layer has set."""
+        values = dict(given)
+        for section, settings in defaults.items():
+            if isinstance(values[section], dict):
+                unset = {key: value for key, value in settings.items() if not self.was_set(section, key)}
+                values[section] = values[section] | unset
+        return values
 
     def _explain(self, errors: list[Any]) -> str:
         """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""

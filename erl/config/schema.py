@@ -13,7 +13,7 @@ from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.settings import Count, FreeForm, Positive, Real, Settings
 from erl.system.plain import untyped
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _sides(given: Any) -> Any:
@@ -43,7 +43,7 @@ class TestConfig(Settings):
 
 class Config(Settings):
     format: Positive = FORMAT
-    """The version of this file's format."""
+    """The version of this file's format. With 1, what it doesn't set is as in the preset `td3-ssne`."""
     env: Annotated[Any, _stored] = None
     """As `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)

@@ -78,7 +78,7 @@ def ablate(
     check_target(out)
     spec, home = load_study(study, {"envs": envs} | grid)
     manifest = results.read_manifest(out)
-    plans = _rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"]), out)
+    plans = _rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"], manifest["format"]), out)
     if tensorboard:
         require("tensorboard", "tensorboard")
     if not ray:

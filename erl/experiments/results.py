@@ -18,7 +18,7 @@ from erl.runs.table import number, read_table
 from erl.storage import write_atomically
 
 log = logging.getLogger(__name__)
-FORMAT, MANIFEST, PLAN, ERROR = 1, "study.json", "plan.json", "error.txt"
+FORMAT, MANIFEST, PLAN, ERROR = 2, "study.json", "plan.json", "error.txt"
 _NOT_FACTORS = ("seed", "env", "format", "test.every", "test.episodes", WRITTEN_IN)
 
 

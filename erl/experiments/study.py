@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from erl.config import yaml_text
 from erl.config.layers import FLAGS, PRESETS, Layers, find_file
 from erl.config.paths import beside
-from erl.config.schema import Config
+from erl.config.schema import FORMAT, Config
 from erl.errors import ErlError, did_you_mean
 from erl.runs.folder import flatten
 from erl.runs.request import PathLike
@@ -149,8 +149,11 @@ def factors_in(config: Config, factors: Mapping[str, Any]) -> dict[str, Any]:
     return {key: untyped(from_plain(stored.get(key, value))) for key, value in factors.items()}
 
 
-def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Plan]:
-    """Seed by seed, so that a study cut short is still balanced. `test_every`, by env, is filled in where missing."""
+def plan_runs(study: Study, folder: Path, test_every: dict[str, int], config_format: int = FORMAT) -> list[Plan]:
+    """Seed by seed, so that a study cut short is still balanced. `test_every`, by env, is filled in where missing.
+
+    A study that began in an earlier `config_format` keeps that format's defaults.
+    """
     seeds, arms = (
         list(dict.fromkeys(study.seeds or range(study.num_seeds))),
         list(itertools.islice(_arms(study), _MOST_RUNS + 1)),
@@ -161,6 +164,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Pl
     budgets: dict[str, tuple[int, int, int]] = {}
     for env, (source, overrides, factors) in itertools.product(study.envs or [None], arms):
         layers = Layers()
+        layers.update({"format": config_format}, "the study")
         layers.add(source, folder)
         layers.update({} if env is None else {"env": env}, "--env", locate=beside(folder))
         if layers.values["env"] is None:

@@ -57,6 +57,13 @@ def read_spec(path: Path) -> EnvSpec:
         return _spec(description, sum(array.size for array in arrays.values()))
 
 
+def read_actor(path: Path) -> dict[str, Any]:
+    """The `actor` settings of a run's folder or a policy file, without the factories."""
+    path = _find(path)
+    with _reading(path):
+        return dict(_load(path)[0]["actor"])
+
+
 def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwork, dict[str, Any]]:
     """The network, and the facts of the env that it was trained in."""
     path = _find(path)

@@ -73,7 +73,7 @@ def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[
     if source is None:
         config = build_config(stored, **settings)
     else:  # the preset or file stands for all but what only a flag gives
-        kept = {name: getattr(stored, name) for name in ("env", "steps", "seed")}
+        kept = {name: getattr(stored, name) for name in ("format", "env", "steps", "seed")}
         config = build_config(kept, source, **settings)
     if differences := changes(stored, config):
         raise ErlError(

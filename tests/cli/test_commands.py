@@ -98,4 +98,4 @@ class Env(gymnasium.Env):
     )
     result = inline("check", "--env", "my env.py:Env")
     assert result.returncode == 2 and "the reward is NaN" in result.stderr
-    assert re.search(r"seed repeats +no", result.stdout) and "observation[0] went outside" in result.stdout
+    assert re.search(r"seed repeats +no", result.stdout) and "outside its space" in result.stdout

@@ -261,7 +261,7 @@ def test_a_wrong_class_or_option_is_named_before_any_training(settings, message)
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("evolution.method=my.py:Short", "Short.ask returned [3, 354]. It should return a tensor [4, 354]"),
+        ("evolution.method=my.py:Short", "Short.ask returned [3, 418]. It should return a tensor [4, 418]"),
         ("evolution.method=my.py:Silent", "Silent.ask returned a NoneType"),
         ("evolution.method=my.py:Infinite", "NaN or infinity"),
         ("learner.method=my.py:Bare", "It should return a dict of numbers"),
@@ -288,7 +288,7 @@ def test_a_callback_sees_the_runs_parts_and_changes_nothing_by_looking():
 
     options = {"steps": 1500, "set": {"learner.gamma": 0, "evolution.step_share": 0.5}}
     assert_same_run(train(Match, callback=look, **options).path, train(Match, **options).path)
-    assert seen["stored"] == seen["steps"] == 1500 and seen["genomes"].shape == (4, 354)
+    assert seen["stored"] == seen["steps"] == 1500 and seen["genomes"].shape == (4, 418)
     assert isinstance(seen["learner"], erl.learners.TD3)
     errors = seen["values"] - seen["batch"].rewards  # with no discount, a value is a reward in the env's units
     assert errors.std() < 0.5 * seen["batch"].rewards.std()

@@ -181,4 +181,4 @@ def test_a_new_run_starts_from_a_saved_policy(config, first):
         assert trainer.run().summary["test_return"] > -1
     assert float(table(trainer.path, "generations")[0]["worst_fitness"]) > -1
     with pytest.raises(erl.ErlError, match=r"--set actor.hidden=\[16,16\]"):
-        erl.train(Match, init_from=first.path, workers=0)
+        erl.train(Match, init_from=first.path, workers=0, actor={"hidden": [8]})

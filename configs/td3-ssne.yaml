@@ -1,0 +1,6 @@
+# TD3 with a population and an island of whole actors: the default of config format 1.
+# It also fills in what is not set whenever the learner is TD3, or there is none.
+actor: {hidden: [64, 64], activation: tanh, layer_norm: false, output_scale: 1}
+learner: {method: td3}
+evolution: {island_search: same}
+rollout: {scales: warm-up}

@@ -1,0 +1,43 @@
+"""SAC is the default, and whatever was written for TD3 keeps it."""
+
+from pathlib import Path
+
+import pytest
+
+import erl
+from erl.config.layers import build_config
+from tests.support import ROOT
+
+
+def test_the_default_is_sac_with_a_population():
+    config = build_config("default")
+    assert (config.learner.method, config.rollout.scales, config.evolution.pop_size) == ("sac", "running", 10)
+
+
+@pytest.mark.parametrize("preset", ["ddpg", "td3", "erl", "pderl", "cem-rl", "erl/hopper", "td3-ssne"])
+def test_a_preset_named_after_a_paper_keeps_its_learner(preset):
+    assert build_config(preset).learner.method == "td3"
+
+
+@pytest.mark.parametrize("text", ["learner: {target_noise: 0.2}", "learner: {n_step: auto}", "format: 1"])
+def test_a_file_written_for_td3_gets_td3_and_the_actor_that_went_with_it(text):
+    Path("old.yaml").write_text(text)
+    config, old = build_config("old.yaml"), build_config("td3-ssne")
+    assert (config.learner.method, config.actor, config.rollout) == ("td3", old.actor, old.rollout)
+
+
+def test_an_old_runs_config_repeats_it_with_its_learner():
+    assert build_config(ROOT / "tests/fixtures/format-1/config.yaml").learner.method == "td3"
+
+
+def test_the_command_that_began_an_old_run_continues_it():
+    erl.train("Pendulum-v1", config="td3-ssne", steps=400, out="run", workers=0)
+    path = Path("run/config.yaml")
+    path.write_text(path.read_text().replace("format: 2", "format: 1").replace("  method: td3\n", ""))
+    run = erl.train("Pendulum-v1", config="default", steps=600, out="run", resume=True, workers=0)
+    assert (run.config.learner.method, run.summary["steps"]) == ("td3", 600)
+
+
+def test_a_run_from_an_old_policy_takes_the_actor_that_it_has():
+    old = ROOT / "tests/fixtures/format-1"
+    assert build_config(init_from=old).actor == build_config(old / "config.yaml").actor
