@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from erl.errors import ErlError
+from erl.nets.modes import deterministic
 from erl.nets.plain import plain_layers
 
 Role = Literal["weight", "bias", "normalisation"]
@@ -36,8 +37,8 @@ class Architecture:
     """
 
     def __init__(self, module: nn.Module) -> None:
-        self._module = copy.deepcopy(module).eval()
-        self._training = module.training
+        self._module = deterministic(copy.deepcopy(module))
+        self._original = copy.deepcopy(module)
         self.parts: list[Part] = []
         self.size = 0
         """D, the length of a genome."""
@@ -65,7 +66,7 @@ class Architecture:
     def to_module(self, genome: Tensor) -> nn.Module:
         """A new module, on the genome's device, with its own copy of the weights."""
         self.check(genome.unsqueeze(0))
-        module = copy.deepcopy(self._module).to(genome.device, genome.dtype).train(self._training)
+        module = copy.deepcopy(self._original).to(genome.device, genome.dtype)
         for name, value in self._named(genome.detach()).items():
             module.get_parameter(name).data.copy_(value)
         return module

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from erl.errors import ErlError
+from erl.nets.modes import deterministic
 from erl.plugins import load_function
 
 Shape = tuple[int, ...]
@@ -26,7 +27,7 @@ def build_module(setting: str, factory: str | Callable[..., Any], *spaces: Any) 
         raise ErlError(f"{setting} can't be called with ({', '.join(map(str, spaces))}): {error}.") from None
     if not isinstance(module, nn.Module):
         raise ErlError(f"{setting} returned a {type(module).__name__}. It should return a torch.nn.Module.")
-    return module.float().eval()
+    return deterministic(module.float())
 
 
 def check_output(setting: str, module: nn.Module, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> None:
