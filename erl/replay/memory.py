@@ -210,9 +210,14 @@ class Replay:
             self.priorities.peak.fill_(state["peak"])
 
     def _grow(self, needed: int) -> None:
-        # Until the memory is full no ring has wrapped, so growing moves no row. Untouched pages cost nothing.
-        size, held = min(self.config.capacity, max(needed, 4 * self.size)), min(self.next_id, self.size)
-        if needed <= self.size or size == self.size:
+        """Fourfold, since on the host untouched pages cost nothing. On a GPU, `reserve` comes first."""
+        if needed > self.size:
+            self.reserve(max(needed, 4 * self.size))
+
+    def reserve(self, rows: int) -> None:
+        """Allocate that many, up to the capacity. Until the memory is full no ring has wrapped, so no row moves."""
+        size, held = min(self.config.capacity, rows), min(self.next_id, self.size)
+        if size <= self.size:
             return
         for name, old in self.columns.items():
             self.columns[name] = old.new_empty((size, *old.shape[1:]))

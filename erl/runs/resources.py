@@ -13,7 +13,7 @@ import torch
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint
-from erl.replay.memory import row_bytes
+from erl.replay.memory import Replay, row_bytes
 from erl.system.machine import readable_size, usable_cores, usable_memory
 
 _CPU = torch.device("cpu")
@@ -50,6 +50,18 @@ def replay_rows(config: Config, device: torch.device) -> int:
     if device.type != "cpu":
         rows = replay.capacity if config.demos else rows + config.steps  # each episode has a row more than steps
     return min(replay.capacity, rows)
+
+
+def reserve_replay(replay: Replay, config: Config) -> None:
+    """A GPU takes a whole block at once, so a replay that grew there would hold its old block beside a larger one."""
+    if replay.device.type == "cpu":
+        return
+    try:
+        replay.reserve(replay_rows(config, replay.device))
+    except torch.cuda.OutOfMemoryError:
+        raise ErlError(
+            "the GPU has too little free memory for the replay. Stop other work on it, or lower replay.capacity."
+        ) from None
 
 
 def memory_needs(config: Config, blueprint: Blueprint, device: torch.device = _CPU) -> dict[str, int]:

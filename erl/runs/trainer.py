@@ -115,6 +115,7 @@ class Trainer:
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         saved = resuming and folder.has_checkpoint
         self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
+        resources.reserve_replay(self._loop.replay, config)
         state = self._checkpoints.load(self._loop.replay) if saved else None
         if state is not None:
             self._loop.load_state_dict(state["loop"])
