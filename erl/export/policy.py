@@ -57,13 +57,21 @@ class Policy:
 
     def predict(
         self,
-        observations: Any,
+        observation: Any = None,
         state: np.ndarray | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
         action_masks: Any = None,
+        *,
+        observations: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back."""
+        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back.
+
+        `observations` is another name for `observation`.
+        """
+        if (observation is None) == (observations is None):
+            raise ErlError("predict takes one observation, or one batch of them. Give it as the first argument.")
+        observations = observation if observations is None else observations
         self._refuse_whole_result(observations)
         seen, masks = self._unpack(observations), self._unpack(action_masks, required=False)
         batched = self._is_batch(seen)
