@@ -10,6 +10,7 @@ from erl.envs.control_suite import ControlSuiteEnv
 from erl.envs.offscreen import has_display, prepare_offscreen
 from erl.errors import ErlError, require
 from erl.storage import PARTIAL, writing
+from erl.system import files
 
 __all__ = ["Film", "has_display", "prepare_offscreen"]
 
@@ -61,7 +62,7 @@ class Film:
             else:
                 first, *rest = self._frames
                 first.save(self._partial, "GIF", save_all=True, append_images=rest, duration=1000 / self._fps, loop=0)
-            self._partial.replace(self.path)
+            files.replace(self._partial, self.path)
 
     def close(self) -> None:
         if self._encoder is not None:

@@ -19,6 +19,7 @@ from erl.export.policy import Policy, load_policy
 from erl.runs import checkpoint
 from erl.runs.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
+from erl.system.locks import stale_advice
 from erl.system.paths import shell_words
 from erl.system.plain import is_tagged, kwargs_to_plain, untyped
 
@@ -181,7 +182,10 @@ class Folder:
             try:
                 self._lock.acquire(timeout=0)
             except filelock.Timeout:
-                raise ErlError(f"{self.path} is in use by another run. Wait for it, or choose another --out.") from None
+                raise ErlError(
+                    f"{self.path} is in use by another run. Wait for it, or choose another --out. "
+                    f"{stale_advice(self._lock.lock_file)}"
+                ) from None
 
     def unlock(self) -> None:
         self._lock.release(force=True)

@@ -13,6 +13,7 @@ import pytest
 from erl.errors import ErlError
 from erl.replay import Replay, ReplayConfig
 from erl.runs.checkpoint import STATES, Checkpoints
+from erl.runs.folder import Folder
 from erl.storage import write_atomically
 from erl.system import locks
 from tests.support import blueprint_of, random_episode
@@ -106,3 +107,12 @@ def test_waiting_for_an_abandoned_lock_names_the_file_and_ends(abandon, monkeypa
     path.unlink()
     with locks.turn_at(path):
         assert path.exists()
+
+
+def test_a_run_that_meets_an_abandoned_lock_names_the_file(abandon):
+    Path("run/checkpoint").mkdir(parents=True)
+    abandon(path := Path("run/checkpoint/lock"))
+    with pytest.raises(ErlError, match=r"in use by another run.*delete run.checkpoint.lock"):
+        Folder(Path("run")).lock()
+    path.unlink()
+    Folder(Path("run")).lock()
