@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
 from erl.config.layers import build_config
 from erl.errors import EnvError, ErlError, require
 from erl.experiments import results
@@ -28,6 +26,7 @@ from erl.runs.table import number, read_table
 from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
 from erl.system.interrupts import Interrupts
+from erl.system.locks import turn_at
 from erl.system.machine import usable_cores, usable_memory
 from erl.system.paths import check_writable, user_path
 from erl.workers import InlinePool, Pool, ProcessPool, Task
@@ -83,24 +82,25 @@ def ablate(
         require("tensorboard", "tensorboard")
     if not ray:
         resources.check_device(device)
-    memory = _validate(plans, out, "cpu" if ray else device)
+    memory, suits_gpu = _validate(plans, out, "cpu" if ray else device)
     mine = plans[index::shards]
     left = [plan for plan in mine if not _is_complete(plan, out)]
     for plan in left:
         _check_continuable(Folder(out / plan.folder))
     size = min(len(left), jobs or max(1, min(usable_cores(), int(0.8 * usable_memory() / (memory + _PROCESS_BYTES)))))
     options = {"device": device, "checkpoint_seconds": checkpoint_seconds, "tensorboard": tensorboard}
+    needed = "cpu" if device == "auto" and not suits_gpu else device
 
-    with closing(_open_pool(plans, size, ray, jobs)) as pool:
+    with closing(_open_pool(plans, size, ray, jobs, needed)) as pool:
         with writing(out):
             for plan in plans:
                 (out / plan.folder).mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(out / ".lock"):  # shards share the folder
+        with turn_at(out / ".lock"):  # shards share the folder
             write_atomically(out / results.MANIFEST, json.dumps(manifest | {"scale": manifest["scale"] | spec.scale}))
             for plan in plans:
                 results.write_plan(out, plan)
         _Execution(pool, out, mine, options, remote=bool(ray)).run(left, callback)
-    with filelock.FileLock(out / ".lock"):
+    with turn_at(out / ".lock"):
         return report(out)
 
 
@@ -117,7 +117,7 @@ def _is_complete(plan: Plan, out: Path) -> bool:
 
 
 def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
-    """An arm that varies a file is named after its path. When the project has moved, it keeps its folder."""
+    """An arm keeps its folder when its name changes: as a file that it varies moves, or with erl's rules for names."""
     arms = {plan.folder.parent: plan for plan in plans}
     new = {arm: plan for arm, plan in arms.items() if not (out / arm).exists()}
     moved: dict[Path, Path] = {}
@@ -125,8 +125,8 @@ def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
         old = file.parents[1].relative_to(out)
         if old in arms or old in moved.values():
             continue
-        now = _factors_today(Folder(file.parent))
-        moved |= {arm: old for arm, plan in new.items() if arm.parent == old.parent and plan.factors == now}
+        stored = results.read_plan(file.parent).get("env"), _factors_today(Folder(file.parent))
+        moved |= {arm: old for arm, plan in new.items() if (plan.env, plan.factors) == stored}
     return [
         replace(plan, folder=moved.get(plan.folder.parent, plan.folder.parent) / plan.folder.name) for plan in plans
     ]
@@ -148,9 +148,12 @@ def _check_continuable(folder: Folder) -> None:
         folder.check_continuable(_TO_RESTART)
 
 
-def _validate(plans: Sequence[Plan], out: Path, device: str) -> int:
-    """Build each arm in its env, and compare each run with what its folder holds. Returns a run's most memory."""
-    memory, built, facts = 0, set(), {}
+def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]:
+    """Build each arm in its env, and compare each run with what its folder holds.
+
+    Returns a run's most memory, and whether any run suits a GPU.
+    """
+    memory, suits_gpu, built, facts = 0, False, set(), {}
     for plan in plans:
         config = plan.config
         try:
@@ -172,17 +175,19 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> int:
         except ErlError as error:
             raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None
         memory = max(memory, sum(resources.memory_needs(config, blueprint).values()))
-    return memory
+        suits_gpu |= config.learner.enabled and config.learner.suits_gpu(blueprint)
+    return memory, suits_gpu
 
 
-def _open_pool(plans: Sequence[Plan], size: int, ray: str | None, jobs: int | None) -> Pool:
+def _open_pool(plans: Sequence[Plan], size: int, ray: str | None, jobs: int | None, device: str) -> Pool:
     if not size:
         return InlinePool(RunService)
     if ray is None:
         return ProcessPool(RunService, size)
     from erl.workers.ray_pool import RayPool
 
-    return RayPool(RunService, ray, jobs, files={k: v for plan in plans for k, v in code_files(plan.config).items()})
+    files = {name: code for plan in plans for name, code in code_files(plan.config).items()}
+    return RayPool(RunService, ray, jobs, files, device=device)
 
 
 class _Execution:

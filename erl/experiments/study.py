@@ -23,6 +23,7 @@ from erl.settings import Count, Positive, Real, Settings
 from erl.system.plain import from_plain, untyped
 
 _MOST_RUNS, _TEST_POINTS = 10_000, 10
+_LONGEST_SLUG = 40  # two of them and a checkpoint's name leave some room in Windows' 260 characters
 
 
 def _listed(given: Any) -> Any:
@@ -106,10 +107,12 @@ def load_study(source: PathLike | None, given: Mapping[str, Any]) -> tuple[Study
         raise ErlError(f"{key} holds {error['input']!r:.60} ({where}). {error['msg']}.") from None
 
 
-def slug(text: str) -> str:
-    """A folder name on any system. Different texts get different ones."""
-    plain = re.sub(r"[^\w=,.-]+", "_", text, flags=re.ASCII).strip(".")[-60:]
-    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+def slug(text: str, marked: bool = False) -> str:
+    """A short folder name on any system. It ends in a hash of the text if it is `marked`, or differs from the text."""
+    plain = re.sub(r"[^\w=,.-]+", "_", text, flags=re.ASCII).strip(".")
+    if plain == text and len(text) <= _LONGEST_SLUG and not marked:
+        return text
+    return f"{plain[7 - _LONGEST_SLUG :]}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 def env_label(name: str) -> str:
@@ -194,8 +197,11 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int], config_for
             str(v) if k in ("config", "arm") else f"{k.removeprefix('evolution.')}={json.dumps(v)}"
             for k, v in factors.items()
         )
+        # On macOS and Windows, names that differ only in case are one folder.
+        namesake = next(other for other in budgets if other.lower() == label.lower())
+        arm = Path("runs", slug(label, namesake != label), slug(name.replace('"', ""), name != name.lower()))
         for seed in seeds:
-            path = Path("runs", slug(label), slug(name.replace('"', "")), f"seed{seed}")
+            path = arm / f"seed{seed}"
             plan = Plan(path, label, factors, config.model_copy(update={"seed": seed}))
             if plans.setdefault(path, plan).config.stored() != plan.config.stored():
                 raise ErlError(

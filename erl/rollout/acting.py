@@ -53,10 +53,7 @@ class CompiledActors:
 def actors_for(blueprint: Blueprint, seed: int, device: str) -> Actors:
     if blueprint.beyond_kernels is None:
         return CompiledActors(blueprint)
-    import torch  # only now: most workers never load it
-
-    from erl.nets.team import TeamNetwork
+    from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
     from erl.rollout.torch_acting import TorchActors
 
-    device = device if torch.cuda.is_available() else "cpu"  # a cluster's node may have no GPU
     return TorchActors(TeamNetwork(blueprint, seed, device))

@@ -55,6 +55,8 @@ class Setup:
     """What messages call the cap on an episode's steps."""
     may_raise_limit: bool = True
     """Whether it can also make episodes longer than the env's own limit."""
+    may_use_gpu: bool = True
+    """False on a cluster's node, where no GPU is reserved for playing."""
 
 
 @dataclass(frozen=True)
@@ -227,7 +229,8 @@ class Runner:
 
     def _actors(self, batch: Batch) -> Actors:
         if self.actors is None:
-            self.actors = actors_for(self.blueprint, self.setup.seed, batch.device if self.env.slots > 1 else "cpu")
+            device = batch.device if self.env.slots > 1 and self.setup.may_use_gpu else "cpu"
+            self.actors = actors_for(self.blueprint, self.setup.seed, device)
         return self.actors
 
     def _start(self, batch: Batch, index: int | None, job: Job, step: Step) -> Recorder:

@@ -52,7 +52,7 @@ def open_rollouts(
     setup = Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     if start is not None:
         setup = replace(setup, source=source.like(start.network.spec), frozen=start.network.frozen())
-    factory = functools.partial(Runner, setup)
+    factory = functools.partial(Runner, replace(setup, may_use_gpu=not ray))
     if workers is None and not ray:
         with suppress(wire.Unsendable):
             default = 0 if source.is_instance else resources.default_workers(config)
