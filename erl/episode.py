@@ -80,10 +80,9 @@ class Job:
     def from_state(cls, state: dict[str, Any]) -> "Job":
         """From its `vars`, as a checkpoint gives them back."""
         players = tuple(player and Player.from_state(player) for player in state["players"])
-        tuples = {
-            name: kind(*state[name]) for name, kind in [("sampling", Sampling), ("place", Place)] if state.get(name)
-        }
-        return cls(**state | tuples | {"players": players})
+        sampling = state.get("sampling") and Sampling(*state["sampling"])
+        place = state.get("place") and Place(*state["place"])
+        return cls(**state | {"players": players, "sampling": sampling, "place": place})
 
 
 @dataclass(frozen=True)

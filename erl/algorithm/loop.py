@@ -35,8 +35,9 @@ class Loop:
     def round(self, play: Play) -> Report:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
         episodes = play(self._batch(), self._learn)
-        for part in self.health, *self.sources:
-            part.inspect(episodes)
+        self.health.inspect(episodes)
+        for source in self.sources:
+            source.inspect(episodes)
         self.can_be_saved = False
 
         played = self._store(episodes)

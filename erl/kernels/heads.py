@@ -3,12 +3,12 @@
 import numpy as np
 
 from erl.kernels.activations import f32, tanh
-from erl.kernels.compiler import kernel
+from erl.kernels.compiler import Index, kernel
 
 
 @kernel
 def choose(
-    raw: np.ndarray, noise: np.ndarray, mask: np.ndarray, branch_stop: np.ndarray, start: int, action: np.ndarray
+    raw: np.ndarray, noise: np.ndarray, mask: np.ndarray, branch_stop: np.ndarray, start: Index, action: np.ndarray
 ) -> None:
     """Continuous: clip(tanh(raw) + noise). Each branch: one-hot at the allowed maximum of raw + noise.
 
@@ -33,7 +33,7 @@ def choose(
 
 
 @kernel
-def centre_branches(slope: np.ndarray, branch_stop: np.ndarray, start: int) -> None:
+def centre_branches(slope: np.ndarray, branch_stop: np.ndarray, start: Index) -> None:
     """Remove each branch's mean from the critic's slope: only differences between options mean anything."""
     j = 0
     while j < len(slope):
@@ -50,7 +50,7 @@ def centre_branches(slope: np.ndarray, branch_stop: np.ndarray, start: int) -> N
 
 @kernel
 def choose_backward(
-    raw: np.ndarray, noise: np.ndarray, mask: np.ndarray, branch_stop: np.ndarray, start: int, grad: np.ndarray
+    raw: np.ndarray, noise: np.ndarray, mask: np.ndarray, branch_stop: np.ndarray, start: Index, grad: np.ndarray
 ) -> None:
     """Turn the action's gradient into the raw output's; straight through a softmax for each branch."""
     j = 0

@@ -9,7 +9,7 @@ import torch
 from erl import seeds
 from erl.episode import Player
 from erl.errors import ErlError
-from erl.learners.actor_critic.networks import Networks
+from erl.learners.networks import Networks
 from erl.learners.config import EngineConfig
 from erl.learners.learner import Learner
 from erl.nets.team import LearnerActor

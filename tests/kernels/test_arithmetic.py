@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from erl.kernels import compiler, mlp, optimiser, products, tiles
 from erl.kernels.activations import TANH, activate, exp, log1p
 from erl.kernels.layout import mlp_tables
-from erl.learners.actor_critic.networks import Weights
+from erl.learners.networks import Weights
 from erl.nets import actors, flat
 
 

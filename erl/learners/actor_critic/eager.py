@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from erl.learners.actor_critic.engine import Draws
-from erl.learners.actor_critic.networks import Networks
+from erl.learners.actor_critic.networks import CriticNetworks
 from erl.nets import flat
 from erl.nets.actors import SubPolicies
 from erl.nets.heads import straight_through
@@ -35,7 +35,7 @@ class EagerEngine(ABC):
     ramped: ClassVar[tuple[str, ...]] = ("reward_scale", "beta", "actor_lr", "critic_lr", "master_lr", "encoder_lr")
     """The fields of the rule that change during a run. `update` takes each as a number or as a tensor."""
 
-    def __init__(self, nets: Networks) -> None:
+    def __init__(self, nets: CriticNetworks) -> None:
         self.nets = nets
         self.blueprint = nets.team.blueprint
         self.spec = nets.team.spec

@@ -7,7 +7,7 @@ from erl.kernels.dqn import Rule, Work, burst
 from erl.kernels.layout import team_layout
 from erl.kernels.products import aligned_zeros
 from erl.kernels.sampling import new_batch
-from erl.learners.actor_critic.arrays import view_of
+from erl.learners.arrays import view_of
 from erl.learners.dqn.config import DQNConfig
 from erl.learners.valued import ValuedNetworks
 from erl.replay import Replay

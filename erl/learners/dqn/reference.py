@@ -37,7 +37,8 @@ class TorchEngine:
     def __init__(self, nets: ValuedNetworks, config: DQNConfig) -> None:
         self._nets = nets
         self._n_step = config.n_step
-        self._value, self._target_value = (nets.value, nets.target_value) if config.dueling else (None, None)
+        self._value = nets.value if config.dueling else None
+        self._target_value = nets.target_value if config.dueling else None
 
     def burst(self, replay: Replay, rule: Rule, uniform: np.ndarray) -> float:
         """uniform: [updates, B]. Returns the last update's mean squared TD error."""

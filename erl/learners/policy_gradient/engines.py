@@ -10,7 +10,7 @@ from erl.kernels.compiler import announcing
 from erl.kernels.layout import team_layout
 from erl.kernels.policy_gradient import Rule, Steps, Work, fit
 from erl.kernels.products import aligned_zeros
-from erl.learners.actor_critic.arrays import trained
+from erl.learners.arrays import trained
 from erl.learners.policy_gradient.losses import clipped_surrogate, mean_of, standardised
 from erl.learners.policy_gradient.networks import Done, PolicyNetworks, chances
 from erl.nets.team import Percepts

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.learners.actor_critic.networks import Weights
+from erl.learners.networks import Weights
 from erl.learners.policy_gradient.config import PolicyGradientConfig
 from erl.learners.policy_gradient.losses import chance_and_entropy
 from erl.learners.valued import ValuedNetworks

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from erl.kernels.batch_norm import BATCH_NORM_EPSILON, MEAN, VARIANCE
 from erl.kernels.categorical import VALUE_BOUND
-from erl.learners.actor_critic.networks import Networks, Weights
+from erl.learners.actor_critic.networks import CriticNetworks
+from erl.learners.networks import Weights
 from erl.learners.sac.config import SACConfig
 from erl.nets import flat
 from erl.nets.actors import mlp
@@ -62,7 +63,7 @@ def deviation_widths(blueprint: Blueprint, config: SACConfig) -> list[list[int]]
     return [[blueprint.features(agent), *config.deviation_hidden, agent.action] for agent in blueprint.actors]
 
 
-class SoftNetworks(Networks):
+class SoftNetworks(CriticNetworks):
     def __init__(self, team: TeamNetwork, config: SACConfig, seed: int) -> None:
         super().__init__(team, seed)
         device, agents = team.genome.device, len(team.spec.agents)

@@ -8,9 +8,10 @@ from erl.kernels.mlp import new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.sampling import new_batch
 from erl.kernels.td3 import Net, Rule, Work, burst
-from erl.learners.actor_critic.arrays import actor_tables, trained, view_of
+from erl.learners.arrays import actor_tables, trained, view_of
 from erl.learners.actor_critic.engine import Draws
-from erl.learners.actor_critic.networks import Networks, Weights
+from erl.learners.actor_critic.networks import CriticNetworks
+from erl.learners.networks import Weights
 from erl.learners.td3.config import TD3Config
 from erl.replay import Replay
 
@@ -18,7 +19,7 @@ from erl.replay import Replay
 class NumbaEngine:
     name = "numba"
 
-    def __init__(self, nets: Networks, config: TD3Config) -> None:
+    def __init__(self, nets: CriticNetworks, config: TD3Config) -> None:
         blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
         critics = mlp_tables(config.critic_widths(blueprint), config.activation, config.critic_layer_norm)
         self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)

@@ -13,7 +13,7 @@ from erl.episode import Normaliser, Player
 from erl.kernels.td3 import Rule
 from erl.learners.actor_critic.engine import Draws, gumbel
 from erl.learners.actor_critic.learner import ActorCritic
-from erl.learners.actor_critic.networks import Networks
+from erl.learners.actor_critic.networks import CriticNetworks
 from erl.learners.experience import Experience
 from erl.learners.td3.compiled import NumbaEngine
 from erl.learners.td3.config import TD3Config
@@ -44,8 +44,8 @@ class TD3(ActorCritic):
         self.outcomes_come_late = True
         self._exploded = False
 
-    def new_networks(self, seed: int) -> Networks:
-        nets = Networks(self.network, seed)
+    def new_networks(self, seed: int) -> CriticNetworks:
+        nets = CriticNetworks(self.network, seed)
         nets.build_critics(self.config, partial(build_critic, self.config), seed)
         return nets
 

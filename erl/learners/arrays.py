@@ -6,7 +6,7 @@ from erl.kernels.layout import mlp_tables
 from erl.kernels.optimiser import Trained
 from erl.kernels.products import aligned_zeros
 from erl.kernels.sampling import Memory
-from erl.learners.actor_critic.networks import Weights
+from erl.learners.networks import Weights
 from erl.nets.blueprint import Blueprint
 from erl.replay import Replay
 
