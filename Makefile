@@ -9,12 +9,12 @@ FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_e
 	tests/evolution/test_operators.py tests/learners/test_engines.py tests/algorithm/test_champion.py \
 	tests/test_formats.py tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
-.PHONY: quickstart test test-fast test-slow lint bench bench-learning test-gpu bench-gpu
+.PHONY: quickstart test test-fast test-slow lint docs bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
 
-test: lint .venv-mlagents/.done
+test: lint docs .venv-mlagents/.done
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-fast: $(VENV)/.dev
@@ -28,6 +28,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.bench .venv-mlagents/.done
 	for name in learner operators runs overlap unity; do $(MEASURE) benchmarks/$$name.py || exit; done

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from erl.experiments.reporting import Report, report
     from erl.export.evaluation import evaluate
     from erl.export.policy import Policy, load_policy
-    from erl.runs.folder import Run
+    from erl.runs.result import Run, load_run
     from erl.runs.trainer import Trainer, train
 
 __version__ = VERSION
@@ -25,6 +25,7 @@ __all__ = [
     "ablate",
     "evaluate",
     "load_policy",
+    "load_run",
     "report",
     "train",
 ]
@@ -36,7 +37,8 @@ _HOMES = {
     "Report": "experiments.reporting",
     "ablate": "experiments.ablation",
     "report": "experiments.reporting",
-    "Run": "runs.folder",
+    "Run": "runs.result",
+    "load_run": "runs.result",
     "Trainer": "runs.trainer",
     "evaluate": "export.evaluation",
     "load_policy": "export.policy",

@@ -1,12 +1,19 @@
+import importlib
 import re
 import runpy
+import shlex
+from pathlib import Path
 
 import pytest
 
 import erl
+from erl.cli.arguments import Parser
+from erl.cli.main import COMMANDS
 from erl.config.layers import build_config
 from erl.experiments.study import load_study, plan_runs
+from erl.runs.setup import env_source
 from erl.runs.trainer import train
+from tests.cli.inline import inline
 from tests.support import ROOT
 
 BRIEF = {"steps": 600, "workers": 0, "exploration": {"warmup_steps": 200}, "rollout": {"round_steps": 200}}
@@ -17,17 +24,52 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/algorithms.md", "docs/extending.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("algorithms", "extending", "python", "sparse", "from-sb3"))]
+)
 def test_the_python_on_a_page_runs(page, monkeypatch):
+    monkeypatch.setattr("erl.runs.adoption._LESSONS", 1)
     monkeypatch.setattr(erl, "train", lambda *env, **options: train(*env, **options | BRIEF))
     assert blocks(page, "python")
     for code in blocks(page, "python"):
         exec(code, {})
 
 
+@pytest.mark.usefixtures("inline_studies")
+def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
+    """Only the install is left out, and the study is shortened."""
+    said, variables = "", {}
+    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 8k", "--steps 100")
+    for language, file, code in re.findall(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL)[1:]:
+        if file:
+            Path(file).write_text(code)
+        elif language == "python":
+            exec(code, variables)
+        else:
+            python, dash_m, package, *words = shlex.split(code)
+            result = inline(*words, *["--workers", 0] * (words[0] == "run"))
+            assert [python, dash_m, package] == ["python", "-m", "erl"] and result.returncode == 0, result.stderr
+            said += result.stdout
+    assert "warning" not in said and variables["run"].summary["success_rate"] >= 0.8
+    assert variables["actions"][0, 0] < 0 < variables["actions"][0, 1]
+    assert Path("puck.gif").stat().st_size and "10 runs of 100 steps" in Path("discount/report.html").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_commands_can_be_pasted(page):
+    text = page.read_text()
+    assert not re.findall(rf"(?:`|^)erl (?:{'|'.join(COMMANDS)})\b.*", text, re.MULTILINE)
+    for name, arguments in re.findall(r"^python -m erl[ .](\w+)(.*)", text, re.MULTILINE):
+        parser = Parser(name, None)
+        importlib.import_module(f"erl.cli.{name}").add_arguments(parser)
+        parser.parse(shlex.split(arguments, comments=True))
+
+
 def test_the_yaml_on_the_pages_is_valid(tmp_path):
     (tmp_path / "config.yaml").write_text(blocks("docs/settings.md", "yaml")[0])
     assert build_config("config.yaml").learner.critic_lr.at(150_000) == pytest.approx(5.5e-4)
+    (tmp_path / "config.yaml").write_text(blocks("docs/environments.md", "yaml")[0])
+    assert env_source(build_config("config.yaml")).open().spec.vector == 4 * 13
     (tmp_path / "study.yaml").write_text(blocks("docs/studies.md", "yaml")[0])
     assert len(plan_runs(*load_study("study.yaml", {}), {})) == 160
 

@@ -5,11 +5,13 @@ import sys
 from contextlib import ExitStack
 from typing import Any
 
-from erl.cli.arguments import add_env, add_running, add_set, number
+from erl.cli.arguments import Parser, add_env, add_running, add_set, number
 from erl.errors import ErlError
+from erl.system.paths import shell_words
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
+    parser.keep_words_as = "words"
     parser.add_argument(
         "study",
         nargs="?",
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     grid.add_argument(
         "--vary", action="append", default=[], metavar="KEY=A,B", help="sweep any other setting; may repeat"
     )
-    grid.add_argument("--num-seeds", metavar="N", help="seeds from 0 (default: 3)")
+    grid.add_argument("--num-seeds", metavar="N", help="seeds from 0 (default: 5)")
     grid.add_argument("--seeds", metavar="S,S", help="or the seeds themselves")
     grid.add_argument("--steps", metavar="N", help="for every run (default: 1M)")
     add_set(grid)
@@ -53,13 +55,14 @@ def _sweeps(texts: list[str]) -> dict[str, list[Any]]:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from erl.cli.progress import Display
     from erl.cli.report import show
     from erl.config.layers import parse_assignment
     from erl.experiments.ablation import ablate
+    from erl.runs.progress import Display
 
     options.set = dict(map(parse_assignment, options.set))
     options.vary = _sweeps(options.vary)
+    command = shell_words("python", "-m", "erl", "ablate", *vars(options).pop("words"))
     display: Display | None = None
 
     def progress(now: Any) -> None:
@@ -70,7 +73,7 @@ def execute(options: argparse.Namespace) -> int:
 
     try:
         with ExitStack() as stack:
-            report = ablate(**vars(options), callback=progress)
+            report = ablate(**vars(options), callback=progress, command=command)
     except (KeyboardInterrupt, SystemExit):
         print("Interrupted. Repeat the command to continue.", file=sys.stderr)
         raise

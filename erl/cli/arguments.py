@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from erl.errors import ErlError, did_you_mean
@@ -16,6 +16,14 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(prog=f"python -m erl {command}", description=description, allow_abbrev=False)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e3 is a value
+        self.keep_words_as: str | None = None
+        """The option under which a command gets its own arguments as they were typed."""
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        options = self.parse_args(words)
+        if self.keep_words_as:
+            setattr(options, self.keep_words_as, words)
+        return options
 
     def error(self, message: str) -> NoReturn:
         flags = re.findall(r"(?<=\s)--?[^\s=]+", message) if message.startswith("unrecognized") else []

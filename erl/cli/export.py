@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from erl.cli.play import load_run
+from erl.cli.play import open_policy
 from erl.errors import ErlError, require
 from erl.system.paths import user_path
 
@@ -18,10 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
+    from erl.envs.wrappers import described
     from erl.export.onnx_model import NAME, export_onnx
 
     run = user_path(options.run, "RUN")
-    policy, _, _ = load_run(run)
+    policy, _, _ = open_policy(run)
     if options.out is not None:
         out = user_path(options.out, "--out")
     else:
@@ -39,6 +40,9 @@ def execute(options: argparse.Namespace) -> None:
         replaced = ", in place of the file that was there" if file in existing else ""
         whose = f" for {', '.join(agents)}" if len(policy.agents) > 1 else ""
         print(f"Wrote {file}{whose}{replaced}")
+    if policy.wrappers:
+        print("These wrappers are not in the model. The game must repeat them, the first nearest to itself:")
+        print("\n".join(f"  {described(entry)}" for entry in policy.wrappers))
 
 
 def _check_replaceable(file: Path, run: Path) -> None:

@@ -72,4 +72,4 @@ def _dispatch(name: str = "--help", *arguments: str) -> int:
     command = importlib.import_module(f"erl.cli.{name}")
     parser = Parser(name, command.__doc__)
     command.add_arguments(parser)
-    return int(command.execute(parser.parse_args(arguments)) or 0)
+    return int(command.execute(parser.parse(arguments)) or 0)

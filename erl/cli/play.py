@@ -1,6 +1,7 @@
 """Play a trained policy and print its returns; in a window where there is a display, or into a video."""
 
 import argparse
+import math
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -11,13 +12,16 @@ from erl.errors import ErlError
 from erl.system.paths import user_path
 
 if TYPE_CHECKING:
+    from erl.export.evaluation import Stage
     from erl.export.policy import Policy
+    from erl.export.video import Film
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_env(parser, more=" (default: the run's own)")
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
+    parser.add_argument("--seconds", type=number(0.1), metavar="T", help="the longest that the video may last")
     parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help="default: 3, or 1 for a video")
     parser.add_argument("--seed", type=number(0, whole=True), default=0, metavar="S", help="default: 0")
     parser.add_argument(
@@ -25,15 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_run(path: Path) -> tuple["Policy", Any, dict[str, Any]]:
+def open_policy(path: Path) -> tuple["Policy", Any, dict[str, Any]]:
     """A policy with its env and `env_kwargs`. A folder's config.yaml may name code, as for --resume; a file can't."""
-    from erl.config.layers import build_config
     from erl.export.policy import load_policy
+    from erl.runs.result import load_run
 
-    if not (path / "config.yaml").is_file():
+    if not (path / "config.yaml").is_file() or not (path / "config.yaml").stat().st_size:
         return load_policy(path), None, {}
-    config = build_config(path / "config.yaml")
-    return load_policy(path, config.actor.factory, config.actor.encoder_factory), config.env, config.env_kwargs
+    run = load_run(path)
+    return run.policy, run.config.env, run.config.env_kwargs
 
 
 def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[str, Any]:
@@ -64,6 +68,8 @@ def _listing(returns: dict[str, float]) -> str:
 def execute(options: argparse.Namespace) -> None:
     from erl.export import video
 
+    if options.seconds is not None and options.video is None:
+        raise ErlError("--seconds limits a video. Add --video FILE, or limit the play with --episodes.")
     if options.video is not None:
         options.video = user_path(options.video, "--video")
         if options.video.is_dir():
@@ -71,30 +77,59 @@ def execute(options: argparse.Namespace) -> None:
         video.prepare_offscreen()
     from erl.config.layers import build_config
     from erl.export.evaluation import staged
-    from erl.runs.records import mean_return
 
-    policy, env, kwargs = load_run(user_path(options.run, "RUN"))
+    policy, env, kwargs = open_policy(user_path(options.run, "RUN"))
     other_env = build_config(env=options.env).env
     if other_env not in (None, env):
         env = other_env
         kwargs = {}
     kwargs = kwargs | _drawing(env, options, video.has_display())
     replaced = ", in place of the file that was there" if options.video and options.video.exists() else ""
+    episodes = options.episodes or (1 if options.video else 3)
     with ExitStack() as stack:
-        film = options.video and stack.enter_context(closing(video.Film(options.video)))
+        film = options.video and stack.enter_context(closing(video.Film(options.video, options.seconds or math.inf)))
         stage = stack.enter_context(staged(policy, env, kwargs, options.seed))
-        returns: dict[str, list[float]] = {side: [] for side in stage.sides}
         if film:
-            stage.runner.watcher = lambda: film.shoot(getattr(stage.runner.env, "env", None))
+            _record(stage, film, episodes, options.seed)
+            print(f"Wrote {options.video}{replaced}")
+        else:
+            _play(stage, episodes, options.seed)
 
-        for k in range(options.episodes or (1 if film else 3)):
-            (episode,) = stage.play([options.seed + k])
-            for side, agents in stage.sides.items():
-                returns[side].append(episode.return_of(agents))
-            latest = _listing({side: own[-1] for side, own in returns.items()})
-            print(f"Episode {k + 1}: return {latest} in {episode.steps:,} steps", flush=True)
-        if film:
-            film.save()
+
+def _play(stage: "Stage", count: int, seed: int) -> None:
+    from erl.episode import success_rate
+    from erl.runs.records import mean_return
+
+    returns: dict[str, list[float]] = {side: [] for side in stage.sides}
+    successes = []
+    for k in range(count):
+        (episode,) = stage.play([seed + k])
+        successes.append(success_rate([episode]))
+        for side, agents in stage.sides.items():
+            returns[side].append(episode.return_of(agents))
+        latest = _listing({side: own[-1] for side, own in returns.items()})
+        print(f"Episode {k + 1}: return {latest} in {episode.steps:,} steps", flush=True)
     print(f"Mean return: {_listing({side: mean_return(own) for side, own in returns.items()})}")
-    if film:
-        print(f"Wrote {options.video}{replaced}")
+    if any(success is not None for success in successes):
+        print(f"Success rate: {successes.count(1) / count:.0%}")
+
+
+def _record(stage: "Stage", film: "Film", episodes: int, seed: int) -> None:
+    from erl.export.video import FilmIsFull
+    from erl.runs.progress import Display
+
+    runner = stage.runner
+    env = getattr(runner.env, "env", None)
+    longest = (runner.cap.limit or runner.cap.steps) * runner.setup.source.action_repeat + 1  # with the reset's frame
+
+    def shoot() -> None:
+        film.shoot(env)
+        display.show(film.steps, "filming")
+
+    runner.watcher = shoot
+    with Display(0, math.ceil(min(episodes * longest, film.most_steps(env)))) as display:
+        try:
+            _play(stage, episodes, seed)
+        except FilmIsFull:
+            print("The play was stopped at --seconds.")
+    film.save()

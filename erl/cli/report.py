@@ -24,4 +24,5 @@ def show(report: "Report") -> None:
         print(f"\n{table.title}")
         for row in table.header, *table.rows:
             print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    print(f"\nOpen {report.path / 'report.html'}. Beside it are results.csv, report.md and figures/.")
+    print(f"\n{report.conclusion}")
+    print(f"Open {report.path / 'report.html'}. Beside it are results.csv, report.md and figures/.")

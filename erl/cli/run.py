@@ -1,7 +1,6 @@
 """Train an agent. With only --env, the defaults do the rest."""
 
 import argparse
-import math
 import statistics
 import sys
 from typing import Any
@@ -18,8 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--seed", metavar="S", help="default: 0")
     what.add_argument("--pop-size", metavar="P", help="actors in the population; 0 is the learner alone (default: 10)")
     what.add_argument("--per", action="store_true", default=None, help="prioritized replay")
+    what.add_argument("--her", action="store_true", default=None, help="hindsight relabelling, in an env with goals")
     what.add_argument("--novelty", action="store_true", default=None, help="novelty search")
-    what.add_argument("--init-from", metavar="RUN", help="start from another run's policy")
+    what.add_argument(
+        "--init-from",
+        metavar="RUN|FILE",
+        help="start from another run's policy, or from weights in a .safetensors file",
+    )
     add_set(what)
     when = parser.add_argument_group("when to stop")
     when.add_argument("--steps", metavar="N", help="all training steps, the population's too (default: 1M)")
@@ -46,27 +50,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.cli.progress import Display
-    from erl.runs.table import figure
     from erl.runs.trainer import Trainer
 
     trainer = Trainer(**vars(options))
-    learner = math.nan
     start = trainer.steps
     if trainer.done and not trainer.metrics:
         print(f"Nothing is left to do in {trainer.path}. Give more --steps to extend the run.")
         return _conclude(trainer.finish())
 
-    def show(_: Any) -> None:
-        nonlocal learner
-        learner = trainer.metrics.get("learner_return", learner)
-        display.show(trainer.steps, f"champion {figure(trainer.metrics['champion_return'])}  learner {figure(learner)}")
-
     verb = f"Resuming from step {start:,}" if start else "Training"
     print(f"{verb} on {trainer.config.env}, seed {trainer.config.seed}, into {trainer.path}", flush=True)
     try:
-        with Display(start, trainer.config.steps, 60 * (options.minutes or math.inf)) as display:
-            run = trainer.run(show)
+        run = trainer.run(progress=True)
     except (KeyboardInterrupt, SystemExit):
         print(
             f"Interrupted, and saved. Continue with: {command_line('run', '--resume', trainer.path)}", file=sys.stderr
@@ -76,7 +71,7 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _conclude(run: Any) -> None:
-    from erl.cli.progress import duration
+    from erl.runs.progress import duration
     from erl.runs.table import figure
 
     summary = run.summary
@@ -90,6 +85,8 @@ def _conclude(run: Any) -> None:
             spread = f"deviation {figure(statistics.pstdev(returns))} over {len(returns)} fresh episodes"
             whose = f" of {side}" if side else ""
             print(f"Test return{whose}: {figure(own['test_return'])} ({spread})")
+    if "success_rate" in summary:
+        print(f"Success rate: {summary['success_rate']:.0%}")
     print(f"Folder: {run.path}")
     if summary["status"] in ("stopped", "time_limit"):
         print(f"Continue: {command_line('run', '--resume', run.path)}")

@@ -23,7 +23,12 @@ from erl.system.plain import from_plain, is_deeper, is_tagged
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-FLAGS = {"pop_size": "evolution.pop_size", "per": "replay.prioritized", "novelty": "novelty.enabled"}
+FLAGS = {
+    "pop_size": "evolution.pop_size",
+    "per": "replay.prioritized",
+    "her": "replay.hindsight",
+    "novelty": "novelty.enabled",
+}
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
@@ -232,7 +237,7 @@ def _nearest_setting(typed: str, known: list[str]) -> str:
 
 def _is_section(key: Key, value: Any) -> bool:
     """Whether `value` is merged key by key. A space is a Mapping too, and stays whole."""
-    if type(value) is not dict or not value or is_tagged(value) or key == ("sides",):
+    if type(value) is not dict or not value or is_tagged(value) or key in (("sides",), ("wrappers",), ("init_from",)):
         return False
     return not is_free_form(key[:-1]) or all(type(part) in (str, int) for part in value)
 
@@ -250,7 +255,7 @@ def _as_given(settings: BaseModel) -> dict[str, Any]:
     for name, value in settings:
         if isinstance(value, BaseModel) and isinstance(values[name], dict):
             values[name] = _as_given(value)
-        elif name == "env" or isinstance(value, dict):
+        elif name in ("env", "wrappers", "init_from") or isinstance(value, dict):
             values[name] = value
     return values
 

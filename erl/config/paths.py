@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from erl.config.yaml_text import Key
+from erl.envs.demos import MINARI
 from erl.plugins import IN_MEMORY
 from erl.system.paths import user_path
 
@@ -16,7 +17,10 @@ WRITTEN_IN = "written_in"
 
 Locate = Callable[[Path], Path]
 _FREE_FORM = (("env_kwargs",), ("sides",), ("learner", "options"), ("evolution", "options"))
-_CODE = ("env", "factory", "encoder_factory", "critic_factory", "descriptor", "mutations", "crossovers", "method")
+_CODE = (
+    *("env", "wrappers", "factory", "encoder_factory", "critic_factory"),
+    *("descriptor", "mutations", "crossovers", "method"),
+)
 _DATA = ("init_from", "demos")
 
 
@@ -32,7 +36,8 @@ def with_paths(key: Key, value: Any, locate: Locate) -> Any:
     if isinstance(value, list | tuple):
         return [with_paths(key, part, locate) for part in value]
     if isinstance(value, dict) and "name" in value:
-        return value | {"name": with_paths(key, value["name"], locate)}
+        code = ("name", "func") if key == ("wrappers",) else ("name",)
+        return value | {part: with_paths(key, value[part], locate) for part in code if part in value}
     if not isinstance(value, str | os.PathLike):
         return value
     text = os.fspath(value)
@@ -47,10 +52,10 @@ def with_paths(key: Key, value: Any, locate: Locate) -> Any:
 
 def _split(key: Key, text: str) -> tuple[str, str | None, str]:
     """What comes before the path in `text`, the path if there is one, and what comes after."""
+    if text.startswith(IN_MEMORY) or text == "unity:editor" or (key == ("demos",) and text.startswith(MINARI)):
+        return text, None, ""
     if key[-1] in _DATA:
         return "", text, ""
-    if text.startswith(IN_MEMORY) or text == "unity:editor":
-        return text, None, ""
     kind, _, rest = text.partition(":")
     if key == ("env",) and (kind == "unity" or (kind == "pettingzoo" and rest.endswith(".py"))):
         return f"{kind}:", rest, ""

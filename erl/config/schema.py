@@ -1,13 +1,17 @@
 """The whole config. Each component owns the class of its own section."""
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+from torch import nn
 
+from erl.envs.wrappers import Entry, as_entries, to_plain
 from erl.evolution.config import EvolutionConfig, NoveltyConfig
 from erl.learners.methods import LearnerSection
 from erl.nets.blueprint import ActorConfig
+from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.settings import Count, FreeForm, Positive, Real, Settings
@@ -31,7 +35,16 @@ def _paths(given: Any) -> Any:
     return [_path(path) for path in (given if isinstance(given, list | tuple) else [given])]
 
 
+def _start(given: Any) -> Any:
+    is_weights = isinstance(given, Mapping) and given and all(hasattr(part, "shape") for part in given.values())
+    if not (is_weights or isinstance(given, str | os.PathLike | nn.Module | None)):
+        raise ValueError("should be a path, a torch module such as policy.module, or a module's state_dict()")
+    return _path(given)
+
+
 _stored = PlainSerializer(untyped, when_used="json")
+_named = PlainSerializer(lambda given: None if given is None else reference_to(given), when_used="json")
+Wrappers = Annotated[tuple[Entry, ...], BeforeValidator(as_entries), PlainSerializer(to_plain, when_used="json")]
 
 
 class TestConfig(Settings):
@@ -48,6 +61,8 @@ class Config(Settings):
     """As `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)
     """Arguments for the env or its factory."""
+    wrappers: Wrappers = ()
+    """Put around the env, the first innermost. Each is a name, or `{name: ..., ARGUMENT: ...}`."""
     action_bounds: tuple[Real, Real] | None = None
     """Low and high, for wherever the action space has none."""
     action_repeat: Positive = 1
@@ -60,10 +75,12 @@ class Config(Settings):
     """Every generator derives from it."""
     target_return: Real | None = None
     """Stop once fresh training episodes of the champion bear out that it averages this."""
-    init_from: Annotated[str | None, BeforeValidator(_path)] = None
-    """A run or policy file that the learner and the population start from."""
+    init_from: Annotated[Any, BeforeValidator(_start), _named] = None
+    """What the learner and the population start from: a run, a policy file, a torch module, or its weights."""
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
-    """Unity `.demo` recordings, or folders of them, that fill the replay memory first."""
+    """Demonstrations: `.npz` files, Unity's `.demo` recordings, folders of those, or Minari datasets as `minari:ID`."""
+    imitate_demos: bool = True
+    """Start from an actor that is fitted to their actions, unless there is an `init_from` or the format is 1."""
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()

@@ -29,6 +29,7 @@ from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
 from erl.envs.unity.slots import UnitySlots, open_scene
 from erl.envs.vector import VectorSlots
+from erl.envs.wrappers import Entry, wrap
 from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
 from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
 from erl.specs import EnvSpec
@@ -54,6 +55,7 @@ class EnvSource:
     """What the name stands for, where a worker couldn't look that up."""
     action_repeat: int = 1
     """How many of the simulator's steps each decision lasts."""
+    wrappers: tuple[Entry, ...] = ()
     flat_stacks: bool = False
     """See `Reading` and `like`."""
     order: EnvSpec | None = None
@@ -125,11 +127,13 @@ class EnvSource:
 
     def _open(self, seed: int, worker: int) -> SlotEnv:
         if self.is_unity:
+            if self.wrappers:
+                raise ErlError("wrappers don't apply to a Unity scene. Remove them, or wrap an erl.envs.UnityEnv.")
             return open_scene(
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
             )
         with _blaming(self.name):
-            env = self.make()
+            env = wrap(self.make(), self.wrappers)
             warn_of_running_statistics(env)
             return adapt(env, Reading(self.action_bounds, self.flat_stacks), self.name)
 

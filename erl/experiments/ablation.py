@@ -20,8 +20,8 @@ from erl.experiments.study import Plan, factors_in, load_study, plan_runs
 from erl.runs import resources
 from erl.runs.folder import Folder, changes, read_summary
 from erl.runs.request import PathLike, check_runnable, is_complete, stored_config
-from erl.runs.setup import build_loop, code_files, open_rollouts
-from erl.runs.start import read_start
+from erl.runs.setup import build_loop, code_files, env_source, open_rollouts
+from erl.runs.start import adopted_start, read_start
 from erl.runs.table import number, read_table
 from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
@@ -29,6 +29,7 @@ from erl.system.interrupts import Interrupts
 from erl.system.locks import turn_at
 from erl.system.machine import usable_cores, usable_memory
 from erl.system.paths import check_writable, user_path
+from erl.system.plain import untyped
 from erl.workers import InlinePool, Pool, ProcessPool, Task
 
 log = logging.getLogger(__name__)
@@ -56,13 +57,16 @@ def ablate(
     checkpoint_seconds: float = 60.0,
     tensorboard: bool = False,
     callback: Callable[[Progress], Any] | None = None,
+    command: str | None = None,
     **grid: Any,
 ) -> Report:
     """Start or continue a study in the folder `out`, and report on it.
 
     `envs` and `grid` are the keys of a study file, such as `pop_sizes`, `num_seeds`, `steps`, `vary` and `set`, and
     override those of `study`. `jobs` runs go at once, by default one for each core. A failed run is in the report.
+    `command` is what the report says was run; by default, this call.
     """
+    command = checked(command, str | None, "command") or _as_call({"envs": envs, "study": study, **grid, "out": out})
     out = user_path(out, "--out").absolute()
     index, shards = _parse_shard(checked(shard, str | None, "shard"))
     jobs = checked(jobs, Count | None, "jobs")
@@ -77,6 +81,8 @@ def ablate(
     check_target(out)
     spec, home = load_study(study, {"envs": envs} | grid)
     manifest = results.read_manifest(out)
+    if manifest["format"] == 1 and "num_seeds" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"num_seeds": 3})  # the default when it began
     plans = _rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"], manifest["format"]), out)
     if tensorboard:
         require("tensorboard", "tensorboard")
@@ -96,12 +102,19 @@ def ablate(
             for plan in plans:
                 (out / plan.folder).mkdir(parents=True, exist_ok=True)
         with turn_at(out / ".lock"):  # shards share the folder
-            write_atomically(out / results.MANIFEST, json.dumps(manifest | {"scale": manifest["scale"] | spec.scale}))
+            commands = list(dict.fromkeys([*results.read_manifest(out)["commands"], command]))
+            manifest |= {"scale": manifest["scale"] | spec.scale, "commands": commands}
+            write_atomically(out / results.MANIFEST, json.dumps(manifest))
             for plan in plans:
                 results.write_plan(out, plan)
         _Execution(pool, out, mine, options, remote=bool(ray)).run(left, callback)
     with turn_at(out / ".lock"):
         return report(out)
+
+
+def _as_call(arguments: Mapping[str, Any]) -> str:
+    given = [f"{key}={untyped(value)!r}" for key, value in arguments.items() if value is not None]
+    return f"erl.ablate({', '.join(given)})"
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:
@@ -167,10 +180,12 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]
             built.add(plan.folder.parent)
             folder = Folder(out / plan.folder)
             start = read_start(config, folder, resuming=True)
-            key = repr((config.env, config.env_kwargs, config.action_bounds, start and start.network.spec))
-            if key not in facts:
+            key = repr((env_source(config), config.replay.hindsight, start and start.network.spec))
+            is_adopting = start is None and config.init_from is not None and not folder.has_checkpoint
+            if key not in facts or is_adopting:
                 with closing(open_rollouts(config, 0, None, start=start)) as rollouts:
                     facts[key] = rollouts.facts
+                    start = adopted_start(config, rollouts) if is_adopting else start
             blueprint = build_loop(config, facts[key], device, not folder.has_checkpoint, start).blueprint
         except ErlError as error:
             raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None

@@ -3,13 +3,17 @@
 import math
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from erl.errors import ErlError
 from erl.experiments import pages, tables
+from erl.experiments.opening import opening
 from erl.experiments.results import MANIFEST, Result, load_results, read_manifest, varying
+from erl.experiments.statistics import Estimate
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
 from erl.runs.request import PathLike
@@ -20,10 +24,10 @@ from erl.system.paths import check_writable, user_path
 _MOST_SINGLE_RUNS = 6
 _SIGNATURES = {"results.csv": b"env,arm,pop_size,", "report.md": b"## Test return", "report.html": b"<h2>Test return<"}
 """What each of a report's files holds, and someone else's of that name doesn't."""
-_FIGURES = ("population_size", "iqm", "steps", "time", "run", "run-[0-9]")
+_FIGURES = ("population_size", "iqm", "arms", "success", "steps", "time", "run", "run-[0-9]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """What `ablate` and `report` return."""
 
@@ -31,7 +35,12 @@ class Report:
     """The folder that holds report.html."""
     rows: list[dict[str, Any]]
     """results.csv: one for each run."""
+    conclusion: str
+    """The sentence that the report opens with."""
     _tables: list[Table]
+
+    def __repr__(self) -> str:
+        return f"<Report {self.path}: {self.conclusion}>"
 
 
 def report(*folders: PathLike, out: PathLike | None = None) -> Report:
@@ -43,7 +52,8 @@ def report(*folders: PathLike, out: PathLike | None = None) -> Report:
     if out is not None:
         target = user_path(out, "--out")
     results = load_results(paths)
-    scale = {env_label(env): value for path in paths for env, value in read_manifest(path)["scale"].items()}
+    manifests = [read_manifest(path) for path in paths]
+    scale = {env_label(env): value for manifest in manifests for env, value in manifest["scale"].items()}
     check_target(target)
     with writing(target):
         (target / "figures").mkdir(parents=True, exist_ok=True)
@@ -51,11 +61,14 @@ def report(*folders: PathLike, out: PathLike | None = None) -> Report:
     rows = [_row(result, keys, target) for result in results]
     write_atomically(target / "results.csv", to_csv([rows[0], *(row.values() for row in rows)]))
 
-    parts = _parts(results, scale, target / "figures")
+    estimates, unit = tables.aggregate(tables.finished_scores(results), scale)
+    first = opening(results, estimates, [str(command) for manifest in manifests for command in manifest["commands"]])
+    parts = _parts(results, estimates, unit, target / "figures")
     shown = [part for part in parts if isinstance(part, Table)]
-    write_atomically(target / "report.md", pages.markdown(shown))
-    write_atomically(target / "report.html", pages.html(", ".join(path.resolve().name for path in paths), parts))
-    return Report(target, rows, shown)
+    title = ", ".join(path.resolve().name for path in paths)
+    write_atomically(target / "report.md", pages.markdown(first, shown))
+    write_atomically(target / "report.html", pages.html(title, first, [*parts, tables.runs_table(results, target)]))
+    return Report(target, rows, first.conclusion, shown)
 
 
 def check_target(folder: Path) -> None:
@@ -88,43 +101,46 @@ def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
         "population_share": round(result.population_share, 4),
         "seconds": result.summary.get("seconds", math.nan),
         "test_return": result.score,
+        "success_rate": result.success_rate,
         "folder": Path(os.path.relpath(result.path, target)).as_posix(),
         "error": result.error,
     }
 
 
-def _parts(results: list[Result], scale: dict[str, float], folder: Path) -> list[Table | pages.Picture]:
+def _parts(
+    results: list[Result], estimates: dict[str, Estimate], unit: str, folder: Path
+) -> list[Table | pages.Picture]:
     import matplotlib  # here: it is slow to load, and a study's workers don't need it
 
     from erl.experiments import figures
 
-    def add(name: str, title: str, note: str, figure: Any) -> None:
-        if figure is not None:
+    def add(name: str, title: str, note: str, draw: Callable[[figures.Layout], Any]) -> None:
+        if (figure := draw(figures.PAGE)) is not None:
             write_atomically(folder / f"{name}.pdf", figures.render(figure, "pdf"))
             write_atomically(folder / f"{name}.png", png := figures.render(figure, "png"))
-            parts.append(pages.Picture(title, note, png))
+            parts.append(pages.Picture(title, note, png, figures.render(draw(figures.PHONE), "png")))
 
-    scores = tables.finished_scores(results)
-    estimates, unit = tables.aggregate(scores, scale)
     parts: list[Table | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
-    parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return") + [tables.comparison_table(scores)]
+    parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return")
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         bars = "The IQM, its 95% interval where there are enough seeds"
-        add(
-            "population_size",
-            "Return against population size",
-            f"{bars}, and each seed.",
-            figures.population_sizes(results),
-        )
         if len(estimates) > 1:
-            add("iqm", "Interquartile means", f"{bars}.", figures.intervals(estimates, unit, [r.arm for r in results]))
-        band = "Each arm's IQM, over the range of its seeds."
-        add("steps", "Return against steps", band, figures.curves(results, "steps"))
-        add("time", "Return against time", band, figures.curves(results, "seconds"))
+            arms = [result.arm for result in results]
+            add("iqm", "Interquartile means", f"{bars}.", partial(figures.intervals, estimates, unit, arms))
+        sizes = partial(figures.population_sizes, results)
+        add("population_size", "Return against population size", f"{bars}, and each seed.", sizes)
+        band = "Each arm's IQM; with up to three arms, over the range of its seeds."
+        add("steps", "Return against steps", band, partial(figures.curves, results, "steps", "test_return"))
+        if not math.isnan(tables.mean_success(results)):
+            add("success", "Success against steps", band, partial(figures.curves, results, "steps", "success_rate"))
+        note = "The champion's tests over the range of the seeds, and the learner's own episodes without noise."
+        add("arms", "The learner beside the champion", note, partial(figures.learners_and_champions, results))
+        add("time", "Return against time", band, partial(figures.curves, results, "seconds", "test_return"))
+        parts.append(tables.comparison_table(tables.finished_scores(results)))
         singles = [result for result in results if not result.planned_steps or len(results) == 1]
         for k, result in enumerate(singles if len(singles) <= _MOST_SINGLE_RUNS else []):
             name, note = f"run-{k + 1}" if len(singles) > 1 else "run", "Training returns, and what paid off."
-            add(name, f"Inside {result.path.resolve().name}", note, figures.one_run(result))
+            add(name, f"Inside {result.path.resolve().name}", note, partial(figures.one_run, result))
             parts.append(tables.ancestry_table(result))
     return [part for part in parts if not isinstance(part, Table) or part.rows]

@@ -34,7 +34,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return {"format": FORMAT, "test_every": {}, "scale": {}} | _read_json(folder / MANIFEST)
+    return {"format": FORMAT, "test_every": {}, "scale": {}, "commands": []} | _read_json(folder / MANIFEST)
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
@@ -89,6 +89,11 @@ class Result:
     def score(self) -> float:
         """Its final test return. NaN unless it finished: a shorter run doesn't compare."""
         return number(self.summary.get("test_return")) if self.status in ("finished", "target_reached") else math.nan
+
+    @property
+    def success_rate(self) -> float:
+        """In its final test. NaN unless it finished, in an env that reports success."""
+        return math.nan if math.isnan(self.score) else number(self.summary.get("success_rate"))
 
     def latest(self, column: str) -> float:
         values = (number(row.get(column)) for row in reversed(self.metrics))

@@ -51,7 +51,7 @@ class Study(Settings):
     pop_sizes: Counts = Field(default_factory=list)
     vary: dict[str, Many] = Field(default_factory=dict)
     seeds: Counts = Field(default_factory=list)
-    num_seeds: Positive = Field(default=3, le=_MOST_RUNS)
+    num_seeds: Positive = Field(default=5, le=_MOST_RUNS)
     steps: Positive | None = None
     set: Overrides = Field(default_factory=dict)
     per_env: dict[str, Overrides] = Field(default_factory=dict)

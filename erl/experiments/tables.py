@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from erl.experiments.statistics import Estimate, bootstrap, iqm, probability_of_
 from erl.runs.table import figure, number, read_table
 
 FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
+BETTER, TOO_FEW = "better", "too few seeds to tell"
 Scores = dict[str, dict[str, np.ndarray]]
 """By arm, then by env: the finished seeds' returns."""
 
@@ -22,6 +25,8 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    links: Mapping[tuple[int, int], str] = {}
+    """By row and column, the relative path that a cell leads to."""
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], Any]) -> dict[Any, list[Result]]:
@@ -53,8 +58,18 @@ def _mean(values: Iterable[float]) -> float:
     return float(np.mean(known)) if (known := [value for value in values if not math.isnan(value)]) else math.nan
 
 
+def _percent(fraction: float) -> str:
+    return "-" if math.isnan(fraction) else f"{fraction:.0%}"
+
+
+def mean_success(results: Iterable[Result]) -> float:
+    """Over the finished runs; NaN where their env doesn't report it."""
+    return _mean(result.success_rate for result in results)
+
+
 def returns_table(results: list[Result]) -> Table:
     rows = []
+    has_success = not math.isnan(mean_success(results))
     for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
         done = [run for run in runs if not math.isnan(run.score)]
         scores, share = np.array([run.score for run in done]), _mean(run.population_share for run in done or runs)
@@ -64,22 +79,26 @@ def returns_table(results: list[Result]) -> Table:
             else ["-"] * 3
         )
         cost = [
-            "-" if math.isnan(share) else f"{share:.0%}",
+            _percent(share),
             figure(_mean(run.latest("seconds") / 60 for run in done or runs)),
         ]
-        rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *cost])
-    header = ["env", "arm", "finished", "IQM", "95% interval", "median", "population's steps", "minutes"]
-    return Table(
-        "Test return",
-        header,
-        rows,
-        "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped.",
-    )
+        success = [_percent(mean_success(done))] * has_success
+        rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *success, *cost])
+    header = ["env", "arm", "finished", "IQM", "95% interval", "median"]
+    header += ["success rate"] * has_success + ["population's steps", "minutes"]
+    note = "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped."
+    if len({result.env for result in results}) == 1:  # a column less, for a narrow screen
+        return Table("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")
+    return Table("Test return", header, rows, note)
+
+
+def common_envs(scores: Scores) -> list[str]:
+    return [env for env in next(iter(scores.values()), {}) if all(env in own for own in scores.values())]
 
 
 def aggregate(scores: Scores, scale: Mapping[str, float]) -> tuple[dict[str, Estimate], str]:
     """Each arm's IQM over the envs that all arms have, and how the returns were scaled."""
-    envs = [env for env in next(iter(scores.values()), {}) if all(env in own for own in scores.values())]
+    envs = common_envs(scores)
     if len(envs) < 2:
         return {arm: estimate([own[envs[0]]]) for arm, own in scores.items() if envs}, "test return"
     given = all(env in scale for env in envs)
@@ -104,18 +123,23 @@ def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
     )
 
 
+def compare(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> tuple[Estimate, str]:
+    """The chance that a run of one arm beats a run of another in the envs that they share, and the verdict."""
+    envs = [env for env in first if env in second]
+    x, y = [first[env] for env in envs], [second[env] for env in envs]
+    chance, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
+    if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
+        return chance._replace(low=math.nan), TOO_FEW
+    return chance, BETTER if chance.low > 0.5 else "worse" if chance.high < 0.5 else "no clear difference"
+
+
 def comparison_table(scores: Scores) -> Table:
     rows, pairs = [], itertools.combinations(scores, 2)
     for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
-        if envs := [env for env in scores[first] if env in scores[second]]:
-            x, y = ([scores[arm][env] for env in envs] for arm in (first, second))
-            chance, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
-            verdict = "better" if chance.low > 0.5 else "worse" if chance.high < 0.5 else "no clear difference"
-            if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
-                chance, verdict = chance._replace(low=math.nan), "too few seeds to tell"
-            rows.append(
-                [first, second, f"{chance.value:.2f}", "-" if math.isnan(chance.low) else _interval(chance), verdict]
-            )
+        if scores[first].keys() & scores[second].keys():
+            chance, verdict = compare(scores[first], scores[second])
+            interval = "-" if math.isnan(chance.low) else _interval(chance)
+            rows.append([first, second, f"{chance.value:.2f}", interval, verdict])
     note = "The chance that a run of one arm beats a run of the other. "
     note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env."
     return Table("Probability of improvement", ["arm", "against", "chance", "95% interval", "verdict"], rows, note)
@@ -129,6 +153,20 @@ def trouble_table(results: list[Result]) -> Table:
     ]
     header = ["env", "arm", "seed", "status", "steps", "latest test", "error"]
     return Table("Runs that have not finished", header, rows, "They are in the curves, and not in the statistics.")
+
+
+def runs_table(results: list[Result], page_folder: Path) -> Table:
+    rows, links = [], {}
+    for row, result in enumerate(results):
+        folder = Path(os.path.relpath(result.path, page_folder)).as_posix()
+        has_curve = (result.path / "curve.png").is_file()
+        outcome = result.status if math.isnan(result.score) else figure(result.score)
+        rows.append([f"seed {result.seed}", result.arm, outcome, "curve" * has_curve, result.env])
+        links[row, 0] = f"{folder}/"
+        if has_curve:
+            links[row, 3] = f"{folder}/curve.png"
+    note = "A run links to its folder, which the commands play and export take."
+    return Table("Runs", ["run", "arm", "test return", "", "env"], rows, note, links)
 
 
 def evolution_counts(result: Result) -> tuple[dict[str, tuple[int, int]], Counter[str]]:

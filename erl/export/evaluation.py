@@ -13,12 +13,12 @@ from erl.envs import control_suite
 from erl.envs.actions import Unbounded
 from erl.envs.fit import check_fit
 from erl.envs.source import EnvSource
+from erl.envs.wrappers import Entry, as_entries, code_in
 from erl.episode import Episode, Job
 from erl.errors import ErlError, did_you_mean
 from erl.export.module import PolicyModule
 from erl.export.module_actors import ModuleActors
 from erl.export.policy import Policy, load_policy
-from erl.nets.team import TeamNetwork
 from erl.plugins import IN_MEMORY
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Batch, Runner, Setup
@@ -58,13 +58,20 @@ class Stage:
 
 @contextmanager
 def staged(
-    policy: Policy, env: Any, env_kwargs: dict[str, Any] | None, seed: int, max_episode_steps: int | None = None
+    policy: Policy,
+    env: Any,
+    env_kwargs: dict[str, Any] | None,
+    seed: int,
+    max_episode_steps: int | None = None,
+    wrappers: Any = None,
 ) -> Iterator[Stage]:
     facts, spec = policy._env, policy._network.spec
     kwargs = dict(env_kwargs or {})
     if env is None:
         env, kwargs = _own_env(facts), from_plain(facts["kwargs"]) | kwargs
-    source = EnvSource(env, kwargs, facts["action_bounds"], action_repeat=facts.get("action_repeat", 1)).like(spec)
+    entries = _own_wrappers(policy) if wrappers is None else as_entries(wrappers)
+    repeat = facts.get("action_repeat", 1)
+    source = EnvSource(env, kwargs, facts["action_bounds"], action_repeat=repeat, wrappers=entries).like(spec)
     is_own = source.name == facts["name"]
     is_surely_own = is_own and not source.name.startswith(IN_MEMORY)  # any two lambdas have one name
     if is_surely_own:
@@ -100,6 +107,18 @@ def _own_env(facts: dict[str, Any]) -> str:
     return name
 
 
+def _own_wrappers(policy: Policy) -> tuple[Entry, ...]:
+    if policy._trusted_wrappers:
+        return policy._trusted_wrappers
+    entries = as_entries(policy._env.get("wrappers"))
+    if names := code_in(entries):
+        raise ErlError(
+            f"the policy was trained with {names[0]} among its wrappers, and no code that a policy file names is run. "
+            "Play its run's folder, or from Python use erl.load_run(folder).policy or pass wrappers=[...]."
+        )
+    return entries
+
+
 def _warn_of_missing_kwargs(trained: dict[str, Any], given: dict[str, Any]) -> None:
     missing = [f"{key}={value!r:.40}" for key, value in trained.items() if key not in given and key != "render_mode"]
     if missing:
@@ -127,6 +146,7 @@ def evaluate(
     seed: int = 0,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
     side: str | None = None,
     random_sides: Collection[str] = (),
     max_episode_steps: int | None = None,
@@ -136,7 +156,8 @@ def evaluate(
     `policy` may also be a run's path, or a torch module that maps batches of raw observations to the env's actions.
     `env` is anything that `train` takes; by default the env that the policy was trained in. A return is the summed
     reward of the agents of `side`, by default the first. `random_sides` play at random. `max_episode_steps`
-    replaces both the env's time limit and the one that the policy was trained with.
+    replaces both the env's time limit and the one that the policy was trained with. `wrappers`, as in a config,
+    replace those that it was trained with: give `[]` for an env that has them already.
     """
     _check_whole("episodes", episodes, least=0)
     _check_whole("seed", seed, least=0)
@@ -151,11 +172,12 @@ def evaluate(
         if env is None or random_sides:
             raise ErlError('a module needs an env, and plays all of its agents: erl.evaluate(module, "Hopper-v5").')
         rollout = RolloutConfig(max_episode_steps=max_episode_steps)
-        setup = Setup(EnvSource(env, env_kwargs or {}), seed=seed, rollout=rollout, cap_setting=_CAP_SETTING)
+        source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
+        setup = Setup(source, seed=seed, rollout=rollout, cap_setting=_CAP_SETTING)
         return _evaluate_module(policy, setup, seeds, side)
     policy = _as_policy(policy)
     agents = _agents_of(side, policy._network.blueprint.sides, random_sides)
-    with staged(policy, env, env_kwargs, seed, max_episode_steps) as stage:
+    with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers) as stage:
         return [episode.return_of(agents) for episode in stage.play(seeds, random_sides)]
 
 
@@ -170,10 +192,7 @@ def _as_policy(given: Any) -> Policy:
     if isinstance(given, str | os.PathLike):
         return load_policy(given)
     if isinstance(given, PolicyModule):
-        # A fresh network, since in a module that was copied or moved the genome is no longer a view of the weights.
-        network = TeamNetwork(given.network.blueprint, seed=0)
-        network.load_state_dict(given.network.state_dict())
-        return Policy(network, given.env_facts)
+        return Policy(given.fresh_network(), given.env_facts)
     raise ErlError(
         f"a {type(given).__name__} can't be evaluated. "
         "Give a policy from erl.load_policy or run.policy, a run's path, or a torch module."

@@ -145,6 +145,12 @@ class PolicyModule(nn.Module):
             memories[i] = decision.memory
         return self._packed(actions), torch.cat(memories, dim=1)
 
+    def fresh_network(self) -> TeamNetwork:
+        """A copy on the CPU. In a module that was copied or moved, the genome is no longer a view of the weights."""
+        network = TeamNetwork(self.network.blueprint, seed=0)
+        network.load_state_dict(self.network.state_dict())
+        return network
+
     def _floats(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.network.shift)
 

@@ -15,6 +15,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
 from erl.envs.spaces import rebuild, stack
+from erl.envs.wrappers import Entry
 from erl.errors import ErlError, did_you_mean
 from erl.export.module import PolicyModule
 from erl.export.policy_file import Factory, read_policy, write_policy
@@ -27,7 +28,8 @@ _SAMPLING_NOISE = 0.1
 class Policy:
     """Observations and actions are the env's own: for a team, a dict by agent or a list, as the env has them."""
 
-    def __init__(self, network: TeamNetwork, env: dict[str, Any]) -> None:
+    def __init__(self, network: TeamNetwork, env: dict[str, Any], trusted_wrappers: tuple[Entry, ...] = ()) -> None:
+        self._trusted_wrappers = trusted_wrappers  # from a config, which unlike a policy file may name code
         self._network, self._env, self._spec = network, env, network.spec
         self._codec, self._actors = TeamCodec(self._spec), TeamActors(network)
         self.agents = [agent.name for agent in self._spec.agents]
@@ -36,6 +38,8 @@ class Policy:
         self.observation_space, self.action_space = self._pack(self._observed), self._pack(self._acted)
         self.action_repeat: int = env.get("action_repeat", 1)
         """For how many of the env's steps each action was held in training."""
+        self.wrappers: list[Entry] = env.get("wrappers_in_play", [])
+        """Those of its training that change observations or actions. A loop of your own has to repeat them."""
         self._rng = np.random.default_rng()
         self.reset()
 

@@ -23,11 +23,12 @@ from erl.specs import EnvSpec
 from erl.storage import checksum, write_atomically
 
 FORMAT = 2
-"""2 added the env's `action_repeat` and the mark `stacked` in spaces. A file without them is read as before."""
+"""2 added the env's `action_repeat` and `wrappers`, and the mark `stacked` in spaces. Each may be absent."""
 NAME = "policy.safetensors"
 Factory = str | Callable[..., Any] | None
 _MOST_PIXELS, _MOST_AGENTS = 2**26, 4096
 _ABSURD = "it claims sizes that its weights don't have"
+_WRAPPERS = ("wrappers", "wrappers_in_play")
 _FACTORIES = {"factory": "actor", "encoder_factory": "encoder"}
 
 
@@ -82,6 +83,8 @@ def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwo
         env = dict(description["env"])
         if operator.index(env.get("action_repeat", 1)) < 1:
             raise ValueError("its action_repeat is below 1")
+        if not all(isinstance(entry["name"], str) for key in _WRAPPERS for entry in env.get(key, [])):
+            raise ValueError("a wrapper has no name")
     try:
         network.load_state_dict({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})
     except RuntimeError as error:

@@ -1,5 +1,6 @@
 """Film an env as a policy plays it, on a machine with no display too."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,35 +9,49 @@ import numpy as np
 
 from erl.envs.control_suite import ControlSuiteEnv
 from erl.envs.offscreen import has_display, prepare_offscreen
-from erl.errors import ErlError, require
+from erl.errors import EnvClosed, ErlError, require
 from erl.storage import PARTIAL, writing
 from erl.system import files
 
-__all__ = ["Film", "has_display", "prepare_offscreen"]
+__all__ = ["Film", "FilmIsFull", "has_display", "prepare_offscreen"]
 
 _MOST_FPS, _GIF_WIDTH, _GIF_FRAMES = {".mp4": 50, ".gif": 20}, 320, 1000
 _NO_OPENGL = "MuJoCo needs OSMesa to draw without a display. On Debian or Ubuntu, run: apt install libosmesa6"
 
 
+class FilmIsFull(EnvClosed):
+    """It has reached the length that was asked for, so the play can stop."""
+
+
 class Film:
     """An .mp4, or a smaller .gif of at most 1,000 frames. Nothing is at `path` until `save`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, seconds: float = math.inf) -> None:
+        self._seconds = seconds
         self.path, self._kind = path, path.suffix.lower()
         if self._kind not in _MOST_FPS:
             raise ErlError(f"--video {path} should end in .mp4 or .gif")
         if not path.absolute().parent.is_dir():
             raise ErlError(f"there is no folder {path.parent} for the video. Create it, or choose another path.")
         self._ffmpeg = require("imageio_ffmpeg", "video") if self._kind == ".mp4" else None
-        self._partial, self._steps = path.with_name(path.name + PARTIAL), 0
+        self._partial = path.with_name(path.name + PARTIAL)
+        self.steps = 0
+        """Of the simulator, so far."""
         self._frames: list[Any] = []
         self._encoder: Any = None
 
+    def most_steps(self, env: Any) -> float:
+        """How many of the simulator's steps fill it."""
+        return max(1, self._seconds * _frame_rate(env))
+
     def shoot(self, env: Any) -> None:
         """Call it at every step. Frames are dropped where the env's rate is higher than the format needs."""
-        rate = getattr(env, "metadata", {}).get("render_fps") or 30
-        stride, self._steps = -(-rate // _MOST_FPS[self._kind]), self._steps + 1
-        if (self._steps - 1) % stride or len(self._frames) >= _GIF_FRAMES:
+        if self.steps >= self.most_steps(env):
+            raise FilmIsFull
+        rate = _frame_rate(env)
+        stride = -(-rate // _MOST_FPS[self._kind])
+        self.steps += 1
+        if (self.steps - 1) % stride or len(self._frames) >= _GIF_FRAMES:
             return
         frame, self._fps = _render(env), rate / stride
         if self._ffmpeg is None:
@@ -68,6 +83,10 @@ class Film:
         if self._encoder is not None:
             self._encoder.close()
         self._partial.unlink(missing_ok=True)
+
+
+def _frame_rate(env: Any) -> float:
+    return getattr(env, "metadata", {}).get("render_fps") or 30
 
 
 def _follow(env: Any) -> None:

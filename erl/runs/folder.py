@@ -3,8 +3,6 @@
 import itertools
 import json
 import re
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,6 @@ from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.export import policy_file
-from erl.export.policy import Policy, load_policy
 from erl.runs import checkpoint
 from erl.runs.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
@@ -36,20 +33,6 @@ _FILES = (
 )
 """In the order of their removal, so that a run which is half removed can't be taken for a whole one."""
 _MAY_CHANGE = ("steps", "target_return", "rollout.timeout", "rollout.retries", "learner.engine", "learner.threads")
-
-
-@dataclass(frozen=True)
-class Run:
-    """What `train` returns."""
-
-    path: Path
-    summary: dict[str, Any]
-    """summary.json."""
-    _config: Config
-
-    @cached_property
-    def policy(self) -> Policy:
-        return load_policy(self.path, self._config.actor.factory, self._config.actor.encoder_factory)
 
 
 def default_folder(env: str, seed: int, reuse: bool) -> Path:
@@ -131,6 +114,10 @@ class Folder:
     @property
     def holds_run(self) -> bool:
         return any(any(self.path.glob(pattern)) for pattern in _FILES)
+
+    @property
+    def has_config(self) -> bool:
+        return self.config_path.is_file() and self.config_path.stat().st_size > 0
 
     @property
     def has_checkpoint(self) -> bool:

@@ -12,10 +12,13 @@ import numpy as np
 
 from erl.algorithm.loop import Loop
 from erl.algorithm.source import Report
+from erl.envs import wrappers
+from erl.episode import Episode, success_rate
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
 from erl.runs.table import Table
+from erl.runs.tests import Test
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -26,12 +29,15 @@ _COLUMNS = {
     "champion_source",
     "champions": "steps side source return episodes ancestry",
 }
-SideReturns = dict[str, list[float]]
 
 
 def mean_return(returns: list[float]) -> float:
     """Over the episodes that had no fault."""
     return fmean(sound) if (sound := [value for value in returns if not np.isnan(value)]) else np.nan
+
+
+def _known(**figures: float | None) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if value is not None}
 
 
 class Records:
@@ -42,6 +48,7 @@ class Records:
         self.metrics, self._board = self.tables["metrics"], None
         self._untold: dict[str, float] = {}
         self._tested: dict[str, float] = {}
+        self._played: dict[str, float] = {}
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -55,9 +62,13 @@ class Records:
         """The last row of metrics.csv. A test within a round has a row before the round's, and is added here."""
         return self._tested | self.metrics.last
 
+    def add_episodes(self, episodes: list[Episode]) -> None:
+        """A round's, before the round itself is added."""
+        self._played = _known(training_success_rate=success_rate(episodes))
+
     def add_round(self, report: Report, seconds: float) -> None:
         self._tested, self._untold = self._untold, {}
-        self.metrics.append(report.metrics | {"seconds": round(seconds, 3)})
+        self.metrics.append(report.metrics | self._played | {"seconds": round(seconds, 3)})
         self._log(report.metrics["steps"], self.metrics.last)
         for name in "generations", "champions":
             for row in getattr(report, name):
@@ -69,10 +80,11 @@ class Records:
             if best is not side.champion.holder:
                 self.tables["champions"].append(side.champion_row(best, loop.steps))
 
-    def add_test(self, progress: dict[str, Any], returns: SideReturns, seconds: float) -> None:
+    def add_test(self, progress: dict[str, Any], test: Test, seconds: float) -> None:
         """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
-        means = {f"test_return/{side}": mean_return(own) for side, own in returns.items()}
+        means = {f"test_return/{side}": mean_return(own) for side, own in test.returns.items()}
         row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
+        row |= _known(success_rate=test.success_rate)
         self._log(progress["steps"], row)
         self._untold = row
         if self.metrics.last.get("steps") == progress["steps"]:
@@ -106,7 +118,10 @@ def champion_policy(loop: Loop) -> Policy:
             "action_bounds": config.action_bounds,
             "action_repeat": config.action_repeat,
             "max_episode_steps": config.rollout.max_episode_steps,
+            "wrappers": stored["wrappers"],
+            "wrappers_in_play": wrappers.to_plain(wrappers.needed_in_play(config.wrappers)),
         },
+        config.wrappers,
     )
 
 
@@ -120,9 +135,9 @@ def write_policy(policy: Policy, folder: Path) -> None:
             log.warning("No %s was written: %s", onnx_model.NAME, error)
 
 
-def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> dict[str, Any]:
-    progress, holder, first = loop.progress(), loop.best()[0], next(iter(tests.values()), [])
-    sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in tests.items()}
+def summarise(loop: Loop, status: str, seconds: float, test: Test) -> dict[str, Any]:
+    progress, holder, first = loop.progress(), loop.best()[0], next(iter(test.returns.values()), [])
+    sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in test.returns.items()}
     return {
         "status": status,
         "env": loop.config.stored()["env"],
@@ -131,6 +146,7 @@ def summarise(loop: Loop, status: str, seconds: float, tests: SideReturns) -> di
         "seconds": round(seconds, 3),
         "test_return": mean_return(first),
         "test_returns": first,
+        **_known(success_rate=test.success_rate),
         **({"sides": sides} if len(sides) > 1 else {}),
         "champion_return": holder.mean,
         "champion_source": holder.source,

@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from erl.algorithm.hindsight import Hindsight, Judge, check_rewards
+from erl.algorithm.imitation import cloned
 from erl.algorithm.loop import Loop
 from erl.config.schema import Config
+from erl.envs import wrappers
+from erl.envs.demos import read_demos
 from erl.envs.goals import goal_columns
 from erl.envs.source import EnvSource
 from erl.episode import Job
@@ -35,13 +38,19 @@ def code_files(config: Config) -> dict[str, bytes]:
     names = [
         *flatten(stored | {"env_kwargs": {}}).values(),
         *(op["name"] if isinstance(op, dict) else op for op in operators),
+        *wrappers.code_in(config.wrappers),
     ]
     return gather_files(name for name in names if isinstance(name, str))
 
 
 def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
     return EnvSource(
-        config.env, config.env_kwargs, config.action_bounds, log_folder, action_repeat=config.action_repeat
+        config.env,
+        config.env_kwargs,
+        config.action_bounds,
+        log_folder,
+        action_repeat=config.action_repeat,
+        wrappers=config.wrappers,
     )
 
 
@@ -107,18 +116,22 @@ def build_loop(
         start.check_fit(blueprint)
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
+    demos = [episode for name in config.demos for episode in read_demos(name, facts.spec)] if fresh else []
+    imitates = config.demos and config.imitate_demos and config.init_from is None and config.format > 1
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)
         if start is not None and fresh:
             network.load_state_dict(start.network.state_dict())
+        if imitates and demos:
+            network.load_state_dict(cloned(blueprint, demos, config.seed).state_dict())
+        if imitates:  # the loop treats that actor as it does any trained one
+            config = config.model_copy(update={"init_from": "demos"})
         loop = Loop(config, network, facts.slots, facts.can_pause)
     _say_caveats(loop)
     if config.replay.hindsight and judge is not None:
         loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)
-    if fresh and config.demos:
-        from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
-
-        loop.preload([episode for path in config.demos for episode in demo_episodes(Path(path), facts.spec)])
+    if demos:
+        loop.preload(demos)
     return loop
 
 

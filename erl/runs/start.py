@@ -8,8 +8,12 @@ from erl.config.schema import Config
 from erl.envs.fit import any_differences, check_fit
 from erl.errors import ErlError
 from erl.export import policy_file
+from erl.export.module import PolicyModule
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
+from erl.plugins import IN_MEMORY
+from erl.rollout.rollouts import Rollouts
+from erl.runs.adoption import adopt, is_weights_file
 from erl.runs.folder import Folder
 from erl.specs import EnvSpec
 
@@ -30,7 +34,7 @@ _SHAPE = (
 @dataclass(frozen=True)
 class Start:
     network: TeamNetwork
-    path: Path
+    path: Path | str
 
     def check_same_env(self, spec: EnvSpec) -> None:
         """For resuming. The replay memory holds the old env's rows, so even other bounds are refused."""
@@ -57,7 +61,10 @@ class Start:
 
 
 def read_start(config: Config, folder: Folder, resuming: bool) -> Start | None:
-    """The folder's own copy if the run is resumed, or else `init_from`. None for a start from random weights."""
+    """The folder's own copy if the run is resumed, or else `init_from`. None for a start from random weights.
+
+    None too for someone else's module or weights, which `adopted_start` takes once the env is open.
+    """
     if resuming and folder.has_checkpoint:
         # A run in format 1 has no copy, and its champion has the same spaces and frozen weights.
         path = next(filter(_is_sound, [folder.start_path, folder.path / policy_file.NAME]), None)
@@ -66,12 +73,25 @@ def read_start(config: Config, folder: Folder, resuming: bool) -> Start | None:
             return None
     elif config.init_from is None:
         return None
+    elif resuming and _is_sound(folder.start_path):
+        path = folder.start_path
+    elif isinstance(config.init_from, PolicyModule):
+        return Start(config.init_from.fresh_network(), "init_from")
+    elif not isinstance(config.init_from, str) or is_weights_file(Path(config.init_from)):
+        return None
+    elif config.init_from.startswith(IN_MEMORY):
+        raise ErlError("init_from was an object in a Python program. Pass it again from Python.")
     else:
-        path = folder.start_path if resuming and _is_sound(folder.start_path) else Path(config.init_from)
+        path = Path(config.init_from)
     network, env = policy_file.read_policy(path, config.actor.factory, config.actor.encoder_factory)
     if (repeat := env.get("action_repeat", 1)) != config.action_repeat:
         log.warning("%s was trained with action_repeat=%d, and this run has %d.", path, repeat, config.action_repeat)
     return Start(network, path)
+
+
+def adopted_start(config: Config, rollouts: Rollouts) -> Start | None:
+    """For a new run to which `read_start` gave no start."""
+    return None if config.init_from is None else Start(adopt(config, rollouts), "init_from")
 
 
 def _is_sound(path: Path) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 from erl import seeds
 from erl.algorithm.loop import Loop
 from erl.config.layers import ConfigSource
-from erl.episode import Episode, Job
+from erl.episode import Episode
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
 from erl.learners.experience import Experience
@@ -27,12 +27,15 @@ from erl.rollout.runner import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
 from erl.runs.curve import write_curve
-from erl.runs.folder import Run, read_summary
-from erl.runs.records import Records, SideReturns, champion_policy, summarise, write_policy
+from erl.runs.folder import read_summary
+from erl.runs.progress import TrainingDisplay
+from erl.runs.records import Records, champion_policy, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
+from erl.runs.result import Run
 from erl.runs.setup import build_loop, open_rollouts
-from erl.runs.start import read_start
-from erl.settings import Count, Duration, checked
+from erl.runs.start import adopted_start, read_start
+from erl.runs.tests import UNTESTED, Test, play_test
+from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
 
@@ -47,8 +50,8 @@ class Trainer:
                 print(trainer.round()["champion_return"])
             run = trainer.finish()
 
-    Each flag of `erl run` is a keyword. So is each top-level setting (`env_kwargs={...}`, `learner={...}`), and
-    `set` takes dotted keys: `set={"learner.gamma": 0.98}`.
+    Each flag of the command `run` is a keyword. So is each top-level setting (`env_kwargs={...}`, `learner={...}`),
+    and `set` takes dotted keys: `set={"learner.gamma": 0.98}`.
     """
 
     def __init__(
@@ -112,8 +115,9 @@ class Trainer:
         self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray, start)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
-        self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         saved = resuming and folder.has_checkpoint
+        start = start if start or saved else adopted_start(config, self._rollouts)
+        self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
         resources.reserve_replay(self._loop.replay, config)
         state = self._checkpoints.load(self._loop.replay) if saved else None
@@ -129,7 +133,7 @@ class Trainer:
         folder.write_config(config)
         if not saved:
             self.policy.save(folder.start_path)
-        folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
+        folder.write_summary(summarise(self._loop, "running", self.seconds, UNTESTED))
         self._records = Records(self.path, state and state["records"], tensorboard)
         self._stack.callback(self._records.close)
         if config.steps <= config.exploration.warmup_steps:
@@ -221,6 +225,7 @@ class Trainer:
                 self._interrupts.check()
         with self._interrupts.allowed():
             episodes = pending()
+        self._records.add_episodes(episodes)
         reached = self.steps + sum(episode.steps for episode in episodes)
         self._test_before(reached)
         if reached >= self.config.steps:
@@ -232,19 +237,24 @@ class Trainer:
         if not self.done:
             self._status = "stopped"
 
-    def run(self, callback: Callable[["Trainer"], Any] | None = None) -> Run:
-        """Play all the rounds, calling `callback(trainer)` after each, and finish."""
-        with self._interrupts.held(), self:
+    def run(self, callback: Callable[["Trainer"], Any] | None = None, progress: bool = False) -> Run:
+        """Play all the rounds, calling `callback(trainer)` after each, and finish. `progress` shows a bar."""
+        with self._interrupts.held(), self, ExitStack() as stack:
+            if progress := progress and not self.done:
+                seconds = self._deadline - time.monotonic()
+                display = stack.enter_context(TrainingDisplay(self.steps, self.config.steps, seconds))
             try:
                 while not self.done:
                     self.round()
                     with self._interrupts.allowed():
+                        if progress:
+                            display.show_round(self.metrics)
                         if callback is not None:
                             callback(self)
                 return self.finish()
             except EnvClosed as reason:
                 log.info("%s", reason)
-                return self._end("stopped", {})
+                return self._end("stopped", UNTESTED)
 
     def finish(self) -> Run:
         """Test the champion, write the folder's files, and release the envs."""
@@ -256,9 +266,9 @@ class Trainer:
                 self._save()
             self._resumable = False  # the rows written from here on are not part of a longer run
             self._records.add_final_choice(self._loop)
-            tests = self._test()
-            self._records.add_test(self._loop.progress(), tests, self.seconds)
-            return self._end(self._status, tests)
+            test = self._test()
+            self._records.add_test(self._loop.progress(), test, self.seconds)
+            return self._end(self._status, test)
 
     def close(self) -> None:
         """Save the run as it stands, with no test, unless it is finished; and release the envs."""
@@ -282,16 +292,16 @@ class Trainer:
     def _leave(self, status: str) -> None:
         if self._result is None and self._release.alive:
             with self._interrupts.held():
-                self._end(status, {})
+                self._end(status, UNTESTED)
 
-    def _end(self, status: str, tests: SideReturns) -> Run:
+    def _end(self, status: str, test: Test) -> Run:
         try:
             self._status = status
             if self._resumable and self._loop.can_be_saved:
                 self._save()
             write_policy(self.policy, self.path)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
-            summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, tests))
+            summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, test))
             self._result = Run(self.path, summary, self.config)
             return self._result
         finally:
@@ -307,34 +317,32 @@ class Trainer:
 
     def _test_before(self, steps: int) -> None:
         """Test at each multiple of `test.every` below `steps`, with the champion that the steps before it gave."""
-        every, tests = self.config.test.every, None
+        every, test = self.config.test.every, None
         while every and self.config.test.episodes and self._tested + every < steps:
-            tests = tests or self._test()
+            test = test or self._test()
             self._tested += every
-            self._records.add_test(self._loop.progress() | {"steps": self._tested}, tests, self.seconds)
+            self._records.add_test(self._loop.progress() | {"steps": self._tested}, test, self.seconds)
 
-    def _test(self) -> SideReturns:
-        loop, episodes = self._loop, []
-        players = tuple(best.player for best in loop.best())
-        jobs = [Job(players, seeds.episode_seed(self.config.seed, "test", k)) for k in range(self.config.test.episodes)]
+    def _test(self) -> Test:
         with self._interrupts.allowed():
-            if jobs:
-                episodes = self._rollouts.submit(Batch(jobs))()
-        for fault in [episode.fault for episode in episodes if episode.fault][:1]:
-            log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
-        return {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
+            return play_test(self._loop, self._rollouts)
 
     def _save(self) -> None:
         state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}
         self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
         write_policy(self.policy, self.path)
-        self._folder.write_summary(summarise(self._loop, "running", self.seconds, {}))
+        self._folder.write_summary(summarise(self._loop, "running", self.seconds, UNTESTED))
         self._saved = time.monotonic()
 
 
-def train(env: Any = None, *, callback: Callable[[Trainer], Any] | None = None, **options: Any) -> Run:
+def train(
+    env: Any = None, *, callback: Callable[[Trainer], Any] | None = None, progress: bool = False, **options: Any
+) -> Run:
     """Train on `env`: a name as for `--env`, a factory or an env. The options are `Trainer`'s.
 
-    `callback(trainer)` is called after each round, and may call `trainer.stop()`.
+    `callback(trainer)` is called after each round, and may call `trainer.stop()`. `progress` shows a bar in a terminal
+    or a notebook, and a line every ten seconds anywhere else.
     """
-    return Trainer(env, **options).run(callback)
+    check_callback(callback)
+    progress = checked(progress or False, bool, "progress")
+    return Trainer(env, **options).run(callback, progress)

@@ -68,3 +68,10 @@ def test_the_camera_follows_a_body_that_runs_off():
 def test_an_env_that_cannot_draw_is_explained():
     result = inline("play", train(toy("simple.Match"), steps=100).path, "--video", "out.gif")
     assert result.returncode == 2 and "must take render_mode" in result.stderr
+
+
+def test_a_video_shows_its_progress_and_stops_at_its_limit():
+    result = inline("play", ROOT / "tests/fixtures/format-1", "--video", "out.mp4", "--episodes", 99, "--seconds", 1)
+    assert result.returncode == 0 and "30/30 steps" in result.stdout and "stopped at --seconds" in result.stdout
+    assert imageio_ffmpeg.count_frames_and_secs("out.mp4")[0] == 30
+    assert "Add --video" in inline("play", ROOT / "tests/fixtures/format-1", "--seconds", 1).stderr

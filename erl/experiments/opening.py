@@ -1,0 +1,105 @@
+"""What a report says first: its conclusion, then how it was made."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from erl.experiments import tables
+from erl.experiments.results import Result
+from erl.experiments.statistics import Estimate
+from erl.runs.table import figure
+from erl.system.paths import shell_words
+
+_MOST_NAMED, _MOST_COMMANDS = 4, 5
+
+
+class Opening(NamedTuple):
+    conclusion: str
+    commands: list[str]
+    budget: str
+    versions: str
+
+
+def opening(results: list[Result], estimates: Mapping[str, Estimate], commands: Sequence[str]) -> Opening:
+    """`estimates` are the arms' over all envs. Runs that have no recorded command get one that repeats them."""
+    repeats = [
+        shell_words("python", "-m", "erl", "run", "--config", Path(os.path.relpath(result.path / "config.yaml")))
+        for result in results
+        if not (commands and result.planned_steps) and result.summary
+    ]
+    every = list(dict.fromkeys([*commands, *repeats]))
+    more = [f"# and {len(every) - _MOST_COMMANDS} more"] if len(every) > _MOST_COMMANDS else []
+    return Opening(conclusion(results, estimates), every[:_MOST_COMMANDS] + more, _budget(results), _versions(results))
+
+
+def conclusion(results: list[Result], estimates: Mapping[str, Estimate]) -> str:
+    scores = tables.finished_scores(results)
+    finished = sum(not math.isnan(result.score) for result in results)
+    if not scores:
+        return "No run has finished yet."
+    if len(scores) == 1:
+        finding = _level(results, scores)
+    elif not estimates:
+        finding = "The arms have no env in common, so they can't be ranked"
+    else:
+        finding = _ranking(scores, estimates)
+    return f"{finding}; {finished} of {len(results)} runs have finished." if finished < len(results) else f"{finding}."
+
+
+def _level(results: list[Result], scores: tables.Scores) -> str:
+    ((arm, by_env),) = scores.items()
+    levels = []
+    for env, returns in by_env.items():
+        success = tables.mean_success(r for r in results if (r.env, r.arm) == (env, arm))
+        beside = "" if math.isnan(success) else f", with a success rate of {success:.0%}"
+        levels.append(f"{figure(tables.estimate([returns]).value)} in {env} ({_count(len(returns), 'seed')}{beside})")
+    return f"The test return{'' if arm == 'run' else f' of “{arm}”'} is {_listed(levels)}"
+
+
+def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
+    best, *others = sorted(estimates, key=lambda arm: -estimates[arm].value)
+    envs = tables.common_envs(scores)
+    lead = f"Over {len(envs)} envs, “{best}” scores highest"
+    if len(envs) == 1:
+        first, second = (figure(estimates[arm].value) for arm in (best, others[0]))
+        lead = f"In {envs[0]}, “{best}” scores highest ({first} against {second} for the next)"
+    verdicts = {f"“{arm}”": tables.compare(scores[best], scores[arm])[1] for arm in others}
+    beaten = [arm for arm, verdict in verdicts.items() if verdict == tables.BETTER]
+    level = [arm for arm in verdicts if arm not in beaten]
+    if not level:
+        return f"{lead} and clearly beats {beaten[0] if len(beaten) == 1 else 'every other arm'}"
+    if beaten:
+        return f"{lead} and clearly beats {len(beaten)} of the other {len(others)} arms, but not {_listed(level)}"
+    if tables.TOO_FEW in verdicts.values():
+        return f"{lead}, but it takes {tables.FEWEST_TO_TELL} runs an arm to tell whether that is luck"
+    return f"{lead}, but it doesn't clearly beat {level[0] if len(level) == 1 else 'any other arm'}"
+
+
+def _budget(results: list[Result]) -> str:
+    steps = [result.planned_steps or result.summary.get("steps", 0) for result in results]
+    each = f"{min(steps):,}" if min(steps) == max(steps) else f"{min(steps):,} to {max(steps):,}"
+    grid = [_count(len({getattr(result, part) for result in results}), part) for part in ("env", "arm", "seed")]
+    minutes = sum(result.summary.get("seconds") or 0 for result in results) / 60
+    runs = _count(len(results), "run")
+    return f"{runs} of {each} steps ({', '.join(grid)}), which took {figure(minutes)} minutes in all"
+
+
+def _versions(results: list[Result]) -> str:
+    used: dict[str, set[str]] = {}
+    for result in results:
+        for name, version in result.summary.get("versions", {}).items():
+            used.setdefault(name, set()).add(str(version))
+    return ", ".join(f"{name} {' and '.join(sorted(versions))}" for name, versions in used.items()) or "not known yet"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _listed(things: Iterable[str]) -> str:
+    *first, last = things
+    if len(first) >= _MOST_NAMED:
+        first, last = first[: _MOST_NAMED - 1], f"{len(first) + 2 - _MOST_NAMED} more"
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,0 +1,76 @@
+"""A run as a notebook or a script reads it."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from erl.config.layers import build_config
+from erl.config.schema import Config
+from erl.errors import ErlError
+from erl.export.policy import Policy
+from erl.export.policy_file import read_policy
+from erl.runs.curve import plot_run
+from erl.runs.folder import Folder, read_summary
+from erl.runs.table import figure, number, read_table
+from erl.system.paths import user_path
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """What `train` and `load_run` return."""
+
+    path: Path
+    """The run's folder."""
+    summary: dict[str, Any]
+    """summary.json."""
+    config: Config
+    """Every setting, as in `config.learner.gamma`. `config.stored()` is the same as a dict."""
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The champion."""
+        actor = self.config.actor
+        return Policy(*read_policy(self.path, actor.factory, actor.encoder_factory), self.config.wrappers)
+
+    @property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """The columns of metrics.csv, as `pandas.DataFrame` takes them. NaN is where nothing was measured."""
+        rows = read_table(self.path / "metrics.csv")
+        return {name: _column([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the learning curve on Matplotlib axes, by default those of a new figure, and return them."""
+        if ax is None:
+            from matplotlib import pyplot  # here: it is slow to load, and chooses a backend
+
+            _, ax = pyplot.subplots(figsize=(7, 4), layout="constrained")
+        plot_run(ax, read_table(self.path / "metrics.csv"))
+        return ax
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        facts = [Path(str(summary.get("env"))).name, summary.get("status"), f"{summary.get('steps', 0):,} steps"]
+        for name in "test_return", "success_rate":
+            if summary.get(name) is not None:
+                facts.append(f"{name.replace('_', ' ')} {figure(summary[name])}")
+        return f"<Run {self.path}: {', '.join(map(str, facts))}>"
+
+
+def _column(cells: list[str]) -> np.ndarray:
+    values = np.array([number(cell) for cell in cells])
+    return values.astype(np.int64) if all(str(cell).isdecimal() for cell in cells) else values
+
+
+def load_run(folder: str | os.PathLike[str]) -> Run:
+    """The run in a folder, finished or not. Its `policy` imports any code that its config.yaml names."""
+    path = user_path(folder, "the folder")
+    if not path.is_dir() or not Folder(path).has_config:
+        raise ErlError(
+            f"there is no run in {path}: its config.yaml is missing or empty. "
+            "Give a run's folder; those of a study are under its runs/."
+        )
+    return Run(path, read_summary(path), build_config(Folder(path).config_path))

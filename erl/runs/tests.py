@@ -1,0 +1,32 @@
+"""A test: the champions on fresh episodes, which are never stored, counted or used to choose anything."""
+
+import logging
+from typing import NamedTuple
+
+from erl import seeds
+from erl.algorithm.loop import Loop
+from erl.episode import Job, success_rate
+from erl.rollout.rollouts import Rollouts
+from erl.rollout.runner import Batch
+
+log = logging.getLogger(__name__)
+
+
+class Test(NamedTuple):
+    returns: dict[str, list[float]]
+    """By side."""
+    success_rate: float | None
+
+
+UNTESTED = Test({}, None)
+
+
+def play_test(loop: Loop, rollouts: Rollouts) -> Test:
+    config = loop.config
+    players = tuple(best.player for best in loop.best())
+    jobs = [Job(players, seeds.episode_seed(config.seed, "test", k)) for k in range(config.test.episodes)]
+    episodes = rollouts.submit(Batch(jobs))() if jobs else []
+    for fault in [episode.fault for episode in episodes if episode.fault][:1]:
+        log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
+    returns = {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
+    return Test(returns, success_rate(episodes))
