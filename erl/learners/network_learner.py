@@ -9,9 +9,9 @@ import torch
 from erl import seeds
 from erl.episode import Player
 from erl.errors import ErlError
-from erl.learners.networks import Networks
 from erl.learners.config import EngineConfig
 from erl.learners.learner import Learner
+from erl.learners.networks import Networks
 from erl.nets.team import LearnerActor
 
 _LARGEST_WEIGHT = 1e6

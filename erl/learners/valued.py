@@ -10,8 +10,8 @@ from erl.kernels.mlp import new_tape
 from erl.kernels.products import new_arithmetic
 from erl.kernels.trained_mlp import TrainedMlp
 from erl.learners.arrays import actor_tables, trained
-from erl.learners.networks import Networks, Weights
 from erl.learners.config import EngineConfig
+from erl.learners.networks import Networks, Weights
 from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint

@@ -10,8 +10,8 @@ from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
 from erl.kernels.sac import Policy, Rule, Twins, burst
 from erl.kernels.sampling import new_batch
 from erl.kernels.tiles import BFLOAT16_IS_FASTER
-from erl.learners.arrays import actor_tables, trained, view_of
 from erl.learners.actor_critic.engine import Draws
+from erl.learners.arrays import actor_tables, trained, view_of
 from erl.learners.sac.config import SACConfig
 from erl.learners.sac.networks import SoftNetworks, deviation_widths
 from erl.replay import Replay

@@ -8,9 +8,9 @@ from erl.kernels.mlp import new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.sampling import new_batch
 from erl.kernels.td3 import Net, Rule, Work, burst
-from erl.learners.arrays import actor_tables, trained, view_of
 from erl.learners.actor_critic.engine import Draws
 from erl.learners.actor_critic.networks import CriticNetworks
+from erl.learners.arrays import actor_tables, trained, view_of
 from erl.learners.networks import Weights
 from erl.learners.td3.config import TD3Config
 from erl.replay import Replay
