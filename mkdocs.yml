@@ -45,12 +45,14 @@ nav:
       - docs/studies.md
       - docs/onnx.md
       - docs/unity.md
+      - docs/repertoires.md
       - docs/extending.md
   - Reference:
       - docs/api.md
       - docs/settings.md
       - docs/algorithms.md
       - docs/formats.md
+      - docs/platforms.md
   - Evidence:
       - results/README.md
       - docs/performance.md

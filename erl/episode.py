@@ -82,7 +82,8 @@ class Job:
         players = tuple(player and Player.from_state(player) for player in state["players"])
         sampling = state.get("sampling") and Sampling(*state["sampling"])
         place = state.get("place") and Place(*state["place"])
-        return cls(**state | {"players": players, "sampling": sampling, "place": place})
+        fields: dict[str, Any] = state | {"players": players, "sampling": sampling, "place": place}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

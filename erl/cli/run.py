@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_argument_group("what to train")
     add_env(what)
     what.add_argument(
-        "--config", metavar="NAME|FILE", help="default, erl, pderl, cem-rl, ddpg, td3, ga, large, or a YAML file"
+        "--config", metavar="NAME|FILE", help="a preset, such as sac, ppo, dqn, es or erl; or a YAML file"
     )
     what.add_argument("--seed", metavar="S", help="default: 0")
     what.add_argument("--pop-size", metavar="P", help="actors in the population; 0 is the learner alone (default: 10)")

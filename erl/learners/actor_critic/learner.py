@@ -15,6 +15,7 @@ from erl.learners.actor_critic.config import ActorCriticConfig
 from erl.learners.actor_critic.eager import EagerEngine
 from erl.learners.actor_critic.engine import Draws, Engine
 from erl.learners.actor_critic.graphed import GraphedEngine
+from erl.learners.actor_critic.networks import CriticNetworks
 from erl.learners.experience import Experience
 from erl.learners.learner import BURST, Critic
 from erl.learners.network_learner import NetworkLearner
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 class ActorCritic(NetworkLearner):
     config: ActorCriticConfig
+    nets: CriticNetworks
 
     def __init__(self, actor: LearnerActor, seed: int, config: ActorCriticConfig) -> None:
         super().__init__(actor, seed, config)
