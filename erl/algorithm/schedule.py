@@ -35,9 +35,10 @@ class Schedule:
         credit = self._credit_of(shares)
         planned: list[tuple[Source, Request]] = []
         planned_steps = 0.0
+        is_closing = False
         while credit and self._has_room(len(planned), planned_steps):
             source = max(credit, key=lambda source: credit[source] + self._head_start(source))
-            if planned and credit[source] < 0 and not source.may_overdraw:
+            if planned and credit[source] < 0 and (is_closing or not source.may_overdraw):
                 requests = []
             else:
                 requests = source.plan(steps, self._measured_length(source.key))
@@ -49,7 +50,10 @@ class Schedule:
             elif source.occasional or self._whole_generations or len(planned) < self._slots:
                 del credit[source]
             else:
-                break  # a population that is owed steps must breed first
+                # A population that is owed steps must breed first. Where spare slots keep it owed for ever, the
+                # occasional sources would never get their turn, so they still take what they are owed.
+                credit = {source: value for source, value in credit.items() if source.occasional}
+                is_closing = True
         return planned
 
     def charge(self, played: Sequence[tuple[Source, Outcome]], shares: Shares) -> None:

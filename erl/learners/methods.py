@@ -64,7 +64,8 @@ def _only_those_of(config_class: type[LearnerConfig], values: Mapping[str, Any],
     unused = [key for key in values if key in of_any and key not in config_class.model_fields]
     if unused:
         keys = ", ".join(f"learner.{key}" for key in unused)
-        log.warning("The learner %s has no use for %s.", reference_to(method), keys)
+        hint = " Its class's own arguments go under learner.options." * (config_class is LearnerConfig)
+        log.warning("The learner %s has no use for %s.%s", reference_to(method), keys, hint)
     return {str(key): value for key, value in values.items() if key not in unused}
 
 

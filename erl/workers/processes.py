@@ -129,7 +129,7 @@ class ProcessPool:
             return content
         raise EnvError(
             f"a worker {fate}, and the same job has now failed {1 + self._retries} times. "
-            "To see it fail in the main process, use erl run --workers 0."
+            "To see it fail in the main process, use --workers 0."
         )
 
     def _relay(self, logger: str, level: int, text: str, topic: str | None) -> None:

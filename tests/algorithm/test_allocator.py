@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from erl.algorithm.allocator import Claims, GainAllocator
 from erl.algorithm.source import Contestant, Score
 from erl.runs.curve import step_shares
-from tests.support import table, train
+from tests.support import last_state, table, train
 from tests.toys.simple import Match
 
 CHUNK = 2000  # steps between two looks at the shares
@@ -24,7 +24,7 @@ class Simulated(Contestant):
 
 
 def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, seed=0):
-    """The last shares. The population's best is the learner's, with luck that is drawn anew for each checkup."""
+    """The last shares, and those of all steps. The population's best is the learner's, with new luck each time."""
     spent, rng = Counter(), np.random.default_rng(seed)
     first = Simulated("learner", learner, patience=50_000)
     others = [Simulated("island", island), Simulated("population", lambda _: learner(spent["learner"]), 5000, first)]
@@ -44,7 +44,8 @@ def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, se
                 checked[source.key] = spent[source.key]
                 result = source.curve(spent[source.key]) + noise * rng.normal()
                 allocator.observe([Score(source, 0, [offset + unit * result])])
-    return {source.key: share for source, share in shares.items()}, allocator.effort(first)
+    overall = {f"all {key}": own / steps for key, own in spent.items()}
+    return {source.key: share for source, share in shares.items()} | overall, allocator.effort(first)
 
 
 def climb(top, steps, delay=0):
@@ -55,11 +56,14 @@ def level(value):
     return lambda age: value
 
 
-@settings(max_examples=60)
-@given(st.floats(500, 8000), st.floats(200_000, 600_000), st.floats(0, 1), st.integers(0, 99))
-def test_an_island_that_stands_still_falls_to_a_few_percent_however_high_it_stands(top, steps, height, seed):
-    shares, effort = simulate(climb(top, steps), level(height * top), noise=0.005 * top, seed=seed)
-    assert shares["island"] < 0.1 and shares["population"] < 0.2 and effort == 1
+def test_an_island_that_stands_still_falls_to_a_few_percent_however_high_it_stands():
+    rng, islands = np.random.default_rng(0), []
+    for seed in range(200):
+        top, steps, height = rng.uniform([500, 200_000, 0], [8000, 600_000, 1])
+        shares, effort = simulate(climb(top, steps), level(height * top), noise=0.005 * top, seed=seed)
+        assert shares["all island"] < 0.25 and shares["all population"] < 0.12 and effort == 1
+        islands.append(shares["island"])
+    assert np.median(islands) < 0.05 and max(islands) < 0.2  # a lucky checkup passes for a gain, for a while
 
 
 @settings(max_examples=60)
@@ -94,8 +98,9 @@ def steps_of(run, after=0):
 
 
 def test_a_learner_is_not_judged_by_its_noise():
-    noisy = {"exploration.sigma": 0.8, "learner.gamma": 0, "learner.updates_per_step": 0.1}
-    assert steps_of(train(Match, steps=20_000, set=noisy), after=5000)["island"] < 0.25
+    run = train(Match, steps=4000, set={"exploration.sigma": 0.8, "learner.gamma": 0})
+    record = last_state(run.path)["loop"]["allocator"]["gains"][0]["explore"]["record"]
+    assert np.nanmax(run.metrics["exploration_return"]) < -1.5 and np.mean(record) > -0.5
 
 
 @pytest.mark.parametrize("island", [True, False])

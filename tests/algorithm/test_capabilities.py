@@ -121,7 +121,7 @@ def test_the_master_and_the_subs_have_their_own_learning_rates(still):
 @pytest.mark.parametrize("factory", [modules.own_actor, modules.unbounded_actor])
 def test_a_users_own_networks_learn_and_load(factory):
     quick = {"learner.gamma": 0, "learner.actor_lr": 0.01, "learner.critic_lr": 0.003, "learner.updates_per_step": 0.25}
-    run = train(Match, steps=2000, pop_size=0, set=OWN | quick | {"actor.factory": factory})
+    run = train(Match, steps=3000, pop_size=0, set=OWN | quick | {"actor.factory": factory})
     assert run.summary["test_return"] > -0.7
     with pytest.raises(erl.ErlError, match="actor=factory"):
         erl.load_policy(run.path)

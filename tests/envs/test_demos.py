@@ -75,8 +75,8 @@ def test_nested_spaces_come_back_from_minari_and_from_a_folder_of_npz(name, monk
     env = gymnasium.make("erl/Mixed-v0")
     steps = record(env, 1)
     seen, actions, rewards, after, terminations, truncations = zip(*steps, strict=True)
-    ends = {"terminations": list(terminations), "truncations": list(truncations)}
-    buffer = EpisodeBuffer(observations=stacked([*seen, after[-1]]), actions=stacked(actions), rewards=rewards, **ends)
+    rest = {"rewards": list(rewards), "terminations": list(terminations), "truncations": list(truncations)}
+    buffer = EpisodeBuffer(observations=stacked([*seen, after[-1]]), actions=stacked(actions), **rest)
     with warnings.catch_warnings(action="ignore"):
         minari.create_dataset_from_buffers("toys/mixed-v0", [buffer], env)
     Path("folder").mkdir()

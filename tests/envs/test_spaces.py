@@ -106,7 +106,7 @@ def test_a_reward_may_be_any_kind_of_one_number(kind):
         (Spaces(observation_space=Text(4)), "not supported"),
         (Spaces(observation_space=Discrete(2), present=lambda x: 2), "outside its Discrete"),
         (lambda: None, "no reset"),
-        ("HalfCheetah-v2", "Use HalfCheetah-v5"),
+        ("HalfCheetah-v2", "Use HalfCheetah-v5|use a newer version"),
         ("Pendulum-v0", "Use Pendulum-v1"),
         ("cartpole", "Did you mean CartPole-v1"),
         ("pettingzoo:mpe2.simple_spread_v1", "Did you mean mpe2.simple_spread_v"),

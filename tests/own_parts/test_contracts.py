@@ -17,7 +17,7 @@ def test_a_sound_evolver_passes(method):
 
 @pytest.mark.parametrize("method", [*learners.METHODS.values(), Imitator, SavedImitator])
 def test_a_sound_learner_passes_and_leaves_no_file(method):
-    check_learner(method)
+    check_learner(method, discrete=method is learners.METHODS["dqn"])
     assert not os.listdir()
 
 

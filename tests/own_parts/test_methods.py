@@ -246,7 +246,7 @@ def refusal(*settings):
         ("evolution.method=my.py:Climber evolution.options.sgima=1", "Did you mean sigma?"),
         ("evolution.method=my.py:Climber evolution.options.seed=1", "evolution.options holds seed"),
         ("learner.method=my.py:Imitator learner.options.lr=fast", "learner.options.lr is 'fast'"),
-        ("learner.method=my.py:Imitator learner.lr=0.1", "learner.options.lr"),
+        ("learner.method=my.py:Imitator learner.rate=0.1", "learner.options.rate"),
         ("learner.method=my.py:Imitator learner.options=5", "learner.options is 5"),
         ("evolution.method=cem evolution.options.variance=big", "evolution.options.variance is 'big'"),
         ("evolution.method=my.py:HalfSaved", "only one of state_dict and load_state_dict"),
@@ -289,7 +289,7 @@ def test_a_callback_sees_the_runs_parts_and_changes_nothing_by_looking():
     options = {"steps": 1500, "set": {"learner.gamma": 0, "evolution.step_share": 0.5}}
     assert_same_run(train(Match, callback=look, **options).path, train(Match, **options).path)
     assert seen["stored"] == seen["steps"] == 1500 and seen["genomes"].shape == (4, 418)
-    assert isinstance(seen["learner"], erl.learners.TD3)
+    assert isinstance(seen["learner"], erl.learners.SAC)
     errors = seen["values"] - seen["batch"].rewards  # with no discount, a value is a reward in the env's units
     assert errors.std() < 0.5 * seen["batch"].rewards.std()
 

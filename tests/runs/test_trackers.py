@@ -35,12 +35,12 @@ def example(monkeypatch):
 
 
 def test_optuna_prunes_a_trial_that_falls_behind(example):
-    trials = example("with_optuna", 1000, 6)["study"].trials
+    trials = example("with_optuna", 2000, 6)["study"].trials
     states = [trial.state.name for trial in trials]
     runs = [erl.load_run(folder).summary for folder in sorted(Path("runs").iterdir())]
     assert {"COMPLETE", "PRUNED"} == set(states)
     for trial, state, summary in zip(trials, states, runs, strict=True):
-        assert summary["steps"] < 1000 if state == "PRUNED" else trial.value == summary["test_return"]
+        assert summary["steps"] < 2000 if state == "PRUNED" else trial.value == summary["test_return"]
 
 
 def test_wandb_gets_every_round(example):

@@ -16,6 +16,8 @@ from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
 
+_FIRST_SPREAD, _FIRST_WEIGHTS = 0.25, 0.1
+
 
 class NormedLayer(nn.Module):
     """Linear, batch norm, ReLU. Each unit's incoming weights have a length of 1."""
@@ -45,10 +47,18 @@ class NormedLayer(nn.Module):
 
 
 class CategoricalCritic(nn.Module):
+    """It starts out expecting returns near zero.
+
+    Targets inherit their spread from it, and narrow only by the discount. From a uniform start that takes thousands of
+    updates, in which the spread drowns the small differences between actions.
+    """
+
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.hidden = nn.ModuleList(NormedLayer(*sizes) for sizes in pairwise(widths[:-1]))
         self.output = nn.Linear(widths[-2], widths[-1])
+        self.output.weight.detach().mul_(_FIRST_WEIGHTS)
+        self.output.bias.detach().copy_(-torch.linspace(-VALUE_BOUND, VALUE_BOUND, widths[-1]).abs() / _FIRST_SPREAD)
 
     def forward(self, features: Tensor, action: Tensor, statistics: Tensor, measure: bool) -> Tensor:
         """Logits [B, atoms]. statistics: [hidden layers, 2, width]."""
