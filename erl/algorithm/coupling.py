@@ -43,6 +43,10 @@ class Coupling(ABC):
     def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
         """A generation is about to be bred from the `latest` [P, D]."""
 
+    @abstractmethod
+    def host(self) -> Player:
+        """A player with the encoder and the scales that the evolver's genomes are for."""
+
     def express(self, genomes: Tensor) -> Tensor:
         """From the evolver's genomes to those [P, D] of the run's actors."""
         return genomes
@@ -78,8 +82,11 @@ class Isolation(Coupling):
         if not evolver.generation:
             self.states.network.normalise_with(self._shared.normaliser)
 
+    def host(self) -> Player:
+        return self.states.network.player(self._side)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"host": self.states.network.player(self._side)}
+        return {"host": self.host()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         host = Player.from_state(state["host"])
@@ -129,6 +136,10 @@ class LearnerCoupling(Coupling):
             period = max(period, 2)
         if (evolver.generation + 1) % period == 0:
             self._register(evolver.inject(torch.from_numpy(learner.player.genome)), learner, lineage)
+
+    def host(self) -> Player:
+        player = self.states.network.player(self._side.index)
+        return player._replace(normaliser=self._bred_in or player.normaliser)
 
     def sampling(self, steps: int) -> Sampling | None:
         return self._learning.learner.member_sampling(steps)

@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from erl.cli.play import open_policy
+from erl.cli.play import add_behavior, behavior_of, open_policy
 from erl.errors import ErlError, require
 from erl.system.paths import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
+    add_behavior(parser)
     parser.add_argument("--out", metavar="FILE", help="default: policy.onnx beside the policy")
     parser.add_argument(
         "--unity", action="store_true", help="use Unity's tensors, as a policy trained in Unity always does"
@@ -22,7 +23,10 @@ def execute(options: argparse.Namespace) -> None:
     from erl.export.onnx_model import NAME, export_onnx
 
     run = user_path(options.run, "RUN")
-    policy, _, _ = open_policy(run)
+    behavior = behavior_of(options)
+    policy, _, _ = open_policy(run, behavior)
+    if behavior and options.out is None:
+        raise ErlError("an elite's model would be taken for the champion's. Name it with --out FILE.onnx")
     if options.out is not None:
         out = user_path(options.out, "--out")
     else:

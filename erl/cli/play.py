@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
+    add_behavior(parser)
     add_env(parser, more=" (default: the run's own)")
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
     parser.add_argument("--seconds", type=number(0.1), metavar="T", help="the longest that the video may last")
@@ -29,15 +30,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_policy(path: Path) -> tuple["Policy", Any, dict[str, Any]]:
+def add_behavior(parser: argparse.ArgumentParser) -> None:
+    def numbers(text: str) -> list[float]:
+        return [float(word) for word in text.strip("[]").replace(",", " ").split()]
+
+    meaning = "take a MAP-Elites run's nearest elite, and not the champion"
+    parser.add_argument("--behavior", type=numbers, nargs="+", metavar="X", help=meaning)
+
+
+def behavior_of(options: argparse.Namespace) -> list[float] | None:
+    return options.behavior and [value for word in options.behavior for value in word]
+
+
+def open_policy(path: Path, behavior: list[float] | None = None) -> tuple["Policy", Any, dict[str, Any]]:
     """A policy with its env and `env_kwargs`. A folder's config.yaml may name code, as for --resume; a file can't."""
     from erl.export.policy import load_policy
     from erl.runs.result import load_run
 
     if not (path / "config.yaml").is_file() or not (path / "config.yaml").stat().st_size:
-        return load_policy(path), None, {}
+        return load_policy(path, behavior=behavior), None, {}
     run = load_run(path)
-    return run.policy, run.config.env, run.config.env_kwargs
+    return run.elite(behavior), run.config.env, run.config.env_kwargs
 
 
 def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[str, Any]:
@@ -78,7 +91,7 @@ def execute(options: argparse.Namespace) -> None:
     from erl.config.layers import build_config
     from erl.export.evaluation import staged
 
-    policy, env, kwargs = open_policy(user_path(options.run, "RUN"))
+    policy, env, kwargs = open_policy(user_path(options.run, "RUN"), behavior_of(options))
     other_env = build_config(env=options.env).env
     if other_env not in (None, env):
         env = other_env

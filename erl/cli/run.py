@@ -87,6 +87,8 @@ def _conclude(run: Any) -> None:
             print(f"Test return{whose}: {figure(own['test_return'])} ({spread})")
     if "success_rate" in summary:
         print(f"Success rate: {summary['success_rate']:.0%}")
+    if "qd_score" in summary:
+        print(f"Elites, on fresh episodes: coverage {summary['coverage']:.0%}, QD score {figure(summary['qd_score'])}")
     print(f"Folder: {run.path}")
     if summary["status"] in ("stopped", "time_limit"):
         print(f"Continue: {command_line('run', '--resume', run.path)}")

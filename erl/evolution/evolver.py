@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
+from erl.evolution.archive import Archive
 from erl.evolution.draws import normal
 from erl.evolution.guided import Critic
 from erl.nets.architecture import Architecture
@@ -58,6 +59,8 @@ class Evolver(ABC):
     """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
     needs_behaviors = False
     """Whether `tell` must be given them. Training then describes each episode by `novelty.descriptor`."""
+    archive: Archive | None = None
+    """The elites of an evolver that keeps many behaviours. A run tests and stores them as it ends."""
     origin: str | None = None
     """Where its members' ancestry starts, if it doesn't keep their parents."""
 

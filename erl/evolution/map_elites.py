@@ -74,8 +74,6 @@ class MapElites(Evolver):
         self._climb_steps: int = checked(climb_steps, Count, "the option climb_steps")
         self._reviews: float = checked(reviews, Fraction, "the option reviews")
         self._initial = self._scattered() if initial is None else initial.detach().to(self._best)
-        self.archive: Archive | None = None
-        """Made at the first `tell`, which shows how long a behaviour is."""
         self._candidates: list[Elite] = []  # waiting for their second evaluation; the first rows of a generation
         self._reviewed: list[int] = []  # the places in the archive of the next rows
         self._repeats = 0
@@ -176,6 +174,7 @@ class MapElites(Evolver):
             archive.rebin(bounds)
 
     def _archive_for(self, behaviors: np.ndarray, fitness: np.ndarray) -> Archive:
+        """It is made at the first `tell`, which shows how long a behaviour is."""
         if self.archive is None:
             bounds = widened(None, behaviors) if self._bounds is None else self._bounds
             floor = float(fitness.min()) if self._floor is None else self._floor

@@ -102,6 +102,8 @@ def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
         "seconds": result.summary.get("seconds", math.nan),
         "test_return": result.score,
         "success_rate": result.success_rate,
+        "coverage": result.tested("coverage"),
+        "qd_score": result.tested("qd_score"),
         "folder": Path(os.path.relpath(result.path, target)).as_posix(),
         "error": result.error,
     }
@@ -121,6 +123,7 @@ def _parts(
             parts.append(pages.Picture(title, note, png, figures.render(draw(figures.PHONE), "png")))
 
     parts: list[Table | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
+    parts.append(tables.repertoires_table(results))
     parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return")
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")

@@ -93,7 +93,11 @@ class Result:
     @property
     def success_rate(self) -> float:
         """In its final test. NaN unless it finished, in an env that reports success."""
-        return math.nan if math.isnan(self.score) else number(self.summary.get("success_rate"))
+        return self.tested("success_rate")
+
+    def tested(self, name: str) -> float:
+        """A figure of its final test. NaN unless it finished, and has that figure."""
+        return math.nan if math.isnan(self.score) else number(self.summary.get(name))
 
     def latest(self, column: str) -> float:
         values = (number(row.get(column)) for row in reversed(self.metrics))

@@ -92,6 +92,17 @@ def returns_table(results: list[Result]) -> Table:
     return Table("Test return", header, rows, note)
 
 
+def repertoires_table(results: list[Result]) -> Table:
+    rows = []
+    kept = [result for result in results if not math.isnan(result.tested("qd_score"))]
+    for (env, arm), runs in grouped(kept, lambda r: (r.env, r.arm)).items():
+        score = estimate([np.array([run.tested("qd_score") for run in runs])])
+        coverage = _mean(run.tested("coverage") for run in runs)
+        rows.append([env, arm, figure(score.value), _interval(score), _percent(coverage)])
+    note = "From a fresh episode of each elite. Runs compare only if they set the same cells, bounds and floor."
+    return Table("Repertoires", ["env", "arm", "QD score's IQM", "95% interval", "coverage"], rows, note)
+
+
 def common_envs(scores: Scores) -> list[str]:
     return [env for env in next(iter(scores.values()), {}) if all(env in own for own in scores.values())]
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import ArrayLike
 
 from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
@@ -19,6 +20,7 @@ from erl.envs.wrappers import Entry
 from erl.errors import ErlError, did_you_mean
 from erl.export.module import PolicyModule
 from erl.export.policy_file import Factory, read_policy, write_policy
+from erl.export.repertoire import load_elite
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork
 
@@ -169,11 +171,23 @@ class Policy:
         return by_name if like is None else {key: by_name[str(key)] for key in like}
 
 
-def load_policy(path: str | os.PathLike[str], actor: Factory = None, encoder: Factory = None) -> Policy:
+def load_policy(
+    path: str | os.PathLike[str], actor: Factory = None, encoder: Factory = None, *, behavior: ArrayLike | None = None
+) -> Policy:
     """Load a run's folder or a policy file. No code that the file names is run.
 
     A policy trained with `actor.factory` or `actor.encoder_factory` needs that factory as `actor` or `encoder`.
+    With a `behavior`, it is the nearest elite of a MAP-Elites run, and not the champion.
     """
     if not isinstance(path, str | os.PathLike):
         raise ErlError(f"a {type(path).__name__} is not a path. Give a run's folder or a policy file.")
-    return Policy(*read_policy(Path(os.path.expanduser(path)), actor, encoder))
+    return read_run(Path(os.path.expanduser(path)), actor, encoder, behavior)
+
+
+def read_run(
+    path: Path, actor: Factory, encoder: Factory, behavior: ArrayLike | None, wrappers: tuple[Entry, ...] = ()
+) -> Policy:
+    network, env = read_policy(path, actor, encoder)
+    if behavior is not None:
+        load_elite(network, path, behavior)
+    return Policy(network, env, wrappers)

@@ -28,6 +28,7 @@ _FILES = (
     f"checkpoint/{checkpoint.SEGMENTS}",
     _START,
     *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
+    *("archive.safetensors", "archive.png"),
     "tensorboard/events.*",
     "config.yaml",
 )

@@ -85,6 +85,7 @@ class Records:
         means = {f"test_return/{side}": mean_return(own) for side, own in test.returns.items()}
         row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
         row |= _known(success_rate=test.success_rate)
+        row |= {f"test_{name}": value for name, value in test.repertoire_figures.items()}
         self._log(progress["steps"], row)
         self._untold = row
         if self.metrics.last.get("steps") == progress["steps"]:
@@ -147,6 +148,7 @@ def summarise(loop: Loop, status: str, seconds: float, test: Test) -> dict[str, 
         "test_return": mean_return(first),
         "test_returns": first,
         **_known(success_rate=test.success_rate),
+        **test.repertoire_figures,
         **({"sides": sides} if len(sides) > 1 else {}),
         "champion_return": holder.mean,
         "champion_source": holder.source,

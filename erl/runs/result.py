@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from erl.config.layers import build_config
 from erl.config.schema import Config
 from erl.errors import ErlError
-from erl.export.policy import Policy
-from erl.export.policy_file import read_policy
+from erl.export.policy import Policy, read_run
 from erl.runs.curve import plot_run
 from erl.runs.folder import Folder, read_summary
 from erl.runs.table import figure, number, read_table
@@ -33,8 +33,12 @@ class Run:
     @cached_property
     def policy(self) -> Policy:
         """The champion."""
+        return self.elite(None)
+
+    def elite(self, behavior: ArrayLike | None) -> Policy:
+        """The policy of a MAP-Elites run that is nearest to a behaviour. For None, the champion."""
         actor = self.config.actor
-        return Policy(*read_policy(self.path, actor.factory, actor.encoder_factory), self.config.wrappers)
+        return read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:

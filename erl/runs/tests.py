@@ -1,13 +1,17 @@
 """A test: the champions on fresh episodes, which are never stored, counted or used to choose anything."""
 
 import logging
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from erl import seeds
 from erl.algorithm.loop import Loop
 from erl.episode import Job, success_rate
+from erl.export.repertoire import Repertoire
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import Batch
+from erl.runs.elites import play_elites
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +20,15 @@ class Test(NamedTuple):
     returns: dict[str, list[float]]
     """By side."""
     success_rate: float | None
+    repertoire: Repertoire | None = None
+    repertoire_figures: Mapping[str, float] = MappingProxyType({})
+    """Its coverage and QD score. Only a run's last test has these two."""
 
 
 UNTESTED = Test({}, None)
 
 
-def play_test(loop: Loop, rollouts: Rollouts) -> Test:
+def play_test(loop: Loop, rollouts: Rollouts, is_last: bool = False) -> Test:
     config = loop.config
     players = tuple(best.player for best in loop.best())
     jobs = [Job(players, seeds.episode_seed(config.seed, "test", k)) for k in range(config.test.episodes)]
@@ -29,4 +36,5 @@ def play_test(loop: Loop, rollouts: Rollouts) -> Test:
     for fault in [episode.fault for episode in episodes if episode.fault][:1]:
         log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
     returns = {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
-    return Test(returns, success_rate(episodes))
+    repertoire, figures = play_elites(loop, rollouts) if is_last else (None, {})
+    return Test(returns, success_rate(episodes), repertoire, figures)

@@ -27,6 +27,7 @@ from erl.rollout.runner import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
 from erl.runs.curve import write_curve
+from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
 from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, summarise, write_policy
@@ -266,7 +267,7 @@ class Trainer:
                 self._save()
             self._resumable = False  # the rows written from here on are not part of a longer run
             self._records.add_final_choice(self._loop)
-            test = self._test()
+            test = self._test(is_last=True)
             self._records.add_test(self._loop.progress(), test, self.seconds)
             return self._end(self._status, test)
 
@@ -300,6 +301,7 @@ class Trainer:
             if self._resumable and self._loop.can_be_saved:
                 self._save()
             write_policy(self.policy, self.path)
+            write_elites(self._loop, test.repertoire, self.path)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, test))
             self._result = Run(self.path, summary, self.config)
@@ -323,9 +325,9 @@ class Trainer:
             self._tested += every
             self._records.add_test(self._loop.progress() | {"steps": self._tested}, test, self.seconds)
 
-    def _test(self) -> Test:
+    def _test(self, is_last: bool = False) -> Test:
         with self._interrupts.allowed():
-            return play_test(self._loop, self._rollouts)
+            return play_test(self._loop, self._rollouts, is_last)
 
     def _save(self) -> None:
         state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}

@@ -1,0 +1,72 @@
+"""`archive.safetensors`: the elites of a run that kept many behaviours. See docs/formats.md."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike
+
+from erl.episode import Normaliser, Player
+from erl.errors import ErlError
+from erl.evolution.cells import nearest_row
+from erl.nets.team import TeamNetwork
+from erl.storage import checksum, write_atomically
+
+FORMAT = 1
+NAME = "archive.safetensors"
+
+
+@dataclass(frozen=True)
+class Repertoire:
+    """K elites of the first side, whose behaviours have n numbers."""
+
+    genomes: np.ndarray  # [K, D]
+    fitness: np.ndarray  # [K]
+    behaviors: np.ndarray  # [K, n]
+    test_fitness: np.ndarray
+    test_behaviors: np.ndarray
+    """These two are of one fresh episode each, or NaN."""
+    bounds: np.ndarray  # [2, n]
+    encoder: np.ndarray
+    scales: np.ndarray
+    """These two are what all the genomes see through."""
+
+    def player(self, row: int) -> Player:
+        return Player(self.genomes[row].copy(), self.encoder, Normaliser(*self.scales))
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
+        description = {"format": FORMAT, "crc32": checksum(arrays)}
+        write_atomically(folder / NAME, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
+
+
+def read_repertoire(path: Path) -> Repertoire:
+    if not path.is_file():
+        raise ErlError(
+            f"there is no {path}, so no behavior can be chosen. A run with --config map-elites writes it as it ends."
+        )
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = json.loads((file.metadata() or {})["erl"])
+            if description["format"] > FORMAT:
+                raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
+            arrays = {field.name: file.get_tensor(field.name) for field in fields(Repertoire)}
+        if checksum(arrays) != description["crc32"]:
+            raise ValueError("it fails its checksum")
+    except ErlError:
+        raise
+    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+        raise ErlError(f"{path} is damaged, or is not an erl archive ({error}). Copy it again from its run.") from None
+    return Repertoire(**arrays)
+
+
+def load_elite(network: TeamNetwork, run: Path, behavior: ArrayLike) -> None:
+    """Give the network the weights of the nearest elite. `run` is a run's folder, or the policy file in one."""
+    path = (run if run.is_dir() else run.parent) / NAME
+    repertoire = read_repertoire(path)
+    elite, own = repertoire.player(nearest_row(repertoire.behaviors, repertoire.bounds, behavior)), network.player(0)
+    if [np.shape(part) for part in elite] != [np.shape(part) for part in own]:
+        raise ErlError(f"the elites in {path} don't fit the policy beside it. Copy both from the same run.")
+    network.load(0, elite)

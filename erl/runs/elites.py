@@ -1,0 +1,68 @@
+"""What a run does with an evolver's archive as it ends: test every elite, and store them."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from erl import seeds
+from erl.algorithm.loop import Loop
+from erl.algorithm.schedule import MOST_JOBS
+from erl.episode import Job
+from erl.evolution.archive import Archive, archive_figures, to_columns
+from erl.export.repertoire import Repertoire
+from erl.rollout.rollouts import Rollouts
+from erl.rollout.runner import Batch
+from erl.runs.heat_map import write_heat_map
+
+log = logging.getLogger(__name__)
+
+
+def _archive(loop: Loop) -> Archive | None:
+    return loop.populations[0][0].evolver.archive if loop.populations[0] else None
+
+
+def _untested(loop: Loop, archive: Archive) -> Repertoire:
+    columns, host = to_columns(archive.elites), loop.populations[0][0].coupling.host()
+    return Repertoire(
+        genomes=columns["genome"],
+        fitness=columns["fitness"],
+        behaviors=columns["behavior"],
+        test_fitness=np.full_like(columns["fitness"], np.nan),
+        test_behaviors=np.full_like(columns["behavior"], np.nan),
+        bounds=archive.cells.bounds,
+        encoder=host.encoder,
+        scales=np.array(host.normaliser),
+    )
+
+
+def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict[str, float]]:
+    """Each elite plays one fresh episode, which alone decides its cell and its part of the coverage and QD score."""
+    if not (archive := _archive(loop)) or not loop.config.test.episodes:
+        return None, {}
+    log.info("Testing %s elites.", f"{len(archive):,}")
+    population, repertoire = loop.populations[0][0], _untested(loop, archive)
+    assert population.behaviors is not None
+    champions = tuple(best.player for best in loop.best())
+    fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
+    for first in range(0, len(archive), MOST_JOBS):
+        rows = range(len(archive))[first : first + MOST_JOBS]
+        teams = [population.side.against(repertoire.player(row), champions) for row in rows]
+        starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
+        episodes = rollouts.submit(Batch(list(map(Job, teams, starts))))()
+        population.inspect(episodes)
+        for row, episode in zip(rows, episodes, strict=False):
+            fitness[row] = episode.return_of(population.side.agents)
+            # A descriptor that needs no episode is the same as in training.
+            behaviors[row] = next(iter(population.behaviors.describe(episode)), repertoire.behaviors[row])
+    sound = np.isfinite(fitness)
+    figures = archive_figures(archive.cells, fitness[sound], behaviors[sound], archive.floor)
+    return replace(repertoire, test_fitness=fitness, test_behaviors=behaviors), figures
+
+
+def write_elites(loop: Loop, tested: Repertoire | None, folder: Path) -> None:
+    if archive := _archive(loop):
+        repertoire = tested or _untested(loop, archive)
+        repertoire.save(folder)
+        write_heat_map(repertoire, archive.cells.per_axis, folder)
