@@ -4,4 +4,3 @@ learner: {method: impala}
 exploration: {warmup_steps: 1000}
 replay: {capacity: 50_000}  # it learns only from the latest steps
 evolution: {pop_size: 0, island_search: same}
-rollout: {round_steps: 250}

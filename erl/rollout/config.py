@@ -17,9 +17,9 @@ class ExplorationConfig(Settings):
     """Steps of random play before the learner starts."""
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
-    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.4)
+    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
     """Its deviation, or a range to draw one from for each episode."""
-    dimensions: Count = 3
+    dimensions: Count = 0
     """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
@@ -30,7 +30,7 @@ class ExplorationConfig(Settings):
 
 
 class RolloutConfig(Settings):
-    round_steps: Positive = 1000
+    round_steps: Positive = 250
     """About how many steps are played while the learner trains on the earlier ones."""
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
