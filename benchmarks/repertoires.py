@@ -1,7 +1,7 @@
 """MAP-Elites: `rival` plays it beside pyribs's, and `size` times archives of 100 and 10,000 elites.
 
 Both libraries search erl/Maze-v0 with no learner, for the same steps, on one core. They have the preset's actor, grid
-and iso-line variation, and first generations drawn by one rule. pyribs's actors run in NumPy. erl's steps include its
+and iso-line variation without leaps, and one first generation. pyribs's actors run in NumPy. erl's steps include its
 warm-up and trials, and its time the final test of its elites.
 """
 
@@ -37,7 +37,7 @@ def trainer_for(env: str, out: str, seed: int = 0, **options: Any) -> erl.Traine
 
 def ours(seed: int) -> float:
     with tempfile.TemporaryDirectory() as out:
-        return float(trainer_for(MAZE, out, seed).run().summary["qd_score"])
+        return float(trainer_for(MAZE, out, seed, leaps=0).run().summary["qd_score"])
 
 
 def theirs(seed: int) -> float:

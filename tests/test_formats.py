@@ -28,3 +28,10 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
         assert trainer.run().summary["status"] == "finished"
     assert all(old.items() <= new.items() for old, new in zip(table(fixture)[:3], table("run")[:3], strict=True))
     assert not caplog.text
+
+
+def test_a_stored_archive_gives_the_elite_that_it_did():
+    fixture = ROOT / "tests/fixtures/archive-format-1"
+    expected = json.loads((fixture / "expected.json").read_text())
+    policy = erl.load_policy(fixture, behavior=expected["behavior"])
+    np.testing.assert_allclose(policy.predict(np.array(expected["observations"]))[0], expected["actions"], atol=1e-5)

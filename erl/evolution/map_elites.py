@@ -22,8 +22,8 @@ _REPEATS_TO_TRUST = 10
 """If the first so many second evaluations all equal the first, evaluations are taken to be free of noise."""
 
 
-def iso_line(mothers: Tensor, fathers: Tensor, *, rng: Generator, sigma: float, line_sigma: float) -> Tensor:
-    """x + sigma N(0, I) + line_sigma (y - x) N(0, 1) (Vassiliades and Mouret, 2018). All are [P, D]."""
+def iso_line(mothers: Tensor, fathers: Tensor, *, rng: Generator, sigma: Tensor, line_sigma: float) -> Tensor:
+    """x + sigma N(0, I) + line_sigma (y - x) N(0, 1) (Vassiliades and Mouret, 2018). Parents: [P, D]; sigma: [P, 1]."""
     along = normal(len(mothers), 1, like=mothers, rng=rng) * (fathers - mothers)
     return mothers + sigma * normal(*mothers.shape, like=mothers, rng=rng) + line_sigma * along
 
@@ -38,6 +38,7 @@ class MapElites(Evolver):
         bounds: `[low, high]` for each number of a behaviour. By default they grow to hold what has been seen.
         floor: the fitness from which the QD score counts. By default the lowest of the first generation.
         sigma, line_sigma: of iso-line variation.
+        leaps, leap_sigma: the part of those children that get a far larger `sigma`, to find new behaviours; and that.
         climbers, climb_steps: the part of the children that take gradient steps up the critic, if there is one; and
             how many steps.
         reviews: the part of each generation that evaluates elites again.
@@ -59,6 +60,8 @@ class MapElites(Evolver):
         floor: float | None = None,
         sigma: float = 0.005,
         line_sigma: float = 0.05,
+        leaps: float = 0.25,
+        leap_sigma: float = 0.2,
         climbers: float = 0.5,
         climb_steps: int = 30,
         reviews: float = 0.05,
@@ -70,6 +73,8 @@ class MapElites(Evolver):
         self._floor: float | None = checked(floor, Real | None, "the option floor")
         self._sigma: float = checked(sigma, Size, "the option sigma")
         self._line_sigma: float = checked(line_sigma, Size, "the option line_sigma")
+        self._leaps: float = checked(leaps, Fraction, "the option leaps")
+        self._leap_sigma: float = checked(leap_sigma, Size, "the option leap_sigma")
         self._climbers: float = checked(climbers, Fraction, "the option climbers")
         self._climb_steps: int = checked(climb_steps, Count, "the option climb_steps")
         self._reviews: float = checked(reviews, Fraction, "the option reviews")
@@ -112,7 +117,8 @@ class MapElites(Evolver):
         if not parents:
             return self._initial[:count], ["random"] * count
         mothers, fathers = (self._genomes([parents[k] for k in rng.integers(len(parents), size=count)]) for _ in "mf")
-        children = iso_line(mothers, fathers, rng=self._generator(), sigma=self._sigma, line_sigma=self._line_sigma)
+        sigma = torch.tensor(np.where(rng.random((count, 1)) < self._leaps, self._leap_sigma, self._sigma)).to(mothers)
+        children = iso_line(mothers, fathers, rng=self._generator(), sigma=sigma, line_sigma=self._line_sigma)
         labels = ["iso-line"] * count
         if context.improve is not None and (climbers := rng.binomial(count, self._climbers)):
             climbed = context.improve(mothers[:climbers], self._climb_steps)

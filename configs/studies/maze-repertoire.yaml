@@ -1,0 +1,8 @@
+# python -m erl ablate maze-repertoire --out runs/maze-repertoire
+envs: [erl/Maze-v0]
+configs: [map-elites]
+num_seeds: 3
+steps: 200k
+set:
+  test.every: 20k
+  evolution.options: {bounds: [[-1, 1], [-1, 1]], floor: -2}
