@@ -36,10 +36,10 @@ def rate(count: float, work: Callable[[], object]) -> Callable[[], float]:
     return lambda: count / seconds(work)
 
 
-def pin(cores: int) -> None:
-    """Keep this process, and those that it starts, on its first cores. Some libraries obey nothing else."""
+def pin(cores: int, first: int = 0) -> None:
+    """Keep this process, and those that it starts, on some of its cores. Some libraries obey nothing else."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, _CORES[:cores])
+        os.sched_setaffinity(0, _CORES[first : first + cores])
 
 
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []

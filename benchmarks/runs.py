@@ -1,10 +1,12 @@
 """Whole runs: `python benchmarks/runs.py [NAME]...`. Start-up, the warm-up and tests are timed apart from steps."""
 
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -28,8 +30,8 @@ from erl.runs.resources import threads
 CHEETAH = "HalfCheetah-v5"
 
 
-def steps_per_second(env: str, steps: int, cores: int = 1, **options: Any) -> float:
-    harness.pin(cores)
+def steps_per_second(env: str, steps: int, cores: int = 1, first_core: int = 0, **options: Any) -> float:
+    harness.pin(cores, first_core)
     with tempfile.TemporaryDirectory() as out, erl.Trainer(env, out=out, test={"every": 0}, **options) as trainer:
         while trainer.steps < 8000:
             trainer.round()
@@ -85,7 +87,14 @@ def cores() -> dict[str, Any]:
         run = partial(steps_per_second, env, steps, config=config)
         return compared(one_core=partial(run, 1), two_cores=partial(run, 2))
 
-    return {"ga": compare(CHEETAH, 80_000, "ga"), "default": compare("Hopper-v5", 40_000, "default")}
+    figures = {"ga": compare(CHEETAH, 80_000, "ga"), "default": compare(CHEETAH, 12_000, "default")}
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        (both,) = harness.race({"both": lambda: sum(pool.map(_alone_on, range(2)))}, 3, warm_up=False).values()
+    return figures | {"two_unrelated_runs": both / figures["default"]["steps_per_second"]["one_core"]}
+
+
+def _alone_on(core: int) -> float:
+    return steps_per_second(CHEETAH, 12_000, first_core=core)
 
 
 def priorities() -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Many SAC updates in one call, which releases the GIL and allocates nothing.
 
 `erl.learners.sac.reference` is the same algorithm in PyTorch, and the place to read it first. The functions that
-take a `twin` write only that critic's parameters and its own row of each of the `Twins` arrays.
+take a `twin` write only that critic's parameters and its own row of each of the `Twins` arrays, so a second thread
+may take a twin, and the result is the same.
 """
 
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.batch_norm import input_gradient, normed_backward, normed_forward, rescale_units
+from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
 from erl.kernels.categorical import cross_entropy_backward, distribution, mean_backward, project, trust
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import choose, choose_backward
@@ -83,10 +85,12 @@ class Twins(NamedTuple):
     single: np.ndarray  # [features + action, B]
     priority: np.ndarray  # [B]
     loss: np.ndarray  # [1]
-    how: Arithmetic
+    board: np.ndarray  # with two notes: the task and the agent
+    how: Arithmetic  # each thread has its own
 
 
 _NOW, _LATER, _BLEND, _TARGET = range(4)
+_PREDICT, _FIT, _JUDGE, _SLOPE = range(4)
 
 
 @entry_kernel
@@ -101,8 +105,16 @@ def burst(
     target_noise: np.ndarray,
     actor_noise: np.ndarray,
     actor_only: bool,
+    assists: bool,
 ) -> None:
-    """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B]."""
+    """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B].
+
+    The call that `assists` is the second thread's. Being the same machine code, it rounds as the first does.
+    """
+    if assists:
+        while is_open(twins.board):
+            _take_a_twin(twins, layout, rule, batch)
+        return
     for u in range(len(uniform)):
         if len(memory.tree):
             draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
@@ -120,6 +132,32 @@ def burst(
                 descend(policy.deviation, rule.actor_lr, rule.weight_decay, np.float64(0))
                 descend(policy.temperature, rule.temperature_lr, np.float64(0), np.float64(0))
                 polyak(policy.actor.target, policy.actor.params, rule.averaging)
+
+
+@stage
+def _for_each_twin(task: int, agent: int, twins: Twins, layout: Layout, rule: Rule, batch: Batch) -> None:
+    twins.board[NOTES], twins.board[NOTES + 1] = task, agent
+    post(twins.board, len(twins.tape))
+    while not is_done(twins.board):
+        _take_a_twin(twins, layout, rule, batch)
+
+
+@stage
+def _take_a_twin(twins: Twins, layout: Layout, rule: Rule, batch: Batch) -> None:
+    twin = claim(twins.board)
+    if twin < 0:
+        return
+    task, agent = twins.board[NOTES], twins.board[NOTES + 1]
+    if task == _PREDICT:
+        _predict(twins, agent, twin)
+    elif task == _FIT:
+        _fit(twins, agent, twin, rule, batch)
+    elif task == _JUDGE:
+        _judge(twins, agent, twin)
+    else:
+        width = len(own_action(batch.action, layout, agent))
+        _slope(twins, agent, twin, rule, action_input(layout, agent, rule.central), width)
+    finish(twins.board)
 
 
 @stage
@@ -178,10 +216,8 @@ def _update_critics(policy: Policy, twins: Twins, layout: Layout, rule: Rule, ba
     for agent in range(agents):
         critic_input(batch.features[0], batch.action, layout, agent, rule.central, twins.joint, np.intp(0))
         critic_input(batch.features[1], policy.action, layout, agent, rule.central, twins.joint, size)
-        for twin in range(count):
-            _predict(twins, agent, twin)
-        for twin in range(count):
-            _fit(twins, agent, twin, rule, batch)
+        for task in _PREDICT, _FIT:
+            _for_each_twin(task, agent, twins, layout, rule, batch)
         for twin in range(count):
             for b in range(size):
                 error = twins.error[twin, b] * batch.acting[0, agent, b]
@@ -248,10 +284,8 @@ def _update_actors(policy: Policy, twins: Twins, layout: Layout, rule: Rule, bat
         place(batch.action, policy.action, np.intp(0))
         raw, spread = _draw(policy, layout, rule, agent, batch.features[0], batch.mask[0], noise)
         critic_input(batch.features[0], policy.action, layout, agent, rule.central, twins.single, np.intp(0))
-        for twin in range(count):
-            _judge(twins, agent, twin)
-        for twin in range(count):
-            _slope(twins, agent, twin, rule, action_input(layout, agent, rule.central), len(raw))
+        for task in _JUDGE, _SLOPE:
+            _for_each_twin(task, agent, twins, layout, rule, batch)
 
         start, n = layout.agents[agent, ACTION_START], _continuous(layout, agent)
         drawn, slope, gumbel = policy.room[0, : len(raw)], policy.room[1], policy.room[2, : len(raw)]

@@ -1,8 +1,11 @@
 """The Numba engine: hands the learner's own tensors, as arrays, to `erl.kernels.sac`."""
 
+from functools import partial
+
 import numpy as np
 
 from erl.kernels.batch_norm import normed_tables
+from erl.kernels.board import new_board
 from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
@@ -12,6 +15,7 @@ from erl.kernels.sampling import new_batch
 from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.learners.actor_critic.engine import Draws
 from erl.learners.arrays import actor_tables, trained, view_of
+from erl.learners.assistant import Assistant
 from erl.learners.sac.config import SACConfig
 from erl.learners.sac.networks import SoftNetworks, deviation_widths
 from erl.replay import Replay
@@ -26,6 +30,8 @@ class NumbaEngine:
         how = new_arithmetic(config.threads > 1, bfloat16)
         self._policy = _policy(nets, config, how)
         self._twins = _twins(nets, config, how)
+        self._assistants_twins = self._twins._replace(how=new_arithmetic(how.blas, bfloat16))
+        self._assistant = Assistant(self._twins.board)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
         self._layout = team_layout(spec, blueprint.config.history)
         features = blueprint.feature_columns[-1].stop
@@ -33,8 +39,10 @@ class NumbaEngine:
 
     def burst(self, replay: Replay, rule: Rule, draws: Draws, actor_only: bool) -> float:
         memory = view_of(replay, *self._normaliser)
-        with announcing("the learner"):
-            burst(self._policy, self._twins, memory, self._layout, rule, self._batch, *draws, actor_only)
+        shared = memory, self._layout, rule, self._batch, *draws, actor_only
+        assist = partial(burst, self._policy, self._assistants_twins, *shared, True)
+        with announcing("the learner"), self._assistant.helping(assist):
+            burst(self._policy, self._twins, *shared, False)
         return float(self._twins.loss[0])
 
 
@@ -78,5 +86,6 @@ def _twins(nets: SoftNetworks, config: SACConfig, how: Arithmetic) -> Twins:
         single=aligned_zeros((inputs, size)),
         priority=aligned_zeros(size),
         loss=aligned_zeros(1),
+        board=new_board(notes=2),
         how=how,
     )
