@@ -26,6 +26,7 @@ from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
 from erl.rollout.runner import Batch, Runner, Setup
 from erl.runs.resources import threads
+from erl.runs.table import number, read_table
 
 CHEETAH = "HalfCheetah-v5"
 
@@ -145,7 +146,7 @@ def start_up() -> dict[str, Any]:
     """From the command to the end of its first round, and to the end of its first round with updates."""
     harness.pin(2)
 
-    def wait(rows: int, cache: str | None = None) -> float:
+    def wait(column: str, cache: str | None = None) -> float:
         with tempfile.TemporaryDirectory() as out:
             command, log = [sys.executable, "-m", "erl.run", "--env", CHEETAH, "--out", out], Path(out, "metrics.csv")
             start = time.perf_counter()
@@ -154,18 +155,20 @@ def start_up() -> dict[str, Any]:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             ) as run:
-                while run.poll() is None and (not log.exists() or log.read_text().count("\n") <= rows):
+                while run.poll() is None and not any(number(row.get(column)) > 0 for row in read_table(log)):
                     time.sleep(0.02)
                 seconds = time.perf_counter() - start
                 run.terminate()
         return seconds
 
     with tempfile.TemporaryDirectory() as empty:
-        cold = wait(3, empty)
+        cold = wait("updates", empty)
     help_ = harness.timers(
         {"help": lambda: subprocess.run([sys.executable, "-m", "erl.run", "-h"], capture_output=True)}
     )
-    warm = harness.race({"first_round": lambda: wait(1), "first_updates": lambda: wait(3)} | help_, 3, warm_up=False)
+    warm = harness.race(
+        {"first_round": lambda: wait("steps"), "first_updates": lambda: wait("updates")} | help_, 3, warm_up=False
+    )
     return {"seconds": warm | {"first_updates_with_compiling": cold}}
 
 
