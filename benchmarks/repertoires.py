@@ -28,7 +28,7 @@ from erl.evolution.archive import Elite  # noqa: E402
 
 MAZE, STEPS, BOUNDS, FLOOR = "erl/Maze-v0", 300_000, [(-1, 1), (-1, 1)], -2
 PLAIN = {"learner.enabled": False, "rollout.normalise_observations": False, "test.every": 0}
-PLAIN |= {"rollout.max_episode_steps": 100}  # the maze's own
+PLAIN |= {"rollout.max_episode_steps": 50}  # the maze's own
 
 
 def trainer_for(env: str, out: str, seed: int = 0, **options: Any) -> erl.Trainer:
@@ -77,7 +77,7 @@ def rival() -> dict[str, Any]:
 
 
 def size() -> dict[str, Any]:
-    """A cheetah's archive is filled with copies of one genome, too fit to be replaced. Episodes have 100 steps."""
+    """A cheetah's archive is filled with copies of one genome, too fit to be replaced. Episodes have 50 steps."""
     figures = {}
     for side in 10, 100:
         with tempfile.TemporaryDirectory() as out:
