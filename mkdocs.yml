@@ -55,7 +55,9 @@ nav:
       - docs/platforms.md
   - Evidence:
       - results/README.md
+      - results/td3.md
       - docs/performance.md
   - Inside:
       - docs/architecture.md
       - CONTRIBUTING.md
+  - CHANGELOG.md

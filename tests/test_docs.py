@@ -17,7 +17,7 @@ from tests.cli.inline import inline
 from tests.support import ROOT
 
 BRIEF = {"steps": 600, "workers": 0, "exploration": {"warmup_steps": 200}, "rollout": {"round_steps": 200}}
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
 def blocks(page, language):
