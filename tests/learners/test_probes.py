@@ -20,8 +20,8 @@ def settings_of(learner, **more):
     return {f"learner.{key}": value for key, value in (quick | own | more).items()} | {"evolution.pop_size": 0}
 
 
-def learned_values(env, learner, observations, actions=None, **settings):
-    trainer = erl.Trainer(**small(env, steps=700, set=settings_of(learner, **settings)))
+def learned_values(env, learner, observations, actions=None, steps=700, **settings):
+    trainer = erl.Trainer(**small(env, steps=steps, set=settings_of(learner, **settings)))
     trainer.run()
     shift, scale = trainer._loop.network.normaliser
     states = torch.tensor((np.array(observations, "f")[:, None] - shift) * scale)
@@ -29,7 +29,8 @@ def learned_values(env, learner, observations, actions=None, **settings):
 
 
 def test_termination_does_not_bootstrap(learner):
-    assert learned_values(lambda: Constant(terminates=True), learner, [0]) == pytest.approx([1], abs=0.05)
+    values = learned_values(lambda: Constant(terminates=True), learner, [0], steps=1500)
+    assert values == pytest.approx([1], abs=0.05)
 
 
 def test_time_limit_still_bootstraps(learner):
