@@ -33,7 +33,7 @@ docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.bench .venv-mlagents/.done
-	for name in learner operators repertoires runs overlap unity; do $(MEASURE) benchmarks/$$name.py || exit; done
+	for name in learner operators repertoires runs overlap slots unity; do $(MEASURE) benchmarks/$$name.py || exit; done
 
 bench-learning: $(VENV)/.bench
 	$(MEASURE) benchmarks/time_to_return.py
@@ -42,7 +42,7 @@ test-gpu: $(VENV)/.dev
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
 	$(BIN)/python -m pytest tests/test_gpu.py
 
-bench-gpu: $(VENV)/.core
+bench-gpu: $(VENV)/.dev
 	$(MEASURE) benchmarks/gpu.py
 
 # Unity's own package needs an old protobuf, so the tests that compare against it give it a venv of its own.

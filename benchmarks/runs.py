@@ -24,7 +24,8 @@ from erl.episode import Job
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.batch import Batch
+from erl.rollout.runner import Runner, Setup
 from erl.runs.resources import threads
 from erl.runs.table import number, read_table
 

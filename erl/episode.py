@@ -61,6 +61,14 @@ class Place(NamedTuple):
     is_over: bool = False
 
 
+class Tally(NamedTuple):
+    """What was played, where an `Episode` doesn't hold a row for each step."""
+
+    steps: int
+    earned: np.ndarray  # [N]
+    terminated: bool = False
+
+
 @dataclass(frozen=True)
 class Job:
     """One episode to play, or one stretch."""
@@ -88,7 +96,11 @@ class Job:
 
 @dataclass(frozen=True)
 class Episode:
-    """T steps of N agents. Observations have T + 1 rows: the last is where the episode ended."""
+    """T steps of N agents. Observations have T + 1 rows: the last is where the episode ended.
+
+    Many slots hand over a *bundle* instead: all that one team of players did in a round, as pieces of episodes end to
+    end. Nobody acts in the row between two pieces. Its observations and actions are tensors if the env is on a device.
+    """
 
     vector: np.ndarray  # [T + 1, vector] float32
     pixels: np.ndarray  # [T + 1, pixels] uint8
@@ -109,6 +121,9 @@ class Episode:
     """The env's last word on whether the task was done. None if it has none."""
     place: Place | None = None
     """Where it leaves off, if it was played in a stretch. It may then be only a piece of an episode."""
+    tally: Tally | None = None
+    ended: tuple["Episode", ...] | None = None
+    """Only in a bundle: the episodes that came to their end in it. Each has a tally, and no rows."""
 
     def __len__(self) -> int:
         return len(self.action)
@@ -116,11 +131,25 @@ class Episode:
     @property
     def steps(self) -> int:
         """Steps that the env took. A faulty one counts, though it is not kept."""
-        return len(self) + (self.fault is not None)
+        return len(self) + (self.fault is not None) if self.tally is None else self.tally.steps
+
+    @property
+    def earned(self) -> np.ndarray:
+        """[N]: each agent's summed reward."""
+        return self.reward.sum(axis=0) if self.tally is None else self.tally.earned
+
+    def pieces(self) -> list[tuple[int, int]]:
+        """Where the steps of each episode in it start and stop."""
+        if self.ended is None:
+            return [(0, len(self))]
+        edges = np.flatnonzero(np.diff(self.acting.any(axis=1), prepend=False, append=False))
+        return [(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
     def return_of(self, agents: tuple[int, ...]) -> float:
         """The summed reward of these agents. NaN if the episode is not complete."""
-        return float(self.reward[:, agents].sum()) if self.complete else float("nan")
+        if not self.complete:
+            return float("nan")
+        return float(self.reward[:, agents].sum() if self.tally is None else self.tally.earned[list(agents)].sum())
 
     def cut(self, steps: int) -> "Episode":
         """The episode as if it had been stopped after `steps` steps."""
@@ -128,12 +157,17 @@ class Episode:
             return self
         seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
         done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
-        return replace(self, **seen, **done, complete=False, fault=None, place=None)
+        return replace(self, **seen, **done, complete=False, fault=None, place=None, tally=None)
+
+
+def unbundled(episodes: Iterable[Episode]) -> list[Episode]:
+    """With the episodes that ended in each bundle in its place."""
+    return [own for episode in episodes for own in ((episode,) if episode.ended is None else episode.ended)]
 
 
 def success_rate(episodes: Iterable[Episode]) -> float | None:
     """Over the complete episodes, of which a silent one has failed. None if none of them says anything."""
-    verdicts = [episode.success for episode in episodes if episode.complete]
+    verdicts = [episode.success for episode in unbundled(episodes) if episode.complete]
     if all(verdict is None for verdict in verdicts):
         return None
     return verdicts.count(True) / len(verdicts)

@@ -4,11 +4,14 @@ import gymnasium
 import pytest
 import torch
 
+import erl
 from erl.replay import Replay
+from erl.rollout.tape import Tape
 from tests.cli.inline import inline
+from tests.envs.test_many_slots import compare_warp_with_gymnasium
 from tests.evolution.test_contract import OPERATORS, apply, population
 from tests.learners.test_engines import CASES, both_methods, build
-from tests.support import learner_of, train
+from tests.support import ROOT, learner_of, small, train
 from tests.toys.modules import MODULES
 from tests.toys.simple import Match
 
@@ -64,6 +67,25 @@ def test_a_run_learns_and_moves_between_devices(method):
 def test_images_in_many_slots_act_and_learn_on_the_gpu(settings):
     run = train(lambda: gymnasium.make_vec("erl/Catch-v0", 8), steps=10_000, device="auto", set=settings)
     assert run.summary["device"] == "cuda" and run.summary["test_return"] > 0
+
+
+def test_warp_plays_without_waiting_for_the_gpu_and_keeps_its_rows_there():
+    pytest.importorskip("mujoco_warp")
+    with erl.Trainer(**small(f"{ROOT}/examples/warp_cheetah.py:WarpCheetah", num_envs=256, steps=10**6)) as trainer:
+        for _ in range(3):
+            trainer.round()
+        fleet = trainer._rollouts.pool.service.fleet
+        tape = Tape(fleet._codec, fleet._arrays)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            fleet._play_on_device(tape, steps=32 * 256)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert tape.after[-1].row.vector.is_cuda and trainer._loop.replay.device.type == "cuda"
+
+
+def test_warp_moves_as_gymnasiums_cheetah_does_on_the_gpu():
+    compare_warp_with_gymnasium("cuda:0")
 
 
 def test_check_passes_with_every_graph_captured():

@@ -44,7 +44,6 @@ class Exploration(Contestant):
         return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
 
     def spare(self, steps: int) -> Request:
-        """What a slot with no job plays."""
         if self._learning is None:
             return Request(self._jobs.noisy(champions(self._sides), steps))
         learner = self._learning.learner
@@ -54,13 +53,13 @@ class Exploration(Contestant):
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self._is_planned = False
         self._ended = []
-        for _, episode, _ in outcomes:
+        for _, episode, *_ in outcomes:
             if (place := episode.place) is not None:
                 self._place = None if place.is_over else place
                 if place.is_over and episode.fault is None:
                     self._ended.append((len(place.actions), place.earned))
             elif episode.complete:
-                self._ended.append((episode.steps, episode.reward.sum(axis=0)))
+                self._ended.append((episode.steps, episode.earned))
 
     def conclude(self, report: Report) -> None:
         if self._learning is None or not self._ended:

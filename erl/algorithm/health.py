@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.episode import Episode
+from erl.episode import Episode, unbundled
 from erl.errors import ErlError
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,9 @@ class Health:
 
     def inspect(self, episodes: Sequence[Episode]) -> None:
         """Raises, before changing anything, if the env gives nothing but faults."""
-        faults, streak = [episode.fault for episode in episodes if episode.fault], self._streak
-        for episode in episodes:
+        ended = unbundled(episodes)
+        faults, streak = [episode.fault for episode in ended if episode.fault], self._streak
+        for episode in ended:
             streak = streak + 1 if episode.fault else 0 if episode.complete else streak
         if streak >= _HOPELESS and faults:
             raise ErlError(

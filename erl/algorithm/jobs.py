@@ -21,7 +21,8 @@ class FreshJobs:
         """With the exploration noise that is due after `steps` steps. The seed picks its deviation from the range."""
         seed = self.seed()
         low, high = self._exploration.sigma
-        sigma = low + (high - low) * seed / 2**31
+        is_geometric = self._exploration.spacing == "geometric" and low > 0
+        sigma = low * (high / low) ** (seed / 2**31) if is_geometric else low + (high - low) * seed / 2**31
         return Job(players, seed, sigma * self._exploration.scale.at(steps))
 
     def state_dict(self) -> dict[str, Any]:

@@ -67,7 +67,12 @@ class Learning:
 
     def observe(self, outcomes: Sequence[Outcome], steps: int) -> None:
         """Show the learner those of a round's episodes that were sampled in its own way."""
-        played = [Played(request.job, ids) for request, _, ids in outcomes if request.job.sampling is not None]
+        played = [
+            Played(request.job, (first + start, first + stop))
+            for request, episode, (first, _), _ in outcomes
+            if request.job.sampling is not None
+            for start, stop in episode.pieces()
+        ]
         if played and self.can_improve:
             self._experience.steps = steps
             lesson = self.learner.observe(played, self._experience)

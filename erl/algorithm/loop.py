@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from erl.algorithm.allocator import Claims, build_allocator
@@ -13,9 +14,10 @@ from erl.algorithm.exploration import Exploration
 from erl.algorithm.health import Health
 from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.learning import Learning
-from erl.algorithm.scales import build_scales
-from erl.algorithm.schedule import Schedule
+from erl.algorithm.scales import build_scales, thinned
+from erl.algorithm.schedule import Asked, EpisodeSchedule, Schedule
 from erl.algorithm.side import Side, champions
+from erl.algorithm.slot_schedule import SlotSchedule
 from erl.algorithm.source import Outcome, Report, Request, Row, Source
 from erl.algorithm.states import States
 from erl.algorithm.trials import Trials
@@ -25,7 +27,7 @@ from erl.episode import Episode, Job, Normaliser, Player
 from erl.learners.methods import build_learner
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay
-from erl.rollout.runner import Batch
+from erl.rollout.batch import Batch
 
 Play = Callable[[Batch, Callable[[], bool]], list[Episode]]
 """Plays a batch of jobs. Meanwhile it calls the given function, until that returns False."""
@@ -34,21 +36,21 @@ Play = Callable[[Batch, Callable[[], bool]], list[Episode]]
 class Loop:
     def round(self, play: Play) -> Report:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
-        episodes = play(self._batch(), self._learn)
+        episodes = play(self.schedule.batch(self.config.steps - self.steps, str(self.replay.device)), self._learn)
         self.health.inspect(episodes)
         for source in self.sources:
             source.inspect(episodes)
         self.can_be_saved = False
 
         played = self._store(episodes)
-        for source in self.sources:
-            source.record([outcome for owner, outcome in played if owner is source])
-        self.schedule.charge(played, self.allocator.shares())
+        served = self.schedule.settle(played, self.allocator.shares(), self.sources)
+        for source, outcomes in served.items():
+            source.record(outcomes)
         self._teach(played)
         self._rescale(episodes)
 
         report = Report(self.steps)
-        for source in self.sources:
+        for source in served:
             source.conclude(report)  # a population tells its evolver, and trials crown a champion
         self.allocator.observe(report.scores)
         report.metrics |= self.progress() | _env_statistics(episodes)
@@ -57,7 +59,9 @@ class Loop:
         self.can_be_saved = True
         return report
 
-    def __init__(self, config: Config, network: TeamNetwork, slots: int, can_pause: bool = False) -> None:
+    def __init__(
+        self, config: Config, network: TeamNetwork, slots: int = 1, can_pause: bool = False, takes_turns: bool = False
+    ) -> None:
         """`network` holds the weights to start from, and the learner trains it. The rest is as in `EnvFacts`."""
         self.config = config
         self.blueprint = network.blueprint
@@ -80,22 +84,28 @@ class Loop:
                 self.learning.start_from(champions(self.sides), steps=config.exploration.warmup_steps)
         self.network = self.learning.learner.averaged if self.learning else network
         """Whose encoder the main population plays with."""
-        self._add_sources(slots, can_pause)
+        self._update_part = min(1.0, (config.rollout.update_slots or slots) / slots)
+        self._add_sources(slots, can_pause, takes_turns)
         self._plan()
 
-    def _add_sources(self, slots: int, can_pause: bool) -> None:
+    def _add_sources(self, slots: int, can_pause: bool, takes_turns: bool) -> None:
         config, sides, learning = self.config, self.sides, self.learning
         self._jobs = FreshJobs(config.seed, config.exploration)
-        self._warm_up = WarmUp(config, sides, self._jobs, self._warm_up_players, slots, on_end=self._begin_learning)
+        self._warm_up = WarmUp(config, sides, self._jobs, self._warm_up_players, on_end=self._begin_learning)
         is_forgetful = self.blueprint.window == 1  # a memory would be lost at each pause
         self._exploration = Exploration(self._jobs, sides, learning, can_pause and is_forgetful)
         self.confirmation = Confirmation(config.target_return, sides, self._jobs)
-        self.schedule = Schedule(config.rollout.round_steps, learning is None, slots, reference=self._exploration)
         states = States(self.replay, self.network)
         self.populations = [
             build_populations(config, side, sides, states, learning, self._exploration) for side in sides
         ]
         """For each side."""
+        self.schedule: Schedule = EpisodeSchedule(config.rollout.round_steps, learning is None, self._exploration)
+        if takes_turns:
+            is_described = any(population.behaviors for own in self.populations for population in own)
+            needs_wholes = is_described or config.replay.hindsight or not is_forgetful
+            round_steps = max(config.rollout.round_steps, learning.learner.stretch if learning else 0)
+            self.schedule = SlotSchedule(round_steps, learning is None, slots, needs_wholes)
 
         is_contest = bool(learning and self.populations[0] and config.evolution.step_share == "auto")
         claims = [self._claims(side, is_contest) for side in sides]
@@ -128,7 +138,12 @@ class Loop:
             return [side.champion.holder for side in self.sides]
         if self.learning is None or self.learning.learner.diverged:
             return [side.champion.best(None) for side in self.sides]
-        return [side.champion.best(self.learning.contender(side.index, self.steps)) for side in self.sides]
+        learners = [self.learning.contender(side.index, self.steps) for side in self.sides]
+        if self.learning.updates and not (
+            self.config.init_from or any(own.champion.holder.returns for own in self.sides)
+        ):
+            return learners  # no trial has ended, and the champions still have random weights
+        return [side.champion.best(learner) for side, learner in zip(self.sides, learners, strict=True)]
 
     def progress(self) -> Row:
         """The columns of metrics.csv that always have a value."""
@@ -147,14 +162,8 @@ class Loop:
         }
 
     def _plan(self) -> None:
-        self._planned = self.schedule.plan(self.allocator.shares(), self.steps)
         filler = self._warm_up if self._warm_up.active else self._exploration
-        self._spare: tuple[Source, Request] = filler, filler.spare(self.steps)
-
-    def _batch(self) -> Batch:
-        jobs = [request.job for _, request in self._planned]
-        steps_left = self.config.steps - self.steps
-        return Batch(jobs, self._spare[1].job, steps_left, str(self.replay.device))
+        self.schedule.plan(self.allocator.shares(), self.steps, filler)
 
     def _learn(self) -> bool:
         return self.learning is not None and not self._warm_up.active and self.learning.update(self.steps)
@@ -168,20 +177,20 @@ class Loop:
 
     def _store(self, episodes: Sequence[Episode]) -> list[tuple[Source, Outcome]]:
         """Put the episodes in the replay memory, count their steps, and pair each with the source that asked for it."""
-        asked = [self._spare if episode.job is None else self._planned[episode.job] for episode in episodes]
+        asked = [self.schedule.asked_for(episode) for episode in episodes]
         stored_at = self.replay.add(episodes, [request.by_learner for _, request in asked])
         played = []
         for (source, request), episode, ids in zip(asked, episodes, stored_at, strict=True):
             self.steps_by_source[source.name] += episode.steps
             played.append((source, Outcome(request, episode, ids)))
         if self.learning is not None:
-            idleness = 1 - self.allocator.effort(self._exploration)
+            idleness = 1 - self.allocator.effort(self._exploration) * self._update_part
             self.learning.idle_steps += idleness * sum(episode.steps for episode in episodes)
             self.learning.remember([outcome.ids for _, outcome in played if outcome.request.by_learner])
         return played
 
     def _rescale(self, episodes: Sequence[Episode]) -> None:
-        self.scales.add(episodes)
+        self.scales.add([thinned(episode) for episode in episodes])
         is_fixed = self.config.init_from or not self.config.rollout.normalise_observations
         self._normalise_with(self.network.normaliser if is_fixed else self.scales.normaliser())
         if self._warm_up.active:  # no champion has played yet, so it has no scales of its own to keep
@@ -203,10 +212,7 @@ class Loop:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the replay's rows."""
-        requests = [
-            [source.key, dict(vars(job)), tag, by_learner]
-            for source, (job, tag, by_learner) in [*self._planned, self._spare]
-        ]
+        requests = _stored(self.schedule.requests())
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         steps = dict(self.steps_by_source)
         return parts | {"requests": requests, "steps": steps, "normaliser": self.network.normaliser}
@@ -214,11 +220,7 @@ class Loop:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        sources = {source.key: source for source in self.sources}
-        requests = []
-        for key, job, tag, by_learner in state["requests"]:
-            requests.append((sources[key], Request(Job.from_state(job), tag, by_learner)))
-        *self._planned, self._spare = requests
+        self.schedule.restore(_restored(state["requests"], {source.key: source for source in self.sources}))
         self.steps_by_source = Counter(state["steps"])
         self._normalise_with(Normaliser(*state["normaliser"]))
 
@@ -234,6 +236,24 @@ class Loop:
             **{source.key: source for source in self.sources},
         }
         return {name: part for name, part in parts.items() if part is not None}
+
+
+def _stored(requests: Sequence[Asked]) -> list[list[Any]]:
+    """A job that shares its players with the one before leaves them out."""
+    stored, players = [], None
+    for source, (job, tag, by_learner) in requests:
+        stored.append([source.key, vars(job) | ({"players": []} if job.players is players else {}), tag, by_learner])
+        players = job.players
+    return stored
+
+
+def _restored(stored: list[list[Any]], sources: dict[str, Source]) -> list[Asked]:
+    requests: list[Asked] = []
+    for key, fields, tag, by_learner in stored:
+        job = Job.from_state(fields)
+        job = job if job.players else replace(job, players=requests[-1][1].job.players)
+        requests.append((sources[key], Request(job, tag, by_learner)))
+    return requests
 
 
 def _env_statistics(episodes: Sequence[Episode]) -> Row:

@@ -48,7 +48,7 @@ class Population(Contestant):
         behaviors: Behaviors | None,
         episodes: int | None,
     ) -> None:
-        """`episodes` is how many make a fitness; by default about 200 steps' worth."""
+        """`episodes` is how many make a fitness; by default about 200 steps' worth. Many slots make it more."""
         self.name = name
         self.key = f"{name} {side.index}"
         self.side = side
@@ -62,6 +62,8 @@ class Population(Contestant):
         self._episodes = episodes
         self._generation: Generation | None = None
         self._nominee: Player | None = None
+        self._slots = 0.0
+        self._team: tuple[Player, ...] | None = None
         self.patience = coupling.patience
         self.promise = coupling.promise
         self.builds_on = coupling.builds_on
@@ -71,6 +73,9 @@ class Population(Contestant):
 
     def was_checked(self) -> None:
         self._nominee = None
+
+    def widen(self, slots: float) -> None:
+        self._slots = slots
 
     def head_start(self) -> float:
         if self.coupling.starts_at_once and not self.evolver.generation:
@@ -86,8 +91,9 @@ class Population(Contestant):
         member, repeat = divmod(generation.planned, generation.episodes)
         generation.planned += 1
         seed = seeds.episode_seed(self.evolver.seed, "fitness", self.evolver.generation, repeat)
-        players = self.side.against(self._player(generation, member), generation.players)
-        return [Request(Job(players, seed, sampling=self.coupling.sampling(steps)), tag=member)]
+        if not repeat or self._team is None:  # a member's jobs share it, so that their slots act in one pass
+            self._team = self.side.against(self._player(generation, member), generation.players)
+        return [Request(Job(self._team, seed, sampling=self.coupling.sampling(steps)), tag=member)]
 
     def inspect(self, episodes: Sequence[Episode]) -> None:
         if self.behaviors is not None:
@@ -98,7 +104,7 @@ class Population(Contestant):
         for outcome in outcomes:
             assert self._generation is not None
             member = int(outcome.request.tag)
-            ids.setdefault(member, []).append(outcome.ids)
+            ids.setdefault(member, []).extend([*outcome.earlier_ids, outcome.ids])
             self._generation.returns[member].append(outcome.episode.return_of(self.side.agents))
             if self.behaviors is not None:
                 self._generation.behaviors[member] += self.behaviors.describe(outcome.episode)
@@ -139,7 +145,7 @@ class Population(Contestant):
         return Generation(
             self.genomes,
             self.side.against(self.coupling.states.network.player(self.side.index), champions(self._sides)),
-            self._episodes or episodes_for(length),
+            max(self._episodes or episodes_for(length), int(self._slots / len(self.genomes))),
             returns=[[] for _ in self.genomes],
             behaviors=[[] for _ in self.genomes],
         )
@@ -190,7 +196,7 @@ class Population(Contestant):
         self.coupling.load_state_dict(state["coupling"])
         if self.behaviors is not None:
             self.behaviors.load_state_dict(state["behaviors"])
-        self._generation = None
+        self._generation = self._team = None
         if (saved := state["generation"]) is not None:
             players = tuple(map(Player.from_state, saved["players"]))
             self._generation = Generation(**saved | {"genomes": self.genomes, "players": players})

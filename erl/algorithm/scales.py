@@ -1,18 +1,36 @@
 """The scales of observations and rewards, which follow the data so that no setting depends on an env's units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from erl.algorithm.statistics import WarmUpScales
 from erl.config.schema import Config
+from erl.envs.arrays import Arrays
 from erl.episode import Episode, Normaliser
 from erl.nets.blueprint import Blueprint
 from erl.replay.magnitudes import Magnitudes
 
 _FIRST_ROWS = 100
 """How many observations it takes to fix the centre that all are measured from."""
+_MOST_ROWS = 2048
+
+
+def thinned(episode: Episode) -> Episode:
+    """A sample of a bundle's steps, on the host. It holds only what scales are taken from."""
+    if episode.ended is None or (len(episode) <= _MOST_ROWS and isinstance(episode.vector, np.ndarray)):
+        return episode
+    steps = np.linspace(0, len(episode) - 1, min(len(episode), _MOST_ROWS)).astype(int)
+    vector = Arrays().get(episode.vector[np.append(steps, 0)])
+    return replace(
+        episode,
+        vector=vector,
+        action=np.zeros((len(steps), 0)),
+        reward=episode.reward[steps],
+        acting=episode.acting[steps],
+    )
 
 
 def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:

@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     episode: Episode
     ids: tuple[int, int]
     """Where its steps lie in the replay memory: the first id, and the one after the last."""
+    earlier_ids: Sequence[tuple[int, int]] = ()
+    """In many slots, those of the bundles that its team handed over before."""
 
 
 class Score(NamedTuple):
@@ -78,6 +80,13 @@ class Source(ABC):
 
     def inspect(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
         """See everyone's episodes of a round first. An ErlError from here still lets the run be saved."""
+
+    def spare(self, steps: int) -> Request:
+        """What a slot with no job plays, while this source is the filler."""
+        raise TypeError(f"{self.key} fills no slots")
+
+    def widen(self, slots: float) -> None:  # noqa: B027
+        """Its next jobs may take this many slots at once."""
 
     def head_start(self) -> float:
         """Episodes that it may play ahead of its share; or, if negative, that it saves up before it plays."""

@@ -50,7 +50,7 @@ class Trials(Source):
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self._learner_returns = []
-        for request, episode, _ in outcomes:
+        for request, episode, *_ in outcomes:
             result = episode.return_of(self.side.agents)
             self._champion.record(str(request.tag), result)
             if request.by_learner and not math.isnan(result):

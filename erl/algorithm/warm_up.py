@@ -23,17 +23,15 @@ class WarmUp(Source):
         sides: Sequence[Side],
         jobs: FreshJobs,
         players: Callable[[], tuple[Player | None, ...]],
-        slots: int,
         on_end: Callable[[], None],
     ) -> None:
         self.active = True
-        self._steps = config.exploration.warmup_steps
+        self.steps = config.exploration.warmup_steps
         self._round_steps = _ROUNDS_AT_ONCE * config.rollout.round_steps
         self._sides = sides
         self._episodes: list[Episode] = []
         self._jobs = jobs
         self._players = players
-        self._slots = slots
         self._on_end = on_end
         self._planned = False
         self._stored_any = False
@@ -42,12 +40,11 @@ class WarmUp(Source):
         if self._planned:
             return []
         self._planned = True
-        wanted = min(self._steps - steps, self._round_steps)
+        wanted = min(self.steps - steps, self._round_steps)
         count = 1 if length is None else min(math.ceil(wanted / length), MOST_JOBS)
-        return [self.spare(steps) for _ in range(max(count, self._slots))]
+        return [self.spare(steps) for _ in range(max(count, 1))]
 
     def spare(self, steps: int) -> Request:
-        """What a slot with no job plays."""
         return Request(self._jobs.noisy(self._players(), steps=0))
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
@@ -59,7 +56,7 @@ class WarmUp(Source):
         if self._episodes:
             for side in self._sides:
                 report.scores.append(Score(self, side.index, [e.return_of(side.agents) for e in self._episodes]))
-        if self.active and self._stored_any and report.steps >= self._steps:
+        if self.active and self._stored_any and report.steps >= self.steps:
             self.active = False
             self._on_end()
 

@@ -46,7 +46,10 @@ def number(least: float, whole: bool = False) -> Callable[[str], Any]:
 
 
 def add_env(parser: Any, **options: Any) -> None:
-    kinds = "a Gymnasium id, module:Id, file.py:factory, module:factory, pettingzoo:module, unity:PATH or unity:editor"
+    kinds = (
+        "a Gymnasium id, module:Id, file.py:factory, module:factory, dm_control:DOMAIN-TASK, envpool:Id, "
+        "pettingzoo:module, unity:PATH or unity:editor"
+    )
     parser.add_argument("--env", help=kinds + options.pop("more", ""), **options)
 
 

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     what.add_argument("--seed", metavar="S", help="default: 0")
     what.add_argument("--pop-size", metavar="P", help="actors in the population; 0 is the learner alone (default: 10)")
+    what.add_argument("--num-envs", metavar="N", help="copies of the env that step together (default: 1)")
     what.add_argument("--per", action="store_true", default=None, help="prioritized replay")
     what.add_argument("--her", action="store_true", default=None, help="hindsight relabelling, in an env with goals")
     what.add_argument("--novelty", action="store_true", default=None, help="novelty search")

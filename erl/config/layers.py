@@ -164,6 +164,8 @@ class Layers:
         values = self.values
         if self._takes_td3s_defaults():
             values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
+        if self.was_set("learner", "updates_per_step") or values["format"] == 1:
+            values = self._with_defaults(values, {"rollout": {"update_slots": 0}})
         if isinstance(values["init_from"], str | Path):
             with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
                 values = self._with_defaults(values, {"actor": read_actor(Path(values["init_from"]))})

@@ -1,7 +1,7 @@
-"""The interface that rollouts see.
+"""The interface of an env that reports slot by slot. `arrays.py` has the one of those that report all at once.
 
-An env has *slots*, each a team playing its own episode: one for a Gymnasium env, many for a vector env or a
-Unity scene. Slots needn't keep in step, so `recv` reports whichever have news.
+A *slot* is a team playing its own episode: a Gymnasium env has one, and a Unity scene many. Slots needn't keep in
+step, so `recv` reports whichever have news.
 """
 
 from collections.abc import Hashable, Mapping

@@ -1,48 +1,40 @@
-"""A Stable-Baselines3 `VecEnv` as many slots. It is read by duck typing, so that library is not a dependency."""
+"""A Stable-Baselines3 `VecEnv` in Gymnasium's form. It is read by duck typing, so that library is not a dependency."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector import AutoresetMode
 
-from erl.envs.base import Step, as_reward
-from erl.envs.codec import Reading
-from erl.envs.vector import ManySlots
+from erl.envs.batch_codec import slot_of
 
 
-class BaselinesSlots(ManySlots):
+class BaselinesStepper:
     """A copy whose episode ends is reset in the same step, and leaves its last observation in its info."""
 
-    def __init__(self, env: Any, reading: Reading) -> None:
-        super().__init__(env, reading, env.observation_space, env.action_space)
-        self._batch_space = batch_space(env.observation_space, self.slots)
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.unwrapped = self
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.single_observation_space = env.observation_space
+        self.single_action_space = env.action_space
 
-    def reset(self, seed: int) -> None:
-        self.env.seed(seed)
-        observations = iterate(self._batch_space, self.env.reset())
-        masks = self._masks()
-        self._news = [self._start(i, observation, masks[i]) for i, observation in enumerate(observations)]
+    def reset(self, seed: int) -> tuple[Any, list[dict[str, Any]]]:
+        self._env.seed(seed)
+        return self._env.reset(), self._reset_infos()
 
-    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        each = self._decode(actions)
-        observations, rewards, dones, infos = self.env.step(
-            each if isinstance(each[0], dict | tuple) else np.array(each)
-        )
-        masks = self._masks()
-        self._news = []
-        for i, observation in enumerate(iterate(self._batch_space, observations)):
-            info, reward = infos[i], as_reward(rewards[i])
-            if not dones[i]:
-                self._news.append(Step(i, self._codec.encode_one(observation, masks[i] | info), info, reward=reward))
-                continue
+    def step(self, actions: Any) -> tuple[Any, Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        if isinstance(actions, Mapping | tuple):
+            actions = [slot_of(actions, slot) for slot in range(self._env.num_envs)]
+        observations, rewards, dones, infos = self._env.step(actions)
+        infos, truncated = list(infos), np.zeros(len(dones), bool)
+        for slot in np.flatnonzero(dones).tolist():
+            last = infos[slot]
             # Without a last observation there is nothing to bootstrap from.
-            truncated = info.get("TimeLimit.truncated") and "terminal_observation" in info
-            row = self._codec.encode_one(info.get("terminal_observation", observation), info)
-            self._news.append(Step(i, row, info, reward=reward, terminated=not truncated, done=True))
-            self._news.append(self._start(i, observation, masks[i]))
+            truncated[slot] = last.get("TimeLimit.truncated", False) and "terminal_observation" in last
+            final = last.get("terminal_observation", slot_of(observations, slot))
+            infos[slot] = self._reset_infos()[slot] | {"final_obs": final, "final_info": last}
+        return observations, rewards, np.array(dones, bool) & ~truncated, truncated, infos
 
-    def _start(self, slot: int, observation: Any, mask: dict[str, Any]) -> Step:
-        infos = getattr(self.env.unwrapped, "reset_infos", None)
-        info = infos[slot] if infos else {}
-        return Step(slot, self._codec.encode_one(observation, mask | info), {}, first=True)
+    def _reset_infos(self) -> list[dict[str, Any]]:
+        return list(getattr(self._env.unwrapped, "reset_infos", None) or [{}] * self._env.num_envs)

@@ -35,7 +35,7 @@ class BoundsCheck:
 
     def inspect(self, episode: Episode) -> None:
         """Warns of the first value that is wrong, and then stops looking."""
-        if not self._watching or not len(episode):
+        if not self._watching or not len(episode) or not isinstance(episode.vector, np.ndarray):
             return
         vector = episode.vector
         wrong = (vector < self._least) | (vector > self._most)
@@ -46,9 +46,10 @@ class BoundsCheck:
         if wrong.any():
             self._watching = False
             step, column = np.argwhere(wrong)[0]
-            Notices().warn("bounds", self._describe(vector[step, column], step, column))
+            when = f"at step {step} of" if episode.ended is None else "in"
+            Notices().warn("bounds", self._describe(vector[step, column], when, column))
 
-    def _describe(self, value: float, step: int, column: int) -> str:
+    def _describe(self, value: float, when: str, column: int) -> str:
         agent = self._agent_of[column]
         name = self._codecs[agent].name(column - self._spec.vector_columns[agent].start)
         if len(self._spec.agents) > 1:
@@ -57,6 +58,6 @@ class BoundsCheck:
         if self._least[column] <= value <= self._most[column]:
             problem = "though its space's dtype holds whole numbers"
         return (
-            f"{name} was {value:g} at step {step} of an episode, {problem}. "
+            f"{name} was {value:g} {when} an episode, {problem}. "
             "erl uses the value as it is. Check the env, or correct its observation_space."
         )

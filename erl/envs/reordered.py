@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from erl.envs.actions import ActionCodec
+from erl.envs.arrays import Array, ArrayEnv, Tick
 from erl.envs.base import Row, SlotEnv, Step
 from erl.envs.codec import agent_spec
 from erl.envs.fit import leaf_name
@@ -16,7 +17,7 @@ from erl.envs.spaces import Description, leaves
 from erl.specs import AgentSpec, EnvSpec, spans
 
 
-def in_order_of(trained: EnvSpec, env: SlotEnv) -> SlotEnv:
+def in_order_of(trained: EnvSpec, env: SlotEnv | ArrayEnv) -> SlotEnv | ArrayEnv:
     """Whatever can't be matched by name stays as it is, for `check_fit` to refuse."""
     agents = env.spec.agents
     if len(agents) != len(trained.agents):
@@ -25,7 +26,9 @@ def in_order_of(trained: EnvSpec, env: SlotEnv) -> SlotEnv:
     if by_name.keys() == {agent.name for agent in trained.agents}:
         agents = tuple(by_name[agent.name] for agent in trained.agents)
     spec = replace(env.spec, agents=tuple(map(_agent_like, trained.agents, agents)))
-    return env if spec == env.spec else Reordered(env, spec)
+    if spec == env.spec:
+        return env
+    return ReorderedArrays(env, spec) if isinstance(env, ArrayEnv) else Reordered(env, spec)
 
 
 def _agent_like(model: AgentSpec, agent: AgentSpec) -> AgentSpec:
@@ -108,3 +111,40 @@ class Reordered:
 
     def _by_agent(self, values: Any) -> Any:
         return values[self._agents] if np.ndim(values) else values
+
+
+class ReorderedArrays:
+    """The same for a vector env, which has one agent."""
+
+    def __init__(self, inner: ArrayEnv, spec: EnvSpec) -> None:
+        self.inner, self.spec, self.slots = inner, spec, inner.slots
+        self.arrays, self.can_restart = inner.arrays, inner.can_restart
+        self.env = getattr(inner, "env", None)
+        vector, pixels, action = map(_columns, _widths(inner.spec), _widths(spec))
+        self._columns = [inner.arrays.put(own, "int64") for own in (vector, pixels, action[: spec.mask])]
+        self._action_back = inner.arrays.put(np.argsort(action), "int64")
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.inner.time_limit
+
+    def set_time_limit(self, steps: int) -> None:
+        self.inner.set_time_limit(steps)
+
+    def reset(self, seed: int) -> Tick:
+        return self._reorder(self.inner.reset(seed))
+
+    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
+        return self._rows(self.inner.restart(which, seeds))
+
+    def step(self, actions: Array) -> Tick:
+        return self._reorder(self.inner.step(actions[:, self._action_back]))
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def _reorder(self, tick: Tick) -> Tick:
+        return tick._replace(outcome=self._rows(tick.outcome), row=self._rows(tick.row))
+
+    def _rows(self, row: Row) -> Row:
+        return Row(*(part[:, columns] for part, columns in zip(row, self._columns, strict=True)))

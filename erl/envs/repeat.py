@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.base import SlotEnv, Step
+from erl.envs.arrays import Array, ArrayEnv, Tick, merged
+from erl.envs.base import Row, SlotEnv, Step
 
 
 @dataclass
@@ -89,3 +90,45 @@ class Repeated:
         if step.row is None or (step.acting is not True and np.any(step.acting != decision.acting)):
             return False
         return not self.spec.mask or not decision.action[~step.row.mask].any()
+
+
+class RepeatedArrays:
+    """The same for an `ArrayEnv`. A slot in the middle of a decision has no news, so it gets its action again."""
+
+    def __init__(self, inner: ArrayEnv, repeat: int) -> None:
+        self.inner, self.repeat = inner, repeat
+        self.spec, self.slots, self.arrays = inner.spec, inner.slots, inner.arrays
+        self.can_restart = inner.can_restart
+        self.env = getattr(inner, "env", None)
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.inner.time_limit
+
+    def set_time_limit(self, steps: int) -> None:
+        self.inner.set_time_limit(steps)
+
+    def reset(self, seed: int) -> Tick:
+        tick = self.inner.reset(seed)
+        self._row, self._reward = tick.row, tick.reward
+        self._steps = self.arrays.put(tick.stepped, "int64")
+        return tick
+
+    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
+        self._row = merged(np, which, self.inner.restart(which, seeds), self._row)
+        return self._row
+
+    def step(self, actions: Array) -> Tick:
+        xp, tick = self.arrays.xp, self.inner.step(actions)
+        steps = self._steps + tick.stepped
+        reward = self._reward + xp.where(tick.stepped[:, None], tick.reward, 0.0)
+        is_forbidden = ((actions[:, : self.spec.mask] != 0) & ~tick.row.mask).any(1)
+        stepped = tick.stepped & (tick.done | (steps == self.repeat) | is_forbidden)
+        deciding = tick.deciding & (stepped | tick.begins)
+        self._steps = xp.where(stepped, 0, steps)
+        self._reward = xp.where(stepped[:, None], 0.0, reward)
+        self._row = merged(xp, deciding, tick.row, self._row)
+        return tick._replace(stepped=stepped, reward=reward, deciding=deciding, row=self._row)
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,5 +1,6 @@
 """From what a person passes as `--env` to a running env."""
 
+import inspect
 import logging
 import sys
 import traceback
@@ -7,21 +8,25 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs import registration
 
-from erl.envs import control_suite
+from erl import seeds
+from erl.envs import control_suite, pool
+from erl.envs.arrays import ArrayEnv
 from erl.envs.base import SlotEnv
-from erl.envs.baselines import BaselinesSlots
+from erl.envs.baselines import BaselinesStepper
 from erl.envs.codec import Bounds, Reading
+from erl.envs.gathered import Together
 from erl.envs.layers import warn_of_running_statistics
 from erl.envs.observations import mark_stacks
 from erl.envs.reordered import in_order_of
-from erl.envs.repeat import Repeated
+from erl.envs.repeat import Repeated, RepeatedArrays
 from erl.envs.robotics import mend_joint_types
 from erl.envs.single import SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
@@ -62,6 +67,8 @@ class EnvSource:
     """Agents and Dict keys come in the order that they have here."""
     script_ids: tuple[registration.EnvSpec, ...] = ()
     """Ids that the running script registered, which a factory may ask for."""
+    num_envs: int = 1
+    """How many copies step together."""
 
     @property
     def name(self) -> str:
@@ -93,8 +100,8 @@ class EnvSource:
             return replace(self, registered=_portable(found)) if in_script or ":" not in self.env else self
         return replace(self, registered=found, script_ids=_script_ids()) if in_script else self
 
-    def make(self) -> Any:
-        """The env as its author wrote it."""
+    def make(self, seed: int = 0) -> Any:
+        """The env as its author wrote it. It is a vector env of `num_envs` if it has such a form of its own."""
         if self.is_instance:
             return self.env
         for key, value in (kwargs := self.kwargs).items():
@@ -107,13 +114,21 @@ class EnvSource:
             gymnasium.registry.setdefault(spec.id, spec)
         _quieten_mujoco()
         mend_joint_types()
+        if self.name.startswith(pool.PREFIX):
+            return found(**{"num_envs": self.num_envs, "seed": seed % 2**31} | kwargs)  # type: ignore[operator]
         if not isinstance(found, registration.EnvSpec):
-            return found(**kwargs)
+            takes_count = self.num_envs > 1 and "num_envs" in inspect.signature(found).parameters
+            return found(**kwargs | {"num_envs": self.num_envs}) if takes_count else found(**kwargs)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
+            if self.num_envs > 1 and found.vector_entry_point and not self.wrappers and not found.additional_wrappers:
+                return gymnasium.make_vec(found, self.num_envs, "vector_entry_point", **kwargs)
             return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
 
-    def open(self, seed: int = 0, worker: int = 0) -> SlotEnv:
+    def open(self, seed: int = 0, worker: int = 0) -> SlotEnv | ArrayEnv:
+        if self.num_envs > 1 and (self.is_unity or self.is_instance):
+            fix = "Put more areas in the scene" if self.is_unity else "Pass a function that makes the env"
+            raise ErlError(f"--num-envs can't make copies of {self.name}. {fix}, or drop --num-envs.")
         if self.is_unity and self.action_repeat > 1:
             raise ErlError(_NO_REPEAT_IN_UNITY)
         env = self._open(seed, worker)
@@ -123,9 +138,13 @@ class EnvSource:
             raise ErlError(_NO_REPEAT_IN_UNITY)
         if self.order is not None:
             env = in_order_of(self.order, env)
-        return Repeated(env, self.action_repeat) if self.action_repeat > 1 else env
+        if self.action_repeat == 1:
+            return env
+        return (
+            RepeatedArrays(env, self.action_repeat) if isinstance(env, ArrayEnv) else Repeated(env, self.action_repeat)
+        )
 
-    def _open(self, seed: int, worker: int) -> SlotEnv:
+    def _open(self, seed: int, worker: int) -> SlotEnv | ArrayEnv:
         if self.is_unity:
             if self.wrappers:
                 raise ErlError("wrappers don't apply to a Unity scene. Remove them, or wrap an erl.envs.UnityEnv.")
@@ -133,9 +152,28 @@ class EnvSource:
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
             )
         with _blaming(self.name):
-            env = wrap(self.make(), self.wrappers)
+            env = wrap(self.make(seeds.derive(seed, "pool", worker)), self.wrappers)
             warn_of_running_statistics(env)
-            return adapt(env, Reading(self.action_bounds, self.flat_stacks), self.name)
+            reading = Reading(self.action_bounds, self.flat_stacks)
+            slots = adapt(env, reading, self.name)
+            return slots if self.num_envs in (1, slots.slots) else self._multiplied(env, slots, reading)
+
+    def _multiplied(self, env: Any, slots: SlotEnv | ArrayEnv, reading: Reading) -> SlotEnv | ArrayEnv:
+        if slots.slots > 1 or isinstance(slots, ArrayEnv) or slots.spec.unity:
+            raise ErlError(
+                f"--num-envs is {self.num_envs}, and {self.name} makes its own {slots.slots} slots. "
+                "Drop --num-envs, or give the function an argument num_envs."
+            )
+        copies = [env, *(wrap(self.make(), self.wrappers) for _ in range(self.num_envs - 1))]
+        if isinstance(slots, SingleEnv) and isinstance(env, gymnasium.Env):
+            return VectorSlots(
+                gymnasium.vector.SyncVectorEnv([partial(_same, own) for own in copies], copy=False), reading
+            )
+        return Together([slots, *(cast(SlotEnv, adapt(own, reading, self.name)) for own in copies[1:])])
+
+
+def _same(env: Any) -> Any:
+    return env
 
 
 @contextmanager
@@ -184,11 +222,13 @@ def _quieten_mujoco() -> None:
             mujoco.set_mju_user_warning(log.debug)
 
 
-def adapt(env: Any, reading: Reading, name: str) -> SlotEnv:
+def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
+    if pool.is_pool(env):
+        return VectorSlots(env, reading, pool.PoolStepper(env))
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorSlots(env, reading)
     if hasattr(env, "env_method") and hasattr(env, "num_envs"):
-        return BaselinesSlots(env, reading)
+        return VectorSlots(env, reading, BaselinesStepper(env))
     if hasattr(env, "get_steps") and hasattr(env, "set_actions"):
         return UnitySlots(LibraryScene(env))
     if hasattr(env, "agent_iter"):
@@ -206,6 +246,8 @@ def adapt(env: Any, reading: Reading, name: str) -> SlotEnv:
 def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
     if name.startswith(control_suite.PREFIX):
         return control_suite.find_task(name)
+    if name.startswith(pool.PREFIX):
+        return pool.find_pool(name)
     if name.startswith("pettingzoo:"):
         require("pettingzoo", "teams")
         module = load_module(name.removeprefix("pettingzoo:"))

@@ -1,45 +1,87 @@
-"""A Gymnasium `VectorEnv`, in any autoreset mode, as many slots."""
+"""A Gymnasium `VectorEnv`, in any autoreset mode, as an `ArrayEnv`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from erl.envs.base import Step, as_reward
-from erl.envs.codec import Reading, TeamCodec
+from erl.envs.arrays import Array, Tick, arrays_for, merged
+from erl.envs.base import Row
+from erl.envs.batch_codec import BatchCodec, slot_of
+from erl.envs.codec import Reading
 from erl.envs.goals import SUCCESS_KEYS
-from erl.envs.layers import LIMIT, Copies, own_method
-from erl.envs.spaces import stack
+from erl.envs.layers import LIMIT, Copies, layers, own_method
+from erl.errors import ErlError
 from erl.specs import EnvSpec
 
-
-def _own(infos: Mapping[str, Any], i: int) -> dict[str, Any]:
-    """Slot i's share of the entries that we read."""
-    keys = [key for key in ("action_mask", "behavior", *SUCCESS_KEYS) if key in infos]
-    return {key: infos[key][i] for key in keys if f"_{key}" not in infos or infos[f"_{key}"][i]}
+Infos = Mapping[str, Any]
+_FINAL_KEYS = "final_obs", "final_observation"
+_KEYS = "action_mask", "behavior", *SUCCESS_KEYS, *_FINAL_KEYS, "final_info"
 
 
-class ManySlots:
-    """What Gymnasium's vector envs and Stable-Baselines3's have in common."""
+def by_key(infos: Any) -> Infos:
+    """A list with an info for each slot, as `DictInfoToList` gives, in Gymnasium's usual form."""
+    if isinstance(infos, Mapping):
+        return infos
+    gathered = {}
+    for key in _KEYS:
+        given = np.array([key in (info or ()) for info in infos])
+        if given.any():
+            gathered[key], gathered[f"_{key}"] = np.full(len(infos), None), given
+            for slot in np.flatnonzero(given):
+                gathered[key][slot] = infos[slot][key]
+    return gathered
 
-    _news: list[Step]
 
-    def __init__(self, env: Any, reading: Reading, observation_space: Any, action_space: Any) -> None:
+def _first_array(batch: Any) -> Any:
+    while isinstance(batch, Mapping | tuple):
+        batch = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
+    return batch
+
+
+def _converter(sample: Any) -> Callable[[Array], Any]:
+    """From our actions to the kind of array that the env gives: its own library's, or else a tensor."""
+    if isinstance(sample, np.ndarray) or not hasattr(sample, "__dlpack__"):
+        return lambda actions: actions
+    if hasattr(sample, "__array_namespace__"):
+        return sample.__array_namespace__().from_dlpack
+    import torch
+
+    return torch.as_tensor
+
+
+class VectorSlots:
+    """`stepper` takes the env's place in `reset` and `step`, if it has those in another form."""
+
+    def __init__(self, env: Any, reading: Reading, stepper: Any = None) -> None:
         self.env, self.slots = env, env.num_envs
-        self.spec = EnvSpec((reading.agent("agent", observation_space, action_space),))
-        self._codec = TeamCodec(self.spec)
-        self._idle = np.zeros(self.spec.action, np.float32)
+        self._stepper = stepper = stepper or env
+        self.spec = EnvSpec((reading.agent("agent", stepper.single_observation_space, stepper.single_action_space),))
+        # Vector envs can share one metadata dict, so an instance's own attribute is the better witness.
+        declared = stepper.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(stepper.unwrapped, "autoreset_mode", declared))
+        takes_partial_resets = not any("obs_rms" in vars(layer) for layer in layers(env))
+        self.can_restart = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) and takes_partial_resets
+
         self._copies = Copies(env)
         self.time_limit: int | None = (
             self._copies.limit()
-            or getattr(env.unwrapped, "max_episode_steps", None)
+            or getattr(stepper.unwrapped, "max_episode_steps", None)
             or getattr(getattr(env.unwrapped, "spec", None), "max_episode_steps", None)
         )
         self._mask_method = own_method(env, "action_masks")
         if self._mask_method is None and self._copies.have("action_masks"):
-            self._mask_method = lambda: self._copies.call("action_masks")
+            self._mask_method = lambda: list(self._copies.call("action_masks"))
+
+        sample = _first_array(stepper.reset(seed=0)[0])  # only an observation shows where the env lives
+        self.arrays = arrays_for(sample)
+        self._to_env = _converter(sample)
+        self._codec = BatchCodec(self.spec, self.slots, self.arrays)
+        self._all = self.arrays.put(np.ones(self.slots), "bool")
+        self._none = ~self._all
+        self._ended = self._none
 
     def set_time_limit(self, steps: int) -> None:
         if self._copies.have(LIMIT):
@@ -48,65 +90,118 @@ class ManySlots:
             self.env.unwrapped.max_episode_steps = steps
         self.time_limit = steps
 
-    def recv(self) -> list[Step]:
-        return self._news
+    def reset(self, seed: int) -> Tick:
+        observations, infos = self._stepper.reset(seed=seed)
+        with suppress(FloatingPointError):  # one slot's codec has more to say of a wrong observation
+            self._codec.single.observations[0].encode(slot_of(observations, 0))
+        row, _ = self._rows(observations, by_key(infos))
+        self._row, self._ended = row, self._none
+        none, every = self._none, self._all
+        reward = self.arrays.put(none[:, None], "float64")
+        return Tick(none, row, reward, none[:, None], none, every, row, every[:, None], every, every)
+
+    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
+        observations, infos = self._stepper.reset(seed=seeds, options={"reset_mask": which.copy()})
+        return self._rows(observations, by_key(infos))[0]
+
+    def step(self, actions: Array) -> Tick:
+        batch = self._codec.assemble([self._to_env(leaf) for leaf in self._codec.decode(actions)])
+        observations, rewards, terminated, truncated, infos = self._stepper.step(batch)
+        infos = by_key(infos)
+        terminated = self._column(terminated, "bool", "terminated")
+        done = terminated | self._column(truncated, "bool", "truncated")
+        outcome, spoilt = row, _ = self._rows(observations, infos)
+        behavior, success = self._figures(infos)
+        stepped = deciding = self._all
+        first = done
+        if self._mode is AutoresetMode.NEXT_STEP:  # the step after an episode's end is a reset
+            first, stepped = self._ended, ~self._ended
+            self._ended = done = done & stepped
+            deciding = ~done
+        elif self._mode is AutoresetMode.DISABLED:
+            row = self._reset_ended(row, done)
+        elif final := [key for key in _FINAL_KEYS if key in infos]:
+            final_infos = by_key(infos.get("final_info", {}))
+            outcome = self._final_rows(row, done, infos[final[0]], final_infos)
+            behavior, success = self._final_figures(done, (behavior, success), self._figures(final_infos))
+        else:  # the final observation is lost, so a time limit bootstraps from the one before
+            outcome = merged(self.arrays.xp, done, self._row, row)
+        self._row = row
+        reward = self._column(rewards, "float64", "reward")[:, None]
+        return Tick(
+            *(stepped, outcome, reward, terminated[:, None], done),
+            *(deciding, row, self._all[:, None], first, first),
+            spoilt=spoilt,
+            behavior=behavior,
+            success=success,
+        )
 
     def close(self) -> None:
         self.env.close()
 
-    def _decode(self, actions: Mapping[Hashable, np.ndarray]) -> list[Any]:
-        return [self._codec.decode(actions.get(i, self._idle), 0) for i in range(self.slots)]
+    def _column(self, values: Any, dtype: str, name: str) -> Array:
+        column = self.arrays.put(values, dtype).reshape(-1)
+        if len(column) != self.slots:
+            raise ErlError(f"the env's {name} holds {len(column)} values. It should hold one for each of its slots.")
+        return column
 
-    def _masks(self) -> list[dict[str, Any]]:
-        """For each slot, what `action_masks()` says now, as an info."""
-        if self._mask_method is None or not self.spec.mask:
-            return [{}] * self.slots
-        return [{"action_mask": mask} for mask in self._mask_method()]
+    def _rows(self, observations: Any, infos: Infos) -> tuple[Row, Array | None]:
+        return self._codec.encode(observations, self._mask(observations, infos))
 
+    def _mask(self, observations: Any, infos: Infos) -> Array:
+        for source in observations, infos:
+            if isinstance(source, Mapping) and "action_mask" in source:
+                return self._codec.mask(source["action_mask"], source.get("_action_mask"))
+        given = self._mask_method() if self._mask_method and self.spec.mask else None
+        if isinstance(given, list | tuple):
+            given = by_key([{"action_mask": own} for own in given])["action_mask"]
+        return self._codec.mask(given)
 
-class VectorSlots(ManySlots):
-    def __init__(self, env: VectorEnv[Any, Any, Any], reading: Reading) -> None:
-        super().__init__(env, reading, env.single_observation_space, env.single_action_space)
-        # Vector envs can share one metadata dict, so an instance's own attribute is the better witness.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._ended = np.zeros(self.slots, bool)
+    def _reset_ended(self, row: Row, done: Array) -> Row:
+        """A device can't say whether any has ended without being waited for, so it is asked at every step."""
+        if self.arrays.on_host and not done.any():
+            return row
+        observations, infos = self._stepper.reset(options={"reset_mask": self._to_env(self.arrays.put(done, "bool"))})
+        return merged(self.arrays.xp, done, self._rows(observations, by_key(infos))[0], row)
 
-    def reset(self, seed: int) -> None:
-        self._ended[:] = False
-        observations, infos = self.env.reset(seed=seed)
-        self._news = self._starts(observations, infos, self._masks(), ~self._ended)
+    def _final_rows(self, row: Row, done: Array, finals: Any, infos: Infos) -> Row:
+        """`finals` is a batch, or as in Gymnasium's own envs, an object for each slot that has ended."""
+        if str(getattr(finals, "dtype", "")) != "object":
+            mask = self._codec.mask(infos.get("action_mask"), infos.get("_action_mask"))
+            return merged(self.arrays.xp, done, self._codec.encode(finals, mask)[0], row)
+        outcome = Row(*(self.arrays.get(part).copy() for part in row))
+        masks = {key: infos[key] for key in ("action_mask", "_action_mask") if key in infos}
+        for slot in np.flatnonzero(self.arrays.get(done)).tolist():
+            own = self._codec.single.encode_one(finals[slot], slot_of(masks, slot))
+            for column, values in zip(outcome, own, strict=True):
+                column[slot] = values[: column.shape[1]]
+        return Row(*(self.arrays.put(part, part.dtype.name) for part in outcome))
 
-    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        batch = stack(self.env.single_action_space, self._decode(actions))
-        observations, rewards, terminated, truncated, infos = self.env.step(batch)
-        done = np.logical_or(terminated, truncated)
-        masks = self._masks()
-        self._news = []
-        for i, observation in enumerate(iterate(self.env.observation_space, observations)):
-            if self._ended[i]:
-                continue
-            info = masks[i] | _own(infos, i)
-            if done[i] and self._mode is AutoresetMode.SAME_STEP:
-                observation, info = infos["final_obs"][i], _own(infos.get("final_info", {}), i)
-            row = self._codec.encode_one(observation, info)
-            self._news.append(
-                Step(i, row, info, True, False, as_reward(rewards[i]), bool(terminated[i]), bool(done[i]))
-            )
-        if self._mode is AutoresetMode.NEXT_STEP:  # the step after an episode's end was a reset
-            self._news += self._starts(observations, infos, masks, self._ended)
-            self._ended = done
-        elif done.any():
-            if self._mode is AutoresetMode.DISABLED:
-                observations, infos = self.env.reset(options={"reset_mask": done})
-                masks = self._masks()
-            self._news += self._starts(observations, infos, masks, done)
+    def _figures(self, infos: Infos) -> tuple[Array | None, Array | None]:
+        """Each slot's behaviour [S, n] and success [S]."""
+        behavior = self._figure(infos, "behavior")
+        said = [self._figure(infos, key) for key in SUCCESS_KEYS if key in infos]
+        return behavior, self.arrays.xp.amin(said[0], 1) if said else None
 
-    def _starts(
-        self, observations: Any, infos: Mapping[str, Any], masks: list[dict[str, Any]], which: np.ndarray
-    ) -> list[Step]:
-        return [
-            Step(i, self._codec.encode_one(observation, masks[i] | _own(infos, i)), {}, first=True)
-            for i, observation in enumerate(iterate(self.env.observation_space, observations))
-            if which[i]
-        ]
+    def _figure(self, infos: Infos, key: str) -> Array | None:
+        """[S, n], with NaN for the slots that say nothing."""
+        if key not in infos:
+            return None
+        values, given = infos[key], infos.get(f"_{key}")
+        if str(getattr(values, "dtype", "")) == "object":
+            blank = np.zeros_like(next(own for own in values if own is not None))
+            values = np.array([blank if own is None else own for own in values], np.float64)
+        values = self.arrays.put(values, "float64").reshape(self.slots, -1)
+        if given is None:
+            return values
+        return self.arrays.xp.where(self.arrays.put(given, "bool")[:, None], values, np.nan)
+
+    def _final_figures(self, done: Array, now: Any, final: Any) -> list[Array | None]:
+        """In a slot that has ended, the usual info is already the next episode's."""
+        figures = []
+        for usual, last in zip(now, final, strict=True):
+            if usual is None or last is None:
+                figures.append(last if usual is None else usual)
+            else:
+                figures.append(self.arrays.xp.where(done if usual.ndim == 1 else done[:, None], last, usual))
+        return figures

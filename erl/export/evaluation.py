@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from erl.envs import control_suite
+from erl.envs import control_suite, pool
 from erl.envs.actions import Unbounded
 from erl.envs.fit import check_fit
 from erl.envs.source import EnvSource
@@ -20,8 +20,9 @@ from erl.export.module import PolicyModule
 from erl.export.module_actors import ModuleActors
 from erl.export.policy import Policy, load_policy
 from erl.plugins import IN_MEMORY
+from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.runner import Runner, Setup
 from erl.rollout.torch_acting import TorchActors
 from erl.system.plain import from_plain
 
@@ -100,7 +101,7 @@ def staged(
 
 def _own_env(facts: dict[str, Any]) -> str:
     name: str = facts["name"]
-    if name.startswith(IN_MEMORY) or (":" in name and not name.startswith(control_suite.PREFIX)):
+    if name.startswith(IN_MEMORY) or (":" in name and not name.startswith((control_suite.PREFIX, pool.PREFIX))):
         raise ErlError(
             f"the policy was trained in {name}, and no code that a policy file names is run. Name the env yourself."
         )

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from erl.envs.actions import Choices
+from erl.envs.arrays import Array, Arrays, Tick
 from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
 from erl.envs.observations import Leaf, channels_first
 from erl.envs.spaces import Path, assemble, field, leaves, path_name
 from erl.episode import Player
 from erl.errors import ErlError
-from erl.rollout.actors import Act
+from erl.rollout.actors import Act, SlotActors, Team
 from erl.specs import EnvSpec, spans
 
 _FIX = "It should map a batch of the env's observations to a batch of its actions."
@@ -32,8 +33,8 @@ class ModuleActors:
     def start(self, players: Sequence[Player | None]) -> Act:
         return self._act
 
-    def flush(self) -> None:
-        pass
+    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
+        return _SlotBySlot(self._act, arrays)
 
     @torch.no_grad()
     def _act(self, step: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
@@ -98,6 +99,20 @@ class ModuleActors:
                     raise ErlError(f"the module chose {value:g}, and the options are {start} to {options[-1]}. {_FIX}")
                 row[branch.start + int(value) - start] = 1
         return row
+
+
+class _SlotBySlot:
+    def __init__(self, act: Act, arrays: Arrays) -> None:
+        self._act, self._arrays = act, arrays
+
+    def load(self, teams: Sequence[Team]) -> None:
+        pass
+
+    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
+        rows, actions = [self._arrays.get(part) for part in tick.row], np.zeros(noise.shape, np.float32)
+        for slot in np.flatnonzero(self._arrays.get(tick.deciding)):
+            self._act(0, Row(*(part[slot] for part in rows)), actions, actions[slot : slot + 1])
+        return self._arrays.put(actions, "float32")
 
 
 def _read(output: Any, path: Path, shape: tuple[int, ...]) -> np.ndarray:

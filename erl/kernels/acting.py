@@ -1,13 +1,15 @@
-"""One step of a team of MLP actors: a few microseconds, next to the simulator."""
+"""One step of a team of MLP actors, in one slot or in many: a few microseconds, next to the simulator."""
 
 import numpy as np
 
 from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import activate, f32
-from erl.kernels.compiler import entry_kernel, kernel
+from erl.kernels.compiler import Index, entry_kernel, kernel
 from erl.kernels.heads import choose
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
-from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS
+from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS, Tape, forward
+
+_FEWEST_TOGETHER = 4  # slots; fewer are quicker one by one
 
 
 @entry_kernel
@@ -19,7 +21,7 @@ def act(
     normaliser: np.ndarray,
     window: np.ndarray,
     work: np.ndarray,
-    step: int,
+    step: Index,
     vector: np.ndarray,
     mask: np.ndarray,
     noise: np.ndarray,
@@ -34,11 +36,7 @@ def act(
     for i in range(len(vector)):
         if not np.isfinite(vector[i]):
             return False
-        value = (vector[i] - normaliser[0, i]) * normaliser[1, i]
-        value = min(max(value, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
-        for age in range(history - 1):
-            window[age, i] = window[age + 1, i] if step else value
-        window[history - 1, i] = value
+    _remember(vector, normaliser, bool(step == 0), window)
     for agent in range(len(agents)):
         first, width = agents[agent, VECTOR_START], agents[agent, VECTOR_STOP] - agents[agent, VECTOR_START]
         for age in range(history):
@@ -49,6 +47,70 @@ def act(
         own_noise, own_action = noise[row, start:stop].reshape(-1, 1), actions[row, start:stop].reshape(-1, 1)
         choose(raw.reshape(-1, 1), own_noise, mask[start:stop].reshape(-1, 1), branch_stop, start, own_action)
     return True
+
+
+@entry_kernel
+def act_in_slots(
+    params: np.ndarray,
+    layers: np.ndarray,
+    agents: np.ndarray,
+    branch_stop: np.ndarray,
+    normalisers: np.ndarray,
+    windows: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Tape],
+    order: np.ndarray,
+    team: np.ndarray,
+    begins: np.ndarray,
+    vectors: np.ndarray,
+    masks: np.ndarray,
+    noise: np.ndarray,
+    actions: np.ndarray,
+) -> None:
+    """`act` for the slots in `order`, which is sorted by `team` [S]. Those of one team go through its actors together.
+
+    params: [teams, D]; normalisers: [teams, 2, vector]; the others have a row for each slot.
+    room: [2, width], then the inputs [features, B], noise and actions [2, action, B], masks [action, B] and a tape.
+    """
+    work, inputs, columns, allowed, tape = room
+    start, history = 0, windows.shape[1]
+    while start < len(order):
+        k, stop = team[order[start]], start + 1
+        while stop < min(len(order), start + inputs.shape[1]) and team[order[stop]] == k:
+            stop += 1
+        slots, start = order[start:stop], stop
+        if len(slots) < _FEWEST_TOGETHER:
+            for s in slots:
+                seen = normalisers[k], windows[s], work, np.intp(not begins[s]), vectors[s], masks[s]
+                act(params[k], layers, agents, branch_stop, *seen, noise[s : s + 1], actions[s : s + 1])
+            continue
+        for b, s in enumerate(slots):
+            _remember(vectors[s], normalisers[k], begins[s], windows[s])
+            for j in range(actions.shape[1]):
+                columns[0, j, b], allowed[j, b] = noise[s, j], masks[s, j]
+        for agent in range(len(agents)):
+            first, width = agents[agent, VECTOR_START], agents[agent, VECTOR_STOP] - agents[agent, VECTOR_START]
+            for b, s in enumerate(slots):
+                for age in range(history):
+                    for i in range(width):
+                        inputs[age * width + i, b] = windows[s, age, first + i]
+            raw = forward(params[k], layers[agent], inputs[: history * width], tape)
+            low, high = agents[agent, ACTION_START], agents[agent, ACTION_STOP]
+            choose(raw, columns[0, low:high], allowed[low:high], branch_stop, low, columns[1, low:high])
+        for b, s in enumerate(slots):
+            for j in range(actions.shape[1]):
+                actions[s, j] = columns[1, j, b]
+
+
+@kernel
+def _remember(vector: np.ndarray, normaliser: np.ndarray, is_first: bool, window: np.ndarray) -> None:
+    """Put the scaled vector last in the window [history, vector]. An episode's first fills it."""
+    history = len(window)
+    for i in range(len(vector)):
+        value = (vector[i] - normaliser[0, i]) * normaliser[1, i] if np.isfinite(vector[i]) else f32(0)
+        value = min(max(value, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
+        for age in range(history - 1):
+            window[age, i] = value if is_first else window[age + 1, i]
+        window[history - 1, i] = value
 
 
 @kernel

@@ -79,16 +79,22 @@ def row_bytes(spec: EnvSpec, config: ReplayConfig) -> int:
     return columns + 16 + 32 * config.prioritized
 
 
+def _concatenate(parts: list[Any]) -> Any:
+    """Observations and actions that come from a device stay there."""
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+
+
 def to_rows(episodes: Sequence[Episode], own: Sequence[bool]) -> Rows:
     def joined(name: str) -> np.ndarray:
         """With a blank for each episode's last row."""
-        blank = np.zeros_like(getattr(episodes[0], name)[:1])
-        return np.concatenate([part for episode in episodes for part in (getattr(episode, name), blank)])
+        first = getattr(episodes[0], name)[:1]
+        blank = torch.zeros_like(first) if isinstance(first, Tensor) else np.zeros_like(first)
+        return _concatenate([part for episode in episodes for part in (getattr(episode, name), blank)])
 
     acting, terminated, sizes = joined("acting"), joined("terminated"), [len(episode) + 1 for episode in episodes]
     ends, time = acting & (terminated | ~np.roll(acting, -1, axis=0)), np.arange(len(acting))[:, None]
     end = np.minimum.accumulate(np.where(ends, time, len(acting) - 1)[::-1], axis=0)[::-1]
-    return {name: np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "pixels", "mask")} | {
+    return {name: _concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "pixels", "mask")} | {
         "action": joined("action"),
         "reward": joined("reward").astype(np.float32),
         "remaining": ((end - time + 1) * acting).astype(np.int32),
@@ -238,7 +244,7 @@ class Replay:
     def _write(self, start: int, rows: Rows) -> None:
         valid = rows["remaining"].max(axis=1) > 0
         for name, column in rows.items():
-            self.columns[name][start : start + len(valid)] = torch.from_numpy(column)
+            self.columns[name][start : start + len(valid)] = torch.as_tensor(column)
         for pool, members in enumerate((valid, valid & rows["own"])):
             new = start + np.flatnonzero(members)
             places = (self._bounds[pool].sum() + np.arange(len(new))) % self.size

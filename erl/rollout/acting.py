@@ -1,16 +1,20 @@
-"""Turn a job's weights into a function that acts for one episode."""
+"""Turn a job's weights into a function that acts, through the compiled kernels."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from erl.envs.arrays import Arrays, Tick
 from erl.envs.base import Row
-from erl.episode import Player
-from erl.kernels.acting import act
+from erl.kernels.acting import act, act_in_slots
 from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.mlp import new_tape
+from erl.kernels.products import aligned_zeros
 from erl.nets.blueprint import Blueprint
-from erl.rollout.actors import Act, Actors
+from erl.rollout.actors import Act, Actors, SlotActors, Team
+
+_TOGETHER = 32  # slots in one pass
 
 
 class CompiledActors:
@@ -19,26 +23,32 @@ class CompiledActors:
         tables = mlp_tables(
             [blueprint.widths(agent) for agent in blueprint.actors], config.activation, config.layer_norm
         )
-        self._layers, self._layout = tables[blueprint.actor_of], team_layout(spec, config.history)
+        self.spec = spec
+        self.layers, self.layout = tables[blueprint.actor_of], team_layout(spec, config.history)
         sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
-        self._work = np.zeros((2, int(tables[..., :2].max())), np.float32)
+        self.work = np.zeros((2, int(tables[..., :2].max())), np.float32)
         self._side_of_column = blueprint.side_of_column
         self._allowed = None if spec.mask else np.ones(spec.action, bool)
 
-    def bind(self, players: Sequence[Player | None]) -> Callable[..., bool]:
-        """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
+    def weights(self, players: Team) -> tuple[np.ndarray, np.ndarray]:
+        """The sides' genomes end to end, and their shifts and scales [2, vector]."""
         params = np.concatenate([p.genome if p else zeros for p, zeros in zip(players, self._zeros, strict=True)])
-        agents, branch_stop, history = self._layout
-        scales = np.zeros((2, len(self._side_of_column)), np.float32)
+        scales = np.zeros((2, self.spec.vector), np.float32)
         for side, player in enumerate(players):
             if player is not None:
                 np.copyto(scales, player.normaliser, where=self._side_of_column == side)
-        window = np.zeros((history, len(self._side_of_column)), np.float32)
-        return partial(act, params, self._layers, agents, branch_stop, scales, window, self._work)
+        return params, scales
 
-    def start(self, players: Sequence[Player | None]) -> Act:
-        bound, allowed, width = self.bind(players), self._allowed, len(self._side_of_column)
+    def bind(self, players: Team) -> Callable[..., bool]:
+        """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
+        params, scales = self.weights(players)
+        agents, branch_stop, history = self.layout
+        window = np.zeros((history, self.spec.vector), np.float32)
+        return partial(act, params, self.layers, agents, branch_stop, scales, window, self.work)
+
+    def start(self, players: Team) -> Act:
+        bound, allowed, width = self.bind(players), self._allowed, self.spec.vector
 
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
             mask = row.mask if allowed is None else allowed
@@ -46,14 +56,44 @@ class CompiledActors:
 
         return step
 
-    def flush(self) -> None:
-        pass
+    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
+        return CompiledSlotActors(self, slots)
 
 
-def actors_for(blueprint: Blueprint, seed: int, device: str) -> Actors:
-    if blueprint.beyond_kernels is None:
+class CompiledSlotActors:
+    def __init__(self, single: CompiledActors, slots: int) -> None:
+        spec = single.spec
+        self._single = single
+        self._windows = np.zeros((slots, single.layout.history, spec.vector), np.float32)
+        self._allowed = None if spec.mask else np.ones((slots, spec.action), bool)
+        self._room = (
+            single.work,
+            aligned_zeros((single.work.shape[1], _TOGETHER)),
+            aligned_zeros((2, spec.action, _TOGETHER)),
+            np.ones((spec.action, _TOGETHER), bool),
+            new_tape(single.layers, _TOGETHER),
+        )
+
+    def load(self, teams: Sequence[Team]) -> None:
+        self._params, self._scales = map(np.stack, zip(*map(self._single.weights, teams), strict=True))
+
+    def act(self, tick: Tick, team: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        order = team.argsort(kind="stable")
+        actions = np.zeros_like(noise)
+        layers, (agents, branch_stop, _) = self._single.layers, self._single.layout
+        networks = self._params, layers, agents, branch_stop, self._scales, self._windows, self._room
+        masks = np.ascontiguousarray(tick.row.mask) if self._allowed is None else self._allowed
+        vectors = np.ascontiguousarray(tick.row.vector)
+        act_in_slots(*networks, order[tick.deciding[order]], team, tick.begins, vectors, masks, noise, actions)
+        return actions
+
+
+def actors_for(blueprint: Blueprint, seed: int, device: str, arrays: Arrays | None = None) -> Actors:
+    """`device` is for networks that need PyTorch. An env whose `arrays` are on a device keeps its actors there."""
+    on_host = arrays is None or arrays.on_host
+    if blueprint.beyond_kernels is None and on_host:
         return CompiledActors(blueprint)
     from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
     from erl.rollout.torch_acting import TorchActors
 
-    return TorchActors(TeamNetwork(blueprint, seed, device))
+    return TorchActors(TeamNetwork(blueprint, seed, device if arrays is None or on_host else arrays.device))

@@ -1,5 +1,6 @@
 """Where episodes are cut: at the steps that were asked for, at the env's own limit, or at a default."""
 
+from erl.envs.arrays import ArrayEnv
 from erl.envs.base import SlotEnv
 from erl.envs.notices import Notices
 from erl.episode import Episode
@@ -9,7 +10,7 @@ from erl.rollout.config import EPISODE_CAP
 class Cap:
     """Counts decisions. It raises the env's limit if more are `wanted`, until `restore`."""
 
-    def __init__(self, env: SlotEnv, repeat: int, wanted: int | None, setting: str, may_raise: bool) -> None:
+    def __init__(self, env: SlotEnv | ArrayEnv, repeat: int, wanted: int | None, setting: str, may_raise: bool) -> None:
         self._env, self._setting, self._notices = env, setting, Notices()
         self._simulator_limit = env.time_limit
         self.declared = env.time_limit and -(-env.time_limit // repeat)
@@ -38,11 +39,11 @@ class Cap:
 
     def inspect(self, episode: Episode) -> None:
         """An env may count its steps by itself, whatever its wrappers allow."""
-        if not self._in_doubt or not episode.complete or len(episode) < (self.declared or 0):
+        if not self._in_doubt or not episode.complete or episode.steps < (self.declared or 0):
             return
-        if len(episode) > (self.declared or 0):
+        if episode.steps > (self.declared or 0):
             self._in_doubt = False
-        elif not episode.terminated[-1].all():
+        elif not (episode.tally.terminated if episode.tally else episode.terminated[-1].all()):
             self.limit = self.declared
             self._notices.warn(
                 "fixed time limit",

@@ -17,13 +17,15 @@ class ExplorationConfig(Settings):
     """Steps of random play before the learner starts."""
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
-    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
+    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.05, 0.8)
     """Its deviation, or a range to draw one from for each episode."""
+    spacing: Literal["geometric", "even"] = "geometric"
+    """Of those draws. `geometric` makes most episodes careful and a few wild. A range from 0 is always `even`."""
     dimensions: Count = 0
     """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
-    correlation: Fraction = 0.5
+    correlation: Fraction = 0.7
     """Between one step's Gaussian noise and the next."""
     theta: Fraction = 0.15
     """The Ornstein-Uhlenbeck process's pull towards 0."""
@@ -32,6 +34,8 @@ class ExplorationConfig(Settings):
 class RolloutConfig(Settings):
     round_steps: Positive = 250
     """About how many steps are played while the learner trains on the earlier ones."""
+    update_slots: Count = 64
+    """More slots than this earn no more updates than this many. 0 is no limit, as when you set `updates_per_step`."""
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
     normalise_observations: bool = True

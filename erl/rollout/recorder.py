@@ -45,8 +45,6 @@ class Recorder:
             self._actions.append(np.empty_like(self._block))
         if not self._act(t, row, self._block, self._actions[-1]):
             return self._fail(self._codec.flaw(row.vector))
-        if step.held is not None and t:
-            self._actions[-1][t % BLOCK, step.held] = self._actions[(t - 1) // BLOCK][(t - 1) % BLOCK, step.held]
         self._rows.append(row)
         self._outcomes.append((step.acting, reward, step.terminated))
         if step.info and "behavior" in step.info:

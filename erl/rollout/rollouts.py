@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from erl.episode import Episode, Job
-from erl.rollout.runner import Batch, EnvFacts
+from erl.rollout.batch import Batch, Turn
+from erl.rollout.runner import EnvFacts
 from erl.workers import Pool
 
 
@@ -17,14 +18,18 @@ class Rollouts:
         """`open_stretches` gives a pool of one `StretchRunner`. It is called only if a job is a stretch."""
         self.pool = pool
         self.facts: EnvFacts = pool.submit("facts").result()
+        if self.facts.takes_turns:
+            self.facts = self.facts._replace(slots=self.facts.slots * pool.addresses)
         self._open_stretches = open_stretches
         self._stretches: Pool | None = None
 
     def submit(self, batch: Batch) -> Callable[[], list[Episode]]:
         """Start the jobs. The result waits for their episodes, which hold at most `batch.limit` steps."""
-        slots, workers = self.facts.slots, self.pool.size
+        if batch.turn is not None:
+            return self._submit_turn(batch, batch.turn)
+        workers = self.pool.addresses if self.facts.takes_turns else self.pool.size
         # Several pieces for each worker even out episodes of different lengths; many slots do that themselves.
-        pieces = 1 if workers == 1 else workers * (4 if slots == 1 else 1)
+        pieces = 1 if workers == 1 else workers * (1 if self.facts.takes_turns else 4)
         size = math.ceil(len(batch.jobs) / pieces)
         around_stretches = {k + side for k, job in enumerate(batch.jobs) if job.stretch for side in (0, 1)}
         edges = sorted({*range(0, len(batch.jobs), size), *around_stretches, len(batch.jobs)})
@@ -45,6 +50,26 @@ class Rollouts:
 
         return result
 
+    def _submit_turn(self, batch: Batch, turn: Turn) -> Callable[[], list[Episode]]:
+        """Each worker's slots go on with their own jobs, and get an equal part of the steps."""
+        assert batch.spare is not None
+        workers, tasks = self.pool.addresses, []
+        for worker in range(workers):
+            places = [k for k, ticket in enumerate(turn.tickets) if ticket % workers == worker]
+            own_turn = turn._replace(tickets=[turn.tickets[k] for k in places], steps=math.ceil(turn.steps / workers))
+            spare = replace(batch.spare, seed=(batch.spare.seed + worker * self.facts.slots) % 2**31)
+            limit = (batch.limit + workers - 1 - worker) // workers
+            if limit:
+                own = Batch([batch.jobs[k] for k in places], spare, limit, batch.device, own_turn)
+                tasks.append((places, self.pool.submit("play", own, to=worker)))
+
+        def result() -> list[Episode]:
+            if workers == 1:
+                return tasks[0][1].result()
+            return [_renumbered(episode, places) for places, task in tasks for episode in task.result()]
+
+        return result
+
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `Runner.judge`, on any one runner."""
         return self.pool.submit("judge", achieved, desired).result()
@@ -59,3 +84,8 @@ class Rollouts:
             return self.pool
         self._stretches = self._stretches or self._open_stretches()
         return self._stretches
+
+
+def _renumbered(episode: Episode, places: list[int]) -> Episode:
+    ended = episode.ended and tuple(_renumbered(own, places) for own in episode.ended)
+    return replace(episode, job=None if episode.job is None else places[episode.job], ended=ended)

@@ -1,34 +1,37 @@
 """Play batches of jobs on one env. Each worker has a runner, or else the main process has one."""
 
 import logging
-import math
 import random
 import traceback
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from erl.envs.arrays import ArrayEnv
 from erl.envs.base import SlotEnv, Step
 from erl.envs.bounds import BoundsCheck
 from erl.envs.codec import TeamCodec
+from erl.envs.gathered import Gathered
 from erl.envs.goals import Judge
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
-from erl.episode import Episode, Job
+from erl.episode import Episode, Job, unbundled
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
 from erl.rollout.acting import CompiledActors, actors_for
 from erl.rollout.actors import Actors
+from erl.rollout.batch import Batch
 from erl.rollout.cap import Cap
 from erl.rollout.config import ExplorationConfig, RolloutConfig
+from erl.rollout.fleet import Fleet
 from erl.rollout.noise import Noise
 from erl.rollout.recorder import Recorder
 from erl.rollout.solo import Solo
@@ -59,27 +62,20 @@ class Setup:
     """False on a cluster's node, where no GPU is reserved for playing."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    jobs: list[Job]
-    spare: Job | None = None
-    """What slots with no job play. Without it they copy the first job, and their episodes are dropped."""
-    limit: float = math.inf
-    """Stop after this many steps."""
-    device: str = "cpu"
-    """Where many slots act, if they need PyTorch. One slot always acts on the CPU, next to the simulator."""
-
-
 class EnvFacts(NamedTuple):
     spec: EnvSpec
     slots: int
     time_limit: int | None
     can_pause: bool = False
     """Whether a second copy can be opened, and its only episode left waiting."""
+    takes_turns: bool = False
+    """Whether it is played as a fleet, even with one slot."""
+    device: str = "cpu"
+    """Where its observations lie."""
 
 
 class Runner:
-    def __init__(self, setup: Setup, worker: int = 0, env: SlotEnv | None = None) -> None:
+    def __init__(self, setup: Setup, worker: int = 0, env: SlotEnv | ArrayEnv | None = None) -> None:
         self.setup, self.worker = setup, worker
         self.env = env or setup.source.open(setup.seed, worker)
         self._exchanges = 0
@@ -95,9 +91,9 @@ class Runner:
             setup.may_raise_limit,
         )
         self._bounds = BoundsCheck(self.env.spec)
-        self._playing: dict[Hashable, Recorder] = {}
+        self._recorder: Recorder | None = None
         self.actors: Actors | None = None
-        self._lost: set[int] = set()
+        self.fleet: Fleet | None = None
 
     @property
     def progress(self) -> int:
@@ -110,8 +106,14 @@ class Runner:
         return Blueprint(spec, setup.actor, assign_sides(spec, setup.sides), setup.frozen)
 
     def facts(self) -> EnvFacts:
-        can_pause = self.env.slots == 1 and not self.env.spec.unity and not self.setup.source.is_instance
-        return EnvFacts(self.env.spec, self.env.slots, self.cap.declared, can_pause)
+        env = self.env
+        can_pause = not self._takes_turns and not self.setup.source.is_instance
+        device = env.arrays.device if isinstance(env, ArrayEnv) else "cpu"
+        return EnvFacts(env.spec, env.slots, self.cap.declared, can_pause, self._takes_turns, device)
+
+    @cached_property
+    def _takes_turns(self) -> bool:
+        return isinstance(self.env, ArrayEnv) or self.env.slots > 1 or self.env.spec.unity
 
     def play(self, batch: Batch) -> list[Episode]:
         """The jobs' episodes in job order, then those of spare slots."""
@@ -121,7 +123,8 @@ class Runner:
             except EnvCrashed as error:
                 log.warning("Restarting the simulator and repeating its jobs: %s", str(error).partition("\n")[0])
                 self.env.close()
-                self.env = self.setup.source.open(batch.jobs[0].seed + attempt, self.worker)
+                self.env = self.setup.source.open(_seed_of(batch) + attempt, self.worker)
+                self.fleet = None
         return self._play(batch)
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -140,36 +143,55 @@ class Runner:
             log.debug("The env called sys.exit as it closed.")
 
     def _play(self, batch: Batch) -> list[Episode]:
-        queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
-        self._lost.clear()
         with _own_random_state(), announcing("the actor"):
-            while queue and left > 0:
-                seed = queue[0][1].seed
-                random.seed(seed)  # for envs that ignore their own generator
-                np.random.seed(seed % 2**32)  # noqa: NPY002
-                try:
-                    more = self._play_next(batch, queue, left)
-                except (ErlError, EnvError, EnvClosed, Terminated):
-                    raise
-                except (Exception, SystemExit) as error:
-                    raise self._blame(error, seed) from None
-                for episode in more:
-                    self._bounds.inspect(episode)
-                    self.cap.inspect(episode)
-                episodes += more
-                left -= sum(episode.steps for episode in more)
-        episodes = [episode for episode in episodes if episode.job is not None or batch.spare]
-        episodes.sort(key=lambda episode: math.inf if episode.job is None else episode.job)
+            episodes = self._play_as_fleet(batch) if self._takes_turns else self._play_one_by_one(batch)
+        for episode in episodes:
+            self._bounds.inspect(episode)
+        for episode in unbundled(episodes):
+            self.cap.inspect(episode)
         if episodes and (stats := getattr(self.env, "take_stats", dict[str, float])()):
             episodes[0] = replace(episodes[0], stats=stats)
         return episodes
 
-    def _play_next(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
-        return self._play_solo(batch, queue, left) or self._play_from_reset(batch, queue, left)
+    def _play_as_fleet(self, batch: Batch) -> list[Episode]:
+        if not batch.jobs and batch.turn is None:
+            return []
+        if self.fleet is None:
+            env, setup = self.env if isinstance(self.env, ArrayEnv) else Gathered(self.env), self.setup
+            device = batch.device if env.slots > 1 and setup.may_use_gpu else "cpu"
+            self.actors = self.actors or actors_for(self.blueprint, setup.seed, device, env.arrays)
+            self.fleet = Fleet(env, self.blueprint, self.actors, self.cap, setup.exploration, self._note_exchange)
+        with self._seeded(_seed_of(batch)):
+            episodes = self.fleet.play(batch)
+        return [episode for episode in episodes if episode.job is not None or batch.spare]
 
-    def _play_solo(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+    def _play_one_by_one(self, batch: Batch) -> list[Episode]:
+        queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
+        while queue and left > 0:
+            with self._seeded(queue[0][1].seed):
+                more = self._play_next(queue, left)
+            episodes += more
+            left -= sum(episode.steps for episode in more)
+        return episodes
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Seed the global generators, for envs that ignore their own, and blame the env for what goes wrong."""
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        try:
+            yield
+        except (ErlError, EnvError, EnvClosed, Terminated):
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, seed) from None
+
+    def _play_next(self, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+        return self._play_solo(queue, left) or [self._play_recorded(*queue.popleft(), left)]
+
+    def _play_solo(self, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
         """The next job's episode by the fast path, or nothing where that doesn't apply."""
-        env, actors, self._exchanges, self._solo = self.env, self._actors(batch), self.progress, None
+        env, actors, self._exchanges, self._solo = self.env, self._actors(), self.progress, None
         if not (isinstance(env, SingleEnv) and env.plain and isinstance(actors, CompiledActors)) or self.watcher:
             return []
         (index, job), self._solo = queue.popleft(), Solo(env)
@@ -181,85 +203,58 @@ class Runner:
             self.cap.note_cut()
         return [episode]
 
-    def _play_from_reset(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
-        """Hand out jobs as slots start episodes, until no job is being played."""
-        env, playing, cap, seed = self.env, self._playing, self.cap.steps, queue[0][1].seed
-        episodes: list[Episode] = []
-        playing.clear()
-        if isinstance(env, Repeated):
-            env.watcher = self.watcher
-        env.reset(seed)
-        busy, spares, flush = 0, 0, self._actors(batch).flush
-        while True:
-            actions = {}
-            for step in env.recv():
-                recorder = playing.get(step.slot)
-                if recorder is not None and (step.first or step.row is None):  # it ended with no last word
-                    busy -= recorder.job is not None
-                    if recorder.job is not None and recorder.job not in self._lost:  # one more try at a whole episode
-                        self._lost.add(recorder.job)
-                        queue.appendleft((recorder.job, batch.jobs[recorder.job]))
-                        recorder.job = None
-                    episodes.append(playing.pop(step.slot).finish(complete=recorder.job is not None))
-                    recorder = None
-                if recorder is not None:
-                    left -= 1
-                elif step.done or step.row is None:
-                    continue
-                elif step.first and queue:
-                    recorder, busy = self._start(batch, *queue.popleft(), step), busy + 1
-                else:
-                    spare, spares = batch.spare or batch.jobs[0], spares + 1
-                    recorder = self._start(batch, None, replace(spare, seed=seed + spares), step)
-                action = recorder.observe(step, step.done or recorder.steps + 1 >= cap)
-                if action is not None:
-                    actions[step.slot] = action
-                    continue
-                episodes.append(playing.pop(step.slot).finish(complete=True))
-                busy -= recorder.job is not None
-                if not step.done:
-                    actions[step.slot] = self._cut_short(recorder, step)
-            flush()
-            self._exchanges += 1
-            if self.watcher is not None:
-                self.watcher()
-            if not busy or left <= 0:
-                return episodes + [r.finish(complete=False) for r in playing.values() if r.steps or r.job is not None]
-            env.send(actions)
+    def _play_recorded(self, index: int, job: Job, left: float) -> Episode:
+        recorder, cap = self._new_recorder(index, job, job.seed), self.cap.steps
+        step = self._reset(job.seed)
+        while (action := recorder.observe(step, step.done or recorder.steps + 1 >= min(cap, left))) is not None:
+            step = self._exchange(action)
+        is_capped = not step.done and recorder.fault is None and recorder.steps >= cap
+        if is_capped:
+            self.cap.note_cut()
+        return recorder.finish(complete=step.done or is_capped)
 
-    def _actors(self, batch: Batch) -> Actors:
-        if self.actors is None:
-            device = batch.device if self.env.slots > 1 and self.setup.may_use_gpu else "cpu"
-            self.actors = actors_for(self.blueprint, self.setup.seed, device)
+    def _reset(self, seed: int) -> Step:
+        if isinstance(self.env, Repeated):
+            self.env.watcher = self.watcher
+        self.env.reset(seed)
+        return self._receive()
+
+    def _exchange(self, action: np.ndarray) -> Step:
+        cast(SlotEnv, self.env).send({0: action})
+        return self._receive()
+
+    def _receive(self) -> Step:
+        (step,) = cast(SlotEnv, self.env).recv()
+        self._note_exchange()
+        return step
+
+    def _note_exchange(self) -> None:
+        self._exchanges += 1
+        if self.watcher is not None:
+            self.watcher()
+
+    def _actors(self) -> Actors:
+        self.actors = self.actors or actors_for(self.blueprint, self.setup.seed, "cpu")
         return self.actors
 
-    def _start(self, batch: Batch, index: int | None, job: Job, step: Step) -> Recorder:
-        act, noise = (
-            self._actors(batch).start(job.players),
-            Noise(self.blueprint, self.setup.exploration, job),
-        )
-        recorder = self._playing[step.slot] = Recorder(self._codec, act, noise, index, job.seed)
-        return recorder
-
-    def _cut_short(self, recorder: Recorder, step: Step) -> np.ndarray:
-        """A harmless action for a slot that goes on after we ended its episode."""
-        if recorder.fault is None:
-            self.cap.note_cut()
-        assert step.row is not None
-        action = np.zeros(self.env.spec.action, np.float32)
-        for branch in self.env.spec.branch_columns:
-            action[branch.start + step.row.mask[branch].argmax()] = 1
-        return action
+    def _new_recorder(self, index: int, job: Job, seed: int) -> Recorder:
+        noise = Noise(self.blueprint, self.setup.exploration, job)
+        self._recorder = Recorder(self._codec, self._actors().start(job.players), noise, index, seed)
+        return self._recorder
 
     def _blame(self, error: BaseException, seed: int) -> EnvError:
         report = traceback.TracebackException.from_exception(error)
         theirs = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
         report.stack[:] = theirs or report.stack
-        playing: list[Solo | Recorder] = [self._solo] if self._solo else [*self._playing.values()]
-        step = max((each.steps + 1 for each in playing), default=0)
-        where = f"at step {step} of" if step else "in reset (step 0) for"
+        playing = self._solo or self._recorder
+        step = playing.steps + 1 if playing else 0
+        where = f"{f'at step {step} of' if step else 'in reset (step 0) for'} the episode with seed {seed}"
         what = "called sys.exit" if isinstance(error, SystemExit) else "raised an exception"
-        return EnvError(f"the env {what} {where} the episode with seed {seed}.\n{''.join(report.format())}")
+        return EnvError(f"the env {what} {'in its slots' if self.fleet else where}.\n{''.join(report.format())}")
+
+
+def _seed_of(batch: Batch) -> int:
+    return (batch.jobs[0] if batch.jobs or batch.spare is None else batch.spare).seed
 
 
 @contextmanager

@@ -7,9 +7,7 @@ import numpy as np
 
 from erl.envs.base import Step
 from erl.episode import Episode, Job, Place
-from erl.rollout.noise import Noise
-from erl.rollout.recorder import Recorder
-from erl.rollout.runner import Batch, Runner
+from erl.rollout.runner import Runner
 
 
 class StretchRunner(Runner):
@@ -17,12 +15,12 @@ class StretchRunner(Runner):
 
     _paused: tuple[Place, Step] | None = None
 
-    def _play_next(self, batch: Batch, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
+    def _play_next(self, queue: deque[tuple[int, Job]], left: float) -> list[Episode]:
         index, job = queue.popleft()
         left, place, pieces = min(left, job.stretch), job.place, list[Episode]()
         while left > 0:
             own = replace(job, seed=job.seed + len(pieces))
-            pieces.append(piece := self._play_piece(batch, index, own, place or self._beginning(own.seed), left))
+            pieces.append(piece := self._play_piece(index, own, place or self._beginning(own.seed), left))
             place, left = None, left - piece.steps
         return pieces
 
@@ -30,16 +28,13 @@ class StretchRunner(Runner):
         spec = self.env.spec
         return Place(seed, np.zeros((0, spec.action), np.float32), np.zeros(len(spec.agents)))
 
-    def _play_piece(self, batch: Batch, index: int, job: Job, place: Place, left: float) -> Episode:
+    def _play_piece(self, index: int, job: Job, place: Place, left: float) -> Episode:
         """Until the episode is over, or for `left` steps."""
-        step, actors = self._go_to(place), self._actors(batch)
-        noise = Noise(self.blueprint, self.setup.exploration, job)
-        recorder = self._playing[0] = Recorder(self._codec, actors.start(job.players), noise, index, place.seed)
+        recorder = self._new_recorder(index, job, place.seed)
+        step = self._go_to(place)
         until_cap = self.cap.steps - len(place.actions)
         while (action := recorder.observe(step, step.done or recorder.steps + 1 >= min(left, until_cap))) is not None:
-            actors.flush()
             step = self._exchange(action)
-        actors.flush()
 
         is_over = step.done or recorder.steps >= until_cap or recorder.fault is not None
         if recorder.steps >= until_cap and not step.done:
@@ -54,16 +49,9 @@ class StretchRunner(Runner):
         paused, self._paused = self._paused, None
         if paused is not None and paused[0].seed == place.seed and np.array_equal(paused[0].actions, place.actions):
             return paused[1]
-        self._playing.clear()
-        self.env.reset(place.seed)
-        (step,) = self.env.recv()
+        step = self._reset(place.seed)
         for action in place.actions:
             if step.done:  # an env that doesn't repeat from its seed may end sooner
                 break
             step = self._exchange(action)
         return step
-
-    def _exchange(self, action: np.ndarray) -> Step:
-        self._exchanges += 1
-        self.env.send({0: action})
-        return self.env.recv()[0]

@@ -1,108 +1,127 @@
-"""Acting through PyTorch, for the networks that the kernels can't run. All slots act in one batched call."""
+"""Acting through PyTorch, for the networks that the kernels can't run and for envs on a device."""
 
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from erl.envs.arrays import Array, Arrays, Tick
 from erl.envs.base import Row
-from erl.episode import Normaliser, Player
+from erl.episode import Normaliser
 from erl.nets.architecture import Architecture
 from erl.nets.heads import to_action
-from erl.nets.team import TeamActors, TeamNetwork
-from erl.rollout.actors import Act
+from erl.nets.team import TeamActors, TeamNetwork, normalise
+from erl.rollout.actors import Act, SlotActors, Team
+from erl.specs import EnvSpec
 
 
-@dataclass(eq=False)
-class _Team:
-    """The weights and the memory of one episode."""
-
+class _Weights(NamedTuple):
     genome: Tensor
     encoding: Tensor
-    normaliser: Normaliser
-    perception_key: int
-    """Equal for teams with the same encoders and scales."""
+    shift: Tensor
+    scale: Tensor
     playing: Tensor  # [action]: false for a random side's columns
-    memory: Tensor
+
+
+def _load(network: TeamNetwork, players: Team) -> Tensor:
+    """Returns the action columns that have a player."""
+    playing = torch.ones(network.spec.action, dtype=torch.bool)
+    for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
+        if player is not None:
+            network.load(side, player)
+        for agent in agents:
+            playing[network.spec.action_columns[agent]] = player is not None
+    return playing.to(network.genome.device)
+
+
+def _actions(spec: EnvSpec, raw: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+    pairs = zip(spec.agents, spec.action_columns, strict=True)
+    return torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
 
 
 class TorchActors:
+    """One episode at a time: `start` ends the one before."""
+
     def __init__(self, network: TeamNetwork) -> None:
         self.network, self._actors = network, TeamActors(network)
-        self._loaded: _Team | None = None
-        self._waiting: list[tuple[_Team, Row, np.ndarray, np.ndarray]] = []
 
-    @cached_property
-    def _architecture(self) -> Architecture:
-        return Architecture(self._actors)
-
-    def start(self, players: Sequence[Player | None]) -> Act:
-        network, spec, self._loaded = self.network, self.network.spec, None
-        playing = torch.ones(spec.action, dtype=torch.bool)
-        for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
-            if player is not None:
-                network.load(side, player)
-            for agent in agents:
-                playing[spec.action_columns[agent]] = player is not None
-        normaliser = network.normaliser
-        encoders = b"".join(player.encoder.tobytes() if player else b"-" for player in players)
-        key = zlib.crc32(encoders + np.array(normaliser).tobytes())
+    def start(self, players: Team) -> Act:
+        network, device = self.network, self.network.genome.device
+        playing = _load(network, players)
         memory = network.genome.new_zeros(1, network.memory_size)
-        team = _Team(
-            network.genome.clone(), network.encoding.clone(), normaliser, key, playing.to(memory.device), memory
-        )
 
+        @torch.no_grad()
         def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
-            if finite := bool(np.isfinite(row.vector).all()):
-                actions[t % len(noise)] = np.nan  # until `flush`
-                self._waiting.append((team, row, noise[t % len(noise)], actions[t % len(noise)]))
-            return finite
+            nonlocal memory
+            if not np.isfinite(row.vector).all():
+                return False
+            given = *row, noise[t % len(noise)]
+            vector, pixels, mask, own_noise = (torch.tensor(part[None], device=device) for part in given)
+            features, memory = network.perceive(vector, pixels, memory)
+            raw = self._actors(features).nan_to_num() * playing
+            actions[t % len(noise)] = _actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
+            return True
 
         return step
 
+    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
+        device = self.network.genome.device if arrays.on_host else arrays.device
+        network = TeamNetwork(self.network.blueprint, seed=0, device=device)
+        network.load_state_dict(self.network.state_dict())
+        return TorchSlotActors(network, slots, arrays)
+
+
+class TorchSlotActors:
+    """Every slot's genome acts in one batched call, after one pass for each distinct encoder."""
+
+    def __init__(self, network: TeamNetwork, slots: int, arrays: Arrays) -> None:
+        self._network, self._arrays = network, arrays
+        self._actors = TeamActors(network)
+        self._architecture = Architecture(self._actors)
+        self._memory = network.genome.new_zeros(slots, network.memory_size)
+
+    def load(self, teams: Sequence[Team]) -> None:
+        network, each = self._network, []
+        for players in teams:
+            playing = _load(network, players)
+            own = network.genome, network.encoding, network.shift, network.scale, playing
+            each.append([tensor.clone() for tensor in own])
+        self._weights = _Weights(*map(torch.stack, zip(*each, strict=True)))
+        network.normalise_with(Normaliser.identity(network.spec.vector))  # each slot is scaled by its own team's
+        keys = [b"".join(player.encoder.tobytes() if player else b"" for player in players) for players in teams]
+        leaders = [keys.index(key) for key in keys]
+        self._leaders = sorted(set(leaders))
+        self._leader_of = torch.tensor(leaders, device=network.genome.device)
+        """For each team, the first with the same encoder."""
+
     @torch.no_grad()
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        (teams, rows, noises, actions), self._waiting = zip(*self._waiting, strict=True), []
-        network, spec = self.network, self.network.spec
-        columns = *zip(*rows, strict=True), noises
-        vector, pixels, mask, noise = (
-            torch.from_numpy(np.array(column)).to(network.genome.device) for column in columns
-        )
-        if len(teams) == 1:
-            if self._loaded is not teams[0]:
-                self._loaded = teams[0]
-                network.genome.copy_(teams[0].genome)
-                self._see_as(teams[0])
-            features, teams[0].memory = network.perceive(vector, pixels, teams[0].memory)
+    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
+        weights, device = self._weights, self._memory.device
+        given: Any = *tick.row, tick.begins, tick.deciding, team, noise
+        vector, pixels, mask, begins, deciding, team, noise = (torch.as_tensor(part, device=device) for part in given)
+        vector = normalise(vector.nan_to_num(0, 0, 0), weights.shift[team], weights.scale[team])
+        features, memory = self._perceive(vector, pixels, self._memory.masked_fill(begins[:, None], 0), team)
+        self._memory = torch.where(deciding[:, None], memory, self._memory)
+        if len(weights.genome) == 1:
             raw = self._actors(features)
         else:
-            features = self._perceive(teams, vector, pixels)
-            raw = self._architecture.forward(torch.stack([team.genome for team in teams]), features[:, None])[:, 0]
-        raw = raw.nan_to_num() * torch.stack([team.playing for team in teams])
-        pairs = zip(spec.agents, spec.action_columns, strict=True)
-        chosen = torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
-        for action, value in zip(actions, chosen.cpu().numpy(), strict=True):
-            np.copyto(action, value, where=np.isnan(action))  # the recorder may have filled some in
+            raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
+        actions = _actions(self._network.spec, raw.nan_to_num() * weights.playing[team], mask, noise)
+        return actions.cpu().numpy() if self._arrays.on_host else actions
 
-    def _see_as(self, team: _Team) -> None:
-        self.network.encoding.copy_(team.encoding)
-        self.network.normalise_with(team.normaliser)
-
-    def _perceive(self, teams: Sequence[_Team], vector: Tensor, pixels: Tensor) -> Tensor:
-        """One pass for each distinct encoder. A whole generation shares one."""
-        features, self._loaded = vector.new_empty(len(teams), self.network.blueprint.feature_columns[-1].stop), None
-        for key in {team.perception_key for team in teams}:
-            own = [k for k, team in enumerate(teams) if team.perception_key == key]
-            self._see_as(teams[own[0]])
-            features[own], memory = self.network.perceive(
-                vector[own], pixels[own], torch.cat([teams[k].memory for k in own])
-            )
-            for k, row in zip(own, memory.split(1), strict=True):
-                teams[k].memory = row
-        return features
+    def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:
+        """On a GPU each encoder sees every slot, since picking out its own would make the host wait."""
+        network = self._network
+        features = vector.new_zeros(len(team), network.blueprint.feature_columns[-1].stop)
+        for leader in self._leaders:
+            is_own = self._leader_of[team] == leader
+            slots = is_own if self._arrays.on_host else slice(None)
+            if self._arrays.on_host and not is_own.any():
+                continue
+            network.encoding.copy_(self._weights.encoding[leader])
+            seen, kept = network.perceive(vector[slots], pixels[slots], memory[slots])
+            features[slots] = torch.where(is_own[slots, None], seen, features[slots])
+            memory[slots] = torch.where(is_own[slots, None], kept, memory[slots])
+        return features, memory

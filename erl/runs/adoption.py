@@ -24,8 +24,8 @@ from erl.export.module_actors import ModuleActors
 from erl.nets.actors import OwnActor
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
+from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import Batch
 from erl.runs import resources
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,9 @@ from erl.envs.unity.slots import UnitySlots
 from erl.episode import Episode, Job
 from erl.errors import ErlError
 from erl.replay.memory import row_bytes
+from erl.rollout.batch import Batch
 from erl.rollout.config import EPISODE_CAP
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.runner import Runner, Setup
 from erl.runs.request import check_runnable
 from erl.runs.resources import check_memory, choose_device, replay_rows
 from erl.runs.setup import env_source

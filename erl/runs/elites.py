@@ -12,8 +12,8 @@ from erl.algorithm.schedule import MOST_JOBS
 from erl.episode import Job
 from erl.evolution.archive import Archive, archive_figures, to_columns
 from erl.export.repertoire import Repertoire
+from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import Batch
 from erl.runs.heat_map import write_heat_map
 
 log = logging.getLogger(__name__)

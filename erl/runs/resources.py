@@ -40,7 +40,14 @@ def default_workers(config: Config) -> int:
     cores = usable_cores()
     if cores == 1 or str(config.env).startswith("unity:"):
         return 0
+    if config.num_envs > 1:
+        return workers_for_slots(config, "cpu")
     return min(cores - 1, 4) if config.learner.enabled else min(cores, config.evolution.pop_size, 16)
+
+
+def workers_for_slots(config: Config, device: str) -> int:
+    """Each worker would open all the slots again. One plays while a learner trains, if they are on the host."""
+    return int(config.learner.enabled and device == "cpu")
 
 
 def replay_rows(config: Config, device: torch.device) -> int:

@@ -19,8 +19,9 @@ from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
+from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import Batch, EnvFacts, Runner, Setup
+from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
 from erl.runs.folder import flatten
@@ -51,6 +52,7 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
         log_folder,
         action_repeat=config.action_repeat,
         wrappers=config.wrappers,
+        num_envs=config.num_envs,
     )
 
 
@@ -65,7 +67,12 @@ def open_rollouts(
     if workers is None and not ray:
         with suppress(wire.Unsendable):
             default = 0 if source.is_instance else resources.default_workers(config)
-            return open_rollouts(config, default, folder, start=start)
+            rollouts = open_rollouts(config, default, folder, start=start)
+            enough = resources.workers_for_slots(config, rollouts.facts.device)
+            if not rollouts.facts.takes_turns or default <= enough:
+                return rollouts
+            rollouts.close()
+            return open_rollouts(config, enough, folder, start=start)
         workers = 0
     if not 0 <= (workers or 0) <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
@@ -114,6 +121,7 @@ def build_loop(
     blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides), frozen)
     if start is not None and fresh:
         start.check_fit(blueprint)
+    device = facts.device if device == "auto" and facts.device != "cpu" else device
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
     demos = [episode for name in config.demos for episode in read_demos(name, facts.spec)] if fresh else []
@@ -126,7 +134,7 @@ def build_loop(
             network.load_state_dict(cloned(blueprint, demos, config.seed).state_dict())
         if imitates:  # the loop treats that actor as it does any trained one
             config = config.model_copy(update={"init_from": "demos"})
-        loop = Loop(config, network, facts.slots, facts.can_pause)
+        loop = Loop(config, network, facts.slots, facts.can_pause, facts.takes_turns)
     _say_caveats(loop)
     if config.replay.hindsight and judge is not None:
         loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)

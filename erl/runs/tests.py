@@ -9,8 +9,8 @@ from erl import seeds
 from erl.algorithm.loop import Loop
 from erl.episode import Job, success_rate
 from erl.export.repertoire import Repertoire
+from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import Batch
 from erl.runs.elites import play_elites
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from erl.export.policy import Policy
 from erl.learners.experience import Experience
 from erl.learners.learner import Critic
 from erl.replay.memory import row_bytes
-from erl.rollout.runner import Batch
+from erl.rollout.batch import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
 from erl.runs.curve import write_curve
@@ -320,10 +320,12 @@ class Trainer:
     def _test_before(self, steps: int) -> None:
         """Test at each multiple of `test.every` below `steps`, with the champion that the steps before it gave."""
         every, test = self.config.test.every, None
-        while every and self.config.test.episodes and self._tested + every < steps:
-            test = test or self._test()
-            self._tested += every
-            self._records.add_test(self._loop.progress() | {"steps": self._tested}, test, self.seconds)
+        if not every or not self.config.test.episodes:
+            return
+        for due in range(max(self._tested + every, -(-self.steps // every) * every), steps, every):
+            if due - self._tested >= self._loop.schedule.test_spacing:
+                test, self._tested = test or self._test(), due
+                self._records.add_test(self._loop.progress() | {"steps": due}, test, self.seconds)
 
     def _test(self, is_last: bool = False) -> Test:
         with self._interrupts.allowed():

@@ -30,9 +30,11 @@ class Task(Protocol):
 
 class Pool(Protocol):
     size: int
+    addresses: int
+    """How many of its services can be told apart."""
 
-    def submit(self, method: str, *args: Any) -> Task:
-        """Call `method` on any one service. A call whose worker is lost is repeated, so it must be safe to."""
+    def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
+        """Call `method` on service `to`, or on any. A call whose worker is lost is repeated, so it must be safe to."""
 
     def close(self) -> None: ...
 
@@ -51,12 +53,12 @@ class _Deferred:
 class InlinePool:
     """One service in this process. A call runs when its result is asked for."""
 
-    size = 1
+    size = addresses = 1
 
     def __init__(self, factory: Factory) -> None:
         self.service = factory(0)
 
-    def submit(self, method: str, *args: Any) -> Task:
+    def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
         return _Deferred(lambda: getattr(self.service, method)(*args))
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import queue
 import subprocess
 import sys
 import threading
@@ -67,7 +66,9 @@ class ProcessPool:
     def __init__(self, factory: Factory, size: int, timeout: float = 0.0, retries: int = 3) -> None:
         self.size, self._timeout, self._retries = size, timeout, retries
         self._factory = wire.pack(factory)
-        self._calls: queue.SimpleQueue[tuple[bytes, Future[Any]] | None] = queue.SimpleQueue()
+        self.addresses = size
+        self._calls: list[tuple[int | None, bytes, Future[Any]]] = []
+        self._news = threading.Condition()
         self._closed = threading.Event()
         self._topics: set[str | None] = set()
         self._relaying = threading.Lock()
@@ -77,15 +78,18 @@ class ProcessPool:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, method: str, *args: Any) -> Task:
+    def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
         future: Future[Any] = Future()
-        self._calls.put((wire.pack((method, args)), future))
+        request = wire.pack((method, args))
+        with self._news:
+            self._calls.append((to, request, future))
+            self._news.notify_all()
         return future
 
     def close(self) -> None:
         self._closed.set()
-        for _ in self._workers:
-            self._calls.put(None)
+        with self._news:
+            self._news.notify_all()
         asked, deadline = set(), time.monotonic() + _SAVE_SECONDS
         for thread in self._threads[:-1]:
             while thread.is_alive():
@@ -97,8 +101,20 @@ class ProcessPool:
                         worker.child.kill()
                 thread.join(_TICK)
 
+    def _next_call(self, number: int) -> tuple[bytes, Future[Any]] | None:
+        """The oldest that is for this worker or for any. None once the pool is closed and there is none."""
+        with self._news:
+            while True:
+                for place, (to, request, future) in enumerate(self._calls):
+                    if to in (None, number):
+                        del self._calls[place]
+                        return request, future
+                if self._closed.is_set():
+                    return None
+                self._news.wait()
+
     def _serve(self, number: int) -> None:
-        while (call := self._calls.get()) is not None:
+        while (call := self._next_call(number)) is not None:
             request, future = call
             if future.set_running_or_notify_cancel():
                 try:

@@ -120,10 +120,11 @@ class RayPool:
             raise ErlError(f"the Ray cluster at {address} has no GPU. Add a node with one, or use --device cpu.")
         takes_gpu = device != "cpu" and gpus > 0
         self.size = size or max(1, min(cpus, gpus) if takes_gpu else cpus)
+        self.addresses = 1  # Ray picks the worker, and mostly takes the one that has just fallen idle
         self._id, self._setup = uuid.uuid4().hex, ray.put(setup)
         self._remote = ray.remote(num_cpus=1, num_gpus=int(takes_gpu), max_retries=retries)(_call)
 
-    def submit(self, method: str, *args: Any) -> Task:
+    def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
         return _RayTask(self._remote.remote(self._id, self._setup, wire.pack((method, args))))
 
     def close(self) -> None:

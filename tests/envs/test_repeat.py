@@ -8,7 +8,8 @@ import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.episode import Job
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.batch import Batch
+from erl.rollout.runner import Runner, Setup
 from erl.runs.checkup import check_env
 from tests.cli.inline import command_status
 from tests.support import small, train

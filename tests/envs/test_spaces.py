@@ -150,7 +150,7 @@ def test_no_stored_transition_crosses_a_vector_envs_reset(mode, workers):
     now = np.flatnonzero(rows["remaining"][:, 0] > 0)
     assert len(now) == trainer.steps == 1000
     np.testing.assert_array_equal(rows["vector"][now + 1], rows["vector"][now] + [1, 0])
-    np.testing.assert_array_equal(rows["reward"][now, 0], rows["age"][now] + 1)
+    np.testing.assert_array_equal(rows["reward"][now, 0], rows["vector"][now, 0] + 1)
     step, name = rows["vector"][now].T
     whole = step + rows["remaining"][now, 0] == 3 + name % 5
     np.testing.assert_array_equal(rows["terminal"][now, 0], whole & (name % 2 == 0))

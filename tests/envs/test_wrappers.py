@@ -1,14 +1,18 @@
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium
-import numpy as np
 import pytest
 from gymnasium import wrappers
 
 import erl
 from erl.config.layers import build_config
+from erl.envs.source import EnvSource
+from erl.episode import Job
+from erl.rollout.batch import Batch
+from erl.rollout.runner import Runner, Setup
 from erl.runs.setup import env_source
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, assert_same_run, toy, train
@@ -95,9 +99,9 @@ def test_a_function_from_python_must_be_passed_again_to_resume():
 )
 def test_arguments_that_yaml_can_write_are_enough(env, text, width):
     slots = env_source(build_config(env=env, set=[f"wrappers={text}"])).open()
-    slots.reset(0)
-    slots.send({step.slot: np.zeros(slots.spec.action, np.float32) for step in slots.recv()})
-    assert slots.recv()[0].row.vector.shape == (width,)
+    with closing(Runner(Setup(EnvSource(env)), env=slots)) as runner:
+        (episode,) = runner.play(Batch([Job((None,), 0)], limit=3))
+    assert episode.vector.shape[1] == width
 
 
 @pytest.mark.parametrize(

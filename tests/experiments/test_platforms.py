@@ -10,7 +10,7 @@ import erl
 from erl.config.layers import build_config
 from erl.episode import Job
 from erl.experiments.study import load_study, plan_runs
-from erl.rollout.runner import Batch
+from erl.rollout.batch import Batch
 from erl.runs.setup import open_rollouts
 from erl.workers import InlinePool
 from tests.support import SMALL, toy

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 
+from erl.envs.arrays import Arrays, Tensors, Tick
 from erl.envs.base import Row
-from erl.episode import Job, Normaliser
+from erl.episode import Job, Normaliser, Sampling
 from erl.nets.team import TeamNetwork
-from erl.rollout.acting import CompiledActors
+from erl.rollout.acting import CompiledActors, actors_for
 from erl.rollout.config import ExplorationConfig
-from erl.rollout.noise import Noise
+from erl.rollout.noise import Noise, SlotNoise
 from erl.rollout.torch_acting import TorchActors
 from tests.support import blueprint_of, random_episode
 
@@ -28,7 +29,6 @@ def test_compiled_acting_equals_pytorchs(actor):
         act, actions = actors.start(players), np.zeros_like(noise)
         for t in range(20):
             assert act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
-            actors.flush()
         results.append(actions)
     np.testing.assert_allclose(*results, atol=1e-5)
 
@@ -44,28 +44,67 @@ def test_noise_has_its_closed_form_deviation_and_correlation(process, deviation,
     assert np.corrcoef(x[:-1], x[1:])[0, 1] == pytest.approx(correlation, abs=0.02)
 
 
-@pytest.mark.parametrize("actor", [{"memory": "lstm"}, {"sub_policies": 2}])
-def test_many_slots_in_one_call_act_as_each_would_alone(actor):
-    blueprint, rng = (
-        blueprint_of((Tuple([Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))]), Box(-1, 1, (2,))), **actor),
-        np.random.default_rng(0),
-    )
+SEEING = ((Tuple([Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))]), Box(-1, 1, (2,))),)
+
+
+@pytest.mark.parametrize(
+    ("agents", "actor", "arrays"),
+    [
+        (SEEING, {"memory": "lstm"}, Arrays()),
+        (SEEING, {"sub_policies": 2}, Tensors("cpu")),
+        (AGENTS, {"history": 3, "zero_biases": False}, Arrays()),
+        (AGENTS, {}, Tensors("cpu")),
+    ],
+)
+def test_many_slots_in_one_call_act_as_each_would_alone(agents, actor, arrays):
+    blueprint, rng = blueprint_of(*agents, **actor), np.random.default_rng(0)
+    spec = blueprint.spec
     players = [TeamNetwork(blueprint, seed).player(0) for seed in range(3)]
     players += [players[0]._replace(genome=players[1].genome), None]
-    players[2] = players[0]._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, 2)).astype("f")))
-    episodes, results = [random_episode(blueprint.spec, 6, rng) for _ in players], []
-    noise = rng.normal(0, 0.1, (6, 2)).astype("f")
-    for batched in False, True:
-        actors, actions = TorchActors(TeamNetwork(blueprint, 9)), np.zeros((5, 6, 2), "f")
-        acts = [actors.start([player]) for player in players]
+    players[2] = players[0]._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f")))
+    team = rng.permutation(np.repeat(range(5), [35, 5, 2, 1, 1]))
+    episodes = [random_episode(spec, 6, rng) for _ in team]
+    noise = rng.normal(0, 0.1, (6, len(team), spec.action)).astype("f")
+    single, alone = actors_for(blueprint, 9, "cpu"), np.zeros_like(noise)
+    for slot, episode in enumerate(episodes):
         for t in range(6):
-            for k, (act, episode) in enumerate(zip(acts, episodes, strict=True)):
-                act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions[k])
-                if not batched or k == 4:
-                    actors.flush()
-        results.append(actions)
-    np.testing.assert_allclose(*results, atol=1e-5)
-    np.testing.assert_array_equal(results[1][4], noise)
+            if t in (0, 3 + slot % 2):
+                act, start = single.start([players[team[slot]]]), t
+            row = Row(episode.vector[t], episode.pixels[t], episode.mask[t])
+            act(t - start, row, noise[t : t + 1, slot], alone[t : t + 1, slot])
+
+    actors = actors_for(blueprint, 9, "cpu", arrays).in_slots(len(team), arrays)
+    actors.load([[player] for player in players])
+    for t in range(6):
+        parts = (np.stack([getattr(episode, name)[t] for episode in episodes]) for name in Row._fields)
+        row = Row(*(arrays.put(part, part.dtype.name) for part in parts))
+        begins = arrays.put([t in (0, 3 + slot % 2) for slot in range(len(team))], "bool")
+        tick = Tick(*[None] * 5, begins | True, row, None, begins, begins)
+        together = actors.act(tick, arrays.put(team, "int64"), arrays.put(noise[t], "float32"))
+        np.testing.assert_allclose(arrays.get(together), alone[t], atol=1e-5)
+
+
+def test_each_slot_gets_its_teams_noise():
+    blueprint = blueprint_of((Box(-1, 1, (1,)), Tuple([Box(-1, 1, (1,)), Discrete(2)])))
+    players, noise = (
+        TeamNetwork(blueprint, 0).players(),
+        SlotNoise(blueprint, ExplorationConfig(correlation=0.5), Arrays()),
+    )
+
+    def draws(*jobs):
+        noise.load(jobs, slots=100 * len(jobs))
+        ticks = np.array([noise.draw(np.repeat(range(len(jobs)), 100)) for _ in range(200)])
+        return np.split(ticks, len(jobs), axis=1)
+
+    silent, noisy, random = draws(Job(players, 0), Job(players, 0, 0.2), Job((None,), 0))
+    assert not silent.any()
+    assert noisy[..., 0].std() == pytest.approx(0.2, rel=0.03)
+    assert np.corrcoef(noisy[:-1, :, 0].ravel(), noisy[1:, :, 0].ravel())[0, 1] == pytest.approx(0.5, abs=0.02)
+    assert np.abs(random[..., 0]).max() <= 1 and random[..., 0].var() == pytest.approx(1 / 3, rel=0.03)
+
+    softmax, greedy = (Job(players, 0, sampling=Sampling(np.float32([1, s, s]), e)) for s, e in [(1, 0), (0, 0.3)])
+    chances = [(own[..., 1] > own[..., 2] + 1).mean() for own in draws(softmax, greedy)]
+    assert chances == pytest.approx([1 / (1 + np.e), 0.15], abs=0.015)
 
 
 @pytest.mark.parametrize(("actions", "dimensions", "squared_length"), [(2, 3, 2), (12, 3, 3), (12, 0, 12)])

@@ -8,8 +8,9 @@ from gymnasium.spaces import Box
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job, Normaliser
 from erl.nets.team import TeamNetwork
+from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.runner import Runner, Setup
 from tests.toys.awkward import Clock, Old, Poisoned, Spaces
 
 ENVS = {

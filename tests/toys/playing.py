@@ -6,8 +6,9 @@ from erl.envs.source import EnvSource
 from erl.episode import Job, Normaliser
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
+from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.runner import Runner, Setup
 
 
 def random_play(env, episodes=1, cap=None):

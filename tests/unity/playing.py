@@ -6,7 +6,8 @@ from pathlib import Path
 from erl.envs.source import EnvSource
 from erl.episode import Job
 from erl.nets.team import TeamNetwork
-from erl.rollout.runner import Batch, Runner, Setup
+from erl.rollout.batch import Batch
+from erl.rollout.runner import Runner, Setup
 from tests.unity.launcher import build
 
 

@@ -25,7 +25,7 @@ QUICK = {"learner.gamma": 0, "test.episodes": 30}
 def test_credit_stays_with_the_right_genome_in_an_awkward_scene():
     with opened("--awkward") as runner:
         networks, episodes = play_genomes(runner, 400)
-        assert runner.env.slots >= 8 and runner._lost
+        assert runner.env.slots >= 8 and runner.fleet.lost
     assert [episode.job for episode in episodes[:400]] == list(range(400))
     for episode in episodes:
         seen, action = episode.vector, episode.action
@@ -103,7 +103,7 @@ def test_the_command_learns_with_two_workers_across_a_crash():
     )
     assert result.returncode == 0 and "Restarting" in result.stderr and "status 134" in result.stderr
     assert json.loads(Path("run/summary.json").read_text())["test_return"] > 5.5  # of about 6.5; random play gets 2.2
-    assert int(table("run")[-1]["trial_steps"]) > 0  # though spare slots keep the populations owed steps
+    assert int(table("run")[-1]["trial_steps"]) > 0
     assert max(float(row["env/Scene/Tick"] or 0) for row in table("run")) > 100
     logs = [Path(f"run/player-{worker}.log").read_text().split() for worker in range(2)]
     assert logs[0][5] != logs[1][5] and not any(psutil.pid_exists(int(log[3])) for log in logs)

@@ -20,12 +20,14 @@ class SACConfig(ActorCriticConfig):
     """How many returns a critic's distribution is over."""
     pessimism: Fraction = 1.0
     """The weight of the lowest critic in the target. The critics share the rest equally."""
-    actor_pessimism: Fraction = 1.0
+    actor_pessimism: Fraction = 0.0
     """The same, in the value that the actor climbs."""
     actor_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
     """AdamW's rate for the actor, or for each sub-policy."""
     actor_period: Positive = 2
     """Critic updates for each actor update."""
+    tau: Fraction = 0.02
+    """How far the target critics move at each update."""
     averaging: Positive = 1000
     """The most actor updates that its running average spans. That average is what challenges the champion."""
     deviation_hidden: Widths = (32,)

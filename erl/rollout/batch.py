@@ -1,0 +1,37 @@
+"""What a runner is asked to play."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from erl.episode import Job
+
+
+class Turn(NamedTuple):
+    """A round's play for many slots, which go on with their episodes from one turn to the next."""
+
+    tickets: list[int]
+    """A rising number for each job. A job is listed in every turn until its episode has come back."""
+    steps: int
+    """About how many to play."""
+    restart: bool = False
+    """Begin with a reset."""
+    keep_spares: bool = True
+    """False lets waiting jobs cut the spare slots' episodes, if no job is being played."""
+    whole: bool = False
+    """Hand over whole episodes as they end, and no bundles."""
+    flush: bool = False
+    """Hand over the unfinished ones too."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    jobs: list[Job]
+    spare: Job | None = None
+    """What slots with no job play. Without it they copy the first job, and their episodes are dropped."""
+    limit: float = math.inf
+    """Stop after this many steps."""
+    device: str = "cpu"
+    """Where many slots act, if they need PyTorch. One slot always acts on the CPU, next to the simulator."""
+    turn: Turn | None = None
+    """Without one, the jobs are played from a reset to their ends."""
