@@ -83,6 +83,8 @@ class Job:
     stretch: int = 0
     """Above 0, play exactly this many steps: from `place` if there is one, and through as many episodes as it takes."""
     place: Place | None = None
+    correlation: float | None = None
+    """Takes the place of the run's, for Gaussian noise."""
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Job":

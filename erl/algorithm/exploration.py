@@ -13,6 +13,8 @@ from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Contestant, Outcome, Report, Request
 from erl.episode import Place, Player
 
+_WALK = "walk"
+
 
 class Exploration(Contestant):
     name = key = "explore"
@@ -47,18 +49,21 @@ class Exploration(Contestant):
         if self._learning is None:
             return Request(self._jobs.noisy(champions(self._sides), steps))
         learner = self._learning.learner
-        job = self._jobs.noisy(learner.explorers(), steps)
-        return Request(replace(job, sampling=learner.sampling(steps)), by_learner=True)
+        players, sampling = learner.explorers(), learner.sampling(steps)
+        is_lost = sampling is None and not learner.blueprint.spec.mask and self._learning.returns_tie
+        if is_lost and (walk := self._jobs.wandering(players)):
+            return Request(walk, _WALK, by_learner=True)
+        return Request(replace(self._jobs.noisy(players, steps), sampling=sampling), by_learner=True)
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self._is_planned = False
         self._ended = []
-        for _, episode, *_ in outcomes:
+        for request, episode, *_ in outcomes:
             if (place := episode.place) is not None:
                 self._place = None if place.is_over else place
                 if place.is_over and episode.fault is None:
                     self._ended.append((len(place.actions), place.earned))
-            elif episode.complete:
+            elif episode.complete and request.tag != _WALK:
                 self._ended.append((episode.steps, episode.earned))
 
     def conclude(self, report: Report) -> None:

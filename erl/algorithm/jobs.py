@@ -6,6 +6,8 @@ from erl import seeds
 from erl.episode import Job, Player
 from erl.rollout.config import ExplorationConfig
 
+_WALK_SIGMA, _WALK_CORRELATION = 0.8, 0.9
+
 
 class FreshJobs:
     def __init__(self, seed: int, exploration: ExplorationConfig) -> None:
@@ -21,9 +23,15 @@ class FreshJobs:
         """With the exploration noise that is due after `steps` steps. The seed picks its deviation from the range."""
         seed = self.seed()
         low, high = self._exploration.sigma
-        is_geometric = self._exploration.spacing == "geometric" and low > 0
-        sigma = low * (high / low) ** (seed / 2**31) if is_geometric else low + (high - low) * seed / 2**31
+        sigma = low + (high - low) * seed / 2**31
         return Job(players, seed, sigma * self._exploration.scale.at(steps))
+
+    def wandering(self, players: tuple[Player, ...]) -> Job | None:
+        """At times, a random walk of the actions. With no reward to follow, an actor drifts to its limits and stays."""
+        if not self._exploration.wander or (seed := self.seed()) / 2**31 >= self._exploration.wander:
+            return None
+        idle = tuple(player._replace(genome=0 * player.genome) for player in players)
+        return Job(idle, seed, _WALK_SIGMA, correlation=_WALK_CORRELATION)
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self._count}

@@ -50,6 +50,12 @@ class Learning:
     def can_improve(self) -> bool:
         return self._config.learner.updates_per_step > 0 and not self.given_up
 
+    @property
+    def returns_tie(self) -> bool:
+        """Whether half of its recent exploring episodes or more have one and the same return."""
+        returns = [result for _, result in self._recent]
+        return len(returns) >= _FEWEST_RECENT and 2 * max(map(returns.count, returns)) >= len(returns)
+
     def begin(self) -> None:
         """The warm-up has ended."""
         self.learner.begin(self._experience)

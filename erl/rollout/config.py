@@ -17,15 +17,15 @@ class ExplorationConfig(Settings):
     """Steps of random play before the learner starts."""
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
-    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.05, 0.8)
+    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
     """Its deviation, or a range to draw one from for each episode."""
-    spacing: Literal["geometric", "even"] = "geometric"
-    """Of those draws. `geometric` makes most episodes careful and a few wild. A range from 0 is always `even`."""
+    wander: Fraction = 0.5
+    """While most of the learner's recent returns tie, this part of its episodes are a random walk of the actions."""
     dimensions: Count = 0
     """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
-    correlation: Fraction = 0.7
+    correlation: Fraction = 0.5
     """Between one step's Gaussian noise and the next."""
     theta: Fraction = 0.15
     """The Ornstein-Uhlenbeck process's pull towards 0."""

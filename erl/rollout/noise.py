@@ -32,11 +32,12 @@ def _shares(blueprint: Blueprint, config: ExplorationConfig) -> np.ndarray:
     return shares
 
 
-def _process(config: ExplorationConfig) -> tuple[float, float]:
+def _process(config: ExplorationConfig, job: Job) -> tuple[float, float]:
     """The weights of the last step's noise, and of a fresh draw."""
     if config.process == "ou":
         return 1 - config.theta, 1.0
-    return config.correlation, (1 - config.correlation**2) ** 0.5
+    correlation = config.correlation if job.correlation is None else job.correlation
+    return correlation, (1 - correlation**2) ** 0.5
 
 
 class Noise:
@@ -46,7 +47,7 @@ class Noise:
         self._sampling = job.sampling
         self._rng = np.random.default_rng([job.seed, 1]) if job.noise or job.sampling or self._random else None
         self._state, self._share = np.zeros(self._spec.action, np.float32), _shares(blueprint, config)
-        self._keep, self._fresh = _process(config)
+        self._keep, self._fresh = _process(config, job)
         if config.process == "gaussian" and self._rng is not None:
             self._state = self._rng.standard_normal(self._spec.action, np.float32)
 
@@ -102,6 +103,7 @@ class SlotNoise:
         self._is_uniform = put(is_random & ~self._is_choice, "bool") if is_random.any() else None
         self._is_correlated = not any(job.sampling for job in teams)
         self._silence = put(np.zeros((slots, len(usual))), "float32")
+        self._process = _process(self._config, teams[-1])
         self._loads += 1
         self._rng = np.random.default_rng([teams[-1].seed, self._loads])
         self._used = _SLOT_BLOCK
@@ -126,7 +128,7 @@ class SlotNoise:
         if self._is_correlated and not self._is_choice.all():
             if len(self._state) != standard[0].size:
                 self._state = rng.standard_normal(standard[0].size, np.float32)
-            correlate(standard.reshape(_SLOT_BLOCK, -1), self._state, *_process(self._config))
+            correlate(standard.reshape(_SLOT_BLOCK, -1), self._state, *self._process)
         exponential = rng.standard_exponential((*shape[:2], self._is_choice.sum()), np.float32)
         standard[..., self._is_choice] = -np.log(exponential.clip(min=1e-30))  # Gumbel's
         self._standard = self._arrays.put(standard, "float32", wait=False)
