@@ -29,6 +29,11 @@ FLAGS = {
     "her": "replay.hindsight",
     "novelty": "novelty.enabled",
 }
+_OVERRULED: dict[str, dict[str, dict[str, Any]]] = {
+    "updates_per_step": {"rollout": {"update_slots": 0}, "images": {"updates_per_step": None}},
+    "batch_size": {"images": {"batch_size": None}},
+}
+"""A learner's setting that someone has given holds in every env, so what would adapt it is turned off."""
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
@@ -164,8 +169,9 @@ class Layers:
         values = self.values
         if self._takes_td3s_defaults():
             values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
-        if self.was_set("learner", "updates_per_step") or values["format"] == 1:
-            values = self._with_defaults(values, {"rollout": {"update_slots": 0}})
+        for key, overruled in _OVERRULED.items():
+            if self.was_set("learner", key) or values["format"] == 1:
+                values = self._with_defaults(values, overruled)
         if isinstance(values["init_from"], str | Path):
             with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
                 values = self._with_defaults(values, {"actor": read_actor(Path(values["init_from"]))})

@@ -10,11 +10,14 @@ from torch import nn
 from erl.envs.wrappers import Entry, as_entries, to_plain
 from erl.evolution.config import EvolutionConfig, NoveltyConfig
 from erl.learners.methods import LearnerSection
+from erl.learners.policy_gradient.config import PolicyGradientConfig
 from erl.nets.blueprint import ActorConfig
+from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.rollout.config import ExplorationConfig, RolloutConfig
-from erl.settings import Count, FreeForm, Positive, Real, Settings
+from erl.settings import Count, FreeForm, Positive, Real, Settings, Size
+from erl.specs import EnvSpec
 from erl.system.plain import untyped
 
 FORMAT = 2
@@ -54,6 +57,15 @@ class TestConfig(Settings):
     """In each test. They are never stored, counted or used to choose anything."""
 
 
+class ImagesConfig(Settings):
+    """What takes the place of an off-policy learner's own settings, where it sees images of 10,000 values or more."""
+
+    batch_size: Positive | None = 32
+    """For large images. Empty keeps `learner.batch_size`, as when you set that."""
+    updates_per_step: Size | None = 0.25
+    """Likewise."""
+
+
 class Config(Settings):
     format: Positive = FORMAT
     """The version of this file's format. With 1, what it doesn't set is as in the preset `td3-ssne`."""
@@ -86,6 +98,7 @@ class Config(Settings):
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()
+    images: ImagesConfig = ImagesConfig()
     replay: ReplayConfig = ReplayConfig()
     evolution: EvolutionConfig = EvolutionConfig()
     novelty: NoveltyConfig = NoveltyConfig()
@@ -112,6 +125,13 @@ class Config(Settings):
         if not (value is None or isinstance(value, str) or callable(value) or hasattr(value, "step")):
             raise ValueError("should be an env's name, such as Hopper-v5, or a factory")
         return value
+
+    def for_spec(self, spec: EnvSpec) -> "Config":
+        """With the learner's settings that apply to this env."""
+        if spec.pixels < LARGE_IMAGE or isinstance(self.learner, PolicyGradientConfig):
+            return self
+        lighter = {key: value for key, value in self.images if value is not None and hasattr(self.learner, key)}
+        return self.model_copy(update={"learner": self.learner.model_copy(update=lighter)})
 
     def stored(self) -> dict[str, Any]:
         """As plain data, with functions and envs by name."""

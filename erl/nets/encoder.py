@@ -13,6 +13,16 @@ from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.factories import build_module, check_output, unit_box
 from erl.specs import AgentSpec, spans
 
+LARGE_IMAGE = 10_000
+"""Values in an image, from which its convolutions are most of an update's work."""
+
+
+class _ChannelsLast(nn.Conv2d):
+    """The same convolution, on a layout in which it and those after it run a third faster."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.contiguous(memory_format=torch.channels_last))
+
 
 def camera(shape: tuple[int, int, int], config: ActorConfig) -> nn.Module:
     """Halves the image until it is at most 6 pixels across. [B, *shape] in [0, 1] -> [B, image_features]."""
@@ -24,7 +34,8 @@ def camera(shape: tuple[int, int, int], config: ActorConfig) -> nn.Module:
     (channels, height, width), layers = shape, list[nn.Module]()
     while min(height, width) > 1 and (not layers or max(height, width) > 6):
         wider = 32 if layers else 16
-        layers += [convolution := nn.Conv2d(channels, wider, 4, stride=2, padding=1), nn.ReLU()]
+        kind = _ChannelsLast if not layers and prod(shape) >= LARGE_IMAGE else nn.Conv2d
+        layers += [convolution := kind(channels, wider, 4, stride=2, padding=1), nn.ReLU()]
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
         nn.init.zeros_(convolution.get_parameter("bias"))
         channels, height, width = wider, height // 2, width // 2

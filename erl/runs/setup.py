@@ -115,6 +115,7 @@ def build_loop(
     config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None, judge: Judge | None = None
 ) -> Loop:
     """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
+    config = config.for_spec(facts.spec)
     if start is not None and not fresh:
         start.check_same_env(facts.spec)
     frozen = start.network.frozen() if start else {}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import psutil
 import pytest
 import torch
@@ -243,3 +244,16 @@ def test_check_describes_the_player_and_its_sensors(monkeypatch):
     assert result.returncode == 0 and "Seed all randomness" not in result.stdout
     for fact in "without graphics, package 4.0.1, protocol 1.5.0", "GridSensor: 1x6x8 numbers", "team's next game":
         assert fact in result.stdout
+
+
+@pytest.mark.parametrize(("config", "own"), [("dqn", {"epsilon": 0.3}), ("ppo", {"batch_steps": 256})])
+def test_other_learners_train_a_scene_and_export_models_that_act_as_their_policies_do(config, own):
+    learner = {"gamma": 0, "lr": 0.003} | own
+    scene = f"unity:{build('--actions', 'discrete')}"
+    run = erl.train(scene, config=config, steps=4000, learner=learner, test={"episodes": 30}, out="run")
+    assert run.summary["test_return"] > 5.5  # of about 6.5; random play gets half
+    seen = np.random.default_rng(0).uniform(-1, 1, (50, 6)).astype("f")
+    masks = np.tile(np.float32([0, 1, 1, 1, 1]), (50, 1))
+    model = onnxruntime.InferenceSession("run/policy.onnx")
+    (exported,) = model.run(["discrete_actions"], {"obs_0": seen, "action_masks": masks})
+    np.testing.assert_array_equal(exported, [run.policy.act(row, {"action_mask": masks[0]}) for row in seen])
