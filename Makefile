@@ -20,7 +20,7 @@ test: lint docs .venv-mlagents/.done
 test-fast: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(FAST) $(ARGS)
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.warp
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: $(VENV)/.dev
@@ -38,11 +38,11 @@ bench: $(VENV)/.bench .venv-mlagents/.done
 bench-learning: $(VENV)/.bench
 	$(MEASURE) benchmarks/time_to_return.py
 
-test-gpu: $(VENV)/.dev
+test-gpu: $(VENV)/.dev $(VENV)/.warp
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
 	$(BIN)/python -m pytest tests/test_gpu.py
 
-bench-gpu: $(VENV)/.dev
+bench-gpu: $(VENV)/.warp
 	$(MEASURE) benchmarks/gpu.py
 
 # Unity's own package needs an old protobuf, so the tests that compare against it give it a venv of its own.
@@ -60,6 +60,6 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -1,6 +1,6 @@
 """HalfCheetah on MuJoCo Warp, as a vector env of tensors. It runs on a GPU if there is one, and else on the CPU.
 
-pip install mujoco-warp
+pip install ".[warp]"
 python -m erl.run --env examples/warp_cheetah.py:WarpCheetah --num-envs 1024
 """
 

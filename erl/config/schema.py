@@ -73,8 +73,8 @@ class Config(Settings):
     """As `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)
     """Arguments for the env or its factory."""
-    num_envs: Positive = Field(default=1, le=2**20)
-    """As `--num-envs`: how many copies of the env step together."""
+    num_envs: Positive = Field(default=1, le=65_536)
+    """As `--num-envs`: how many copies of the env step together, up to 65,536."""
     wrappers: Wrappers = ()
     """Put around the env, the first innermost. Each is a name, or `{name: ..., ARGUMENT: ...}`."""
     action_bounds: tuple[Real, Real] | None = None

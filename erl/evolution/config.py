@@ -53,7 +53,7 @@ class EvolutionConfig(Settings):
     adapt: Fraction = 0.4
     """The part of the choice among operators that follows their recent gains."""
     episodes: Literal["auto"] | Positive = "auto"
-    """For each fitness. `auto` is about 200 steps' worth, from 1 to 10."""
+    """For each fitness. `auto` is about 200 steps' worth, from 1 to 10. Many slots raise it to fill their share."""
     step_share: Literal["auto"] | Fraction = "auto"
     """The part of the steps that goes to evolution. `auto` follows who is gaining."""
     trial_share: Literal["auto"] | Fraction = "auto"

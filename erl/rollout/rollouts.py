@@ -14,22 +14,25 @@ from erl.workers import Pool
 
 
 class Rollouts:
-    def __init__(self, pool: Pool, open_stretches: Callable[[], Pool]) -> None:
-        """`open_stretches` gives a pool of one `StretchRunner`. It is called only if a job is a stretch."""
+    def __init__(self, pool: Pool, open_aside: Callable[[], Pool], is_multiplied: bool = False) -> None:
+        """`open_aside` gives one more runner, when it is first needed, so that no episode need be cut for another.
+
+        It plays stretches; or, for an env whose copies we make (`is_multiplied`), tests.
+        """
         self.pool = pool
         self.facts: EnvFacts = pool.submit("facts").result()
         if self.facts.takes_turns:
             self.facts = self.facts._replace(slots=self.facts.slots * pool.addresses)
-        self._open_stretches = open_stretches
-        self._stretches: Pool | None = None
+        self.tests_aside = is_multiplied and self.facts.device == "cpu"  # a GPU's simulator may not open twice
+        self._open_aside = open_aside
+        self._aside: Pool | None = None
 
     def submit(self, batch: Batch) -> Callable[[], list[Episode]]:
         """Start the jobs. The result waits for their episodes, which hold at most `batch.limit` steps."""
         if batch.turn is not None:
             return self._submit_turn(batch, batch.turn)
-        workers = self.pool.addresses if self.facts.takes_turns else self.pool.size
         # Several pieces for each worker even out episodes of different lengths; many slots do that themselves.
-        pieces = 1 if workers == 1 else workers * (1 if self.facts.takes_turns else 4)
+        pieces = 1 if self.pool.size == 1 or self.facts.takes_turns else 4 * self.pool.size
         size = math.ceil(len(batch.jobs) / pieces)
         around_stretches = {k + side for k, job in enumerate(batch.jobs) if job.stretch for side in (0, 1)}
         edges = sorted({*range(0, len(batch.jobs), size), *around_stretches, len(batch.jobs)})
@@ -76,14 +79,14 @@ class Rollouts:
 
     def close(self) -> None:
         self.pool.close()
-        if self._stretches is not None:
-            self._stretches.close()
+        if self._aside is not None:
+            self._aside.close()
 
     def _pool_for(self, job: Job) -> Pool:
-        if not job.stretch:
+        if not (job.stretch or self.tests_aside):
             return self.pool
-        self._stretches = self._stretches or self._open_stretches()
-        return self._stretches
+        self._aside = self._aside or self._open_aside()
+        return self._aside
 
 
 def _renumbered(episode: Episode, places: list[int]) -> Episode:

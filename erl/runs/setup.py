@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from erl import seeds
 from erl.algorithm.hindsight import Hindsight, Judge, check_rewards
 from erl.algorithm.imitation import cloned
 from erl.algorithm.loop import Loop
@@ -27,6 +28,7 @@ from erl.runs import resources
 from erl.runs.folder import flatten
 from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
+from erl.workers.pool import Factory
 
 log = logging.getLogger(__name__)
 _PROBE_STEPS = 20
@@ -89,12 +91,15 @@ def open_rollouts(
     else:
         pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
 
-    def open_stretches() -> Pool:
-        own = functools.partial(StretchRunner, setup)
+    def open_aside() -> Pool:
+        own: Factory = functools.partial(StretchRunner, setup)
+        if config.num_envs > 1:
+            few = replace(setup.source, num_envs=min(config.num_envs, max(2, config.test.episodes)))
+            own = functools.partial(Runner, replace(setup, source=few, seed=seeds.derive(config.seed, "aside")))
         return ProcessPool(own, 1, rollout.timeout, rollout.retries) if workers else InlinePool(own)
 
     try:
-        rollouts = Rollouts(pool, open_stretches)
+        rollouts = Rollouts(pool, open_aside, is_multiplied=config.num_envs > 1)
         if config.replay.hindsight:
             _check_goals(config, rollouts)
         return rollouts

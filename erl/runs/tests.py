@@ -1,7 +1,7 @@
 """A test: the champions on fresh episodes, which are never stored, counted or used to choose anything."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -26,6 +26,17 @@ class Test(NamedTuple):
 
 
 UNTESTED = Test({}, None)
+
+
+def due_tests(loop: Loop, rollouts: Rollouts, latest: int, steps: int) -> Iterator[int]:
+    """The multiples of `test.every` that a round passes on its way to `steps`, and that are far enough apart."""
+    every = loop.config.test.every
+    if not every or not loop.config.test.episodes:
+        return
+    spacing = 0 if rollouts.tests_aside else loop.schedule.test_spacing
+    for due in range(max(latest + every, -(-loop.steps // every) * every), steps, every):
+        if due - latest >= spacing:
+            yield (latest := due)
 
 
 def play_test(loop: Loop, rollouts: Rollouts, is_last: bool = False) -> Test:

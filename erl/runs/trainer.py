@@ -35,7 +35,7 @@ from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
 from erl.runs.setup import build_loop, open_rollouts
 from erl.runs.start import adopted_start, read_start
-from erl.runs.tests import UNTESTED, Test, play_test
+from erl.runs.tests import UNTESTED, Test, due_tests, play_test
 from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
@@ -318,14 +318,11 @@ class Trainer:
             self._status = "time_limit"
 
     def _test_before(self, steps: int) -> None:
-        """Test at each multiple of `test.every` below `steps`, with the champion that the steps before it gave."""
-        every, test = self.config.test.every, None
-        if not every or not self.config.test.episodes:
-            return
-        for due in range(max(self._tested + every, -(-self.steps // every) * every), steps, every):
-            if due - self._tested >= self._loop.schedule.test_spacing:
-                test, self._tested = test or self._test(), due
-                self._records.add_test(self._loop.progress() | {"steps": due}, test, self.seconds)
+        """Make the tests that are due before `steps`, with the champion that the earlier rounds gave."""
+        test = None
+        for due in due_tests(self._loop, self._rollouts, self._tested, steps):
+            test, self._tested = test or self._test(), due
+            self._records.add_test(self._loop.progress() | {"steps": due}, test, self.seconds)
 
     def _test(self, is_last: bool = False) -> Test:
         with self._interrupts.allowed():

@@ -135,3 +135,12 @@ def test_an_env_that_fails_in_a_slot_is_blamed():
 
     with pytest.raises(erl.errors.EnvError, match=r"(?s)in its slots.*ZeroDivisionError"):
         train(lambda: gymnasium.vector.SyncVectorEnv([Broken] * 2))
+
+
+def test_copies_that_erl_makes_are_tested_aside():
+    options = {"num_envs": 8, "env_kwargs": {"length": 100}, "steps": 3000}
+    settings = {"learner.updates_per_step": 0.002, "evolution.step_share": 0.5}
+    tested = train(Match, **options, set=settings | {"test.every": 500})
+    untested = train(Match, **options, set=settings | {"test.every": 0})
+    assert len(column(tested, "metrics", "test_return")) == 6
+    assert column(tested, "generations", "best_fitness") == column(untested, "generations", "best_fitness") != []
