@@ -1,12 +1,16 @@
 """Steps a second on Pong's pixels, on one core: `python benchmarks/pong.py [STEPS]`.
 
 All see four frames of 84x84 through erl's camera, and make an update on 32 steps for every 4. The time includes the
-warm-up of 1,000 steps. Both DQNs are plain ones, neither double nor dueling.
+warm-up of 1,000 steps. Both DQNs are plain ones, neither double nor dueling. A stop is timed on the raw frames, with a
+worker, from a signal in the middle of the first updates to the end of the process.
 """
 
+import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ale_py
@@ -55,10 +59,27 @@ def ours(config: str, steps: int) -> None:
         erl.train(pong, config=config, steps=steps, out=out, workers=0, set=settings)
 
 
+def stop(config: str) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        options = (
+            f"--env ale_py:ALE/Pong-v5 --steps 20k --config {config} --workers 1 --set exploration.warmup_steps=700"
+        )
+        process = subprocess.Popen([sys.executable, "-m", "erl.run", *options.split(), "--out", out])
+        while process.poll() is None and not any(
+            len(table.read_text().splitlines()) > 1 for table in Path(out).glob("metrics.csv")
+        ):
+            time.sleep(0.5)
+        time.sleep(10)
+        process.terminate()
+        return harness.seconds(process.wait)
+
+
 if __name__ == "__main__":
     harness.pin(1)
     torch.set_num_threads(1)
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
     work = {"dqn": partial(ours, "dqn"), "default": partial(ours, "default"), "stable-baselines3": theirs}
     rivals = {name: harness.rate(count, partial(own, count)) for name, own in work.items()}
-    harness.record("pong", {"steps": count, "steps_per_second": harness.race(rivals, repeats=1, warm_up=False)})
+    stops = {config: stop(config) for config in ("default", "dqn")}
+    rates = harness.race(rivals, repeats=1, warm_up=False)
+    harness.record("pong", {"steps": count, "steps_per_second": rates, "seconds_to_stop": stops})

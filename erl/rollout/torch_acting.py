@@ -59,8 +59,10 @@ class TorchActors:
                 return False
             given = *row, noise[t % len(noise)]
             vector, pixels, mask, own_noise = (torch.tensor(part[None], device=device) for part in given)
-            features, memory = network.perceive(vector, pixels, memory)
-            raw = self._actors(features).nan_to_num() * playing
+            raw = torch.zeros_like(own_noise)
+            if any(players):  # random play needs no camera
+                features, memory = network.perceive(vector, pixels, memory)
+                raw = self._actors(features).nan_to_num() * playing
             actions[t % len(noise)] = _actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
             return True
 

@@ -222,6 +222,6 @@ def compare_warp_with_gymnasium(device):
             assert rewards[slot].item() == pytest.approx(reward, abs=0.01)
 
 
-@pytest.mark.slow  # Warp compiles its kernels for minutes
+@pytest.mark.slow  # Warp takes half a minute to compile its kernels
 def test_warp_moves_as_gymnasiums_cheetah_does():
     compare_warp_with_gymnasium("cpu")
