@@ -36,6 +36,7 @@ class Fleet:
     _team_of: Array  # [jobs + 1]
     _queue: Array  # the jobs that wait, and then SPARE
     _taken: Array  # how many episodes have started in this turn
+    _cut_at: np.ndarray | None = None  # [S]: see `_stagger`
 
     def __init__(
         self,
@@ -89,6 +90,7 @@ class Fleet:
         self._follow(np.array(turn.tickets, int))
         if not self._is_running or turn.restart or self._is_stuck(turn):
             self._reset(jobs[0].seed)
+            self._stagger(turn)
         episodes, self._cut_short = self._cut_short, []
         left = batch.limit - self._packer.held_steps - sum(episode.steps for episode in episodes)
         if left <= 0:
@@ -151,6 +153,10 @@ class Fleet:
         """Returns the tick with the episodes that begin because the cap ended the last, and from their jobs' seeds."""
         xp, env = self._arrays.xp, self._env
         capped = tick.deciding & ~tick.begins & (self._age >= self._cap.steps)
+        if self._cut_at is not None:
+            is_due = tick.deciding & ~tick.begins & (self._age == self._cut_at) & (self._job == SPARE)
+            self._cut_at[is_due] = -1
+            capped |= is_due
         begins = tick.begins | capped
         if self._arrays.on_host and not begins.any():
             return tick
@@ -192,6 +198,15 @@ class Fleet:
         self._age = self._arrays.put(np.zeros(slots), "int64")
         self._action = self._arrays.put(np.zeros((slots, spec.action)), "float32")
         self._is_running = True
+
+    def _stagger(self, turn: Turn) -> None:
+        """Cut one spare episode of each slot, each at another age, where single slots can be reset.
+
+        Episodes of one length would else keep in step, and a learner's batch would show one part of them only.
+        """
+        self._cut_at = None
+        if self._env.can_restart and self._cap.limit and turn.keep_spares and not (turn.whole or turn.flush):
+            self._cut_at = np.linspace(0, self._cap.limit, self._env.slots, endpoint=False).astype(int)
 
     def _load(self, jobs: list[Job]) -> np.ndarray:
         """Put a turn's weights and tables in place. Returns each job's team: those with one tuple of players share."""

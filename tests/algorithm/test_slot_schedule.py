@@ -144,3 +144,9 @@ def test_copies_that_erl_makes_are_tested_aside():
     untested = train(Match, **options, set=settings | {"test.every": 0})
     assert len(column(tested, "metrics", "test_return")) == 6
     assert column(tested, "generations", "best_fitness") == column(untested, "generations", "best_fitness") != []
+
+
+def test_episodes_of_one_length_do_not_keep_in_step():
+    run = train("Pendulum-v1", num_envs=20, steps=12_000, pop_size=0, set=FEW)
+    last_rounds = [row for row in table(run.path) if int(row["steps"]) > 8000]
+    assert np.mean([bool(row["exploration_return"]) for row in last_rounds]) > 0.7  # in step, one round in 12 has any
