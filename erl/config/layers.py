@@ -170,7 +170,7 @@ class Layers:
         if self._takes_td3s_defaults():
             values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
         for key, overruled in _OVERRULED.items():
-            if self.was_set("learner", key) or values["format"] == 1:
+            if self.was_set("learner", key):
                 values = self._with_defaults(values, overruled)
         if isinstance(values["init_from"], str | Path):
             with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy

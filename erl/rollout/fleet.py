@@ -123,7 +123,7 @@ class Fleet:
             is_over = tick.stepped & (tick.done | (self._age >= self._cap.steps))
             if tick.lost is not None:
                 is_over |= tick.lost
-            jobs_left -= np.count_nonzero(is_over & (self._job != SPARE))
+            jobs_left -= int(np.count_nonzero(is_over & (self._job != SPARE)))
 
     def _play_on_device(self, tape: Tape, steps: float) -> None:
         """Likewise, without asking it: every slot is taken to step, and every job to last as long as any has."""

@@ -82,6 +82,15 @@ def test_returns_go_on_past_a_time_limit_and_not_past_a_termination(terminates, 
     assert value * return_scale(paying([1, 1], terminates)) == pytest.approx(LARGEST_RETURN)
 
 
+@pytest.mark.parametrize(("reward", "is_own", "largest"), [(-3, True, 3), (-3, False, 1), (3, False, 3)])
+def test_of_others_episodes_only_the_gains_move_the_return_scale(reward, is_own, largest):
+    scale, replay = ReturnScale(gamma=0), Replay(BLUEPRINT.spec, ReplayConfig())
+    for episode, own in (paying([-1] * 9), False), (paying([reward] * 9), is_own):  # the first is the warm-up's
+        replay.add([episode], [own])
+        latest = scale.follow(replay)
+    assert latest == pytest.approx(LARGEST_RETURN / largest)
+
+
 def test_one_reward_among_zeros_sets_the_return_scale():
     assert return_scale(paying([0] * 100)) == 1
     assert return_scale(paying([0] * 100), paying([0, 0, 1e6])) == LARGEST_RETURN / 1e6

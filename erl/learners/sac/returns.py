@@ -25,28 +25,33 @@ class ReturnScale:
     def follow(self, memory: Replay) -> float:
         """Take in the rows that are new. Returns the scale, which is 1 while every reward has been zero."""
         if self._read_until < memory.next_id:
-            rows = memory.read(
-                max(self._read_until, memory.oldest), memory.next_id, names=["reward", "remaining", "terminal"]
-            )
+            start = max(self._read_until, memory.oldest)
+            rows = memory.read(start, memory.next_id, names=["reward", "remaining", "terminal", "own"])
+            is_own = rows.pop("own") | (not self._read_until)  # the first are the warm-up's
             self._read_until = memory.next_id
             for reward, remaining, terminal in zip(*(column.T for column in rows.values()), strict=True):
                 acting = remaining > 0
-                self._add(reward[acting].astype(np.float64), remaining[acting], terminal[acting])
+                self._add(reward[acting].astype(np.float64), remaining[acting], terminal[acting], is_own[acting])
         peak = float(self._peaks[self._rewards.believed()[0]].max())
         return LARGEST_RETURN / peak if peak else 1.0
 
-    def _add(self, reward: np.ndarray, remaining: np.ndarray, terminal: np.ndarray) -> None:
-        """One agent's steps, which are whole lives. After a time limit, rewards go on at that life's mean."""
+    def _add(self, reward: np.ndarray, remaining: np.ndarray, terminal: np.ndarray, is_own: np.ndarray) -> None:
+        """One agent's steps, which are whole lives. After a time limit, rewards go on at that life's mean.
+
+        Others' losses are left out, and fall off the support: a population's worst would squeeze all that matters.
+        """
         self._rewards.add(reward[:, None])
         horizon = 1 / max(1 - self._gamma, 1 / _LONGEST_HORIZON)
         start = 0
         while start < len(reward):
             life = reward[start : start + remaining[start]].tolist()
-            peak = largest = max(map(abs, life))
+            size = abs if is_own[start] else float
+            largest = max(map(abs, life))
+            peak = max(map(size, life))
             to_come = 0.0 if terminal[start] else horizon * sum(life) / len(life)
             for paid in reversed(life):
                 to_come = paid + self._gamma * to_come
-                peak = max(peak, abs(to_come))
+                peak = max(peak, size(to_come))
             place = bin_of(np.array(largest))
             self._peaks[place] = max(self._peaks[place], peak)
             start += len(life)
