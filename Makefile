@@ -33,7 +33,7 @@ docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.bench .venv-mlagents/.done
-	for name in learner operators repertoires runs overlap slots unity; do $(MEASURE) benchmarks/$$name.py || exit; done
+	for name in learner operators repertoires runs overlap slots pong unity; do $(MEASURE) benchmarks/$$name.py || exit; done
 
 bench-learning: $(VENV)/.bench
 	$(MEASURE) benchmarks/time_to_return.py

@@ -20,7 +20,7 @@ def keep(study: Path) -> None:
     with (target / "curves.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["env", "arm", "seed", "steps", "seconds", "test_return"])
-        for run in rows:
+        for run in filter(lambda run: run["steps"], rows):
             for row in csv.DictReader((study / run["folder"] / "metrics.csv").read_text().splitlines()):
                 if row["test_return"]:
                     figures = (round(float(row[column]), 2) for column in ("seconds", "test_return"))
