@@ -73,7 +73,11 @@ def test_all_members_of_a_generation_meet_the_same_opponent():
         while not trainer.done:
             rival.holder.player = rival.holder.player._replace(genome=rival.holder.player.genome + 1e-3)
             trainer.round()
-            met = {r.job.players[1].genome.tobytes() for source, r in trainer._loop.schedule.planned if source is population}
+            met = {
+                r.job.players[1].genome.tobytes()
+                for source, r in trainer._loop.schedule.planned
+                if source is population
+            }
             opponents.setdefault(population.evolver.generation, set()).update(met)
     assert max(map(len, opponents.values())) == 1 < len(set.union(*opponents.values()))
 
