@@ -45,13 +45,13 @@ class ReturnScale:
         start = 0
         while start < len(reward):
             life = reward[start : start + remaining[start]].tolist()
-            size = abs if is_own[start] else float
-            largest = max(map(abs, life))
-            peak = max(map(size, life))
+            lowest, highest = min(life), max(life)
+            largest = max(highest, -lowest)
             to_come = 0.0 if terminal[start] else horizon * sum(life) / len(life)
             for paid in reversed(life):
                 to_come = paid + self._gamma * to_come
-                peak = max(peak, size(to_come))
+                lowest, highest = min(lowest, to_come), max(highest, to_come)
+            peak = max(highest, -lowest) if is_own[start] else highest
             place = bin_of(np.array(largest))
             self._peaks[place] = max(self._peaks[place], peak)
             start += len(life)
