@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from erl.envs.actions import ActionCodec
+from erl.envs.around import Around
 from erl.envs.arrays import Array, ArrayEnv, Tick
 from erl.envs.base import Row, SlotEnv, Step
 from erl.envs.codec import agent_spec
@@ -68,21 +69,14 @@ def _columns(theirs: dict[str, int], ours: dict[str, int]) -> np.ndarray:
     return np.concatenate([np.arange(where[name].start, where[name].stop) for name in ours])
 
 
-class Reordered:
+class Reordered(Around[SlotEnv]):
     def __init__(self, inner: SlotEnv, spec: EnvSpec) -> None:
-        self.inner, self.spec, self.slots = inner, spec, inner.slots
-        self.env = getattr(inner, "env", None)
+        super().__init__(inner)
+        self.spec = spec
         self._vector, self._pixels, self._action = map(_columns, _widths(inner.spec), _widths(spec))
         self._action_back = np.argsort(self._action)
         names = [agent.name for agent in inner.spec.agents]
         self._agents = [names.index(agent.name) for agent in spec.agents]
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
-
-    def set_time_limit(self, steps: int) -> None:
-        self.inner.set_time_limit(steps)
 
     def reset(self, seed: int) -> None:
         self.inner.reset(seed)
@@ -92,9 +86,6 @@ class Reordered:
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         self.inner.send({slot: action[self._action_back] for slot, action in actions.items()})
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _reorder(self, step: Step) -> Step:
         row = step.row
@@ -113,23 +104,16 @@ class Reordered:
         return values[self._agents] if np.ndim(values) else values
 
 
-class ReorderedArrays:
+class ReorderedArrays(Around[ArrayEnv]):
     """The same for a vector env, which has one agent."""
 
     def __init__(self, inner: ArrayEnv, spec: EnvSpec) -> None:
-        self.inner, self.spec, self.slots = inner, spec, inner.slots
+        super().__init__(inner)
+        self.spec = spec
         self.arrays, self.can_restart = inner.arrays, inner.can_restart
-        self.env = getattr(inner, "env", None)
         vector, pixels, action = map(_columns, _widths(inner.spec), _widths(spec))
         self._columns = [inner.arrays.put(own, "int64") for own in (vector, pixels, action[: spec.mask])]
         self._action_back = inner.arrays.put(np.argsort(action), "int64")
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
-
-    def set_time_limit(self, steps: int) -> None:
-        self.inner.set_time_limit(steps)
 
     def reset(self, seed: int) -> Tick:
         return self._reorder(self.inner.reset(seed))
@@ -139,9 +123,6 @@ class ReorderedArrays:
 
     def step(self, actions: Array) -> Tick:
         return self._reorder(self.inner.step(actions[:, self._action_back]))
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _reorder(self, tick: Tick) -> Tick:
         return tick._replace(outcome=self._rows(tick.outcome), row=self._rows(tick.row))

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from erl.envs.around import Around
 from erl.envs.arrays import Array, ArrayEnv, Tick, merged
 from erl.envs.base import Row, SlotEnv, Step
 
@@ -19,33 +19,20 @@ class _Decision:
     reward: float | np.ndarray = 0.0
 
 
-class Repeated:
+class Repeated(Around[SlotEnv]):
     """A slot env whose steps are decisions. Each slot counts its own repeats.
 
     A decision ends early with its episode, when an agent leaves or joins, or when a mask forbids its action.
     """
 
     def __init__(self, inner: SlotEnv, repeat: int) -> None:
-        self.inner, self.repeat = inner, repeat
-        self.spec, self.slots = inner.spec, inner.slots
+        super().__init__(inner)
+        self.repeat = repeat
         self.watcher: Callable[[], None] | None = None
         """Called after the simulator's steps that `recv` doesn't report."""
         self._decisions: dict[Hashable, _Decision] = {}
         self._acting: dict[Hashable, bool | np.ndarray] = {}
         self._ages: Counter[Hashable] = Counter()
-
-    @property
-    def env(self) -> Any:
-        """As its author wrote it."""
-        return getattr(self.inner, "env", None)
-
-    @property
-    def time_limit(self) -> int | None:
-        """In the simulator's steps."""
-        return self.inner.time_limit
-
-    def set_time_limit(self, steps: int) -> None:
-        self.inner.set_time_limit(steps)
 
     def reset(self, seed: int) -> None:
         self._decisions.clear()
@@ -65,9 +52,6 @@ class Repeated:
         for slot, action in actions.items():
             self._decisions[slot] = _Decision(action, self._acting[slot])
         self.inner.send({slot: decision.action for slot, decision in self._decisions.items()})
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _absorb(self, step: Step) -> Step | None:
         """The step to report, or None while its slot's decision goes on."""
@@ -92,21 +76,14 @@ class Repeated:
         return not self.spec.mask or not decision.action[~step.row.mask].any()
 
 
-class RepeatedArrays:
+class RepeatedArrays(Around[ArrayEnv]):
     """The same for an `ArrayEnv`. A slot in the middle of a decision has no news, so it gets its action again."""
 
     def __init__(self, inner: ArrayEnv, repeat: int) -> None:
-        self.inner, self.repeat = inner, repeat
-        self.spec, self.slots, self.arrays = inner.spec, inner.slots, inner.arrays
+        super().__init__(inner)
+        self.repeat = repeat
+        self.arrays = inner.arrays
         self.can_restart = inner.can_restart
-        self.env = getattr(inner, "env", None)
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
-
-    def set_time_limit(self, steps: int) -> None:
-        self.inner.set_time_limit(steps)
 
     def reset(self, seed: int) -> Tick:
         tick = self.inner.reset(seed)
@@ -129,6 +106,3 @@ class RepeatedArrays:
         self._reward = xp.where(stepped[:, None], 0.0, reward)
         self._row = merged(xp, deciding, tick.row, self._row)
         return tick._replace(stepped=stepped, reward=reward, deciding=deciding, row=self._row)
-
-    def close(self) -> None:
-        self.inner.close()
