@@ -1,10 +1,8 @@
 # python -m erl ablate learner-alone --out runs/learner-alone
-envs: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Swimmer-v5]
+envs: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5]
 pop_sizes: [0, 10]
-num_seeds: 3
+num_seeds: 5
 steps: 200k
-set: {test.every: 50k}
-per_env:
-  Swimmer-v5: {steps: 300k}  # its episodes always last 1,000 steps, so a generation costs more
-scale:  # the returns of TD3 tuned for each task, in RL Baselines3 Zoo
-  {HalfCheetah-v5: 9656, Hopper-v5: 3606, Walker2d-v5: 4718, Ant-v5: 5813, Swimmer-v5: 359}
+set: {test.every: 20k}
+scale:  # the best published returns at 200,000 steps
+  {HalfCheetah-v5: 10835, Hopper-v5: 3527, Walker2d-v5: 5311, Ant-v5: 5349}

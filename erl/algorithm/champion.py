@@ -143,6 +143,13 @@ class Champion:
                 options.append((claimant.claim - doubt, replace(claimant, returns=claimant.claims)))
         return max(options, key=lambda option: option[0])[1]
 
+    def best_trained(self, learner: Contender) -> Contender:
+        """The same, but a holder with its first weights and too few returns to judge by yields to the highest claim."""
+        if self.holder.source != "start" or len(self.holder.returns) >= FEWEST_EPISODES:
+            return self.best(learner)
+        others = [own for own in (self.challenger, self.waiting) if own is not None and own.source != learner.source]
+        return max([learner, *others], key=lambda own: own.claim)  # nothing beats a learner's NaN
+
     def _error(self, returns: list[float]) -> float:
         """The standard error of their lead over the holder. A single one is taken to vary as the holder's do."""
         held = self.holder.returns

@@ -47,6 +47,10 @@ class Coupling(ABC):
     def host(self) -> Player:
         """A player with the encoder and the scales that the evolver's genomes are for."""
 
+    def origin(self) -> Player | None:
+        """The one player that the search starts from, if there is one. Its first gain is measured from that."""
+        return None
+
     def express(self, genomes: Tensor) -> Tensor:
         """From the evolver's genomes to those [P, D] of the run's actors."""
         return genomes
@@ -98,6 +102,10 @@ class LinearIsolation(Isolation):
     """For an evolver that searches among linear actors."""
 
     starts_at_once = True  # it may find a rare reward, which the learner should have early
+
+    def origin(self) -> Player:
+        host = self.host()
+        return host._replace(genome=0 * host.genome)
 
     def express(self, genomes: Tensor) -> Tensor:
         return expressed(genomes, self._shared.blueprint, self._side)

@@ -32,6 +32,10 @@ class Hindsight:
         steps = np.flatnonzero(remaining).repeat(self._copies)
         later = steps + 1 + seeds.generator(self._seed, "hindsight", first_id).integers(remaining[steps])
         goals = rows["vector"][later, self._achieved]
+        is_new = ~self._were_met(rows["vector"][steps - rows["age"][steps], self._achieved], goals)
+        steps, goals = steps[is_new], goals[is_new]
+        if not len(steps):
+            return {name: column[:0] for name, column in rows.items()}
         rewards, at_goal = self._judge(rows["vector"][steps + 1, self._achieved], goals)
 
         # A copy holds the earlier rows that the networks look back on, then the step, then its successor.
@@ -46,6 +50,10 @@ class Hindsight:
             copies[name][:] = 0
             copies[name][places, 0] = values
         return copies
+
+    def _were_met(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """[B]. A goal that was met from the start, as by an object that nobody touched, pays for doing nothing."""
+        return self._judge(achieved, goals)[0] >= self._judge(goals, goals)[0]
 
 
 def check_rewards(episode: Episode, columns: GoalColumns, judge: Judge) -> None:

@@ -22,9 +22,7 @@ class FreshJobs:
     def noisy(self, players: tuple[Player | None, ...], steps: int) -> Job:
         """With the exploration noise that is due after `steps` steps. The seed picks its deviation from the range."""
         seed = self.seed()
-        low, high = self._exploration.sigma
-        sigma = low + (high - low) * seed / 2**31
-        return Job(players, seed, sigma * self._exploration.scale.at(steps))
+        return Job(players, seed, self._exploration.deviation(seed / 2**31) * self._exploration.scale.at(steps))
 
     def wandering(self, players: tuple[Player, ...]) -> Job | None:
         """At times, a random walk of the actions. With no reward to follow, an actor drifts to its limits and stays."""

@@ -139,11 +139,9 @@ class Loop:
         if self.learning is None or self.learning.learner.diverged:
             return [side.champion.best(None) for side in self.sides]
         learners = [self.learning.contender(side.index, self.steps) for side in self.sides]
-        if self.learning.updates and not (
-            self.config.init_from or any(own.champion.holder.returns for own in self.sides)
-        ):
-            return learners  # no trial has ended, and the champions still have random weights
-        return [side.champion.best(learner) for side, learner in zip(self.sides, learners, strict=True)]
+        is_random = self.learning.updates and not self.config.init_from  # a champion, until its first trial ends
+        choose = Champion.best_trained if is_random else Champion.best
+        return [choose(side.champion, learner) for side, learner in zip(self.sides, learners, strict=True)]
 
     def progress(self) -> Row:
         """The columns of metrics.csv that always have a value."""

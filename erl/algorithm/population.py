@@ -61,7 +61,7 @@ class Population(Contestant):
         self._sides = sides
         self._episodes = episodes
         self._generation: Generation | None = None
-        self._nominee: Player | None = None
+        self._nominee = coupling.origin()
         self._slots = 0.0
         self._team: tuple[Player, ...] | None = None
         self.patience = coupling.patience

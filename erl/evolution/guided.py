@@ -20,14 +20,21 @@ def values(critic: Critic, states: Tensor, actions: Tensor) -> Tensor:
     return q.reshape(states.shape[:2]).nan_to_num(-torch.inf)
 
 
-def _perturb(
-    parents: Tensor, arch: Architecture, states: Tensor, actions: Tensor, size: float, bias_rate: float, rng: Generator
-) -> Tensor:
-    """A random step from each parent, scaled so that its actions change by `size`, root mean square."""
+def _directions(parents: Tensor, arch: Architecture, bias_rate: float, last_layer: bool, rng: Generator) -> Tensor:
+    """[P, D]: a random one for each parent."""
     weights, biases = arch.mask("weight", like=parents), arch.mask("bias", like=parents)
     has_weights = any(part.role == "weight" for part in arch.parts)
     with_biases = uniform(len(parents), 1, like=parents, rng=rng) < (bias_rate if has_weights else 1)
     direction = normal(*parents.shape, like=parents, rng=rng) * (weights + biases * with_biases)
+    if last_layer and has_weights:
+        direction[:, : max(part.columns.start for part in arch.parts if part.role == "weight")] = 0
+    return direction
+
+
+def _perturb(
+    parents: Tensor, direction: Tensor, arch: Architecture, states: Tensor, actions: Tensor, size: float
+) -> Tensor:
+    """A step from each parent along its direction, scaled so that its actions change by `size`, root mean square."""
 
     def log_excess(log_scale: Tensor) -> Tensor:
         change = arch.forward(parents + log_scale.exp().to(parents) * direction, states) - actions
@@ -54,7 +61,8 @@ def action_mutation(
     """
     arch.check(parents)
     states = arch.per_genome(parents, states)
-    return _perturb(parents, arch, states, arch.forward(parents, states), size, bias_rate, rng)
+    directions = _directions(parents, arch, bias_rate, False, rng)
+    return _perturb(parents, directions, arch, states, arch.forward(parents, states), size)
 
 
 @torch.no_grad()
@@ -68,15 +76,16 @@ def critic_guided_mutation(
     size: float = 0.1,
     candidates: int = 8,
     bias_rate: float = 0.3,
+    last_layer: bool = False,
 ) -> Tensor:
     """Of `candidates` steps like `action_mutation`'s, the one whose actions have the highest mean Q.
 
-    critic(states [B, ...], actions [B, ...]) -> [B] or [B, 1].
+    critic(states [B, ...], actions [B, ...]) -> [B] or [B, 1]. With `last_layer`, the other layers stay as they are.
     """
     arch.check(parents)
     states = arch.per_genome(parents, states)
     actions = arch.forward(parents, states)
     copies, states, actions = (x.repeat_interleave(candidates, dim=0) for x in (parents, states, actions))
-    children = _perturb(copies, arch, states, actions, size, bias_rate, rng)
+    children = _perturb(copies, _directions(copies, arch, bias_rate, last_layer, rng), arch, states, actions, size)
     best = values(critic, states, arch.forward(children, states)).mean(dim=1).view(-1, candidates).argmax(dim=1)
     return children[best + candidates * torch.arange(len(parents), device=parents.device)]

@@ -18,9 +18,6 @@ from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
 from erl.settings import Size, Widths
 
-VALUE_SCALE = 0.1
-"""Multiplies rewards of a size near 1, so that the values of a hundred steps' worth stay near 10."""
-
 
 class ValuedConfig(EngineConfig):
     value_hidden: Widths = (64, 64)

@@ -14,6 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from erl.episode import Episode
+from erl.replay.late_rewards import spread
 from erl.replay.priorities import Priorities
 from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
 from erl.specs import EnvSpec
@@ -35,6 +36,8 @@ class ReplayConfig(Settings):
     """The importance weights' exponent."""
     epsilon: Size = Field(default=1e-3, gt=0)
     """Added to each error, so that every step can be drawn."""
+    spread_late_rewards: bool = True
+    """Where a long episode pays only at its time limit, store an equal part of that reward with each step."""
     hindsight: bool = False
     """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
     hindsight_goals: Positive = Field(default=4, le=64)
@@ -139,7 +142,7 @@ class Replay:
         for episode, learners in zip(episodes, own, strict=True):
             ranges.append((start, start + len(episode)))
             if len(episode):
-                kept.append((episode, learners))
+                kept.append((spread(episode) if self.config.spread_late_rewards else episode, learners))
                 start += len(episode) + 1
         if kept:
             first_id, rows = self.next_id, to_rows(*zip(*kept, strict=True))

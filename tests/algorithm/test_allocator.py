@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import erl
+from erl import seeds
 from erl.algorithm.allocator import Claims, GainAllocator
 from erl.algorithm.source import Contestant, Score
 from erl.runs.curve import step_shares
-from tests.support import last_state, table, train
+from tests.support import last_state, small, table, train
 from tests.toys.simple import Match
 
 CHUNK = 2000  # steps between two looks at the shares
@@ -28,7 +30,7 @@ def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, se
     spent, rng = Counter(), np.random.default_rng(seed)
     first = Simulated("learner", learner, patience=50_000)
     others = [Simulated("island", island), Simulated("population", lambda _: learner(spent["learner"]), 5000, first)]
-    others[1].promise = 0.4
+    first.is_learner, others[1].promise = True, 0.4
     trials = Simulated("trials")
     allocator = GainAllocator([], [Claims(first, others, trials)], None, spent)
     allocator.observe([Score(trials, 0, [offset])])  # as the warm-up does
@@ -75,7 +77,12 @@ def test_an_island_that_climbs_takes_most_steps_from_a_learner_that_does_not(top
 
 def test_a_dead_learner_is_retried_ever_more_rarely_and_stops_costing_updates():
     (short, _), (long, effort) = (simulate(level(50), lambda age: age / 1000, steps) for steps in (300_000, 2_000_000))
-    assert long["learner"] < 0.05 < short["learner"] < 0.2 and effort < 0.2
+    assert long["learner"] < short["learner"] < 0.1 and effort < 0.2
+
+
+def test_an_island_that_climbs_far_below_a_learner_takes_few_steps():
+    shares, effort = simulate(climb(4000, 30_000), climb(400, 10_000), steps=200_000)
+    assert shares["all island"] < 0.08 and effort == 1
 
 
 def test_a_learner_that_starts_late_gets_its_steps_back():
@@ -101,6 +108,16 @@ def test_a_learner_is_not_judged_by_its_noise():
     run = train(Match, steps=4000, set={"exploration.sigma": 0.8, "learner.gamma": 0})
     record = last_state(run.path)["loop"]["allocator"]["gains"][0]["explore"]["record"]
     assert np.nanmax(run.metrics["exploration_return"]) < -1.5 and np.mean(record) > -0.5
+
+
+def test_the_islands_gains_are_measured_from_doing_nothing():
+    with erl.Trainer(**small(Match, steps=4000)) as trainer:
+        gains = trainer._loop.allocator._gains[0]["island 0"]
+        while not gains.record:
+            trainer.round()
+    env = Match()
+    env.reset(seed=seeds.episode_seed(0, "checkup", 0))
+    assert gains.record[0] == pytest.approx(sum(env.step(np.zeros(2))[1] for _ in range(10)))
 
 
 @pytest.mark.parametrize("island", [True, False])

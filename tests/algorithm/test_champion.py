@@ -78,6 +78,14 @@ def test_a_nominee_is_saved_only_with_a_lead_that_luck_cannot_give():
         assert champion.best(None).source == source
 
 
+def test_before_any_trial_the_highest_claim_is_saved():
+    champion = holding()
+    assert champion.best_trained(claiming(1, 2, 3)).source == "learner"
+    champion.nominate(claiming(90, source="island"))
+    assert champion.best_trained(claiming(1, 2, 3)).source == "island"
+    assert champion.best_trained(claiming()).source == champion.best_trained(claiming(99)).source == "learner"
+
+
 def test_a_learner_that_only_does_well_with_noise_is_not_believed_again():
     champion = holding(0, 0, 0)
     for who, _ in champion.next_bout(claiming(50, 50, 50)):

@@ -27,19 +27,31 @@ def first_round(env=POINT, settings=None, **env_kwargs):
     return rows, steps[: trainer.steps], steps[trainer.steps :], trainer
 
 
+def originals(rows, real, copies):
+    """The real step that each copy was made from."""
+    by_action = {rows["action"][step].tobytes(): step for step in real}
+    return np.array([by_action[rows["action"][copy].tobytes()] for copy in copies])
+
+
 @pytest.mark.parametrize("env", [POINT, toy("goals.many_points")])
 def test_a_copy_is_a_real_step_under_a_goal_that_its_episode_reached_later(env):
     rows, real, copies, _ = first_round(env)
     vector = rows["vector"]
-    assert len(copies) == 4 * len(real)
-    for copy, step in zip(copies, real.repeat(4), strict=True):
+    assert 3 * len(real) < len(copies) <= 4 * len(real)
+    for copy, step in zip(copies, originals(rows, real, copies), strict=True):
         np.testing.assert_equal(vector[[copy, copy + 1], ACHIEVED], vector[[step, step + 1], ACHIEVED])
         np.testing.assert_equal(rows["action"][copy], rows["action"][step])
         goal, future = vector[copy, DESIRED], vector[step + 1 : step + 1 + rows["remaining"][step, 0], ACHIEVED]
         assert (future == goal).all(axis=1).any() and (vector[copy + 1, DESIRED] == goal).all()
+        assert np.linalg.norm(vector[step - rows["age"][step], ACHIEVED] - goal) > 0.15  # not met from the start
         assert rows["reward"][copy] == -float(np.linalg.norm(future[0] - goal) > 0.15)
     assert 0.15 < (rows["reward"][copies] == 0).mean() < 0.5
     assert (rows["remaining"][copies] == 1).all() and not rows["terminal"][copies].any()
+
+
+def test_an_episode_that_stays_within_reach_of_its_start_has_no_copies():
+    _, real, copies, _ = first_round(radius=100)
+    assert len(real) and not len(copies)
 
 
 def test_a_copy_terminates_where_the_env_would_under_its_goal():
@@ -50,9 +62,10 @@ def test_a_copy_terminates_where_the_env_would_under_its_goal():
 
 
 def test_a_copy_keeps_the_history_of_its_step():
-    _, real, copies, trainer = first_round(settings={"actor.history": 3})
+    rows, real, copies, trainer = first_round(settings={"actor.history": 3})
     for ahead in 0, 1:
-        theirs, ours = (trainer._loop.replay.window(torch.tensor(at + ahead), 3) for at in (real.repeat(4), copies))
+        pair = originals(rows, real, copies), copies
+        theirs, ours = (trainer._loop.replay.window(torch.tensor(at + ahead), 3) for at in pair)
         assert torch.equal(theirs.vector[..., ACHIEVED], ours.vector[..., ACHIEVED])
         assert (ours.vector[..., DESIRED] == ours.vector[:, :1, DESIRED]).all()
 
@@ -70,7 +83,7 @@ def test_the_populations_steps_are_relabelled_too_and_a_resume_on_a_worker_is_ex
     settings = HER | {"evolution.step_share": 0.5}
     with erl.Trainer(**small(POINT, set=settings, out="straight")) as trainer:
         run = trainer.run()
-    assert run.summary["population_steps"] > 0 and len(trainer.replay) == 5 * trainer.steps
+    assert run.summary["population_steps"] > 0 and len(trainer.replay) > 4 * trainer.steps
     train(POINT, set=settings, out="broken", callback=stop_at(700))
     erl.train(resume="broken", workers=1)
     assert_same_run("straight", "broken")

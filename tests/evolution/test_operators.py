@@ -78,6 +78,18 @@ def test_at_an_equal_change_in_actions_guided_children_score_higher(rng):
     assert guided.mean() > unguided.mean() + unguided.std()
 
 
+def test_a_guided_child_can_keep_all_but_its_last_layer(rng):
+    arch, states = (
+        Architecture(module := nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2))),
+        torch.randn(64, 3),
+    )
+    parents = arch.flatten(module)[None]
+    (genome,) = critic_guided_mutation(parents, arch, states, lambda _, a: a.sum(dim=1), rng=rng, last_layer=True)
+    child = arch.to_module(genome)
+    assert torch.equal(child[:2](states), module[:2](states))
+    assert (child(states) - module(states)).square().mean().sqrt().item() == pytest.approx(0.1, rel=0.05)
+
+
 def test_a_distilled_child_follows_the_better_parent_in_each_state(rng):
     arch = Architecture(module := nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 1)))
     parents = arch.flatten(module).repeat(2, 1)

@@ -6,7 +6,7 @@ from erl.learners.config import EngineConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, Positive, Ramp, Size, Widths
 
-_GPU_WORK = 100_000_000
+_GPU_WORK = 15_000_000
 """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
 
 

@@ -17,9 +17,12 @@ from erl.learners.dqn.reference import TorchEngine, chosen, q_values
 from erl.learners.experience import Experience
 from erl.learners.learner import Critic
 from erl.learners.network_learner import NetworkLearner
-from erl.learners.valued import VALUE_SCALE, ValuedNetworks
+from erl.learners.valued import ValuedNetworks
 from erl.nets.team import LearnerActor
 from erl.replay import Replay
+
+_VALUE_SCALE = 0.1
+"""Multiplies rewards of a size near 1, so that the values of a hundred steps' worth stay near 10."""
 
 
 class DQN(NetworkLearner):
@@ -48,7 +51,7 @@ class DQN(NetworkLearner):
 
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
-        self.reward_scale = reward_scale * VALUE_SCALE
+        self.reward_scale = reward_scale * _VALUE_SCALE
 
     def update(self, replay: Experience, count: int) -> dict[str, float]:
         self.bursts += 1

@@ -15,10 +15,11 @@ from erl.learners.policy_gradient.config import PolicyGradientConfig
 from erl.learners.policy_gradient.engines import Batch, NumbaEngine, TorchEngine
 from erl.learners.policy_gradient.networks import Done, PolicyNetworks, chances, continuous_columns, make_orthogonal
 from erl.learners.policy_gradient.targets import Targets, Trajectory
-from erl.learners.valued import VALUE_SCALE
 from erl.nets.team import LearnerActor, Percepts, TeamNetwork
 from erl.replay import Replay
 
+_VALUE_SCALE = 0.02
+"""Multiplies rewards of a size near 1, so that values stay near the range of the tanh units that they are made of."""
 _FLOATS_AT_ONCE = 2**24
 """Of observations, when a batch is read. Images would not all fit."""
 
@@ -63,7 +64,7 @@ class PolicyGradient(NetworkLearner):
 
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
-        self.reward_scale = reward_scale * VALUE_SCALE
+        self.reward_scale = reward_scale * _VALUE_SCALE
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         """A sound value function and deviation are kept: they are a far better start than new ones."""
