@@ -9,6 +9,7 @@ sizes, and sampling from replay is included. Name `td3` or `sac` to run only tha
 import importlib.util
 import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -137,7 +138,17 @@ def sac() -> None:
     config: Any = build_config("sac")
     hidden = {"pi": list(config.actor.hidden), "qf": list(config.learner.critic_hidden)}
     peers = {"stable_baselines3": "SAC", "sbx": "CrossQ"}
-    harness.record("sac", compare(cheetah_learner(config), sac_flops(config), peers, hidden, updates=100))
+    figures = compare(cheetah_learner(config), sac_flops(config), peers, hidden, updates=100)
+    harness.record("sac", figures | {"updates_per_second_by_precision": precisions()})
+
+
+def precisions() -> dict[str, float]:
+    """On a CPU with no bfloat16, both are float32."""
+    rates = {}
+    for precision in "float32", "bfloat16":
+        learner = cheetah_learner(build_config("sac", set={"learner.precision": precision}))
+        rates[precision] = harness.rate(500, partial(learner.train, filled_replay(learner.blueprint.spec), 500, 0))
+    return harness.race(rates)
 
 
 if __name__ == "__main__":

@@ -1,78 +1,62 @@
-"""Seconds to a return of 5,000 on HalfCheetah-v5, each library on its defaults and on one core.
+"""Seconds to a good return, beside the default of commit f05c43d: `python benchmarks/time_to_return.py CHECKOUT`.
 
-`python benchmarks/time_to_return.py [PEER_SEEDS]`. Ours stops when its champion's training episodes average that, and
-must then show it on fresh ones. A peer is tested on one episode every 5,000 steps, off the clock, and is cut off once
-it has had a tenth more than the target's multiple of our median time. Two runs go at once, each on a core of its own.
+CHECKOUT holds that commit. Each time is a median number of steps to the first test that reaches the goal, over that
+version's steps a second. Only the rates are measured here, side by side on one core. Today's steps are read from the
+study `learner-alone`, and the earlier ones are from that commit's `mujoco`.
 """
 
-import importlib
-import multiprocessing
+import csv
+import math
 import os
-import statistics
+import subprocess
 import sys
-import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean, median
 
 import harness
 
-ENV, GOAL, SEEDS = "HalfCheetah-v5", 5000, 3
-MULTIPLES = {"stable_baselines3": 10, "sbx": 4}
+ROOT = Path(__file__).parents[1]
+GOALS_AND_EARLIER_STEPS = {
+    "HalfCheetah-v5": (7000, 250_000),
+    "Hopper-v5": (3000, 200_000),
+    "Walker2d-v5": (4000, 350_000),
+    "Ant-v5": (3500, 800_000),
+}
+RATE = """
+import sys, tempfile, time, erl
+with tempfile.TemporaryDirectory() as out, erl.Trainer(sys.argv[1], out=out, workers=0, test={"every": 0}) as trainer:
+    marks = []
+    for until in 10_000, 35_000:
+        while trainer.steps < until:
+            trainer.round()
+        marks.append((trainer.steps, time.process_time()))
+print((marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1]))
+"""
 
 
-def take_a_core(cores: Any) -> None:
-    os.sched_setaffinity(0, {cores.get()})
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+def rate(checkout: Path, env: str) -> float:
+    variables = os.environ | {"PYTHONPATH": str(checkout)}
+    return float(subprocess.check_output([sys.executable, "-c", RATE, env], cwd=checkout, env=variables, text=True))
 
 
-def ours(seed: int) -> dict[str, Any]:
-    import erl
-
-    with (
-        tempfile.TemporaryDirectory() as out,
-        erl.Trainer(ENV, seed=seed, out=out, workers=0, test={"every": 0}) as trainer,
-    ):
-        tested, off_the_clock, champion = 0.0, 0.0, 0.0
-        while tested < GOAL and not trainer.done:
-            if (latest := trainer.round()["champion_return"]) >= GOAL and latest != champion:
-                start, champion = time.perf_counter(), latest
-                tested = statistics.mean(erl.evaluate(trainer.policy, ENV, episodes=5))
-                off_the_clock += time.perf_counter() - start
-        return {"seed": seed, "seconds": trainer.seconds - off_the_clock, "steps": trainer.steps, "best_return": tested}
-
-
-def peer(library: str, algorithm: str, seed: int, most_seconds: float) -> dict[str, Any]:
-    import gymnasium
-    from stable_baselines3.common.evaluation import evaluate_policy
-    from stable_baselines3.common.monitor import Monitor
-
-    model = getattr(importlib.import_module(library), algorithm)("MlpPolicy", ENV, seed=seed, device="cpu")
-    model.learn(200)  # off the clock too: this is where JAX compiles
-    seconds, best, test_env = 0.0, -float("inf"), Monitor(gymnasium.make(ENV))
-    while best < GOAL and seconds < most_seconds:
-        seconds += harness.seconds(lambda: model.learn(1000, reset_num_timesteps=False))
-        if model.num_timesteps % 5000 < 1000 or seconds >= most_seconds:
-            best = max(best, float(evaluate_policy(model, test_env, n_eval_episodes=1)[0]))
-    return {"seed": seed, "seconds": seconds, "steps": model.num_timesteps, "best_return": best}
+def steps_today(env: str, goal: float) -> float:
+    """Infinite if most seeds never got there."""
+    first: dict[str, float] = {}
+    for row in csv.DictReader((ROOT / "results/studies/learner-alone/curves.csv").read_text().splitlines()):
+        if row["env"] == env and row["arm"].endswith("pop_size=10"):
+            steps = float(row["steps"]) if float(row["test_return"]) >= goal else math.inf
+            first[row["seed"]] = min(steps, first.get(row["seed"], math.inf))
+    return median(first.values())
 
 
 if __name__ == "__main__":
-    context, peer_seeds = multiprocessing.get_context("spawn"), int(sys.argv[1]) if len(sys.argv) > 1 else SEEDS
-    free, usable = context.Queue(), sorted(os.sched_getaffinity(0))[:2]
-    for core in usable:
-        free.put(core)
-    with ProcessPoolExecutor(len(usable), context, take_a_core, (free,)) as pool:
-        own = list(pool.map(ours, range(SEEDS)))
-        harness.record("time_to_return", {"erl": own})
-        median = statistics.median(run["seconds"] for run in own)
-        runs: dict[str, list[dict[str, Any]]] = {}
-        tasks = [
-            (f"{library} {algorithm}", pool.submit(peer, library, algorithm, seed, 1.1 * multiple * median))
-            for seed in range(peer_seeds)
-            for library, multiple in MULTIPLES.items()
-            for algorithm in ("TD3", "SAC")
-        ]
-        for name, task in tasks:
-            runs.setdefault(name, []).append(task.result())
-            harness.record("time_to_return_peers", runs)
+    harness.pin(1)
+    checkouts, figures = {"today": ROOT, "earlier": Path(sys.argv[1]).absolute()}, {}
+    for env, (goal, earlier) in GOALS_AND_EARLIER_STEPS.items():
+        rates = harness.race({name: partial(rate, path, env) for name, path in checkouts.items()}, 1, warm_up=False)
+        steps = {"today": steps_today(env, goal), "earlier": earlier}
+        seconds = {name: steps[name] / rates[name] for name in checkouts}
+        figures[env] = {"steps": steps, "seconds": seconds, "sooner": seconds["earlier"] / seconds["today"]}
+    ratios = [own["sooner"] for own in figures.values()]
+    harness.record("time_to_return", figures | {"sooner": geometric_mean(ratios) if all(ratios) else 0})

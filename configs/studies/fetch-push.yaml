@@ -2,5 +2,5 @@
 envs: ["gymnasium_robotics:FetchPush-v4"]
 configs: [sac]
 num_seeds: 1
-steps: 200k
-set: {replay.hindsight: true, replay.capacity: 2M, learner.gamma: 0.95, test.every: 25k, test.episodes: 50}
+steps: 400k
+set: {replay.hindsight: true, replay.capacity: 4M, learner.gamma: 0.95, test.every: 50k, test.episodes: 50}

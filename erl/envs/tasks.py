@@ -125,3 +125,19 @@ class Regimes(Task):
 
     def reward(self, action: Any) -> Any:
         return 1 - abs(action[0] - self.regime * self.signal)
+
+
+class Rare(Task):
+    """Copy a signal, for 0.01 a step. One step in 200 is an alarm, on which opposing it pays 2. The optimum is 2."""
+
+    length = 100
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def observe(self) -> Any:
+        self.alarm, self.signal = self.np_random.random() < 1 / 200, self.np_random.choice([-1, 1])
+        return np.array([self.alarm, self.signal], np.float32)
+
+    def reward(self, action: Any) -> Any:
+        return (-2 if self.alarm else 0.01) * action[0] * self.signal

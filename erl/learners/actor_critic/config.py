@@ -1,16 +1,16 @@
 from abc import abstractmethod
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
 from erl.learners.config import EngineConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, Positive, Ramp, Size, Widths
 
-_GPU_WORK = 15_000_000
-"""Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
-
 
 class ActorCriticConfig(EngineConfig):
+    gpu_work: ClassVar[int] = 100_000_000
+    """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
+
     batch_size: Positive = 128
     """Transitions in each update."""
     critics: Positive = 2
@@ -62,5 +62,5 @@ class ActorCriticConfig(EngineConfig):
         }
 
     def suits_gpu(self, blueprint: Blueprint) -> bool:
-        is_heavy = blueprint.spec.pixels > 0 or self.critic_weights(blueprint) * self.batch_size > _GPU_WORK
+        is_heavy = blueprint.spec.pixels > 0 or self.critic_weights(blueprint) * self.batch_size > self.gpu_work
         return is_heavy and self.engine != "numba"

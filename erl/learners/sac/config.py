@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -7,6 +7,8 @@ from erl.settings import Fraction, Function, Positive, Ramp, Real, Size, Widths
 
 
 class SACConfig(ActorCriticConfig):
+    gpu_work: ClassVar[int] = 15_000_000  # its critics and their targets each see a batch of twice the size
+
     method: Function = "sac"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the Numba engine's large products, where the CPU has bfloat16. `auto` takes that where it is faster."""
