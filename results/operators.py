@@ -33,9 +33,7 @@ def main(study: Path) -> None:
     for arm, runs in by_arm.items():
         fitness, children, wins = np.array(runs).T
         middle, low, high = bootstrap(iqm, [fitness])
-        print(
-            f"{arm}: {middle:.1f} ({low:.1f} to {high:.1f}); {wins.sum() / children.sum():.0%} of children win"
-        )
+        print(f"{arm}: {middle:.1f} ({low:.1f} to {high:.1f}); {wins.sum() / children.sum():.0%} of children win")
 
 
 if __name__ == "__main__":

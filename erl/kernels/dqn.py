@@ -13,7 +13,7 @@ from erl.kernels.heads import centre_branches, choose
 from erl.kernels.layout import Layout
 from erl.kernels.mlp import backward, forward
 from erl.kernels.optimiser import descend, polyak
-from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
+from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 from erl.kernels.trained_mlp import TrainedMlp
 
 
@@ -59,11 +59,7 @@ def burst(
 ) -> None:
     """uniform: [updates, B]."""
     for u in range(len(uniform)):
-        if len(memory.tree):
-            draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
-        else:
-            draw_uniformly(memory, uniform[u], rule.own, batch)
-        gather(memory, layout, rule.gamma, rule.reward_scale, batch)
+        sample(memory, layout, rule, uniform[u], batch)
         _target(actor, value, layout, rule, batch, work, branches)
         _gradients(actor, value, layout, rule, batch, work, branches)
         if len(memory.tree):

@@ -19,7 +19,7 @@ from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input,
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS, Tape, add_backward, forward
 from erl.kernels.optimiser import Trained, adamw, descend, polyak
 from erl.kernels.products import Arithmetic
-from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
+from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 from erl.kernels.stochastic import CONTINUOUS, DISCRETE, choice_entropy, gaussian_backward, gaussian_noise
 
 MOMENTUM = 0.01
@@ -116,11 +116,7 @@ def burst(
             _take_a_twin(twins, layout, rule, batch)
         return
     for u in range(len(uniform)):
-        if len(memory.tree):
-            draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
-        else:
-            draw_uniformly(memory, uniform[u], rule.own, batch)
-        gather(memory, layout, rule.gamma, rule.reward_scale, batch)
+        sample(memory, layout, rule, uniform[u], batch)
         if not actor_only:
             _update_critics(policy, twins, layout, rule, batch, target_noise[u])
             if len(memory.tree):

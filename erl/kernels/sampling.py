@@ -1,6 +1,6 @@
 """Draw a batch from the replay memory, as `erl.replay` does in PyTorch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,16 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> B
         np.ones((2, action, size), bool),
         *(aligned_zeros(shape) for shape in shapes),
     )
+
+
+@kernel
+def sample(memory: Memory, layout: Layout, rule: Any, uniform: np.ndarray, batch: Batch) -> None:
+    """Fill the batch from `uniform` [B], by the `beta`, `own`, `gamma` and `reward_scale` of a learner's rule."""
+    if len(memory.tree):
+        draw_by_priority(memory.tree, uniform, rule.beta, batch)
+    else:
+        draw_uniformly(memory, uniform, rule.own, batch)
+    gather(memory, layout, rule.gamma, rule.reward_scale, batch)
 
 
 @kernel

@@ -13,7 +13,7 @@ from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import ACTION_START, ACTION_STOP, Layout, action_input, critic_input, own_features, place
 from erl.kernels.mlp import Tape, backward, forward
 from erl.kernels.optimiser import adamw, polyak
-from erl.kernels.sampling import Batch, Memory, draw_by_priority, draw_uniformly, gather, reprioritise
+from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 
 
 class Net(NamedTuple):
@@ -79,11 +79,7 @@ def burst(
 ) -> None:
     """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B]."""
     for u in range(len(uniform)):
-        if len(memory.tree):
-            draw_by_priority(memory.tree, uniform[u], rule.beta, batch)
-        else:
-            draw_uniformly(memory, uniform[u], rule.own, batch)
-        gather(memory, layout, rule.gamma, rule.reward_scale, batch)
+        sample(memory, layout, rule, uniform[u], batch)
         if not actor_only:
             _critic_gradient(actor, critic, layout, rule, batch, work, target_noise[u])
             _descend(critic, rule.critic_lr, rule)
