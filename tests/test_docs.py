@@ -93,4 +93,4 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/studies/*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_study_is_found_by_name_and_valid(path):
     seeds = {plan.config.seed for plan in plan_runs(*load_study(path.stem, {}), {})}
-    assert seeds == set(range(len(seeds)))  # tuning uses those from 100 on
+    assert seeds == set(range(min(seeds), max(seeds) + 1)) and max(seeds) < 100  # tuning uses those from 100 on

@@ -2,7 +2,7 @@
 envs: [Swimmer-v5, MountainCarContinuous-v0, erl/DelayedHalfCheetah-v0, Pendulum-v1]
 num_seeds: 5
 steps: 200k
-set: {test.every: 20k}
+set: {test.every: 50k}
 per_env:
   Swimmer-v5: {steps: 300k}
   MountainCarContinuous-v0: {steps: 50k, test.every: 10k}

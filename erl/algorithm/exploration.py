@@ -11,9 +11,13 @@ from erl.algorithm.jobs import FreshJobs
 from erl.algorithm.learning import Learning
 from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Contestant, Outcome, Report, Request
-from erl.episode import Place, Player
+from erl.episode import Episode, Place, Player
 
 _WALK = "walk"
+
+
+def _repeats(episode: Episode) -> float:
+    return float((episode.reward[1:] == episode.reward[:-1]).mean())
 
 
 class Exploration(Contestant):
@@ -29,6 +33,7 @@ class Exploration(Contestant):
         self._stretch = learning.learner.stretch if learning and can_pause else 0
         self._place: Place | None = None
         self._is_planned = False
+        self._rewards_are_flat = False  # most of its latest steps paid just what the one before did
         self._ended: list[tuple[int, np.ndarray]] = []  # the steps and each agent's return, of a round's episodes
 
     @property
@@ -50,14 +55,18 @@ class Exploration(Contestant):
             return Request(self._jobs.noisy(champions(self._sides), steps))
         learner = self._learning.learner
         players, sampling = learner.explorers(), learner.sampling(steps)
-        is_lost = sampling is None and not learner.blueprint.spec.mask and self._learning.returns_tie
-        if is_lost and (walk := self._jobs.wandering(players)):
-            return Request(walk, _WALK, by_learner=True)
+        if sampling is None and not learner.blueprint.spec.mask:
+            if self._learning.returns_tie and (walk := self._jobs.wandering(players)):
+                return Request(walk, _WALK, by_learner=True)
+            if self._rewards_are_flat:
+                return Request(self._jobs.bold(players, steps), by_learner=True)
         return Request(replace(self._jobs.noisy(players, steps), sampling=sampling), by_learner=True)
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self._is_planned = False
         self._ended = []
+        if repeats := [_repeats(outcome.episode) for outcome in outcomes if len(outcome.episode) > 1]:
+            self._rewards_are_flat = fmean(repeats) > 0.5
         for request, episode, *_ in outcomes:
             if (place := episode.place) is not None:
                 self._place = None if place.is_over else place
@@ -74,8 +83,9 @@ class Exploration(Contestant):
         report.metrics["exploration_return"] = fmean(earned[agents].sum() for _, earned in self._ended)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"place": self._place, "is_planned": self._is_planned}
+        return {"place": self._place, "is_planned": self._is_planned, "is_flat": self._rewards_are_flat}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._place = state["place"] and Place(*state["place"])
         self._is_planned = state["is_planned"]
+        self._rewards_are_flat = state.get("is_flat", False)

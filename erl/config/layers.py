@@ -30,11 +30,10 @@ FLAGS = {
     "novelty": "novelty.enabled",
 }
 _OVERRULED: dict[str, dict[str, dict[str, Any]]] = {
-    "learner.updates_per_step": {"rollout": {"update_slots": 0}, "images": {"updates_per_step": None}},
-    "learner.batch_size": {"images": {"batch_size": None}},
-    "exploration.sigma": {"exploration": {"spread": "even"}},
+    "updates_per_step": {"rollout": {"update_slots": 0}, "images": {"updates_per_step": None}},
+    "batch_size": {"images": {"batch_size": None}},
 }
-"""A setting that someone has given holds as it stands, so what would adapt it is turned off."""
+"""A learner's setting that someone has given holds in every env, so what would adapt it is turned off."""
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
@@ -171,7 +170,7 @@ class Layers:
         if self._takes_td3s_defaults():
             values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
         for key, overruled in _OVERRULED.items():
-            if self.was_set(*key.split(".")):
+            if self.was_set("learner", key):
                 values = self._with_defaults(values, overruled)
         if isinstance(values["init_from"], str | Path):
             with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy

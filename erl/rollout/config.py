@@ -17,26 +17,18 @@ class ExplorationConfig(Settings):
     """Steps of random play before the learner starts."""
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
-    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.05, 0.8)
+    sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
     """Its deviation, or a range to draw one from for each episode."""
-    spread: Literal["even", "logarithmic"] = "logarithmic"
-    """`logarithmic` draws many small deviations and a few large ones. A range that you set is `even` by default."""
     wander: Fraction = 0.5
-    """While most of the learner's recent returns tie, this part of its episodes are a random walk of the actions."""
+    """The part of its episodes that are random walks while returns tie. Above 0, flat rewards also widen `sigma`."""
     dimensions: Count = 0
     """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
-    correlation: Fraction = 0.7
+    correlation: Fraction = 0.5
     """Between one step's Gaussian noise and the next."""
     theta: Fraction = 0.15
     """The Ornstein-Uhlenbeck process's pull towards 0."""
-
-    def deviation(self, quantile: float) -> float:
-        low, high = self.sigma
-        if self.spread == "logarithmic" and low > 0:
-            return float(low * (high / low) ** quantile)
-        return low + (high - low) * quantile
 
 
 class RolloutConfig(Settings):

@@ -1,10 +1,9 @@
-"""The noise of the learner's episodes, and exploring where the returns say nothing."""
+"""Exploring where the returns say nothing."""
 
 import numpy as np
 import pytest
 
 import erl
-from erl.config.layers import build_config
 from tests.support import small, stored_rows
 from tests.toys.simple import Match
 
@@ -24,6 +23,19 @@ def test_episodes_are_random_walks_only_while_returns_tie(env, wander, part):
     assert (np.abs(actions).max(axis=(1, 2)) > 0.6).mean() == pytest.approx(part, abs=0.1)
 
 
-def test_the_default_draws_mostly_small_deviations_and_a_range_that_is_set_is_even():
-    assert build_config().exploration.deviation(0.5) == pytest.approx(0.2)
-    assert build_config(set={"exploration.sigma": [0.05, 0.8]}).exploration.deviation(0.5) == pytest.approx(0.425)
+class Sparse(Match):
+    """Pays only on the last step, and never the same."""
+
+    def step(self, action):
+        seen, reward, terminated, truncated, info = super().step(action)
+        return seen, reward * (terminated or truncated), terminated, truncated, info
+
+
+@pytest.mark.parametrize(("env", "wander", "most"), [(Sparse, 0.5, 0.8), (Sparse, 0, 0.3), (Match, 0.5, 0.3)])
+def test_the_noise_has_a_wider_range_only_while_rewards_are_flat(env, wander, most):
+    settings = {"exploration.wander": wander, "learner.updates_per_step": 0}
+    with erl.Trainer(**small(env, steps=3000, pop_size=0, set=settings)) as trainer:
+        for _ in range(5):
+            trainer.round()
+        deviations = [trainer._loop._exploration.spare(0).job.noise for _ in range(500)]
+    assert max(deviations) == pytest.approx(most, rel=0.05) and np.median(deviations) == pytest.approx(0.2, rel=0.2)
