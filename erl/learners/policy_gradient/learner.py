@@ -18,8 +18,8 @@ from erl.learners.policy_gradient.targets import Targets, Trajectory
 from erl.nets.team import LearnerActor, Percepts, TeamNetwork
 from erl.replay import Replay
 
-_VALUE_SCALE = 0.02
-"""Multiplies rewards of a size near 1, so that values stay near the range of the tanh units that they are made of."""
+_USUAL_VALUE, _LONGEST_HORIZON = 2, 100
+"""Rewards are scaled so that a horizon's worth is near the range of the tanh units that values are made of."""
 _FLOATS_AT_ONCE = 2**24
 """Of observations, when a batch is read. Images would not all fit."""
 
@@ -64,7 +64,7 @@ class PolicyGradient(NetworkLearner):
 
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
-        self.reward_scale = reward_scale * _VALUE_SCALE
+        self.reward_scale = reward_scale * _USUAL_VALUE * max(1 - self.config.gamma, 1 / _LONGEST_HORIZON)
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         """A sound value function and deviation are kept: they are a far better start than new ones."""
