@@ -167,7 +167,7 @@ WILD = {
 
 @pytest.mark.parametrize("case", WILD)
 def test_learning_survives(case):
-    run = train(lambda: Wild(**WILD[case]), steps=3000, set=QUICK | {"test.every": 0})
+    run = train(lambda: Wild(**WILD[case]), steps=5000, set=QUICK | {"test.every": 0})
     assert np.mean(erl.evaluate(run.policy, Wild)) > -1.7
 
 

@@ -28,6 +28,7 @@ def test_a_run_is_read_back_with_its_config_metrics_curve_and_a_short_repr():
 
 def test_the_success_rate_is_in_the_metrics_the_summary_and_the_commands_words():
     settings = ["--set", "env_kwargs.radius=1.5", "--set", "test.every=300", "--set", "test.episodes=20"]
+    settings += ["--pop-size", 0, "--set", "learner.updates_per_step=0"]  # an actor that stays near its start
     flags = ["--env", POINT, "--her", "--steps", 600, "--workers", 0, "--out", "run", *SMALL_FLAGS, *settings]
     said, run = inline("run", *flags).stdout, erl.load_run("run")
     rates = [float(row["success_rate"]) for row in table("run") if row["test_return"]]
