@@ -1,6 +1,6 @@
 # python -m erl ablate hard-rewards --out runs/hard-rewards
 envs: [Swimmer-v5, MountainCarContinuous-v0, erl/DelayedHalfCheetah-v0, Pendulum-v1]
-num_seeds: 5
+seeds: [5, 6, 7, 8, 9]
 steps: 200k
 set: {test.every: 50k}
 per_env:
