@@ -32,7 +32,7 @@ EPISODES, TEST_SEED, LAG = 20, 10**6, 3
 def ours(learner: str, env: str, steps: int, seed: int) -> dict[str, Any]:
     settings = {"test.episodes": 0} | ({"learner.lag": LAG} if learner == "impala" else {})
     with tempfile.TemporaryDirectory() as out:
-        erl.train(env, config=learner, steps=3100, out=f"{out}/compile", workers=0, set=settings)
+        erl.train(env, config=learner, steps=6000, out=f"{out}/compile", workers=0, set=settings)
         with erl.Trainer(env, config=learner, steps=steps, seed=seed, out=f"{out}/run", workers=0, set=settings) as run:
             start = time.process_time()
             while not run.done:

@@ -33,7 +33,7 @@ class Coupling(ABC):
     episodes_to_save = 0
     """How many episodes' steps the population saves up before it breeds."""
     starts_at_once = False
-    """Its first generation plays ahead of its share."""
+    """Half of its first generation plays ahead of its share."""
     patience = 20_000
     promise = 1.0
     builds_on: Contestant | None = None
