@@ -70,7 +70,8 @@ def _linear_evolver(config: Config, actor: SideActor) -> Evolver:
     features = max(parameter.shape[1] for parameter in flat.trainable(actor))
     sigma = features**-0.5
     size = max(2, config.evolution.pop_size)
-    return ES(actor, size, _seed(config, actor, "island"), sigma=sigma, least_sigma=0.3 * sigma, patience=4)
+    seed = _seed(config, actor, "island")
+    return ES(actor, size, seed, sigma=sigma, least_sigma=0.3 * sigma, step=0.7, greedy=True, patience=1)
 
 
 def _main_evolver(config: Config, actor: SideActor) -> Evolver:

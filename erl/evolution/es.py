@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,25 @@ _PROGRESS = 0.05
 
 @dataclass
 class _Search:
-    """What a restart forgets."""
+    """What a fresh start has of its own, beside its mean."""
 
     sigma: float
     age: int = 0
     start: float = math.nan
     record: float = -math.inf
     record_age: int = 0
+    """Its age when it last made progress. A search that has gained for long is given as long again."""
+    stalls: int = 0
+
+    def note(self, fitness: np.ndarray) -> None:
+        best = float(fitness.max())
+        if math.isnan(self.start):
+            self.start, self.record = float(np.median(fitness)), best
+        elif best > self.record + _PROGRESS * (self.record - self.start):
+            self.record_age, self.stalls = self.age, 0
+        elif self.age:
+            self.stalls += 1
+        self.record = max(self.record, best)
 
 
 class ES(Distribution):
@@ -43,7 +55,9 @@ class ES(Distribution):
         sigma, least_sigma: the first deviation of a weight, and a floor for it.
         step: a step's length, in deviations.
         elite_fraction: the part of the directions that are used.
-        patience: generations with no progress after which it starts again from `actor`. 0 is never.
+        greedy: the mean moves to any genome that sets a record. That suits few weights, and rare rewards.
+        patience: generations with no progress after which it tries a fresh start from `actor`, for one generation.
+            It goes on from there if that sets a record, and else from where it was. 0 is never.
     """
 
     def __init__(
@@ -56,6 +70,7 @@ class ES(Distribution):
         least_sigma: float = 1e-3,
         step: float = 0.4,
         elite_fraction: float = 0.5,
+        greedy: bool = False,
         patience: int = 0,
     ) -> None:
         super().__init__(actor, pop_size, seed)
@@ -65,10 +80,12 @@ class ES(Distribution):
         self._least_sigma: float = checked(least_sigma, Size, "the option least_sigma")
         self._step: float = checked(step, Size, "the option step")
         self._elite_fraction: float = checked(elite_fraction, Fraction, "the option elite_fraction")
+        self._greedy: bool = checked(greedy, bool, "the option greedy")
         self._patience: int = checked(patience, Count, "the option patience")
         self._origin = self._best.clone()
         self.mean = self._best.clone()
         self._search = _Search(self._first_sigma)
+        self._paused: tuple[Tensor, _Search] | None = None  # the mean and the search that a fresh start must beat
 
     @property
     def sigma(self) -> float:
@@ -77,6 +94,7 @@ class ES(Distribution):
     def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
         super().rewrite(function)
         self._origin = function(self._origin[None])[0]
+        self._paused = self._paused and (function(self._paused[0][None])[0], self._paused[1])
 
     def _deviations(self, pairs: int) -> np.ndarray:
         """[pairs]. A single pair alternates between the extremes."""
@@ -114,24 +132,28 @@ class ES(Distribution):
 
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         fates = super()._select(genomes, fitness, scores)
-        if self._patience and fates and self._has_stalled(fitness[~np.isnan(fitness)]):
-            self.mean = self._origin.clone()
-            self._search = _Search(self._first_sigma)
+        if not fates:
+            return fates
+        paused, self._paused = self._paused, None
+        if paused is not None and np.nanmax(fitness) <= paused[1].record:
+            self.mean, self._search = paused
+            return fates
+        if self._greedy and np.nanmax(fitness) > self._search.record and self._search.age:
+            self.mean = self._best.clone()
+        self._search.note(fitness[~np.isnan(fitness)])
+        if self._patience and self._search.stalls >= max(self._patience, self._search.record_age):
+            self._paused = self.mean, replace(self._search, stalls=0)
+            self.mean, self._search = self._origin.clone(), _Search(self._first_sigma)
         return fates
 
-    def _has_stalled(self, fitness: np.ndarray) -> bool:
-        """A search that has gained for long is given as long again."""
-        search, best = self._search, float(fitness.max())
-        if math.isnan(search.start):
-            search.start, search.record = float(np.median(fitness)), best
-        if best > search.record + _PROGRESS * (search.record - search.start):
-            search.record, search.record_age = best, search.age
-        return search.age - search.record_age >= max(self._patience, search.record_age)
-
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"origin": self._export(self._origin), "search": asdict(self._search)}
+        paused = self._paused and (self._export(self._paused[0]), asdict(self._paused[1]))
+        own = {"origin": self._export(self._origin), "search": asdict(self._search), "paused": paused}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._origin = self._import(state["origin"])
         self._search = _Search(**state["search"])
+        paused = state.get("paused")
+        self._paused = paused and (self._import(paused[0]), _Search(**paused[1]))

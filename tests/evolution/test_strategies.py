@@ -43,12 +43,29 @@ def test_es_plays_mirrored_pairs_and_steps_up_a_slope():
     assert torch.cosine_similarity(evolver.mean, slope, dim=0) > 0.9
 
 
-def test_a_stalled_search_starts_again():
-    evolver, norms = ES(zeros(4), pop_size=8, seed=0, patience=3), []
-    for _ in range(40):
-        evolver.tell(-(evolver.ask() - 1).square().sum(dim=1).clamp(min=2))
-        norms.append(float(evolver.mean.norm()))
-    assert 0 in norms[3:] and max(norms) > 0.5
+@pytest.mark.parametrize(("fresh_best", "goes_back"), [(4, True), (6, False)])
+def test_a_stalled_search_tries_a_fresh_start_and_keeps_the_better(fresh_best, goes_back):
+    evolver = ES(zeros(4), pop_size=4, seed=0, patience=2, greedy=True)
+    for best in 5, 3, 3:
+        assert best == 5 or evolver.mean.any()
+        evolver.ask()
+        evolver.tell([best, 0, 1, 2])
+    assert not evolver.mean.any()
+    resumed = ES(zeros(4), pop_size=4, seed=0, patience=2, greedy=True)
+    resumed.load_state_dict(evolver.state_dict())
+    fresh = resumed.ask()
+    resumed.tell([fresh_best, 0, 1, 2])
+    assert resumed.mean.any() and torch.equal(resumed.mean, fresh[0]) != goes_back
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_a_greedy_search_moves_to_a_record_and_only_to_that(greedy):
+    evolver, moved = ES(zeros(4), pop_size=8, seed=0, greedy=greedy), []
+    for best in 5, 9, 7:
+        genomes = evolver.ask()
+        evolver.tell([0, 1, best, 2, 3, 0, 1, 2])
+        moved.append(torch.equal(evolver.mean, genomes[2]))
+    assert moved == [True, greedy, False]
 
 
 def test_cma_follows_the_package_step_for_step():
