@@ -13,10 +13,12 @@ from erl.algorithm.source import Contestant, Score, Source
 from erl.evolution.config import EvolutionConfig
 
 _TRIAL_SHARE, _LEAST_TRIAL_SHARE, _MOST_FOR_ONE_SOURCE = 0.15, 0.02, 0.95
-_LEAST_SHARE, _LEAST_SHARE_STEPS = 0.05, 20_000
+_LEAST_SHARE, _LEAST_SHARE_STEPS = 0.02, 20_000
 """What a source with no gains still gets. That falls in proportion, once it has had this many steps."""
-_LEAST_WORTH, _LEAST_LEARNER_WORTH = 0.1, 0.5
+_LEAST_WORTH, _LEAST_LEARNER_WORTH = 0.3, 0.5
 """A learner often starts far below an island that only stands still."""
+_PRESUMED_STEPS = 500_000
+"""A new source is presumed to gain as much again as the run has: in this many steps, or as many as the run took."""
 _NOMINAL_SHARE = 1e-6
 _FULL_EFFORT_SHARE = 0.25
 
@@ -151,8 +153,9 @@ class GainAllocator(Allocator):
         span = highest - lowest if highest > lowest else 1.0
         ages = {source: self._spent[source.key] for source in claims.contestants}
         gains = self._gains[side]
+        presumed = span / max(_PRESUMED_STEPS, sum(ages.values()))
         rates = {
-            own: gains[own.key].rate(age, own.patience, own.promise * span) * self._worth(side, own)
+            own: gains[own.key].rate(age, own.patience, own.promise * presumed) * self._worth(side, own)
             for own, age in ages.items()
         }
         weights = {source: (rate / max(rates.values())) ** 2 for source, rate in rates.items()}
@@ -161,12 +164,12 @@ class GainAllocator(Allocator):
         return {source: floors[source] + free * weights[source] for source in ages}
 
     def _worth(self, side: int, source: Contestant) -> float:
-        """A gain far below the best record does little for the run. It counts by how far up its own record is."""
+        """A gain far below the best record does little for the run. It counts by how far up its source has come."""
         lowest, highest = self._ranges[side]
-        record = self._gains[side][source.key].record
-        if source.builds_on or not record or highest <= lowest:
+        reached = self._gains[side][source.key].reached
+        if source.builds_on or reached is None or highest <= lowest:
             return 1.0
-        height = (fmean(record) - lowest) / (highest - lowest)
+        height = (reached - lowest) / (highest - lowest)
         return max(_LEAST_LEARNER_WORTH if source.is_learner else _LEAST_WORTH, height)
 
 

@@ -9,8 +9,8 @@ from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Contestant, Outcome, Report, Request, Score, Source, episodes_for
 from erl.episode import Job
 
-_LEAST_SPACING, _MOST_SPACING = 3, 20
-"""A source's own steps between two checkups, over the steps of one. Within these, it is a sixth of its age."""
+_LEAST_SPACING, _MOST_SPACING = 5, 40
+"""A source's own steps between two checkups, over the steps of one. Within these, it is a third of its age."""
 _USUAL_COST = 200  # steps
 
 
@@ -62,7 +62,7 @@ class Checkups(Source):
             contestant.was_checked()
             cost = max(_USUAL_COST, sum(episode.steps for episode in episodes))
             age = self._spent[key]
-            self._due[key] = age + min(max(age / 6, _LEAST_SPACING * cost), _MOST_SPACING * cost)
+            self._due[key] = age + min(max(age / 3, _LEAST_SPACING * cost), _MOST_SPACING * cost)
             returns = [episode.return_of(self._side.agents) for episode in episodes]
             self._scores.append(Score(contestant, self._side.index, returns))
 

@@ -33,9 +33,9 @@ class Coupling(ABC):
     episodes_to_save = 0
     """How many episodes' steps the population saves up before it breeds."""
     starts_at_once = False
-    """Half of its first generation plays ahead of its share."""
-    patience = 20_000
-    promise = 1.0
+    """Its first generation plays ahead of its share."""
+    patience = 40_000  # a search may draw several poor generations before a good one
+    promise = 0.5  # the learner is the better bet, until it has stalled
     builds_on: Contestant | None = None
     """These three are the population's, as a `Contestant`."""
 

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-_PRESUMED_STEPS = 500_000
-"""A new source is presumed to need this many steps to keep its promise."""
-
 
 def lead(returns: Sequence[float], others: Sequence[float]) -> float:
     """The mean difference on the seeds that both have played."""
@@ -19,6 +16,10 @@ class Gains:
     """The returns of its best checkup, seed by seed."""
     weighted: float = 0.0
     """The sum of its gains, each times the square of the source's age in steps when it was made."""
+    reached: float | None = None
+    """The highest mean return of its checkups after the first, which shows only where it began."""
+    age: int = 0
+    """The source's age at its latest checkup."""
 
     def add(self, returns: list[float], age: int, borrowed: Sequence[Sequence[float]] = ()) -> None:
         """A checkup. Only what passes the source's record, and those that it `borrowed`, is a gain.
@@ -31,16 +32,19 @@ class Gains:
         if not borrowed:
             gain = max(0.0, gain)
         self.weighted = max(0.0, self.weighted + gain * age**2)
+        self.age = age
+        if self.record and (self.reached is None or fmean(returns) > self.reached):
+            self.reached = fmean(returns)
         if not self.record or leads[0] > 0:
             self.record = returns
 
     def rate(self, age: int, patience: int, promise: float) -> float:
         """Return for each step. Both its parts fade with the cube of the source's age.
 
-        For a steady climb the measured part is its slope. The presumed one starts to fade after `patience` steps.
-        `promise` is what a new source is presumed to gain in all: about as much again as the whole run has.
+        For a steady climb the measured part is its slope, which holds until the next checkup.
+        The presumed one starts to fade after `patience` steps.
+        `promise` is the rate that is presumed until then.
         """
-        age = max(age, 1)
-        measured = 3 * self.weighted / age**3
-        presumed = promise / _PRESUMED_STEPS * min(1.0, patience / age) ** 3
+        measured = 3 * self.weighted / max(self.age or age, 1) ** 3
+        presumed = promise * min(1.0, patience / max(age, 1)) ** 3
         return measured + presumed

@@ -62,6 +62,7 @@ class Population(Contestant):
         self._episodes = episodes
         self._generation: Generation | None = None
         self._nominee = coupling.origin()
+        self._nominee_fitness = -math.inf
         self._slots = 0.0
         self._team: tuple[Player, ...] | None = None
         self.patience = coupling.patience
@@ -72,14 +73,14 @@ class Population(Contestant):
         return self._nominee
 
     def was_checked(self) -> None:
-        self._nominee = None
+        self._nominee, self._nominee_fitness = None, -math.inf
 
     def widen(self, slots: float) -> None:
         self._slots = slots
 
     def head_start(self) -> float:
         if self.coupling.starts_at_once and not self.evolver.generation:
-            return self.evolver.pop_size / 2
+            return self.evolver.pop_size
         return -self.coupling.episodes_to_save if self._generation is None else 0.0
 
     def plan(self, steps: int, length: float | None) -> list[Request]:
@@ -123,7 +124,8 @@ class Population(Contestant):
         self._generation = None
         fittest = self._fittest(generation, fitness)
         self.side.champion.nominate(fittest)
-        self._nominee = fittest.player
+        if fittest.claim >= self._nominee_fitness:
+            self._nominee, self._nominee_fitness = fittest.player, fittest.claim
 
         row = self._row(fitness, report.steps)
         report.generations.append(row)
@@ -183,6 +185,7 @@ class Population(Contestant):
             "genomes": self.genomes,
             "generation": generation,
             "nominee": self._nominee,
+            "nominee_fitness": self._nominee_fitness,
             "lineage": self.lineage.state_dict(),
             "coupling": self.coupling.state_dict(),
             "behaviors": self.behaviors and self.behaviors.state_dict(),
@@ -192,6 +195,7 @@ class Population(Contestant):
         self.evolver.load_state_dict(state["evolver"])
         self.genomes = state["genomes"]
         self._nominee = state["nominee"] and Player.from_state(state["nominee"])
+        self._nominee_fitness = state.get("nominee_fitness", -math.inf)
         self.lineage.load_state_dict(state["lineage"])
         self.coupling.load_state_dict(state["coupling"])
         if self.behaviors is not None:

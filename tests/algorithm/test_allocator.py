@@ -21,8 +21,12 @@ CHUNK = 2000  # steps between two looks at the shares
 class Simulated(Contestant):
     plan = record = conclude = state_dict = load_state_dict = nominee = None
 
-    def __init__(self, key, curve=None, patience=20_000, builds_on=None):
+    def __init__(self, key, curve=None, patience=40_000, builds_on=None):
         self.key, self.curve, self.patience, self.builds_on = key, curve, patience, builds_on
+
+
+def spacing(age):
+    return min(max(age / 3, 5000), 40_000)
 
 
 def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, seed=0):
@@ -30,7 +34,7 @@ def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, se
     spent, rng = Counter(), np.random.default_rng(seed)
     first = Simulated("learner", learner, patience=50_000)
     others = [Simulated("island", island), Simulated("population", lambda _: learner(spent["learner"]), 5000, first)]
-    first.is_learner, others[1].promise = True, 0.4
+    first.is_learner, others[0].promise, others[1].promise = True, 0.5, 0.4
     trials = Simulated("trials")
     allocator = GainAllocator([], [Claims(first, others, trials)], None, spent)
     allocator.observe([Score(trials, 0, [offset])])  # as the warm-up does
@@ -40,7 +44,11 @@ def simulate(learner, island, steps=300_000, noise=0.0, unit=1.0, offset=0.0, se
         assert sum(shares.values()) == pytest.approx(1) and min(shares.values()) > 0
         for source, share in shares.items():
             spent[source.key] += share * CHUNK
-        due = {source for source in (first, *others) if spent[source.key] - checked[source.key] >= 3000}
+        due = {
+            source
+            for source in (first, *others)
+            if spent[source.key] - checked[source.key] >= spacing(checked[source.key])
+        }
         for source in first, *others:
             if source in due or any(own.builds_on is source for own in due):
                 checked[source.key] = spent[source.key]
@@ -60,10 +68,10 @@ def level(value):
 
 def test_an_island_that_stands_still_falls_to_a_few_percent_however_high_it_stands():
     rng, islands = np.random.default_rng(0), []
-    for seed in range(200):
+    for seed in range(100):
         top, steps, height = rng.uniform([500, 200_000, 0], [8000, 600_000, 1])
-        shares, effort = simulate(climb(top, steps), level(height * top), noise=0.005 * top, seed=seed)
-        assert shares["all island"] < 0.25 and shares["all population"] < 0.12 and effort == 1
+        shares, effort = simulate(climb(top, steps), level(height * top), 800_000, noise=0.005 * top, seed=seed)
+        assert shares["all island"] < 0.15 and shares["all population"] < 0.12 and effort == 1
         islands.append(shares["island"])
     assert np.median(islands) < 0.05 and max(islands) < 0.2  # a lucky checkup passes for a gain, for a while
 
