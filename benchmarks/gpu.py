@@ -1,6 +1,7 @@
-"""Updates a second on a GPU: the CUDA graph beside eager PyTorch, and beside the Numba engine on one core.
+"""On a GPU: `python benchmarks/gpu.py [NAME...]`.
 
-Then steps a second in MuJoCo Warp: the bare simulator, and whole runs.
+`updates`: updates a second of the CUDA graph, beside eager PyTorch on the GPU and the Numba engine on one core.
+`warp`: steps a second in MuJoCo Warp, of the bare simulator and of whole runs.
 """
 
 import runpy
@@ -12,26 +13,34 @@ from typing import Any
 import harness
 import torch
 from slots import pace
-from workloads import filled_replay, td3_learner
+from workloads import cheetah_learner, filled_replay
 
+from erl.config.layers import build_config
 from erl.runs.resources import threads
 
-UPDATES = 200
+ENGINES = {"graph": ("cuda", "auto"), "eager": ("cuda", "torch"), "numba": ("cpu", "numba")}
+SIZES = [(128, 128), (256, 128), (256, 256), (1024, 1024)]  # the critics' width, and the batch's size
 
 
-def compare(width: int, batch: int) -> dict[str, Any]:
-    engines = {"graph": ("cuda", "auto"), "eager": ("cuda", "torch"), "numba": ("cpu", "numba")}
-    learners = {name: td3_learner(width, batch, device, engine=engine) for name, (device, engine) in engines.items()}
-    work = {  # a burst ends by reading its loss, so the GPU has finished when `train` returns
-        name: partial(learner.train, filled_replay(learner.blueprint.spec, device=str(learner.device)), UPDATES, 0)
-        for name, learner in learners.items()
-    }
-    rates = harness.race({name: harness.rate(UPDATES, update) for name, update in work.items()}, repeats=3)
-    return {
-        "updates_per_second": rates,
-        "ratio": rates["graph"] / rates["eager"],
-        "engine": learners["graph"].engine.name,
-    }
+def compare(method: str, width: int, batch: int) -> dict[str, Any]:
+    rivals, learners = {}, {}
+    for name, (device, engine) in ENGINES.items():
+        settings = {"critic_hidden": [width, width], "batch_size": batch, "engine": engine}
+        learner = learners[name] = cheetah_learner(build_config(method, learner=settings), device)
+        replay = filled_replay(learner.blueprint.spec, device=device)
+        count = 10 if name == "numba" and width > 256 else 100
+        # A burst ends by reading its loss, so the GPU has finished when `train` returns.
+        rivals[name] = harness.rate(count, partial(learner.train, replay, count, 0))
+    return harness.race(rivals, repeats=3) | {"engine": learners["graph"].engine.name}
+
+
+def updates() -> dict[str, Any]:
+    with threads(1):
+        return {
+            f"{method}, {width}x{width}, batch {batch}": compare(method, width, batch)
+            for method in ("sac", "td3")
+            for width, batch in SIZES
+        }
 
 
 def warp(slots: int = 4096, ticks: int = 200) -> dict[str, float]:
@@ -51,7 +60,5 @@ def warp(slots: int = 4096, ticks: int = 200) -> dict[str, float]:
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU.")
-    with threads(1):
-        figures = {f"{n}x{n}, batch {n}": compare(n, n) for n in (128, 256, 1024)}
-    harness.record("gpu", figures | {"gpu": torch.cuda.get_device_name()})
-    harness.record("gpu_warp", warp() | {"gpu": torch.cuda.get_device_name()})
+    for name in sys.argv[1:] or ["updates", "warp"]:
+        harness.record(f"gpu_{name}", globals()[name]() | {"gpu": torch.cuda.get_device_name()})

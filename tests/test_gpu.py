@@ -1,10 +1,13 @@
 """`make test-gpu`."""
 
+import math
+
 import gymnasium
 import pytest
 import torch
 
 import erl
+from erl.config.layers import presets
 from erl.replay import Replay
 from erl.rollout.tape import Tape
 from tests.cli.inline import inline
@@ -14,6 +17,7 @@ from tests.learners.test_engines import CASES, both_methods, build
 from tests.support import ROOT, learner_of, small, train
 from tests.toys.modules import MODULES
 from tests.toys.simple import Match
+from tests.toys.tensors import TensorClock
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -69,19 +73,43 @@ def test_images_in_many_slots_act_and_learn_on_the_gpu(settings):
     assert run.summary["device"] == "cuda" and run.summary["test_return"] > 0
 
 
-def test_warp_plays_without_waiting_for_the_gpu_and_keeps_its_rows_there():
-    pytest.importorskip("mujoco_warp")
-    with erl.Trainer(**small(f"{ROOT}/examples/warp_cheetah.py:WarpCheetah", num_envs=256, steps=10**6)) as trainer:
+def play_without_waiting(env, slots):
+    with erl.Trainer(**small(env, num_envs=slots, steps=10**6)) as trainer:
         for _ in range(3):
             trainer.round()
         fleet = trainer._rollouts.pool.service.fleet
         tape = Tape(fleet._codec, fleet._arrays)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            fleet._play_on_device(tape, steps=32 * 256)
+            fleet._play_on_device(tape, steps=32 * slots)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         assert tape.after[-1].row.vector.is_cuda and trainer._loop.replay.device.type == "cuda"
+
+
+def test_an_env_of_tensors_plays_without_waiting_for_the_gpu_and_keeps_its_rows_there():
+    play_without_waiting(lambda num_envs: TensorClock(num_envs, device="cuda"), 256)
+
+
+def test_warp_plays_so_too():
+    pytest.importorskip("mujoco_warp")
+    play_without_waiting(f"{ROOT}/examples/warp_cheetah.py:WarpCheetah", 256)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_an_env_of_tensors_is_learned_on_the_gpu(mode):
+    run = train(TensorClock, steps=6000, env_kwargs={"mode": mode, "device": "cuda"})
+    assert run.summary["device"] == "cuda" and run.summary["test_return"] > -1
+
+
+@pytest.mark.parametrize("preset", [name for name in presets() if "/" not in name])
+def test_every_preset_trains_and_resumes_on_the_gpu(preset):
+    env = "CartPole-v1" if preset == "dqn" else "Pendulum-v1"
+    options = {"config": preset, "device": "cuda", "out": "run", "resume": True, "workers": 0}
+    options["set"] = {"exploration.warmup_steps": 1000}
+    for steps in 4000, 5000:
+        run = erl.train(env, steps=steps, **options)
+    assert run.summary["steps"] == 5000 and math.isfinite(run.summary["test_return"])
 
 
 def test_warp_moves_as_gymnasiums_cheetah_does_on_the_gpu():
