@@ -1,7 +1,7 @@
 # python -m erl ablate free-population --out runs/free-population
 # Mutants of the learner's last layer, chosen by its critic, do nearly all of its exploring.
 envs: [HalfCheetah-v5, Walker2d-v5]
-seeds: [5, 6, 7]  # as in learner-alone, which has the default at the same steps
+seeds: [5, 6, 7]
 steps: 100k
 set:
   evolution:
