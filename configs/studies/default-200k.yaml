@@ -1,6 +1,6 @@
 # python -m erl ablate default-200k --out runs/default-200k
 envs: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5]
-seeds: [10, 11, 12, 13, 14]  # 5 to 9 were used to see where its steps go
+seeds: [15, 16, 17, 18, 19]  # 5 to 14 were used to see where its steps go
 steps: 200k
 set: {test.every: 50k}
 scale:  # the best published returns at 200,000 steps

@@ -1,6 +1,6 @@
 # python -m erl ablate hard-rewards --out runs/hard-rewards
 envs: [Swimmer-v5, MountainCarContinuous-v0, erl/DelayedHalfCheetah-v0, Pendulum-v1]
-seeds: [10, 11, 12, 13, 14]  # as in default-200k
+seeds: [15, 16, 17, 18, 19]  # as in default-200k
 steps: 200k
 set: {test.every: 50k}
 per_env:

@@ -128,7 +128,8 @@ class GainAllocator(Allocator):
             self._ranges[side] = [min(lowest, fmean(returns)), max(highest, fmean(returns))]
             if isinstance(source, Contestant) and source.key in self._gains[side]:
                 borrowed = [gains.record for gains in self._gains[side].values()] if source.builds_on else []
-                self._gains[side][source.key].add(returns, self._spent[source.key], borrowed)
+                age = sum(self._spent[own.key] for own in (source, source.builds_on) if own is not None)
+                self._gains[side][source.key].add(returns, age, borrowed)
 
     def state_dict(self) -> dict[str, Any]:
         gains = [{key: asdict(gains) for key, gains in side.items()} for side in self._gains]
@@ -149,19 +150,28 @@ class GainAllocator(Allocator):
 
     def _contest(self, side: int, claims: Claims) -> Shares:
         """The parts of what the trials leave."""
-        lowest, highest = self._ranges[side]
-        span = highest - lowest if highest > lowest else 1.0
         ages = {source: self._spent[source.key] for source in claims.contestants}
-        gains = self._gains[side]
-        presumed = span / max(_PRESUMED_STEPS, sum(ages.values()))
         rates = {
-            own: gains[own.key].rate(age, own.patience, own.promise * presumed) * self._worth(side, own)
-            for own, age in ages.items()
+            own: (self._gains[side][own.key].rate + self._presumed(side, own, ages)) * self._worth(side, own)
+            for own in ages
         }
         weights = {source: (rate / max(rates.values())) ** 2 for source, rate in rates.items()}
         floors = {source: _LEAST_SHARE * min(1.0, _LEAST_SHARE_STEPS / max(age, 1)) for source, age in ages.items()}
         free = (1 - sum(floors.values())) / sum(weights.values())
         return {source: floors[source] + free * weights[source] for source in ages}
+
+    def _presumed(self, side: int, source: Contestant, ages: Mapping[Contestant, int]) -> float:
+        """The rate that a source is credited with, until its patience ends and that fades.
+
+        The learner's is as high as anyone's, or a rival's early gains would starve it before it had shown its own.
+        """
+        lowest, highest = self._ranges[side]
+        span = highest - lowest if highest > lowest else 1.0
+        rate = source.promise * span / max(_PRESUMED_STEPS, sum(ages.values()))
+        if source.is_learner:
+            rivals = [self._gains[side][own.key].rate * self._worth(side, own) for own in ages if own is not source]
+            rate = max(rate, max(rivals, default=0.0) / self._worth(side, source))
+        return rate * min(1.0, source.patience / max(ages[source], 1)) ** 3
 
     def _worth(self, side: int, source: Contestant) -> float:
         """A gain far below the best record does little for the run. It counts by how far up its source has come."""

@@ -19,7 +19,7 @@ class Gains:
     reached: float | None = None
     """The highest mean return of its checkups after the first, which shows only where it began."""
     age: int = 0
-    """The source's age at its latest checkup."""
+    """The source's steps at its latest checkup. A borrower's include its lender's, which its players began with."""
 
     def add(self, returns: list[float], age: int, borrowed: Sequence[Sequence[float]] = ()) -> None:
         """A checkup. Only what passes the source's record, and those that it `borrowed`, is a gain.
@@ -38,13 +38,10 @@ class Gains:
         if not self.record or leads[0] > 0:
             self.record = returns
 
-    def rate(self, age: int, patience: int, promise: float) -> float:
-        """Return for each step. Both its parts fade with the cube of the source's age.
+    @property
+    def rate(self) -> float:
+        """Return for each step, as of its latest checkup. For a steady climb that is its slope.
 
-        For a steady climb the measured part is its slope, which holds until the next checkup.
-        The presumed one starts to fade after `patience` steps.
-        `promise` is the rate that is presumed until then.
+        Old gains fade with the cube of the source's age.
         """
-        measured = 3 * self.weighted / max(self.age or age, 1) ** 3
-        presumed = promise * min(1.0, patience / max(age, 1)) ** 3
-        return measured + presumed
+        return 3 * self.weighted / max(self.age, 1) ** 3

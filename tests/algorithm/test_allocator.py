@@ -98,6 +98,28 @@ def test_a_learner_that_starts_late_gets_its_steps_back():
     assert shares["learner"] > 0.65 and effort == 1
 
 
+def shares_after(*checkups):
+    """Each checkup is a source's key, its steps until then, and its return."""
+    learner = Simulated("learner", patience=50_000)
+    learner.is_learner = True
+    sources = {own.key: own for own in (learner, Simulated("island"), Simulated("population", None, 5000, learner))}
+    spent = Counter()
+    allocator = GainAllocator([], [Claims(learner, [*sources.values()][1:], Simulated("trials"))], None, spent)
+    for key, spent[key], result in checkups:
+        allocator.observe([Score(sources[key], 0, [result])])
+    return {source.key: share for source, share in allocator.shares().items()}
+
+
+def test_an_island_that_gains_first_does_not_starve_a_learner_that_has_hardly_played():
+    shares = shares_after(("learner", 0, 0), ("island", 0, 0), ("island", 10_000, 200))
+    assert shares["learner"] > 0.35
+
+
+def test_one_good_generation_does_not_take_the_steps_of_the_learner_that_it_was_bred_from():
+    shares = shares_after(("learner", 0, 0), ("learner", 50_000, 1000), ("population", 6000, 1400))
+    assert shares["learner"] > 3 * shares["population"]
+
+
 @pytest.mark.parametrize(("unit", "offset"), [(1e-3, 0), (1e4, 0), (1, -1e6)])
 def test_the_units_and_the_zero_of_the_returns_change_nothing(unit, offset):
     curves = climb(1000, 100_000), climb(600, 40_000)
