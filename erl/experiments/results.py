@@ -168,7 +168,8 @@ def _name_arms(results: list[Result]) -> None:
     """By what tells them apart; or where that is a great deal, by the folder of the first run of each."""
     keys, first = varying(results), dict[str, str]()
     for result in results:
-        result.arm = arm_name(result.factors, keys) or arm_name(result.factors, ["config", "arm"]) or "run"
+        asked_for = result.factors if result.planned_steps else ["config", "arm"]
+        result.arm = arm_name(result.factors, keys) or arm_name(result.factors, asked_for) or "run"
         if len(keys) > 3 and not result.planned_steps:
             if result.arm not in first:
                 name = result.path.resolve().name

@@ -79,3 +79,9 @@ def test_a_study_has_seeds_enough_for_a_verdict_and_records_its_commands():
     written = Path("my study/report.md").read_text()
     assert "    python -m erl ablate --env " in written and " --steps 30 --out 'my study' " in written
     assert "    erl.ablate(envs='Pendulum-v1', seeds=[0], steps=5, " in written
+
+
+@pytest.mark.usefixtures("inline_studies")
+def test_a_studys_only_arm_is_named_by_what_was_asked_of_it():
+    inline("ablate", "--env", toy("simple.Match"), "--pop-sizes", "0", "--seeds", "0", "--steps", "30", "--out", "one")
+    assert [result.arm for result in load_results([Path("one")])] == ["default, pop_size=0"]
