@@ -17,7 +17,7 @@ def test_every_preset_runs_on_the_numba_engine(name):
     run = train(
         "CartPole-v1" if name == "dqn" else Match,
         config=name,
-        steps=600,
+        steps=900,
         set={"evolution.pop_size": pop_size} | quicker,
     )
     assert run.summary["engine"] == ("numba" if build_config(name).learner.enabled else None)
