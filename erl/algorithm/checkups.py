@@ -1,4 +1,8 @@
-"""Checkups measure how far each source has come: its nominee plays the same few seeds, which choose nothing else."""
+"""Checkups measure how far each source has come: its nominee plays the same few seeds, which choose nothing else.
+
+The learner's are not its own episodes in the replay memory. Its first is of an untrained actor, and would fill half of
+every batch while the island's first generation plays. That cost HalfCheetah a quarter of its early return.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,7 +53,7 @@ class Checkups(Source):
             players = self._side.against(nominee, champions(self._sides))
             for k in range(episodes_for(length)):
                 job = Job(players, seeds.episode_seed(self._seed, "checkup", k))
-                requests.append(Request(job, key, self._contestants[key].is_learner))
+                requests.append(Request(job, key))
         return requests
 
     def record(self, outcomes: Sequence[Outcome]) -> None:

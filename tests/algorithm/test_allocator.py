@@ -140,6 +140,17 @@ def test_a_learner_is_not_judged_by_its_noise():
     assert np.nanmax(run.metrics["exploration_return"]) < -1.5 and np.mean(record) > -0.5
 
 
+def test_an_untrained_actors_checkup_does_not_fill_the_learners_half_of_a_batch():
+    with erl.Trainer(**small(Match, steps=4000)) as trainer:
+        loop = trainer._loop
+        while not loop.schedule.spent["explore"]:
+            trainer.round()
+        rows = loop.replay.read(0, loop.replay.next_id, names=["own", "remaining"])
+        own, steps = (rows["own"] & (rows["remaining"][:, 0] > 0)).sum(), loop.steps_by_source
+        assert steps["checkup"] > 0
+        assert steps["explore"] <= own <= steps["explore"] + steps["trial"]
+
+
 def test_the_islands_gains_are_measured_from_doing_nothing():
     with erl.Trainer(**small(Match, steps=4000)) as trainer:
         gains = trainer._loop.allocator._gains[0]["island 0"]
