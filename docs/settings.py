@@ -28,7 +28,8 @@ learner:
 - A file is YAML or JSON, in UTF-8 or UTF-16. Numbers may be written `1e6`, `1_000_000` or `1M`, quoted or not.
 - Paths in a file are taken from its own folder, or failing that from the working directory.
 - The limits are 1 MB, 32 levels of nesting, and 50,000 values once aliases are expanded.
-- `learner.actor_lr`, `critic_lr`, `master_lr` and `penalty`, `exploration.scale` and `replay.beta` take ramps.
+- `learner.actor_lr`, `critic_lr`, `master_lr` and `penalty`, SAC's `entropy`, `exploration.scale` and `replay.beta`
+  take ramps. One with `after: 300k` stays at its start for that many steps first.
 """
 
 

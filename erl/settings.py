@@ -102,6 +102,8 @@ class Ramp(Settings):
     start: Size
     end: Size
     steps: Positive = 1
+    after: Count = 0
+    """For how many steps it stays at `start` first."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,11 +112,22 @@ class Ramp(Settings):
 
     @model_serializer
     def _to_plain(self) -> Any:
-        return self.start if self.start == self.end else {"start": self.start, "end": self.end, "steps": self.steps}
+        if self.start == self.end:
+            return self.start
+        line = {"start": self.start, "end": self.end, "steps": self.steps}
+        return line | {"after": self.after} if self.after else line
 
     @classmethod
     def constant(cls, value: float) -> "Ramp":
         return cls(start=value, end=value)
 
     def at(self, steps: int) -> float:
-        return self.start + (self.end - self.start) * min(1.0, steps / self.steps)
+        progress = min(1.0, max(0, steps - self.after) / self.steps)
+        return self.start + (self.end - self.start) * progress
+
+
+class SignedRamp(Ramp):
+    """A ramp that may go below zero."""
+
+    start: Real
+    end: Real

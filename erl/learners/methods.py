@@ -72,7 +72,8 @@ def _only_those_of(config_class: type[LearnerConfig], values: Mapping[str, Any],
 def _completed(value: Any, config_class: type[LearnerConfig], key: str) -> Any:
     """A ramp of which only a part is given takes the rest from its default."""
     field = config_class.model_fields.get(key)
-    if isinstance(value, dict) and field is not None and isinstance(field.default, Ramp):
+    is_partial = isinstance(value, dict) and not value.keys() >= {"start", "end", "steps"}
+    if is_partial and field is not None and isinstance(field.default, Ramp):
         default = field.default.model_dump()
         return default | value if isinstance(default, dict) else value
     return value

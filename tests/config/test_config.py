@@ -138,3 +138,15 @@ def test_env_kwargs_keep_their_types_through_a_stored_config(kwargs):
 
 def test_the_page_of_settings_is_current():
     assert runpy.run_path(str(ROOT / "docs/settings.py"))["page"]() == (ROOT / "docs/settings.md").read_text()
+
+
+def test_a_ramp_waits_at_its_start_and_then_moves_in_a_line():
+    entropy = load("learner:\n  entropy: {start: -1, end: -3, steps: 100, after: 50}\n").learner.entropy
+    assert [entropy.at(steps) for steps in (0, 50, 75, 150, 1000)] == [-1, -1, -1.5, -3, -3]
+
+
+@pytest.mark.parametrize("entropy", ["-1", "{end: -2}", "{start: -1, end: -2, steps: 9}"])
+def test_a_ramp_is_stored_as_it_was_given_even_where_the_default_waits(entropy):
+    config = load(f"env: Hopper-v5\nlearner:\n  entropy: {entropy}\n")
+    assert load(json.dumps(config.stored())) == config
+    assert bool(config.learner.entropy.after) == (entropy == "{end: -2}")

@@ -64,6 +64,8 @@ def traced(function):
 @pytest.mark.parametrize(("method", "prioritized"), [("td3", True), ("sac", False)])
 def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(method, prioritized):
     ramp = {"actor_lr": {"start": 1e-3, "end": 0, "steps": 2}}
+    if method == "sac":
+        ramp["entropy"] = {"start": 0, "end": -3, "steps": 2}
     learners = [build("torch", method, learner=ramp)[0] for _ in range(2)]
     learners[1].engine = GraphedEngine(learners[1].engine, traced)
     for learner in learners:

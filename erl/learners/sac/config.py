@@ -3,7 +3,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from erl.learners.actor_critic.config import ActorCriticConfig
-from erl.settings import Fraction, Function, Positive, Ramp, Real, Size, Widths
+from erl.settings import Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 
 
 class SACConfig(ActorCriticConfig):
@@ -34,8 +34,8 @@ class SACConfig(ActorCriticConfig):
     """The most actor updates that its running average spans. That average is what challenges the champion."""
     deviation_hidden: Widths = (32,)
     """Widths of the hidden layers of the network that gives the policy's deviations."""
-    entropy: Real = -0.5
-    """The entropy that the temperature aims at, for each continuous action."""
+    entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
+    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait."""
     choice_entropy: Fraction = 0.3
     """The same for discrete choices, as a part of the most that they could have."""
     temperature: Size = Field(default=0.01, gt=0)

@@ -64,7 +64,7 @@ class SAC(ActorCritic):
             averaging=1 / max(span, 1),
             pessimism=config.pessimism,
             actor_pessimism=config.actor_pessimism,
-            entropy=config.entropy,
+            entropy=config.entropy.at(steps),
             choice_entropy=config.choice_entropy,
             penalty=config.logit_penalty,
             temperature_lr=config.temperature_lr * self.is_awake(steps),

@@ -27,7 +27,7 @@ class Drawn(NamedTuple):
 
 
 class TorchEngine(EagerEngine):
-    ramped = (*EagerEngine.ramped, "temperature_lr", "averaging")
+    ramped = (*EagerEngine.ramped, "entropy", "temperature_lr", "averaging")
     nets: SoftNetworks
 
     def __init__(self, nets: SoftNetworks, config: SACConfig) -> None:
