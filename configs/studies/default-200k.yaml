@@ -1,6 +1,6 @@
 # python -m erl ablate default-200k --out runs/default-200k
 envs: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5]
-seeds: [15, 16, 17, 18, 19]  # 5 to 14 were used to see where its steps go
+seeds: [25, 26, 27, 28, 29]  # the lower ones were looked at while the default was changing
 steps: 200k
 set: {test.every: 50k}
 scale:  # the best published returns at 200,000 steps

@@ -1,6 +1,6 @@
 # python -m erl ablate hard-rewards --out runs/hard-rewards
 envs: [Swimmer-v5, MountainCarContinuous-v0, erl/DelayedHalfCheetah-v0, Pendulum-v1]
-seeds: [15, 16, 17, 18, 19]  # as in default-200k
+seeds: [25, 26, 27, 28, 29]  # the lower ones were looked at while the default was changing
 steps: 200k
 set: {test.every: 50k}
 per_env:
