@@ -55,7 +55,6 @@ nav:
       - docs/platforms.md
   - Evidence:
       - results/README.md
-      - results/td3.md
       - docs/performance.md
   - Inside:
       - docs/architecture.md
