@@ -12,8 +12,8 @@ arms:
   no-injection: {evolution.inject_period: 0}
   per: {replay.prioritized: true}
   novelty: {novelty.enabled: true}
-num_seeds: 3
-steps: 200k
+seeds: [25, 26, 27]
+steps: 100k
 set: {test.every: 50k}
 per_env:
-  MountainCarContinuous-v0: {steps: 100k, test.every: 10k}
+  MountainCarContinuous-v0: {steps: 50k, test.every: 10k}
