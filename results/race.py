@@ -3,7 +3,7 @@
     taskset -c 0 python results/race.py LIBRARY SEED   # adds rows to race.csv
     python results/race.py                             # draws race.png
 
-A library runs with its defaults. With `-small` after its name, it gets erl's sizes and schedule.
+A library runs with its defaults.
 The clock is the process's CPU time. It starts after the imports, and leaves the tests out.
 """
 
@@ -27,18 +27,9 @@ ENV, TEST_EPISODES = "HalfCheetah-v5", 5
 MARKS = range(15, 121, 15)  # seconds
 TABLE = Path(__file__).with_suffix(".csv")
 LINES = {
-    "erl": ("erl", "#0072B2", "-"),
-    "sbx": ("SBX's SAC", "#E69F00", "-"),
-    "sbx-small": ("with erl's sizes", "#E69F00", "--"),
-    "stable_baselines3": ("Stable-Baselines3's SAC", "#009E73", "-"),
-    "stable_baselines3-small": ("with erl's sizes", "#009E73", "--"),
-}
-SMALL = {
-    "policy_kwargs": {"net_arch": [128, 128]},
-    "batch_size": 128,
-    "train_freq": 2,
-    "learning_starts": 5000,
-    "learning_rate": 1e-3,
+    "erl": ("erl", "#0072B2"),
+    "sbx": ("SBX's SAC", "#E69F00"),
+    "stable_baselines3": ("Stable-Baselines3's SAC", "#009E73"),
 }
 Act = Callable[[np.ndarray], Any]
 Progress = Iterator[tuple[int, Callable[[], Act]]]
@@ -52,8 +43,8 @@ def ours(seed: int) -> Progress:
             yield run.steps, lambda: run.policy.act
 
 
-def theirs(algorithm: Any, settings: dict[str, Any], seed: int) -> Progress:
-    model = algorithm("MlpPolicy", ENV, seed=seed, device="cpu", **settings)
+def theirs(algorithm: Any, seed: int) -> Progress:
+    model = algorithm("MlpPolicy", ENV, seed=seed, device="cpu")
     while True:
         model.learn(100, reset_num_timesteps=False)
         yield model.num_timesteps, lambda: lambda observation: model.predict(observation, deterministic=True)[0]
@@ -70,9 +61,7 @@ def mean_return(act: Act) -> float:
 
 
 def race(library: str, seed: int) -> Iterator[list[Any]]:
-    module, _, small = library.partition("-")
-    settings = SMALL if small else {}
-    progress = ours(seed) if module == "erl" else theirs(importlib.import_module(module).SAC, settings, seed)
+    progress = ours(seed) if library == "erl" else theirs(importlib.import_module(library).SAC, seed)
     seconds = 0.0
     for mark in MARKS:
         while seconds < mark:
@@ -88,13 +77,13 @@ def draw() -> None:
     figure = Figure(figsize=(6.4, 3.2), layout="constrained")
     axes = figure.subplots()
     minutes = np.array(MARKS) / 60
-    for library, (name, colour, style) in LINES.items():
+    for library, (name, colour) in LINES.items():
         returns = np.reshape([int(row["test_return"]) for row in rows if row["library"] == library], (-1, len(MARKS)))
-        axes.plot(minutes, np.median(returns, axis=0), style, color=colour, linewidth=2, label=name)
+        axes.plot(minutes, np.median(returns, axis=0), color=colour, linewidth=2, label=name)
         axes.fill_between(minutes, returns.min(axis=0), returns.max(axis=0), color=colour, alpha=0.2, linewidth=0)
     axes.set(xlabel="minutes on one core", ylabel=f"return on {ENV}", xlim=(0, minutes[-1]))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="center right")
     figure.savefig(TABLE.with_suffix(".png"), dpi=150)
 
 
