@@ -13,7 +13,7 @@ arms:
   per: {replay.prioritized: true}
   novelty: {novelty.enabled: true}
 seeds: [25, 26, 27]
-steps: 100k
-set: {test.every: 50k}
+steps: 60k
+set: {test.every: 20k}
 per_env:
   MountainCarContinuous-v0: {steps: 50k, test.every: 10k}

@@ -125,7 +125,7 @@ def test_the_whole_grid_is_validated_before_anything_starts(options, message):
 def test_a_study_file_has_overrides_for_each_env():
     plans = plan_runs(*load_study("components", {"seeds": "7"}), {})
     assert {(plan.env, plan.config.steps, plan.config.test.every, plan.config.seed) for plan in plans} == {
-        ("Hopper-v5", 100_000, 50_000, 7),
+        ("Hopper-v5", 60_000, 20_000, 7),
         ("MountainCarContinuous-v0", 50_000, 10_000, 7),
     }
     assert len({plan.folder for plan in plans}) == 10
