@@ -2,7 +2,7 @@
 
 CHECKOUT holds that commit. Each time is a median number of steps to the first test that reaches the goal, over that
 version's steps a second. Only the rates are measured here, side by side on one core. Today's steps are read from the
-study `default-200k`, and the earlier ones are from that commit's `mujoco`.
+study `mujoco`, and the earlier ones are from that commit's study of the same name.
 """
 
 import csv
@@ -43,7 +43,7 @@ def rate(checkout: Path, env: str) -> float:
 def steps_today(env: str, goal: float) -> float:
     """Infinite if most seeds never got there."""
     first: dict[str, float] = {}
-    for row in csv.DictReader((ROOT / "results/studies/default-200k/curves.csv").read_text().splitlines()):
+    for row in csv.DictReader((ROOT / "results/studies/mujoco/curves.csv").read_text().splitlines()):
         if row["env"] == env:
             steps = float(row["steps"]) if float(row["test_return"]) >= goal else math.inf
             first[row["seed"]] = min(steps, first.get(row["seed"], math.inf))
