@@ -154,10 +154,10 @@ def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) ->
     if sorted(i for members in sides.values() for i in members) != list(range(len(spec.agents))):
         raise ValueError("its sides don't match its agents")
     blueprint = Blueprint(spec, config, sides)
-    least = config.sub_policies + config.history + bool(config.memory) * config.memory_size**2
+    least = bool(config.memory) * config.memory_size**2
     for agent in blueprint.actors:
-        least += 0 if config.factory else blueprint.parameters(agent) * config.sub_policies
+        least += (1 if config.factory else blueprint.parameters(agent)) * config.sub_policies
         least += 0 if config.encoder_factory else sum(256 * image[0] + config.image_features for image in agent.images)
-    if least > stored + 2:
+    if least > stored or max(map(blueprint.features, blueprint.actors)) > _MOST_PIXELS:
         raise ValueError(_ABSURD)
     return blueprint

@@ -1,12 +1,19 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import erl
-from tests.support import ROOT
+from erl.export.policy_file import read_policy, write_policy
+from erl.nets.team import TeamNetwork
+from tests.support import ROOT, blueprint_of, train
+from tests.toys.simple import Match
 
 GOOD = ROOT / "tests/fixtures/format-1/policy.safetensors"
 
@@ -40,6 +47,7 @@ def test_a_damaged_file_is_refused(damage):
     [
         lambda d: d["actor"].update(hidden=[10**6, 10**6]),
         lambda d: d["actor"].update(sub_policies=10**9),
+        lambda d: d["actor"].update(history=10**9),
         lambda d: d["actor"].update(memory="lstm", memory_size=10**7),
         lambda d: d["agents"][0]["observation_space"].update(shape=[10**12]),
         lambda d: d["agents"][0].update(
@@ -65,3 +73,36 @@ def test_loading_runs_no_code_that_the_file_names():
 def test_a_newer_format_asks_for_an_upgrade():
     with pytest.raises(erl.ErlError, match="Upgrade erl"):
         erl.load_policy(rewritten(lambda d: d.update(format=99)))
+
+
+OBSERVED = st.sampled_from(
+    [Box(-1, 1, (1,)), Box(-1, 1, (7,)), Discrete(3), Box(0, 255, (4, 4, 1), np.uint8), Dict(a=Box(0, 1, (3, 9, 9)))]
+)
+ACTED = st.sampled_from([Box(-1, 1, (1,)), Box(-1, 1, (5,)), Discrete(2), MultiDiscrete([2, 9])])
+ACTORS = st.fixed_dictionaries(
+    {
+        "hidden": st.lists(st.integers(1, 5), max_size=2),
+        "layer_norm": st.booleans(),
+        "history": st.integers(1, 40),
+        "memory": st.sampled_from([None, "gru", "lstm"]),
+        "memory_size": st.integers(1, 9),
+        "image_features": st.integers(1, 9),
+        "sub_policies": st.integers(1, 3),
+        "share": st.booleans(),
+    }
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(OBSERVED, ACTED), min_size=1, max_size=3), ACTORS)
+def test_whatever_was_saved_loads(spaces, actor):
+    network = TeamNetwork(blueprint_of(*spaces, **actor), seed=1)
+    write_policy(Path("policy.safetensors"), network, {})
+    loaded = read_policy(Path("policy.safetensors"), None, None)[0]
+    np.testing.assert_equal(loaded.players(), network.players())
+
+
+def test_a_run_with_a_long_history_plays_and_resumes():
+    run = train(Match, steps=400, set={"actor.history": 8})
+    assert erl.load_policy(run.path).act(np.zeros(2)).shape == (2,)
+    assert erl.train(Match, resume=run.path, steps=500, workers=0).summary["steps"] == 500
