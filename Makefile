@@ -9,7 +9,7 @@ FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_e
 	tests/evolution/test_operators.py tests/learners/test_engines.py tests/algorithm/test_champion.py \
 	tests/test_formats.py tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
-.PHONY: quickstart test test-fast test-slow lint docs bench bench-learning test-gpu bench-gpu
+.PHONY: quickstart test test-fast test-slow lint docs board bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
@@ -31,6 +31,11 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
+
+# make board TASKS=small ARMS="default learner" SEEDS="100 101 102" OUT=runs/board
+board: $(VENV)/.board
+	$(BIN)/python benchmarks/board.py --tasks $(or $(TASKS),all) --arms $(or $(ARMS),default) \
+		--seeds $(or $(SEEDS),100 101 102) --out $(or $(OUT),runs/board) $(ARGS)
 
 bench: $(VENV)/.bench .venv-mlagents/.done
 	for name in learner operators repertoires runs overlap slots pong unity; do $(MEASURE) benchmarks/$$name.py || exit; done
@@ -61,6 +66,6 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.board $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -3,4 +3,4 @@ actor: {hidden: [64, 64], activation: tanh, layer_norm: false}
 learner: {method: a2c}
 exploration: {warmup_steps: 1000}
 replay: {capacity: 50_000}  # it learns only from the latest steps
-evolution: {pop_size: 0, island_search: same}
+evolution: {pop_size: 0}

@@ -10,5 +10,6 @@ evolution:
   episodes: 1
   step_share: 0.85
   trial_share: 0.15
+  replay_episodes: all
   inject_period: 0
   island: false

@@ -1,7 +1,7 @@
 # DDPG (Lillicrap et al., 2016): the learner alone. See docs/algorithms.md.
+extends: td3-ssne
 actor: {hidden: [400, 300], activation: relu, zero_biases: false, output_scale: 0.05}
 learner:
-  method: td3
   critics: 1
   critic_hidden: [400, 300]
   critic_activation: relu

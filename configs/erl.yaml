@@ -15,8 +15,9 @@ evolution:
   episodes: 1
   elite_fraction: 0.1
   inject_period: 10
-  step_share: 0.77  # of what the champion's trials leave, ten episodes to the learner's one
+  step_share: 0.77  # of what evaluation leaves, ten episodes to the learner's one
   trial_share: 0.15
+  replay_episodes: all
   mutations: [ssne]
   crossovers: [neuron]
   mutation_rate: 0.9

@@ -2,5 +2,6 @@
 actor: {hidden: [], output_scale: 0}
 learner: {enabled: false}
 exploration: {warmup_steps: 2000}
-replay: {capacity: 100_000}  # nothing learns from it
+replay: {capacity: 100_000, spread_late_rewards: false}  # nothing learns from it
+rollout: {scales: warm-up}
 evolution: {method: es, pop_size: 10, options: {sigma: 0.3, least_sigma: 0.07, patience: 4}}

@@ -90,8 +90,8 @@ class Job:
     def from_state(cls, state: dict[str, Any]) -> "Job":
         """From its `vars`, as a checkpoint gives them back."""
         players = tuple(player and Player.from_state(player) for player in state["players"])
-        sampling = state.get("sampling") and Sampling(*state["sampling"])
-        place = state.get("place") and Place(*state["place"])
+        sampling = state["sampling"] and Sampling(*state["sampling"])
+        place = state["place"] and Place(*state["place"])
         fields: dict[str, Any] = state | {"players": players, "sampling": sampling, "place": place}
         return cls(**fields)
 
@@ -152,6 +152,11 @@ class Episode:
         if not self.complete:
             return float("nan")
         return float(self.reward[:, agents].sum() if self.tally is None else self.tally.earned[list(agents)].sum())
+
+    def state_dict(self) -> dict[str, Any]:
+        """The arguments that rebuild a whole episode, as far as the replay memory needs it."""
+        names = "vector", "pixels", "mask", "action", "reward", "acting", "terminated", "complete"
+        return {name: getattr(self, name) for name in names}
 
     def cut(self, steps: int) -> "Episode":
         """The episode as if it had been stopped after `steps` steps."""

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from erl import seeds
-from erl.algorithm.states import States
+from erl.algorithm.coupling import Coupling
 from erl.episode import Episode
 from erl.errors import ErlError
 from erl.evolution.config import NoveltyConfig
-from erl.evolution.evolver import Evolver
 from erl.evolution.novelty import NoveltyArchive, NoveltyMix
 from erl.plugins import load_function
 
@@ -65,12 +64,12 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
 class Behaviors:
     """`mix` scores them for novelty, if that is enabled."""
 
-    def __init__(self, config: NoveltyConfig, evolver: Evolver, states: States) -> None:
+    def __init__(self, config: NoveltyConfig, coupling: Coupling) -> None:
         archive = NoveltyArchive(config.capacity, config.neighbours)
         self.mix = NoveltyMix(archive, config.patience, config.step) if config.enabled else None
         self._describe = describer(config.descriptor)
-        self._evolver = evolver
-        self._states = states
+        self._coupling = coupling
+        self._is_auto = config.descriptor == "auto"
         self._probes: np.ndarray | None = None
         self._sizes: list[int] = []
 
@@ -78,22 +77,26 @@ class Behaviors:
         """A list of its descriptor; an empty one if it has none."""
         if self._describe is None or not episode.complete:
             return []
-        return [self._describe(episode).tolist()]
+        descriptor = self._describe(episode).tolist()
+        if self._is_auto and not self._coupling.evolver.needs_behaviors:  # an env may describe only some episodes
+            self._sizes = self._sizes or [len(descriptor)]
+            return [descriptor] * (len(descriptor) in self._sizes)
+        return [descriptor]
 
     def inspect(self, episodes: Sequence[Episode]) -> None:
         """Refuse descriptors that the evolver could not take, while the run can still be saved."""
-        if not self._evolver.needs_behaviors:
+        if not self._coupling.evolver.needs_behaviors:
             return
         described = [descriptor for episode in episodes for descriptor in self.describe(episode)]
         self._sizes = _one_size([*self._sizes, *map(len, described)])
         if described:
-            self._evolver.check_behaviors(np.array(described))
+            self._coupling.evolver.check_behaviors(np.array(described))
 
     def tell(self, fitness: np.ndarray, described: list[list[list[float]]]) -> None:
         """Tell the evolver of a generation, given the descriptors of each member's episodes."""
-        behaviors = self._actions_on_probes() if self._describe is None else _mean_descriptors(described)
+        behaviors = self._actions_on_probes() if self._describe is None else _mean_descriptors(described, self._sizes)
         scores = self.mix.scores(fitness, behaviors) if self.mix else None
-        self._evolver.tell(fitness, scores, behaviors)
+        self._coupling.evolver.tell(fitness, scores, behaviors)
 
     def report(self) -> dict[str, float]:
         return {"reward_weight": self.mix.reward_weight} if self.mix else {}
@@ -101,11 +104,11 @@ class Behaviors:
     def _actions_on_probes(self) -> np.ndarray:
         """[P, probes * actions]: what each member does in the same few states."""
         if self._probes is None:
-            rng = seeds.generator(self._evolver.seed, "probes")
-            self._probes = self._states.draw([[]], _PROBES, rng)[0].cpu().numpy()
-        genomes = self._evolver.ask()
+            rng = seeds.generator(self._coupling.evolver.seed, "probes")
+            self._probes = self._coupling.states.draw([[]], _PROBES, rng)[0].cpu().numpy()
+        genomes = self._coupling.evolver.ask()
         probes = torch.from_numpy(self._probes).to(genomes).expand(len(genomes), -1, -1)
-        return self._evolver.arch.forward(genomes, probes).flatten(1).cpu().numpy()
+        return self._coupling.evolver.arch.forward(genomes, probes).flatten(1).cpu().numpy()
 
     def state_dict(self) -> dict[str, Any]:
         return {"mix": self.mix and self.mix.state_dict(), "probes": self._probes, "sizes": self._sizes}
@@ -125,7 +128,7 @@ def _one_size(sizes: Iterable[int]) -> list[int]:
     return distinct
 
 
-def _mean_descriptors(behaviors: list[list[list[float]]]) -> np.ndarray:
+def _mean_descriptors(behaviors: list[list[list[float]]], sizes: list[int]) -> np.ndarray:
     """[P, n], with NaN for a member that finished no episode."""
-    blank = np.full(_one_size(len(behavior) for own in behaviors for behavior in own) or 1, math.nan)
+    blank = np.full(_one_size([*sizes, *(len(behavior) for own in behaviors for behavior in own)]) or 1, math.nan)
     return np.array([np.mean(own, axis=0) if own else blank for own in behaviors])

@@ -1,191 +1,149 @@
-"""A side's best actor so far, and the trials that a challenger must pass to replace it."""
+"""A side's best actors so far, and the one rule that says which of them is its champion."""
 
 import math
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from erl.episode import Player
-
-HOLDER, CHALLENGER = "holder", "challenger"
-FEWEST_EPISODES, MOST_EPISODES = 2, 5
-_REMEMBERED = 20
-_CLEAR_LEAD = 3.0  # standard errors
-_REVIEW_PERIOD = 4  # trials
+from erl.algorithm.tournament import Result, mean_return
+from erl.episode import Player, Sampling
+from erl.evolution.config import EvaluationConfig
 
 
-def deviation(returns: list[float]) -> float:
-    return float(np.std(returns, ddof=1))
-
-
-@dataclass
+@dataclass(eq=False)
 class Contender:
     player: Player
     source: str
     """start, learner, population or island."""
     ancestry: list[str]
-    returns: list[float] = field(default_factory=list)
-    """Of its latest episodes in trials."""
-    claims: list[float] = field(default_factory=list)
-    """The returns that got it nominated. They are the best of many, or noisy, and never count in a trial."""
-    confirming: list[float] = field(default_factory=list)
-    """Those since it has seemed to reach the run's target."""
-
-    @property
-    def claim(self) -> float:
-        return fmean(self.claims) if self.claims else math.nan
+    evidence: list[Result] = field(default_factory=list)
+    """Episodes on seeds that played no part in choosing it."""
+    sampling: Sampling | None = None
+    """How it draws its actions, if it does."""
 
     @property
     def mean(self) -> float:
-        return fmean(self.returns) if self.returns else math.nan
+        return mean_return(self.evidence)
+
+    def add(self, results: Sequence[Result], expired_before: int = 0) -> None:
+        sound = [result for result in results if not math.isnan(result.episode_return)]
+        self.evidence = [result for result in self.evidence if result.run_steps >= expired_before or not sound] + sound
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Contender":
+        evidence = [Result(*result) for result in state["evidence"]]
+        return cls(Player.from_state(state["player"]), state["source"], state["ancestry"], evidence)
+
+
+def variance(groups: Iterable[Sequence[Result]]) -> float:
+    """Of a return around its actor's mean, pooled over several actors. 0 while none has played twice."""
+    returns = [np.array([result.episode_return for result in group]) for group in groups if len(group) > 1]
+    squares = sum(float(np.square(own - own.mean()).sum()) for own in returns)
+    return squares / max(1, sum(len(own) - 1 for own in returns))
+
+
+def lead_error(first: Sequence[Result], second: Sequence[Result]) -> float:
+    """The standard error of the difference of their means. Luck with a seed that both played cancels."""
+    theirs = {result.seed: result.episode_return for result in second}
+    pairs = [(result.episode_return, theirs[result.seed]) for result in first if result.seed in theirs]
+    covariance = float(np.cov(pairs, rowvar=False)[0, 1]) if len(pairs) > 1 else 0.0
+    squared = variance([first, second]) * (1 / len(first) + 1 / len(second))
+    return math.sqrt(max(0.0, squared - 2 * covariance * len(pairs) / (len(first) * len(second))))
+
+
+def is_clearly_ahead(first: Contender, second: Contender, errors: float) -> bool:
+    """An actor with no evidence has broken the env in every episode."""
+    if not first.evidence or not second.evidence:
+        return bool(first.evidence)
+    return first.mean - second.mean > errors * lead_error(first.evidence, second.evidence)
+
+
+def leader(contenders: Sequence[Contender], errors: float) -> Contender:
+    """The one whose mean is highest once it has been doubted by `errors` standard errors. Of equals, the first."""
+    deviation = math.sqrt(variance(contender.evidence for contender in contenders))
+
+    def doubted(contender: Contender) -> float:
+        count = len(contender.evidence)
+        return contender.mean - errors * deviation / math.sqrt(count) if count else -math.inf
+
+    return max(contenders, key=doubted)
 
 
 class Champion:
-    """A challenger plays fresh seeds, and is dropped as soon as it is behind.
+    """The learner's latest actor holds the title, unless the leader of the finalists is clearly ahead of it."""
 
-    It wins with a clear lead after two episodes, or any lead after five. Where the lead is within its own spread
-    the champion plays the same seeds, so neither a lucky start state nor its own early luck decides.
-    """
-
-    def __init__(self, player: Player, origin: str) -> None:
-        self.holder = Contender(player, "start", [origin])
+    def __init__(self, config: EvaluationConfig, start: Contender, latest: Callable[[], Contender | None]) -> None:
+        """`latest` gives the learner's actor as it is now, or None where no learner can play."""
+        self.start = start
+        self.latest = latest
+        self.finalists: list[Contender] = []
+        """The actors with the highest mean returns, whoever made them."""
+        self.learner: Contender | None = None
+        """The learner's actor as it last played. Its evidence stands for the latest one's."""
         self.challenger: Contender | None = None
-        self.waiting: Contender | None = None
-        self.trials = 0
-        self._rivals: list[float] = []  # the holder's return on the seed of each of the challenger's, or NaN
-        self._planned = 0
-        self._refuted: dict[str, float] = {}  # by source: the largest lead that it claimed, and a trial didn't find
+        """An actor that waits for its first fresh episodes."""
+        self.seeds_matter = False
+        """Whether any actor has ever had two different returns."""
+        self._config = config
 
-    def nominate(self, candidate: Contender) -> None:
-        known = [c.player for c in (self.holder, self.challenger) if c is not None]
-        if math.isnan(candidate.claim) or any(map(candidate.player.equals, known)):
-            return
-        if not candidate.claim <= self.holder.mean and (self.waiting is None or candidate.claim > self.waiting.claim):
-            self.waiting = candidate
+    @property
+    def rival(self) -> Contender | None:
+        """Who holds the title, if the learner doesn't."""
+        if not self.finalists:
+            return None
+        best = leader(self.finalists, self._config.standard_errors)
+        if self.learner is None:
+            return None if self.latest() else best
+        return best if is_clearly_ahead(best, self.learner, self._config.standard_errors) or not self.latest() else None
 
-    def next_bout(self, learner: Contender | None) -> list[tuple[str, Contender]]:
-        """Who should play the next seed."""
-        if self.challenger is None and not self._planned:
-            self.challenger = self._next_challenger(learner)
-            self.trials += self.challenger is not None
-        played = len((self.challenger or self.holder).returns) + self._planned
-        if played >= MOST_EPISODES:
-            return []
-        self._planned += 1
-        if self.challenger is None:
-            return [(HOLDER, self.holder)]
-        if self._holder_plays_too(played):
-            return [(CHALLENGER, self.challenger), (HOLDER, self.holder)]
-        return [(CHALLENGER, self.challenger)]
+    @property
+    def measured(self) -> Contender | None:
+        """The champion as it played."""
+        return self.rival or self.learner
 
-    def _next_challenger(self, learner: Contender | None) -> Contender | None:
-        """The learner and the populations' nominee take turns, unless the learner claims more."""
-        if self.waiting is not None and self.waiting.claim <= self.holder.mean:
-            self.waiting = None
-        if self.waiting is None:
-            return learner
-        if learner is not None and (self.trials % 2 == 0 or learner.claim > self.waiting.claim):
-            return learner
-        nominee, self.waiting = self.waiting, None
-        return nominee
+    @property
+    def mean(self) -> float:
+        return self.measured.mean if self.measured else math.nan
 
-    def _holder_plays_too(self, played: int) -> bool:
-        if len(self.holder.returns) < FEWEST_EPISODES:
-            return True
-        if not played:
-            return self.trials % _REVIEW_PERIOD == 0
-        leads = self._leads()
-        return not (leads and fmean(leads) > _CLEAR_LEAD * deviation(self.holder.returns))
+    def holder(self) -> Contender:
+        """The champion as it is now."""
+        return self.rival or self.latest() or self.start
 
-    def record(self, who: str, result: float) -> None:
-        """In the order of `next_bout`."""
-        if who == CHALLENGER:
-            assert self.challenger is not None
-            self.challenger.returns.append(result)
-            self._rivals.append(math.nan)
-        elif not math.isnan(result):
-            self.holder.returns = [*self.holder.returns, result][-_REMEMBERED:]
-            if self._rivals:
-                self._rivals[-1] = result
+    def add(self, contender: Contender, results: Sequence[Result]) -> None:
+        """Take an actor's fresh episodes. Its episodes from the first half of the run so far expire."""
+        contender.add(results, expired_before=results[-1].run_steps // 2)
+        self.note_variety(contender.evidence)
+        known = dict.fromkeys([contender, *self.finalists])  # of equals, the latest stays
+        ranked = sorted((own for own in known if own.evidence), key=lambda own: -own.mean)
+        self.finalists = ranked[: self._config.finalists]
 
-    def judge(self) -> bool:
-        """End a round. Returns whether there is a new champion."""
-        self._planned, challenger = 0, self.challenger
-        if challenger is None or not challenger.returns:
-            return False
-        count, leads = len(challenger.returns), self._leads()
-        ahead = not math.isnan(challenger.mean) and (not self.holder.returns or fmean(leads) > 0)
-        crowned = ahead and count >= FEWEST_EPISODES and (count >= MOST_EPISODES or self._is_clear(leads, count))
-        if crowned:
-            self.holder = challenger
-            self._refuted.pop(challenger.source, None)
-        elif not ahead and (claimed := challenger.claim - self.holder.mean) > self._refuted.get(challenger.source, 0):
-            self._refuted[challenger.source] = claimed
-        if crowned or not ahead:
-            self.challenger, self._rivals = None, []
-        return crowned
+    def note_variety(self, results: Sequence[Result]) -> None:
+        self.seeds_matter |= len({result.episode_return for result in results}) > 1
 
-    def best(self, learner: Contender | None) -> Contender:
-        """Whom to save now: the holder, unless someone whose trial is not over has episodes that are clearly better.
+    def known(self) -> list[Contender]:
+        """All that it refers to, each once."""
+        return list(dict.fromkeys(filter(None, [self.start, self.learner, self.challenger, *self.finalists])))
 
-        Its `returns` are those episodes'. A claim is doubted by twice the largest lead that its source claimed in vain.
-        """
-        if len(self.holder.returns) < FEWEST_EPISODES:
-            return self.holder
-        options = [(self.holder.mean, self.holder)]
-        if self.challenger is not None and self.challenger.returns:
-            options.append((self.challenger.mean - self._error(self.challenger.returns), self.challenger))
-        for claimant, errors in (learner, 1), (self.waiting, _CLEAR_LEAD):
-            if claimant is not None and claimant.claims:
-                doubt = errors * self._error(claimant.claims) + 2 * self._refuted.get(claimant.source, 0)
-                options.append((claimant.claim - doubt, replace(claimant, returns=claimant.claims)))
-        return max(options, key=lambda option: option[0])[1]
-
-    def best_trained(self, learner: Contender) -> Contender:
-        """The same, but a holder with its first weights and too few returns to judge by yields to the highest claim."""
-        if self.holder.source != "start" or len(self.holder.returns) >= FEWEST_EPISODES:
-            return self.best(learner)
-        others = [own for own in (self.challenger, self.waiting) if own is not None and own.source != learner.source]
-        return max([learner, *others], key=lambda own: own.claim)  # nothing beats a learner's NaN
-
-    def _error(self, returns: list[float]) -> float:
-        """The standard error of their lead over the holder. A single one is taken to vary as the holder's do."""
-        held = self.holder.returns
-        spread = deviation(returns if len(returns) > 1 else held)
-        return math.sqrt(spread**2 / len(returns) + deviation(held) ** 2 / len(held))
-
-    def opponent_changed(self) -> None:
-        """Returns against the old opponent no longer compare, so keep just enough to report."""
-        self.holder.returns = [self.holder.mean] if self.holder.returns else []
-
-    def _leads(self) -> list[float]:
-        assert self.challenger is not None
-        pairs = zip(self.challenger.returns, self._rivals, strict=True)
-        return [own - (self.holder.mean if math.isnan(rival) else rival) for own, rival in pairs]
-
-    def _is_clear(self, leads: list[float], count: int) -> bool:
-        if not leads or len(self.holder.returns) < FEWEST_EPISODES:
-            return False
-        spread = max(deviation(values) for values in (leads, self.holder.returns) if len(values) > 1)
-        return fmean(leads) > _CLEAR_LEAD * spread / math.sqrt(count)
-
-    def state_dict(self) -> dict[str, Any]:
-        contenders = [None if c is None else dict(vars(c)) for c in (self.holder, self.challenger, self.waiting)]
+    def state_dict(self, others: Sequence[Contender]) -> dict[str, Any]:
+        """`others` are stored with its own, so that one who is among both stays one."""
+        everyone = list(dict.fromkeys([*self.known(), *others]))
         return {
-            "contenders": contenders,
-            "trials": self.trials,
-            "rivals": self._rivals,
-            "planned": self._planned,
-            "refuted": self._refuted,
+            "contenders": [vars(contender) for contender in everyone],
+            "learner": self.learner and everyone.index(self.learner),
+            "challenger": self.challenger and everyone.index(self.challenger),
+            "finalists": list(map(everyone.index, self.finalists)),
+            "others": list(map(everyone.index, others)),
+            "seeds_matter": self.seeds_matter,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.holder, self.challenger, self.waiting = (
-            c and Contender(**c | {"player": Player.from_state(c["player"])}) for c in state["contenders"]
-        )
-        self.trials = state["trials"]
-        self._rivals = state["rivals"]
-        self._planned = state["planned"]
-        self._refuted = state["refuted"]
+    def load_state_dict(self, state: dict[str, Any]) -> list[Contender]:
+        """Returns the `others`."""
+        everyone = list(map(Contender.from_state, state["contenders"]))
+        self.start = everyone[0]
+        self.learner = None if state["learner"] is None else everyone[state["learner"]]
+        self.challenger = None if state["challenger"] is None else everyone[state["challenger"]]
+        self.finalists = [everyone[place] for place in state["finalists"]]
+        self.seeds_matter = state["seeds_matter"]
+        return [everyone[place] for place in state["others"]]

@@ -1,189 +1,173 @@
-"""What a population gets from the learner: nothing, as an island; or its critic, its actor and the champion."""
+"""An evolver, and all that passes between it and the learner.
+
+A population keeps one set of observation scales, and a genome is converted as it enters or leaves. Genomes that can't
+be converted, as with cameras or memory, see through the learner's latest encoder and scales instead.
+"""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from erl import seeds
 from erl.algorithm.champion import Contender
 from erl.algorithm.learning import Learning
-from erl.algorithm.lineage import Lineage, Record
+from erl.algorithm.lineage import Lineage
 from erl.algorithm.side import Side
-from erl.algorithm.source import Contestant
 from erl.algorithm.states import States
-from erl.episode import Normaliser, Player, Sampling
-from erl.evolution.config import EvolutionConfig
-from erl.evolution.evolver import Evolver
+from erl.config.schema import Config
+from erl.episode import Player, Sampling
+from erl.errors import ErlError
+from erl.evolution.evolver import Context, Evolver
+from erl.evolution.methods import build_evolver
 from erl.learners.learner import Critic
-from erl.nets.linear import expressed
-from erl.nets.rescaling import in_scales, keeps_its_meaning, rescaled
+from erl.nets.rescaling import in_scales, rescaled, rescaled_states
+from erl.nets.team import SideActor, TeamNetwork
+from erl.replay import Replay
 
-_MOST_SAVED = 10  # episodes
-_ROUNDING = 1e-4
+RANDOM_ORIGIN, TRAINED_ORIGIN = "random weights", "the initial policy"
 
 
-class Coupling(ABC):
-    states: States
-    """Its network has the encoder and the scales that the next generation plays with."""
-    critic: Callable[[], Critic | None]
-    episodes_to_save = 0
-    """How many episodes' steps the population saves up before it breeds."""
-    starts_at_once = False
-    """Its first generation plays ahead of its share."""
-    patience = 40_000  # a search may draw several poor generations before a good one
-    promise = 0.5  # the learner is the better bet, until it has stalled
-    builds_on: Contestant | None = None
-    """These three are the population's, as a `Contestant`."""
+class Coupling:
+    def __init__(
+        self, config: Config, side: Side, network: TeamNetwork, replay: Replay, learning: Learning | None
+    ) -> None:
+        self._config = config
+        self._side = side
+        self._learning = learning
+        self._network = TeamNetwork(network.blueprint, seed=0, device=network.genome.device)
+        self._network.load_state_dict(network.state_dict())
+        self.states = States(replay, self._network)
+        self.evolver = self._new_evolver()
+        is_trained = config.init_from and not self.evolver.has_island
+        origin = self.evolver.origin or (TRAINED_ORIGIN if is_trained else RANDOM_ORIGIN)
+        self._lineage = Lineage(config.evolution.memory, origin)
+        self._bred_at = 0  # in the learner's steps
+        if (operator := self.evolver.needs_critic()) and self._critic() is None:
+            cause = "learner.enabled is false" if learning is None else "this learner has none"
+            raise ErlError(f"{operator} needs a critic, and {cause}. Choose other operators.")
 
-    @abstractmethod
-    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
-        """A generation is about to be bred from the `latest` [P, D]."""
+    def begin(self, network: TeamNetwork) -> None:
+        """The warm-up has ended, and its scales are the population's from now on. `network` has the start in them."""
+        self._network.load_state_dict(network.state_dict())
+        if self._config.init_from:
+            self.evolver = self._new_evolver()
 
-    @abstractmethod
+    def _new_evolver(self) -> Evolver:
+        """It starts from the initial policy if there is one, and else from random genomes."""
+        actor, size = SideActor(self._network, self._side.index), self._config.evolution.pop_size
+        seed = seeds.derive(seeds.derive(self._config.seed, "side", self._side.index), "population")
+        if self._config.init_from:
+            initial = torch.from_numpy(self.host().genome).repeat(size, 1)
+        else:
+            initial = torch.stack([actor.fresh_genome(seeds.derive(seed, "member", k)) for k in range(size)])
+        return build_evolver(self._config.evolution, actor, seed, initial.to(self._network.genome.device))
+
+    @property
+    def learner_can_improve(self) -> bool:
+        return self._learning is not None and self._learning.can_improve
+
+    @property
+    def shares_all_episodes(self) -> bool:
+        return self._learning is None or self._learning.takes_all_episodes
+
     def host(self) -> Player:
         """A player with the encoder and the scales that the evolver's genomes are for."""
+        return self._network.player(self._side.index)
 
-    def origin(self) -> Player | None:
-        """The one player that the search starts from, if there is one. Its first gain is measured from that."""
-        return None
-
-    def express(self, genomes: Tensor) -> Tensor:
-        """From the evolver's genomes to those [P, D] of the run's actors."""
-        return genomes
-
-    def sampling(self, steps: int) -> Sampling | None:
-        """How the members draw their actions. None is without noise."""
-        return None
-
-    def improver(self, steps: int) -> Callable[..., Tensor] | None:
-        """What takes gradient steps on that generation's genomes [P, D]."""
-        return None
-
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
-class Isolation(Coupling):
-    """No genome comes in from outside. The encoder stays as the run began, and the scales as at the first breeding.
-
-    `critic` is for an evolver that can't do without one.
-    """
-
-    def __init__(self, shared: States, side: Side, critic: Callable[[], Critic | None] = lambda: None) -> None:
-        self.states = shared.with_own_network()
-        self.critic = critic
-        self._shared = shared.network
-        self._side = side.index
-
-    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
-        if not evolver.generation:
-            self.states.network.normalise_with(self._shared.normaliser)
-
-    def host(self) -> Player:
-        return self.states.network.player(self._side)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"host": self.host()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        host = Player.from_state(state["host"])
-        self.states.network.load(self._side, host)
-        self.states.network.normalise_with(host.normaliser)
-
-
-class LinearIsolation(Isolation):
-    """For an evolver that searches among linear actors."""
-
-    starts_at_once = True  # it may find a rare reward, which the learner should have early
-
-    def origin(self) -> Player:
-        host = self.host()
-        return host._replace(genome=0 * host.genome)
-
-    def express(self, genomes: Tensor) -> Tensor:
-        return expressed(genomes, self._shared.blueprint, self._side)
-
-
-class LearnerCoupling(Coupling):
-    """The population sees as the learner does. The champion competes as a parent, and the learner as a member."""
-
-    patience = 5000
-    promise = 0.4  # at first it has only the learner's poor actor to start from
-
-    def __init__(
-        self, states: States, learning: Learning, learner: Contestant, side: Side, config: EvolutionConfig
-    ) -> None:
-        self.states = states
-        self.builds_on = learner
-        self.critic = lambda: learning.learner.critic(side.index)
-        if config.step_share == "auto":  # so that a generation plays at once, before its learner goes stale
-            self.episodes_to_save = min(config.pop_size, _MOST_SAVED)
-        self._learning = learning
-        self._side = side
-        self._config = config
-        self._blueprint = states.network.blueprint
-        self._bred_at = 0
-        self._bred_in: Normaliser | None = None
-
-    def prepare(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, steps: int) -> None:
-        learner = self._learning.contender(self._side.index, steps)
-        latest = self._follow_scales(evolver, latest, learner.player.normaliser)
-        period = self._config.inject_period
-        if not period:
-            return
-        if self._config.breed_champion:
-            self._adopt_champion(evolver, lineage, latest, host=learner.player)
-        if self._config.pop_size <= 2:  # with a single free place, nothing else would ever be bred
+    def ask(self) -> tuple[Tensor, Contender | None]:
+        """The next generation [P, D], and the learner's actor if that is in it."""
+        settings, champion = self._config.evolution, self._side.champion
+        learner = champion.latest()
+        if self._learning is not None and self._network.blueprint.beyond_kernels:
+            self._network.load_state_dict(self._learning.learner.averaged.state_dict())
+        if settings.inject_period and settings.breed_champion and champion.rival is not None:
+            self._note(self.evolver.adopt(self._converted(champion.rival), math.nan), champion.rival)
+        period = settings.inject_period
+        if period and settings.pop_size <= 2:  # with a single free place, nothing else would ever be bred
             period = max(period, 2)
-        if (evolver.generation + 1) % period == 0:
-            self._register(evolver.inject(torch.from_numpy(learner.player.genome)), learner, lineage)
+        if learner is not None and period and (self.evolver.generation + 1) % period == 0:
+            self._note(self.evolver.inject(self._converted(learner)), learner)
 
-    def host(self) -> Player:
-        player = self.states.network.player(self._side.index)
-        return player._replace(normaliser=self._bred_in or player.normaliser)
+        rng = seeds.generator(self.evolver.seed, "states", self.evolver.generation)
 
-    def sampling(self, steps: int) -> Sampling | None:
-        return self._learning.learner.member_sampling(steps)
+        def states(families: Sequence[Sequence[int]], count: int) -> Tensor:
+            return self.states.draw([self._lineage.inheritance(parents) for parents in families], count, rng)
 
-    def improver(self, steps: int) -> Callable[..., Tensor]:
-        since, self._bred_at = self._bred_at, steps
-        return self._learning.improver(self._side.index, since, steps)
+        genomes = self.evolver.ask(Context(states, self._critic(), self._improver()))
+        self._lineage.add_generation(self.evolver.members, self.evolver.living)
+        is_in = learner is not None and self._injected_is(learner, genomes)
+        return genomes, learner if is_in else None
 
-    def _follow_scales(self, evolver: Evolver, latest: np.ndarray, new: Normaliser) -> np.ndarray:
-        """Rewrite the evolver's genomes for the learner's scales, and return the `latest` likewise."""
-        old, self._bred_in = self._bred_in or new, new
-        if np.array_equal(old, new):
-            return latest
+    def _injected_is(self, learner: Contender, genomes: Tensor) -> bool:
+        """An injection may have had to wait for room, and is then an earlier actor."""
+        rows = [row for row in range(len(genomes)) if self.is_injected(row)]
+        return len(rows) == 1 and torch.equal(genomes[rows[0]].cpu(), self._converted(learner))
 
-        def rewrite(genomes: Tensor) -> Tensor:
-            return rescaled(genomes, self._blueprint, self._side.index, old, new)
+    def _converted(self, outsider: Contender) -> Tensor:
+        player = in_scales(outsider.player, self._network.blueprint, self._side.index, self._network.normaliser)
+        return torch.from_numpy(player.genome)
 
-        evolver.rewrite(rewrite)
-        return rewrite(torch.from_numpy(latest)).numpy()
-
-    def _adopt_champion(self, evolver: Evolver, lineage: Lineage, latest: np.ndarray, host: Player) -> None:
-        champion = self._side.champion.holder
-        genome = in_scales(champion.player, self._blueprint, self._side.index, host.normaliser).genome
-        is_a_member = np.isclose(latest, genome, _ROUNDING, _ROUNDING).all(axis=1).any()
-        if is_a_member or math.isnan(champion.mean):
-            return
-        fitness = champion.mean if keeps_its_meaning(champion.player, self._blueprint, host) else math.nan
-        self._register(evolver.adopt(torch.from_numpy(genome), fitness), champion, lineage)
-
-    def _register(self, number: int | None, outsider: Contender, lineage: Lineage) -> None:
+    def _note(self, number: int | None, outsider: Contender) -> None:
         if number is not None:
-            lineage.records[number] = Record(self._learning.memory, outsider.ancestry)
+            self._lineage.add_outsider(number, outsider.ancestry)
+
+    def is_injected(self, row: int) -> bool:
+        return self.evolver.members[row].kind == "injected"
+
+    def is_island(self, row: int) -> bool:
+        """Whether the member has no ancestor from outside, in a run that has a learner."""
+        return self._learning is not None and self._lineage.records[self.evolver.members[row].id].is_island
+
+    def ancestry(self, row: int) -> list[str]:
+        return self._lineage.records[self.evolver.members[row].id].ancestry
+
+    def remember(self, row: int, ids: Sequence[tuple[int, int]]) -> None:
+        self._lineage.remember(self.evolver.members[row], ids)
+
+    def member_sampling(self) -> Sampling | None:
+        """Members play without noise, unless the learner needs it to learn from them."""
+        if self._learning is None or not self._learning.takes_all_episodes:
+            return None
+        return self._learning.learner.member_sampling(self._learning.steps)
+
+    def offer_to_learner(self, member: Contender) -> None:
+        """A learner that others' episodes don't teach takes over a member who has set a record."""
+        learning = self._learning
+        if learning is not None and not learning.learner.learns_from_all and len(self._network.blueprint.sides) == 1:
+            learning.start_from([member.player])
+
+    def _critic(self) -> Critic | None:
+        if self._learning is None or (critic := self._learning.learner.critic(self._side.index)) is None:
+            return None
+        blueprint, ours, theirs = self._network.blueprint, self._network, self._learning.learner.network
+        scales = ours.normaliser, theirs.normaliser
+        return lambda states, actions: critic(rescaled_states(states, blueprint, *scales), actions)
+
+    def _improver(self) -> Callable[..., Tensor] | None:
+        """Takes gradient steps on genomes [P, D]: by default as many as the actor took since the last generation."""
+        if (learning := self._learning) is None:
+            return None
+        usual = learning.actor_updates(learning.steps - self._bred_at)
+        self._bred_at = learning.steps
+        where = self._network.blueprint, self._side.index
+        ours, theirs = self._network.normaliser, learning.learner.network.normaliser
+
+        def improve(genomes: Tensor, steps: int = usual) -> Tensor:
+            improved = learning.improve(self._side.index, rescaled(genomes, *where, ours, theirs), steps)
+            return rescaled(improved, *where, theirs, ours)
+
+        return improve
 
     def state_dict(self) -> dict[str, Any]:
-        return {"bred_at": self._bred_at, "bred_in": self._bred_in}
+        parts = {"evolver": self.evolver.state_dict(), "lineage": self._lineage.state_dict()}
+        return parts | {"players": self._network.players(), "bred_at": self._bred_at}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        for side, player in enumerate(state["players"]):
+            self._network.load(side, Player.from_state(player))
+        self.evolver.load_state_dict(state["evolver"])
+        self._lineage.load_state_dict(state["lineage"])
         self._bred_at = state["bred_at"]
-        self._bred_in = state["bred_in"] and Normaliser(*state["bred_in"])

@@ -1,5 +1,7 @@
-"""The learner's own episodes, with noise. In a run with no learner the champions fill spare slots in this way."""
+"""The warm-up, and then the learner's own episodes. With no learner, the champions fill spare slots in its place."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -7,85 +9,148 @@ from typing import Any
 
 import numpy as np
 
-from erl.algorithm.jobs import FreshJobs
+from erl import seeds
 from erl.algorithm.learning import Learning
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Contestant, Outcome, Report, Request
-from erl.episode import Episode, Place, Player
+from erl.algorithm.source import Outcome, Report, Request, Situation, Source
+from erl.config.schema import Config
+from erl.episode import Episode, Job, Place, unbundled
+from erl.replay.late_rewards import pays_early
+from erl.rollout.exploring import bold_job, noisy_job, wandering_job
 
-_WALK = "walk"
+_WALK = 1
+"""The tag of a random walk, whose return says nothing about the learner."""
 
 
-def _repeats(episode: Episode) -> float:
-    return float((episode.reward[1:] == episode.reward[:-1]).mean())
+class Exploration(Source):
+    """Its jobs depend on its own episodes and on the learner alone, so no other source can change them."""
 
+    key = "explore"
 
-class Exploration(Contestant):
-    name = key = "explore"
-    patience = 50_000  # a learner's returns often dip before they climb
-    is_learner = True
-
-    def __init__(self, jobs: FreshJobs, sides: Sequence[Side], learning: Learning | None, can_pause: bool) -> None:
+    def __init__(self, config: Config, sides: Sequence[Side], learning: Learning | None, can_pause: bool) -> None:
         """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
-        self._jobs = jobs
+        self.is_warming_up = True
+        self._config = config
         self._sides = sides
         self._learning = learning
         self._stretch = learning.learner.stretch if learning and can_pause else 0
         self._place: Place | None = None
-        self._is_planned = False
+        self._seeds = 0
+        self._length = 0.0  # the mean of its latest round's episodes
+        self._recent: list[list[float]] = []  # the steps and each side's return, of its latest episodes
         self._rewards_are_flat = False  # most of its latest steps paid just what the one before did
-        self._ended: list[tuple[int, np.ndarray]] = []  # the steps and each agent's return, of a round's episodes
+        self._is_paid_early = False  # any step but an episode's last has ever paid
 
     @property
-    def can_improve(self) -> bool:
-        return self._learning is not None and self._learning.can_improve
+    def warm_up_left(self) -> int:
+        return max(1, self._config.exploration.warmup_steps - self.steps) if self.is_warming_up else 0
 
-    def nominee(self, side: int) -> Player | None:
-        return self._learning.learner.averaged.player(side) if self._learning and self.can_improve else None
+    @property
+    def needs_whole_episodes(self) -> bool:
+        """Pieces would not do for relabelling, for a network that looks back, or for a reward that may be spread."""
+        config, learning = self._config, self._learning
+        spreads = config.replay.spread_late_rewards and learning is not None and not learning.learner.stretch
+        looks_back = config.actor.history > 1 or bool(config.actor.memory) or config.actor.sub_policies > 1
+        return config.replay.hindsight or looks_back or (spreads and not self._is_paid_early)
 
-    def plan(self, steps: int, length: float | None) -> list[Request]:
-        if self._is_planned:
-            return []
-        self._is_planned = self._stretch > 0  # the next stretch is for the weights that this one leads to
-        request = self.spare(steps)
-        return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
+    def recent_return(self, side: int) -> float:
+        return fmean(episode[1 + side] for episode in self._recent) if self._recent else math.nan
 
-    def spare(self, steps: int) -> Request:
-        if self._learning is None:
-            return Request(self._jobs.noisy(champions(self._sides), steps))
-        learner = self._learning.learner
-        players, sampling = learner.explorers(), learner.sampling(steps)
-        if sampling is None and not learner.blueprint.spec.mask:
-            if self._learning.returns_tie and (walk := self._jobs.wandering(players)):
-                return Request(walk, _WALK, by_learner=True)
-            if self._rewards_are_flat:
-                return Request(self._jobs.bold(players, steps), by_learner=True)
-        return Request(replace(self._jobs.noisy(players, steps), sampling=sampling), by_learner=True)
+    def plan(self, now: Situation) -> list[Request]:
+        if self._stretch and not self.is_warming_up:
+            request = self.next_request()
+            return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
+        steps = min(self._config.rollout.round_steps, self.warm_up_left or math.inf)
+        count = round(steps / self._length) if self._length else 1
+        return [self.next_request() for _ in range(max(1, count))]
 
-    def record(self, outcomes: Sequence[Outcome]) -> None:
-        self._is_planned = False
-        self._ended = []
-        if repeats := [_repeats(outcome.episode) for outcome in outcomes if len(outcome.episode) > 1]:
+    def next_request(self) -> Request:
+        config, learning = self._config, self._learning
+        if self.is_warming_up:
+            players = tuple(side.champion.start.player if config.init_from else None for side in self._sides)
+            return Request(noisy_job(players, self._next_seed(), config.exploration, steps=0), "warm-up")
+        if learning is None:
+            job = noisy_job(champions(self._sides), self._next_seed(), config.exploration, self.steps)
+            return Request(job, "explore")
+        return self._learners_request(learning)
+
+    def _learners_request(self, learning: Learning) -> Request:
+        """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
+        noise, learner = self._config.exploration, learning.learner
+        players, sampling = learner.explorers(), learner.sampling(learning.steps)
+        may_wander = noise.wander > 0 and sampling is None and not learner.blueprint.spec.mask
+        job: Job
+        if may_wander and self._returns_tie() and self._next_seed() / 2**31 < noise.wander:
+            return Request(wandering_job(players, self._next_seed()), "explore", _WALK)
+        if may_wander and self._rewards_are_flat:
+            job = bold_job(players, self._next_seed(), noise, learning.steps)
+        else:
+            job = replace(noisy_job(players, self._next_seed(), noise, learning.steps), sampling=sampling)
+        return Request(job, "explore")
+
+    def _returns_tie(self) -> bool:
+        """Whether half of its recent episodes or more have one and the same return."""
+        counts = Counter(sum(episode[1:]) for episode in self._recent)
+        return max(counts.values(), default=0) >= max(2, len(self._recent) / 2)
+
+    def _next_seed(self) -> int:
+        self._seeds += 1
+        return seeds.episode_seed(self._config.seed, "episode", self._seeds)
+
+    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
+        episodes = [outcome.episode for outcome in outcomes]
+        self._is_paid_early |= any(map(pays_early, episodes))
+        if repeats := [(e.reward[1:] == e.reward[:-1]).mean() for e in episodes if len(e) > 1]:
             self._rewards_are_flat = fmean(repeats) > 0.5
-        for request, episode, *_ in outcomes:
+        if lengths := [episode.steps for episode in unbundled(episodes) if episode.complete]:
+            self._length = fmean(lengths)
+        ended = self._ended([outcome.episode for outcome in outcomes if outcome.request.tag != _WALK])
+        self._remember(ended)
+        if ended and self._learning is not None and not self.is_warming_up:
+            report.metrics["exploration_return"] = fmean(episode[1] for episode in ended)
+        if self.is_warming_up and any(map(len, episodes)):
+            self.is_warming_up = self.steps < self._config.exploration.warmup_steps
+        if not self.is_warming_up:
+            for side in self._sides:
+                side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
+
+    def _ended(self, episodes: Sequence[Episode]) -> list[list[float]]:
+        """The steps and each side's return, of those that have come to their end."""
+        ended: list[tuple[int, np.ndarray]] = []
+        for episode in unbundled(episodes):
             if (place := episode.place) is not None:
                 self._place = None if place.is_over else place
                 if place.is_over and episode.fault is None:
-                    self._ended.append((len(place.actions), place.earned))
-            elif episode.complete and request.tag != _WALK:
-                self._ended.append((episode.steps, episode.earned))
+                    ended.append((len(place.actions), place.earned))
+            elif episode.complete:
+                ended.append((episode.steps, episode.earned))
+        return [[steps, *(float(earned[list(side.agents)].sum()) for side in self._sides)] for steps, earned in ended]
 
-    def conclude(self, report: Report) -> None:
-        if self._learning is None or not self._ended:
-            return
-        self._learning.note_returns([(steps, float(earned.sum())) for steps, earned in self._ended])
-        agents = list(self._sides[0].agents)
-        report.metrics["exploration_return"] = fmean(earned[agents].sum() for _, earned in self._ended)
+    def _remember(self, ended: list[list[float]]) -> None:
+        """Keep the latest two, and as many more as it takes to hold a full evaluation's steps."""
+        recent = self._recent + ended
+        steps_from_last = np.cumsum([episode[0] for episode in reversed(recent)])
+        count = max(2, 1 + int(steps_from_last.searchsorted(self._config.evaluation.steps)))
+        self._recent = recent[-count:]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"place": self._place, "is_planned": self._is_planned, "is_flat": self._rewards_are_flat}
+        return {
+            "steps": self.steps,
+            "is_warming_up": self.is_warming_up,
+            "place": self._place,
+            "seeds": self._seeds,
+            "length": self._length,
+            "recent": self._recent,
+            "rewards_are_flat": self._rewards_are_flat,
+            "is_paid_early": self._is_paid_early,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        self.is_warming_up = state["is_warming_up"]
         self._place = state["place"] and Place(*state["place"])
-        self._is_planned = state["is_planned"]
-        self._rewards_are_flat = state.get("is_flat", False)
+        self._seeds = state["seeds"]
+        self._length = state["length"]
+        self._recent = state["recent"]
+        self._rewards_are_flat = state["rewards_are_flat"]
+        self._is_paid_early = state["is_paid_early"]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from erl.algorithm import ranges
-from erl.algorithm.ranges import Ranges
 from erl.evolution.evolver import Member
+from erl.replay import ranges
+from erl.replay.ranges import Ranges
 
 _MOST_ANCESTORS = 40
 
@@ -16,8 +16,10 @@ _MOST_ANCESTORS = 40
 @dataclass
 class Record:
     memory: Ranges
-    """Ids in the shared replay of the actor's recent states, oldest first."""
+    """Ids in the replay memory of the actor's recent states, oldest first."""
     ancestry: list[str]
+    is_island: bool
+    """None of its ancestors came from outside."""
 
 
 class Lineage:
@@ -26,6 +28,9 @@ class Lineage:
         """By member id."""
         self._memory_size = memory_size
         self._origin = origin
+
+    def add_outsider(self, number: int, ancestry: list[str]) -> None:
+        self.records[number] = Record(ranges.NONE, ancestry, is_island=False)
 
     def inheritance(self, parents: Sequence[int]) -> list[Ranges]:
         """An equal part of each parent's latest states."""
@@ -37,7 +42,8 @@ class Lineage:
         for member in members:
             if member.id not in self.records:
                 memory = np.concatenate([ranges.NONE, *self.inheritance(member.parents)])
-                self.records[member.id] = Record(memory, self._ancestry(member))
+                is_island = all(self.records[parent].is_island for parent in member.parents)
+                self.records[member.id] = Record(memory, self._ancestry(member), is_island)
         self.records = {number: record for number, record in self.records.items() if number in living}
 
     def remember(self, member: Member, ids: Sequence[tuple[int, int]]) -> None:
@@ -53,7 +59,7 @@ class Lineage:
         return line
 
     def state_dict(self) -> dict[str, Any]:
-        return {"records": [[number, record.memory, record.ancestry] for number, record in self.records.items()]}
+        return {"records": [[number, *vars(record).values()] for number, record in self.records.items()]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.records = {number: Record(memory, ancestry) for number, memory, ancestry in state["records"]}
+        self.records = {number: Record(*fields) for number, *fields in state["records"]}

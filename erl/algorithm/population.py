@@ -1,164 +1,176 @@
-"""An evolver as a source: ask for a generation, play its genomes, and tell the evolver their fitness."""
+"""An evolver as a source: ask for a generation, play it when it is its turn, and tell the evolver the fitness."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from erl import seeds
 from erl.algorithm.behavior import Behaviors
 from erl.algorithm.champion import Contender
 from erl.algorithm.coupling import Coupling
-from erl.algorithm.lineage import Lineage
+from erl.algorithm.evaluation import note_learner
+from erl.algorithm.shares import guaranteed_share, is_populations_turn
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Contestant, Outcome, Report, Request, Row, episodes_for
+from erl.algorithm.source import Outcome, Report, Request, Row, Situation, Source
+from erl.algorithm.tournament import Enough, Tournament, mean_return
+from erl.config.schema import Config
 from erl.episode import Episode, Job, Player
-from erl.evolution.evolver import Context, Evolver, ranking
+from erl.evolution.evolver import Evolver, ranking
 
 
 @dataclass
 class Generation:
-    """Every member plays `episodes` episodes on the same seeds, against the same opponents, to compare fairly."""
-
-    genomes: np.ndarray  # [P, D]
+    tournament: Tournament
     players: tuple[Player, ...]
     """For each side. A member takes its own side's place, with that player's encoder and scales."""
-    episodes: int
-    planned: int = 0
-    returns: list[list[float]] = field(default_factory=list)
-    behaviors: list[list[list[float]]] = field(default_factory=list)
-
-    @property
-    def size(self) -> int:
-        return self.episodes * len(self.genomes)
+    learner: Contender | None
+    """The learner's actor, if it was injected."""
+    behaviors: list[list[list[float]]]
+    withheld: list[tuple[int, Episode]] = field(default_factory=list)
+    """The episodes of island members who may yet turn out to beat the learner, each with its member's row."""
 
 
-class Population(Contestant):
+class Population(Source):
     def __init__(
         self,
-        name: str,
+        config: Config,
         side: Side,
         sides: Sequence[Side],
-        evolver: Evolver,
         coupling: Coupling,
-        lineage: Lineage,
-        behaviors: Behaviors | None,
-        episodes: int | None,
+        exploration: Source,
+        store: Callable[[Sequence[Episode]], list[tuple[int, int]]],
     ) -> None:
-        """`episodes` is how many make a fitness; by default about 200 steps' worth. Many slots make it more."""
-        self.name = name
-        self.key = f"{name} {side.index}"
+        """`store` puts episodes in the replay memory, and returns their ids."""
+        self.key = f"population {side.index}"
         self.side = side
-        self.evolver = evolver
-        self.lineage = lineage
-        self.behaviors = behaviors
         self.coupling = coupling
-        self.genomes = np.zeros((0, len(side.champion.holder.player.genome)), np.float32)
+        is_described = config.novelty.enabled or self.evolver.needs_behaviors
+        self.behaviors = Behaviors(config.novelty, coupling) if is_described else None
+        self.genomes = np.zeros((0, self.evolver.arch.size), np.float32)
         """[P, D]: the generation that is playing, or else the last one that did."""
+        self._config = config
         self._sides = sides
-        self._episodes = episodes
+        self._exploration = exploration
+        self._store = store
         self._generation: Generation | None = None
-        self._nominee = coupling.origin()
-        self._nominee_fitness = -math.inf
-        self._slots = 0.0
-        self._team: tuple[Player, ...] | None = None
-        self.patience = coupling.patience
-        self.promise = coupling.promise
-        self.builds_on = coupling.builds_on
+        self._generation_steps = 0  # of the last one
+        self._turn_ends_at = 0  # in its own steps
 
-    def nominee(self, side: int) -> Player | None:
-        return self._nominee
+    @property
+    def evolver(self) -> Evolver:
+        return self.coupling.evolver
 
-    def was_checked(self) -> None:
-        self._nominee, self._nominee_fitness = None, -math.inf
+    def plan(self, now: Situation) -> list[Request]:
+        """With no learner waiting it plays all that it has. Else it plays a turn, which may end within a generation."""
+        if not self.coupling.learner_can_improve:
+            return self._requests(now, slots=now.free_slots)
+        settings = self._config.evolution
+        if self.steps >= self._turn_ends_at:
+            if not self._is_its_turn(now):
+                return []
+            self._turn_ends_at = self.steps + settings.turn_steps * now.slots
+        slots = min(now.free_slots, guaranteed_share(settings) * now.slots / len(self._sides))
+        return self._requests(now, slots)[: math.ceil((self._turn_ends_at - self.steps) / now.longest_episode)]
 
-    def widen(self, slots: float) -> None:
-        self._slots = slots
+    def _is_its_turn(self, now: Situation) -> bool:
+        settings, records = self._config.evolution, self.side.records
+        stall = records.population_stall(self.steps) + min(self._generation_steps or math.inf, settings.turn_steps)
+        share = self.steps * len(self._sides) / now.steps
+        return is_populations_turn(settings, share, int(stall), records.learner_stall(self._exploration.steps))
 
-    def head_start(self) -> float:
-        if self.coupling.starts_at_once and not self.evolver.generation:
-            return self.evolver.pop_size
-        return -self.coupling.episodes_to_save if self._generation is None else 0.0
+    def _requests(self, now: Situation, slots: float) -> list[Request]:
+        if self._generation is None:  # bred just as it is due, so that the learner in it is fresh
+            self._generation = self._breed(slots)
+        generation, sampling = self._generation, self.coupling.member_sampling()
+        wanted = generation.tournament.next_episodes()
+        # A member's jobs share their team, so that their slots act in one pass.
+        teams = {row: self.side.against(self._player(generation, row), generation.players) for row in dict(wanted)}
+        return [Request(Job(teams[row], seed, sampling=sampling), self._source(row), row) for row, seed in wanted]
 
-    def plan(self, steps: int, length: float | None) -> list[Request]:
-        if self._generation is None:  # bred just as it is due, so that the learner and the champion in it are fresh
-            self._generation = self._breed(steps, length)
+    def _breed(self, slots: float) -> Generation:
+        genomes, learner = self.coupling.ask()
+        self.genomes = genomes.cpu().numpy()
+        seed = seeds.derive(self.evolver.seed, "fitness", self.evolver.generation)
+        tournament = Tournament.of(len(genomes), seed, self._enough(int(slots / len(genomes))))
+        players = self.side.against(self.coupling.host(), champions(self._sides))
+        return Generation(tournament, players, learner, behaviors=[[] for _ in genomes])
+
+    def _enough(self, to_fill_slots: int) -> Enough:
+        """For a fitness. Where seeds have never changed a return, a second episode would say nothing."""
+        episodes, brief = self._config.evolution.episodes, self._config.evaluation
+        if episodes != "auto":
+            return Enough(max(episodes, to_fill_slots), steps=0)
+        may_vary = self.side.champion.seeds_matter or not self.evolver.generation
+        return Enough(max(1, to_fill_slots), brief.brief_steps * may_vary, most_episodes=brief.episodes)
+
+    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
         generation = self._generation
-        if generation.planned == generation.size:
-            return []
-        member, repeat = divmod(generation.planned, generation.episodes)
-        generation.planned += 1
-        seed = seeds.episode_seed(self.evolver.seed, "fitness", self.evolver.generation, repeat)
-        if not repeat or self._team is None:  # a member's jobs share it, so that their slots act in one pass
-            self._team = self.side.against(self._player(generation, member), generation.players)
-        return [Request(Job(self._team, seed, sampling=self.coupling.sampling(steps)), tag=member)]
-
-    def inspect(self, episodes: Sequence[Episode]) -> None:
-        if self.behaviors is not None:
-            self.behaviors.inspect(episodes)
-
-    def record(self, outcomes: Sequence[Outcome]) -> None:
-        ids: dict[int, list[tuple[int, int]]] = {}
-        for outcome in outcomes:
-            assert self._generation is not None
-            member = int(outcome.request.tag)
-            ids.setdefault(member, []).extend([*outcome.earlier_ids, outcome.ids])
-            self._generation.returns[member].append(outcome.episode.return_of(self.side.agents))
+        assert generation is not None
+        for (job, counted_as, row), episode, ids in outcomes:
+            generation.tournament.record(row, job, episode, self.side.agents, report.steps)
+            self.coupling.remember(row, ids)
             if self.behaviors is not None:
-                self._generation.behaviors[member] += self.behaviors.describe(outcome.episode)
-        for member, own in ids.items():
-            self.lineage.remember(self.evolver.members[member], own)
+                generation.behaviors[row] += self.behaviors.describe(episode)
+            if counted_as == "island" and not self.coupling.shares_all_episodes:
+                generation.withheld.append((row, episode))
+        generation.withheld = [(row, e) for row, e in generation.withheld if self._may_beat_learner(generation, row)]
+        if generation.tournament.is_over:
+            self._conclude(generation, report)
 
-    def conclude(self, report: Report) -> None:
-        generation = self._generation
-        if generation is None or sum(map(len, generation.returns)) < generation.size:
-            return
-        fitness = np.array(generation.returns).mean(axis=1)
+    def _may_beat_learner(self, generation: Generation, row: int) -> bool:
+        results = generation.tournament.results[row]
+        return generation.tournament.enough.missing(results) > 0 or self.side.records.beats_learner(
+            mean_return(results)
+        )
+
+    def _conclude(self, generation: Generation, report: Report) -> None:
+        results = generation.tournament.results
+        fitness = np.array([mean_return(own) for own in results])
+        for row, own in enumerate(results):
+            self.side.champion.note_variety(own)
+            if generation.learner is not None and self.coupling.is_injected(row):
+                note_learner(self.side, generation.learner, own, self._exploration.steps, report)
+        for row, episode in generation.withheld:
+            if self._may_beat_learner(generation, row):
+                self.coupling.remember(row, self._store([episode]))
+        self._nominate(generation, fitness)
         if self.behaviors is None:
             self.evolver.tell(fitness)
         else:
             self.behaviors.tell(fitness, generation.behaviors)
-        self._generation = None
-        fittest = self._fittest(generation, fitness)
-        self.side.champion.nominate(fittest)
-        if fittest.claim >= self._nominee_fitness:
-            self._nominee, self._nominee_fitness = fittest.player, fittest.claim
-
-        row = self._row(fitness, report.steps)
-        report.generations.append(row)
+        self._generation, self._turn_ends_at = None, self.steps
+        self._generation_steps = sum(result.steps for own in results for result in own)
+        report.generations.append(row_of_generation := self._row(fitness, report.steps))
         for name in "best_fitness", "mean_fitness", "diversity", "coverage", "qd_score":
-            if name in row:
-                report.metrics[self.side.column(name)] = row[name]
+            if name in row_of_generation:
+                report.metrics[self.side.column(name)] = row_of_generation[name]
 
-    def _breed(self, steps: int, length: float | None) -> Generation:
-        rng = seeds.generator(self.evolver.seed, "states", self.evolver.generation)
-
-        def states(families: Sequence[Sequence[int]], count: int) -> Tensor:
-            return self.coupling.states.draw([self.lineage.inheritance(parents) for parents in families], count, rng)
-
-        self.coupling.prepare(self.evolver, self.lineage, self.genomes, steps)
-        context = Context(states, self.coupling.critic(), self.coupling.improver(steps))
-        self.genomes = self.coupling.express(self.evolver.ask(context)).cpu().numpy()
-        self.lineage.add_generation(self.evolver.members, self.evolver.living)
-
-        return Generation(
-            self.genomes,
-            self.side.against(self.coupling.states.network.player(self.side.index), champions(self._sides)),
-            max(self._episodes or episodes_for(length), int(self._slots / len(self.genomes))),
-            returns=[[] for _ in self.genomes],
-            behaviors=[[] for _ in self.genomes],
-        )
-
-    def _player(self, generation: Generation, member: int) -> Player:
-        return generation.players[self.side.index]._replace(genome=generation.genomes[member].copy())
-
-    def _fittest(self, generation: Generation, fitness: np.ndarray) -> Contender:
+    def _nominate(self, generation: Generation, fitness: np.ndarray) -> None:
+        """The fittest is the best of many, so it only earns fresh episodes: if it seems a champion or a record."""
+        champion = self.side.champion
         best = int(ranking(fitness)[0])
-        ancestry = self.lineage.records[self.evolver.members[best].id].ancestry
-        return Contender(self._player(generation, best), self.name, ancestry, claims=generation.returns[best])
+        if math.isnan(fitness[best]) or self.coupling.is_injected(best):
+            return
+        player = self._player(generation, best)
+        is_promising = not fitness[best] <= champion.mean or self.side.records.beats_everyone(fitness[best])
+        if is_promising and not any(player.equals(finalist.player) for finalist in champion.finalists):
+            champion.challenger = Contender(player, self._source(best), self.coupling.ancestry(best))
+
+    def note_challenge(self, challenger: Contender) -> None:
+        """A member has played again. Only that return can set a record."""
+        if challenger.source != "start" and self.side.records.note_population(challenger.mean, self.steps):
+            self.coupling.offer_to_learner(challenger)
+
+    def _player(self, generation: Generation, row: int) -> Player:
+        if generation.learner is not None and self.coupling.is_injected(row):
+            return generation.learner.player
+        return generation.players[self.side.index]._replace(genome=self.genomes[row].copy())
+
+    def _source(self, row: int) -> str:
+        return "island" if self.coupling.is_island(row) else "population"
 
     def _row(self, fitness: np.ndarray, steps: int) -> Row:
         """For generations.csv."""
@@ -168,39 +180,47 @@ class Population(Contestant):
         return {
             "steps": steps,
             "side": self.side.name,
-            "population": self.name,
+            "population": "population",
             "generation": self.evolver.generation,
             "best_fitness": float(known.max()),
             "mean_fitness": float(known.mean()),
             "worst_fitness": float(known.min()),
             **self.evolver.report,
             **(self.behaviors.report() if self.behaviors else {}),
-            "champion_source": self.side.champion.holder.source,
+            "champion_source": self.side.champion.holder().source,
         }
 
     def state_dict(self) -> dict[str, Any]:
-        generation = self._generation and vars(self._generation) | {"genomes": None}
+        generation = self._generation and {
+            "tournament": vars(self._generation.tournament),
+            "players": self._generation.players,
+            "learner": self._generation.learner and vars(self._generation.learner),
+            "behaviors": self._generation.behaviors,
+            "withheld": [[row, episode.state_dict()] for row, episode in self._generation.withheld],
+        }
         return {
-            "evolver": self.evolver.state_dict(),
+            "steps": self.steps,
             "genomes": self.genomes,
             "generation": generation,
-            "nominee": self._nominee,
-            "nominee_fitness": self._nominee_fitness,
-            "lineage": self.lineage.state_dict(),
+            "generation_steps": self._generation_steps,
+            "turn_ends_at": self._turn_ends_at,
             "coupling": self.coupling.state_dict(),
             "behaviors": self.behaviors and self.behaviors.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.evolver.load_state_dict(state["evolver"])
+        self.steps = state["steps"]
         self.genomes = state["genomes"]
-        self._nominee = state["nominee"] and Player.from_state(state["nominee"])
-        self._nominee_fitness = state.get("nominee_fitness", -math.inf)
-        self.lineage.load_state_dict(state["lineage"])
+        self._generation_steps = state["generation_steps"]
+        self._turn_ends_at = state["turn_ends_at"]
         self.coupling.load_state_dict(state["coupling"])
         if self.behaviors is not None:
             self.behaviors.load_state_dict(state["behaviors"])
-        self._generation = self._team = None
-        if (saved := state["generation"]) is not None:
-            players = tuple(map(Player.from_state, saved["players"]))
-            self._generation = Generation(**saved | {"genomes": self.genomes, "players": players})
+        saved = state["generation"]
+        self._generation = saved and Generation(
+            Tournament.from_state(saved["tournament"]),
+            tuple(map(Player.from_state, saved["players"])),
+            saved["learner"] and Contender.from_state(saved["learner"]),
+            saved["behaviors"],
+            [(row, Episode(**episode)) for row, episode in saved["withheld"]],
+        )

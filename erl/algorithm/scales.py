@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from erl.algorithm.statistics import WarmUpScales
-from erl.config.schema import Config
 from erl.envs.arrays import Arrays
 from erl.episode import Episode, Normaliser
 from erl.nets.blueprint import Blueprint
@@ -78,17 +76,21 @@ class _Features:
         self.magnitudes.load_state_dict(state["magnitudes"])
 
 
-class RunningScales:
+class Scales:
     """Agents that share an actor share their statistics, so that its inputs mean one thing."""
 
     def __init__(self, blueprint: Blueprint) -> None:
+        self.fixed_normaliser: Normaliser | None = None
+        """Takes the place of the running one."""
+        self._fixed_reward_scale: float | None = None
+        self._is_frozen = False
         self._blueprint = blueprint
         self._features = [_Features(agent.vector) for agent in blueprint.actors]
         self._rewards = Magnitudes(1)
 
     def add(self, episodes: Sequence[Episode]) -> None:
         episodes = [episode for episode in episodes if len(episode)]
-        if not episodes:
+        if not episodes or self._fixed_reward_scale:
             return
         vector = np.concatenate([episode.vector[:-1] for episode in episodes], dtype=np.float64)
         acting = np.concatenate([episode.acting for episode in episodes])
@@ -98,9 +100,14 @@ class RunningScales:
 
         reward = np.concatenate([episode.reward for episode in episodes], dtype=np.float64)
         self._rewards.add(reward[acting][:, None])
+        if self._is_frozen:
+            self.freeze()
 
-    def end_warm_up(self) -> None:
-        pass
+    def freeze(self) -> None:
+        """Keep the observations' scales as they are, and the rewards' as soon as there has been any reward."""
+        self._is_frozen = True
+        self.fixed_normaliser = self.normaliser()
+        self._fixed_reward_scale = self._fixed_reward_scale or self._running_reward_scale()
 
     def normaliser(self) -> Normaliser:
         """Standardises each feature. A rare one's spikes stay within 10, and a constant one keeps its own size.
@@ -108,27 +115,31 @@ class RunningScales:
         One that lies around zero is not shifted, which would cost a symmetric actor its symmetry.
         Features that are mostly zero, such as contact forces, share one feature's variance: many would drown the rest.
         """
+        if self.fixed_normaliser is not None:
+            return self.fixed_normaliser
         of_actor = [features.shift_and_scale() for features in self._features]
         of_agent = [of_actor[actor] for actor in self._blueprint.actor_of]
         return Normaliser(*np.concatenate(of_agent, axis=1).astype(np.float32))
 
     def reward_scale(self) -> float:
         """One over the rewards' root mean square; 1 while every reward has been zero."""
+        return self._fixed_reward_scale or self._running_reward_scale() or 1.0
+
+    def _running_reward_scale(self) -> float | None:
         summary = self._rewards.summary()
         typical = float(np.hypot(summary.mean, summary.deviation)[0])
-        return 1 / typical if typical else 1.0
+        return 1 / typical if typical else None
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "features": [features.state_dict() for features in self._features],
             "rewards": self._rewards.state_dict(),
+            "fixed": [self.fixed_normaliser, self._fixed_reward_scale, self._is_frozen],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for features, saved in zip(self._features, state["features"], strict=True):
             features.load_state_dict(saved)
         self._rewards.load_state_dict(state["rewards"])
-
-
-def build_scales(config: Config, blueprint: Blueprint) -> RunningScales | WarmUpScales:
-    return RunningScales(blueprint) if config.rollout.scales == "running" else WarmUpScales(blueprint)
+        normaliser, self._fixed_reward_scale, self._is_frozen = state["fixed"]
+        self.fixed_normaliser = normaliser and Normaliser(*normaliser)

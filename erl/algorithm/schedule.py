@@ -1,159 +1,137 @@
-"""From the sources' shares to a round's jobs. It depends on the config and on earlier results, never on timing."""
+"""The open jobs, for any number of slots: they take the slots first, and the learner explores in the rest.
 
-import math
-from abc import ABC, abstractmethod
-from collections import Counter
+With one slot, the learner therefore plays only the rounds in which nobody else has a job. A round's jobs depend on
+the config and on earlier results, never on timing.
+"""
+
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from erl.algorithm.source import Outcome, Request, Source
-from erl.episode import Episode
+from erl.algorithm.exploration import Exploration
+from erl.algorithm.source import Outcome, Request, Situation, Source
+from erl.episode import Episode, Job, unbundled
 from erl.rollout.batch import Batch
-
-Shares = dict[Source, float]
-Asked = tuple[Source, Request]
-MOST_JOBS = 128
-_MOST_SAVED = 3  # episodes, by an occasional source
-_ANY = "any"
+from erl.rollout.turns import Turns
 
 
-class Schedule(ABC):
-    def __init__(self) -> None:
-        self.planned: list[Asked] = []
-        """The jobs of the next batch."""
-        self.spare: Asked
-        """What a slot with no job plays."""
-        self.spent: Counter[str] = Counter()
-        """Each source's steps, by its key."""
-        self._lengths: dict[str, float] = {}
+@dataclass
+class _OpenJob:
+    source: Source
+    request: Request
+    ticket: int
+    ids: list[tuple[int, int]] = field(default_factory=list)
+    episode: Episode | None = None
+
+
+class Schedule:
+    def __init__(self, sources: Sequence[Source], exploration: Exploration, slots: int, turns: Turns | None) -> None:
+        """`turns` is for an env whose episodes go on across rounds. Without it, a round plays its jobs to the end."""
+        self.longest_episode = 0
+        self._sources = sources
+        self._exploration = exploration
+        self._slots = slots
+        self._turns = turns
+        self._open: list[_OpenJob] = []
+        self._exploring: list[Request] = []
+        """The learner's jobs of this round. In many slots there is one, which every spare slot plays."""
+        self._tickets = 0
+
+    @property
+    def planned(self) -> list[tuple[Source, Request]]:
+        """The jobs of the next batch, in its order."""
+        exploring = [(self._exploration, request) for request in self._exploring]
+        return [*((job.source, job.request) for job in self._playing()), *exploring]
+
+    @property
+    def learner_plays(self) -> bool:
+        return bool(self._exploring)
 
     @property
     def test_spacing(self) -> float:
         """The fewest steps between two tests."""
-        return 0
+        return self._turns.test_spacing(self.longest_episode) if self._turns else 0
 
-    @abstractmethod
-    def plan(self, shares: Shares, steps: int, filler: Source) -> None:
-        """Ask the sources for the next jobs, and the `filler` for the spare one."""
-
-    @abstractmethod
-    def batch(self, steps_left: int, device: str) -> Batch: ...
-
-    @abstractmethod
-    def settle(
-        self, played: Sequence[tuple[Source, Outcome]], shares: Shares, sources: Sequence[Source]
-    ) -> dict[Source, list[Outcome]]:
-        """Charge the steps that were played. Returns the outcomes of each source that has no job still playing."""
-
-    def asked_for(self, episode: Episode) -> Asked:
-        return self.spare if episode.job is None else self.planned[episode.job]
-
-    def requests(self) -> list[Asked]:
-        """What a checkpoint keeps, for `restore`."""
-        return [*self.planned, self.spare]
-
-    def restore(self, requests: Sequence[Asked]) -> None:
-        *self.planned, self.spare = requests
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"lengths": self._lengths, "spent": dict(self.spent)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._lengths = state["lengths"]
-        self.spent.update(state["spent"])
-
-    def _measure(self, key: str, length: float) -> None:
-        for own in key, _ANY:
-            before = self._lengths.get(own, length)
-            self._lengths[own] = max(1.0, 0.7 * before + 0.3 * length)
-
-    def _measured_length(self, key: str) -> float | None:
-        return self._lengths.get(key, self._lengths.get(_ANY))
-
-
-class EpisodeSchedule(Schedule):
-    """Whole episodes, in envs of one slot, at given shares of the steps.
-
-    Each step that is played costs its source one credit, which is dealt out to all sources by their shares. The source
-    with the most credit plays next. Credit is counted from that of `reference`.
-    """
-
-    def __init__(self, round_steps: int, whole_generations: bool, reference: Source) -> None:
-        super().__init__()
-        self._round_steps = round_steps
-        self._whole_generations = whole_generations
-        """A round lasts until no source has a job left. That suits a run with no learner waiting for data."""
-        self._reference = reference
-        self._credit: dict[str, float] = {}
-
-    def plan(self, shares: Shares, steps: int, filler: Source) -> None:
-        credit = self._credit_of(shares)
-        planned: list[Asked] = []
-        planned_steps = 0.0
-        is_closing = False
-        while credit and self._has_room(len(planned), planned_steps):
-            source = max(credit, key=lambda source: credit[source] + self._head_start(source))
-            if planned and credit[source] < 0 and (is_closing or not source.may_overdraw):
-                requests = []
-            else:
-                requests = source.plan(steps, self._measured_length(source.key))
-            if requests:
-                cost = sum(request.job.stretch or self._length(source.key) for request in requests)
-                credit = _after_playing(credit, shares, source, cost)
-                planned += [(source, request) for request in requests]
-                planned_steps += cost
-            elif source.occasional or self._whole_generations or not planned:
-                del credit[source]
-            else:
-                # A population that is owed steps must breed first. The occasional ones still take what they are owed.
-                credit = {source: value for source, value in credit.items() if source.occasional}
-                is_closing = True
-        self.planned, self.spare = planned, (filler, filler.spare(steps))
+    def plan(self, steps: int) -> None:
+        busy = {job.source for job in self._open}
+        for source in self._sources:
+            if source not in busy and not self._exploration.is_warming_up:
+                self._add(source, source.plan(self._situation(steps)))
+        if self._turns is not None:
+            self._exploring = [self._exploration.next_request()]
+        else:
+            self._exploring = [] if self._open else self._exploration.plan(self._situation(steps))
 
     def batch(self, steps_left: int, device: str) -> Batch:
-        return Batch([request.job for _, request in self.planned], self.spare[1].job, steps_left, device)
+        jobs = [request.job for _, request in self.planned]
+        if self._turns is None:
+            return Batch(jobs, None, steps_left, device)
+        tickets = [job.ticket for job in self._playing()]
+        turn = self._turns.next(tickets, self._exploration.warm_up_left, self._exploration.needs_whole_episodes)
+        return Batch(jobs[:-1], jobs[-1], steps_left, device, turn)
 
-    def settle(
-        self, played: Sequence[tuple[Source, Outcome]], shares: Shares, sources: Sequence[Source]
-    ) -> dict[Source, list[Outcome]]:
-        credit = self._credit_of(shares)
-        for source, (_, episode, *_) in played:
-            self.spent[source.key] += episode.steps
+    def owners(self, episodes: Sequence[Episode]) -> list[tuple[Source, Request]]:
+        """Who asked for each of the batch's episodes."""
+        planned = self.planned
+        return [planned[-1 if episode.job is None else episode.job] for episode in episodes]
+
+    def settle(self, played: Sequence[Outcome]) -> dict[Source, list[Outcome]]:
+        """Take a round's episodes. Returns the outcomes of each source whose jobs have all come back."""
+        playing = self._playing()
+        explored = []
+        for outcome in played:
+            place = outcome.episode.job
+            if place is None or place >= len(playing):
+                explored.append(outcome)
+            else:
+                playing[place].ids += outcome.ids
+        for episode in unbundled(outcome.episode for outcome in played):
             if episode.complete:
-                self._measure(source.key, episode.steps)
-            if source in credit:
-                credit = _after_playing(credit, shares, source, episode.steps)
-        richest = max(value for source, value in credit.items() if not source.occasional)
-        zero = credit.get(self._reference, richest)
-        self._credit = {source.key: min(value - zero, self._most_credit(source)) for source, value in credit.items()}
-        return {source: [outcome for owner, outcome in played if owner is source] for source in sources}
+                self.longest_episode = max(self.longest_episode, episode.steps)
+            is_over = episode.complete or episode.fault  # else a test, or the run's budget, has cut it
+            if is_over and episode.job is not None and episode.job < len(playing):
+                playing[episode.job].episode = episode
+
+        waiting = {job.source for job in self._playing()}
+        outcomes: dict[Source, list[Outcome]] = {self._exploration: explored} if explored else {}
+        for job in self._open:
+            if job.episode is not None and job.source not in waiting:
+                outcomes.setdefault(job.source, []).append(Outcome(job.request, job.episode, job.ids))
+        self._open = [job for job in self._open if job.source in waiting]
+        return outcomes
+
+    def _playing(self) -> list[_OpenJob]:
+        return [job for job in self._open if job.episode is None]
+
+    def _situation(self, steps: int) -> Situation:
+        return Situation(steps, self._slots, self._slots - len(self._playing()), max(1, self.longest_episode))
+
+    def _add(self, source: Source, requests: Sequence[Request]) -> None:
+        for request in requests:
+            self._open.append(_OpenJob(source, request, self._tickets))
+            self._tickets += 1
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"credit": self._credit}
+        """After a resume, a source's open jobs are all played again. Jobs that share their players store them once."""
+        requests = [(job.source, job.request) for job in self._open]
+        requests += [(self._exploration, request) for request in self._exploring]
+        stored, players = [], None
+        for source, (job, counted_as, tag) in requests:
+            fields = vars(job) | ({"players": []} if job.players is players else {})
+            stored.append([source.key, fields, counted_as, tag])
+            players = job.players
+        return {"requests": stored, "longest_episode": self.longest_episode}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._credit = state["credit"]
-
-    def _credit_of(self, shares: Shares) -> Shares:
-        return {source: self._credit.get(source.key, 0.0) for source in shares}
-
-    def _has_room(self, jobs: int, steps: float) -> bool:
-        if self._whole_generations or not jobs:
-            return True
-        return jobs < MOST_JOBS and steps + self._length(_ANY) / 2 <= self._round_steps
-
-    def _head_start(self, source: Source) -> float:
-        """In credit. An episode moves the gap between two sources by about twice its length."""
-        return 2 * source.head_start() * self._length(_ANY)
-
-    def _most_credit(self, source: Source) -> float:
-        return _MOST_SAVED * self._length(source.key) if source.occasional else math.inf
-
-    def _length(self, key: str) -> float:
-        """How long a source's next episode is likely to be."""
-        return self._measured_length(key) or self._round_steps
-
-
-def _after_playing(credit: Shares, shares: Shares, player: Source, steps: float) -> Shares:
-    return {source: value + steps * (shares[source] - (source is player)) for source, value in credit.items()}
+        self.longest_episode = state["longest_episode"]
+        self._open, self._exploring = [], []
+        sources = {source.key: source for source in self._sources}
+        job = None
+        for key, fields, counted_as, tag in state["requests"]:
+            before, job = job, Job.from_state(fields)
+            if before is not None and not job.players:
+                job = replace(job, players=before.players)
+            if key in sources:
+                self._add(sources[key], [Request(job, counted_as, tag)])
+            else:
+                self._exploring.append(Request(job, counted_as, tag))

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from erl.algorithm.champion import Champion, Contender
+from erl.algorithm.shares import Records
+from erl.algorithm.source import Row
 from erl.episode import Player
 
 
@@ -14,26 +15,27 @@ class Side:
     name: str
     agents: tuple[int, ...]
     champion: Champion
+    records: Records
 
     def column(self, name: str) -> str:
-        """The column of metrics.csv that holds this side's figure."""
+        """The column of metrics.csv that holds this side's metric."""
         return f"{name}/{self.name}" if self.index else name
 
     def against(self, player: Player, opponents: Sequence[Player]) -> tuple[Player, ...]:
         """A player for each side: `player` for this one, and `opponents` for the others."""
         return (*opponents[: self.index], player, *opponents[self.index + 1 :])
 
-    def champion_row(self, holder: Contender, steps: int) -> dict[str, Any]:
+    def champion_row(self, holder: Contender, steps: int) -> Row:
         """For champions.csv."""
         return {
             "steps": steps,
             "side": self.name,
             "source": holder.source,
             "return": holder.mean,
-            "episodes": len(holder.returns),
+            "episodes": len(holder.evidence),
             "ancestry": " > ".join(holder.ancestry),
         }
 
 
 def champions(sides: Sequence[Side]) -> tuple[Player, ...]:
-    return tuple(side.champion.holder.player for side in sides)
+    return tuple(side.champion.holder().player for side in sides)

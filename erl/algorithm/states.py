@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.algorithm import ranges
-from erl.algorithm.ranges import Ranges
 from erl.nets.team import Percepts, TeamNetwork
-from erl.replay import Replay
+from erl.replay import Replay, ranges
+from erl.replay.ranges import Ranges
 
 _RECENT, _ENCODED_AT_ONCE = 8000, 1024
 
@@ -19,12 +18,6 @@ class States:
         self.network = network
         """Whose encoder and scales turn stored rows into features."""
         self._replay = replay
-
-    def with_own_network(self) -> "States":
-        """The same rows, seen through a copy of the network as it is now."""
-        network = TeamNetwork(self.network.blueprint, seed=0, device=self.network.genome.device)
-        network.load_state_dict(self.network.state_dict())
-        return States(self._replay, network)
 
     @torch.no_grad()
     def draw(self, families: Sequence[Sequence[Ranges]], count: int, rng: np.random.Generator) -> Tensor:
@@ -47,7 +40,7 @@ class States:
         return np.concatenate(parts)[:count]
 
     def _still_stored(self, memory: Ranges) -> np.ndarray:
-        """Where the replay has dropped all of an actor's states, anyone's recent ones stand in."""
+        """Where the replay holds none of an actor's states, the latest that it has stand in."""
         oldest, newest = self._replay.oldest, self._replay.next_id
         ids = ranges.ids(memory)
         ids = ids[ids >= oldest]

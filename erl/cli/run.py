@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--num-envs", metavar="N", help="copies of the env that step together (default: 1)")
     what.add_argument("--per", action="store_true", default=None, help="prioritized replay")
     what.add_argument("--her", action="store_true", default=None, help="hindsight relabelling, in an env with goals")
-    what.add_argument("--novelty", action="store_true", default=None, help="novelty search")
+    what.add_argument("--novelty", action=argparse.BooleanOptionalAction, help="novelty search (default: with SSNE)")
     what.add_argument(
         "--init-from",
         metavar="RUN|FILE",
@@ -80,6 +80,8 @@ def _conclude(run: Any) -> None:
         f"{summary['status'].replace('_', ' ').capitalize()}: "
         f"{summary['steps']:,} steps in {duration(summary['seconds'])}"
     )
+    if summary["generation"]:
+        print(f"Generations: {summary['generation']:,}, in {summary['population_steps']:,} of those steps")
     for side, own in summary.get("sides", {"": summary}).items():
         returns = [value for value in own.get("test_returns", []) if value is not None]
         if returns:

@@ -10,14 +10,19 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from erl.config import yaml_text
+from erl.config.effects import idle_settings
 from erl.config.paths import WRITTEN_IN, Locate, beside, is_free_form, near_run, with_paths
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
+from erl.evolution.config import NoveltyConfig
 from erl.export.policy_file import read_actor
-from erl.learners.config import LearnerConfig
-from erl.learners.methods import METHODS, default_method
+from erl.learners.config import ADAPTED, LearnerConfig
+from erl.learners.methods import METHODS, built_in_name, config_class_of, methods_with
+from erl.migrations import configs
+from erl.plugins import reference_to
 from erl.settings import requirement
+from erl.storage import DamagedFile, load_tree
 from erl.system.paths import user_path
 from erl.system.plain import from_plain, is_deeper, is_tagged
 
@@ -29,11 +34,6 @@ FLAGS = {
     "her": "replay.hindsight",
     "novelty": "novelty.enabled",
 }
-_OVERRULED: dict[str, dict[str, dict[str, Any]]] = {
-    "updates_per_step": {"rollout": {"update_slots": 0}, "images": {"updates_per_step": None}},
-    "batch_size": {"images": {"batch_size": None}},
-}
-"""A learner's setting that someone has given holds in every env, so what would adapt it is turned off."""
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
@@ -80,7 +80,12 @@ def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
 class Layers:
     def __init__(self) -> None:
         self.values: dict[str, Any] = Config().model_dump() | {"learner": {"options": {}}}  # the rest are its method's
+        self.values["novelty"] = NoveltyConfig().model_dump()  # with `auto` still open
         self._origins: dict[Key, str] = {}
+        self._unasked: set[Key] = set()
+        """What was last set by a preset or a stored config. Those hold settings for parts that a run may not have."""
+        self._optional: set[Key] = set()
+        """What is left out where it can't apply, and not refused."""
 
     def add(self, source: ConfigSource, folder: Path | None = None, chain: tuple[Path, ...] = ()) -> None:
         """Add a preset, a file or a mapping, after what it `extends`. `chain` holds the files that led here."""
@@ -89,18 +94,44 @@ class Layers:
             source = _as_given(source)
         if isinstance(source, Mapping):
             values = {key: value for key, value in source.items() if key != WRITTEN_IN}
+            values = self._in_todays_format(values, "the config", folder=None)
             self._extend(values.pop("extends", None), "the config", folder, chain)
-            return self.update(values, "the config", locate=beside(folder))
+            return self.update(values, "the config", locate=beside(folder), is_asked="format" not in values)
         path = find_file(source, folder, {name: file for name, file in presets().items() if file not in chain})
         if path.resolve() in chain or len(chain) > yaml_text.MOST_DEPTH:
             raise ErlError(f"{path} extends itself, through {chain[-1]}. Remove one `extends`.")
         values, lines = yaml_text.read(path)
+        of_a_run = path.name == "config.yaml" and "format" in values
+        values = self._in_todays_format(values, str(path), path.parent if of_a_run else None)
         where = f"{path}, line {lines.get(('extends',))}"
         self._extend(values.pop("extends", None), where, path.parent, (*chain, path.resolve()))
         written_in = values.pop(WRITTEN_IN, None)
-        of_a_run = path.name == "config.yaml" and "format" in values
         locate = near_run(path.parent, written_in and str(written_in)) if of_a_run else beside(path.parent)
-        self.update(values, str(path), lines, locate)
+        self.update(values, str(path), lines, locate, is_asked="format" not in values and PRESETS not in path.parents)
+
+    def _in_todays_format(self, values: dict[str, Any], name: str, folder: Path | None) -> dict[str, Any]:
+        """`folder` is that of the run whose config it is."""
+        if not configs.is_older(values):
+            return values
+        defaults, values = configs.migrated(values, lambda: folder and learner_state(folder))
+        self.update(defaults, f"the format of {name}", is_asked=False)
+        self._optional |= {tuple(key.split(".")) for key in defaults}
+        return values
+
+    def inherit(self, stored: Config, *more: str) -> None:
+        """For a run that is resumed: where no layer has set them, take what it chose or inherited, and `more`."""
+        values = _as_given(stored)
+        for name in "inherited", *stored.inherited, *(f"learner.{key}" for key in ADAPTED), *more:
+            *sections, last = key = tuple(name.split("."))
+            section = values.get(sections[0], {}) if sections else values
+            if last in section and (not self.was_set(*key) or self._section(key[:-1]).get(last) == "auto"):
+                self._section(key[:-1])[last] = section[last]
+                self._optional.add(key)
+                self._unasked.add(key)
+
+    def allow_dropping(self) -> None:
+        """What has been set so far serves several arms of a study, and need not apply to each."""
+        self._optional |= self._origins.keys()
 
     def _extend(self, parent: Any, where: str, folder: Path, chain: tuple[Path, ...]) -> None:
         if parent is None:
@@ -126,7 +157,12 @@ class Layers:
         return key in self._origins
 
     def update(
-        self, values: Mapping[str, Any], name: str, lines: Mapping[Key, int] | None = None, locate: Locate | None = None
+        self,
+        values: Mapping[str, Any],
+        name: str,
+        lines: Mapping[Key, int] | None = None,
+        locate: Locate | None = None,
+        is_asked: bool = True,
     ) -> None:
         """Lay `values`, which came from `name`, over what there is. `locate` finds the files that they name."""
         seen: dict[Key, str] = {}
@@ -135,13 +171,15 @@ class Layers:
             for part, value in given.items():
                 key = (*section, part) if is_free_form(section) else (*section, *str(part).split("."))
                 as_written = (*written, str(part))
-                line = (lines or {}).get(as_written)
+                line = (lines or {}).get(as_written) or (lines or {}).get(key)
                 origin = name if line is None else f"{name}, line {line}"
                 if is_deeper(value, yaml_text.MOST_DEPTH - len(key)):
                     problem = f"it is nested over {yaml_text.MOST_DEPTH} deep, the limit"
                     raise ErlError(f"can't read {_dotted(key):.60} ({origin:.200}): {problem}. Flatten it.")
                 for length in range(len(section) + 1, len(key) + 1):
                     self._origins[key[:length]] = origin
+                self._optional.discard(key)
+                self._unasked.discard(key) if is_asked else self._unasked.add(key)
                 into = self._section(key[:-1])
                 if _is_section(key, value):
                     merge(value, key, as_written)
@@ -166,40 +204,53 @@ class Layers:
         return section
 
     def config(self) -> Config:
-        values = self.values
-        if self._takes_td3s_defaults():
-            values = self._with_defaults(values, yaml_text.read(PRESETS / "td3-ssne.yaml")[0])
-        for key, overruled in _OVERRULED.items():
-            if self.was_set("learner", key):
-                values = self._with_defaults(values, overruled)
-        if isinstance(values["init_from"], str | Path):
-            with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
-                values = self._with_defaults(values, {"actor": read_actor(Path(values["init_from"]))})
+        values = self.values | {"learner": self._learner(), "actor": self._actor()}
         try:
-            return Config.model_validate(values)
+            config = Config.model_validate(values)
         except ValidationError as failure:
             raise ErlError(self._explain(failure.errors())) from None
+        for name, problem in idle_settings(config, self._was_asked):
+            raise ErlError(f"{name} ({self._origins[tuple(name.split('.'))]}) would do nothing: {problem}.")
+        return config
+
+    def _was_asked(self, name: str) -> bool:
+        key = tuple(name.split("."))
+        return key in self._origins and key not in self._unasked | self._optional
+
+    def _learner(self) -> Any:
+        """Its section, in which a setting of another method is refused."""
+        section = self.values["learner"]
+        if not isinstance(section, dict):
+            return section
+        method = section.get("method", LearnerConfig().method)
+        foreign = [key for key in section if key not in config_class_of(method).model_fields and methods_with(key)]
+        is_known = built_in_name(method) or self._has_own_method("learner")
+        for key in foreign:
+            if is_known and ("learner", key) not in self._optional:
+                raise ErlError(self._of_another_method(key, method))
+        return {key: value for key, value in section.items() if key not in foreign}
+
+    def _of_another_method(self, key: str, method: Any) -> str:
+        *others, last = owners = methods_with(key)
+        fix = f"Drop it, or choose one of those, as with --config {'td3-ssne' if owners[0] == 'td3' else owners[0]}."
+        if self._has_own_method("learner"):
+            fix = f"For an argument of your own class, write learner.options.{key}."
+        whose = f"{', '.join(others)} and {last}" if others else last
+        origin = self._origins["learner", key]
+        return f"learner.{key} ({origin}) is a setting of {whose}, and learner.method is {reference_to(method)}. {fix}"
+
+    def _actor(self) -> Any:
+        """A run that starts from a policy needs that policy's network, so it is the default."""
+        section, start = self.values["actor"], self.values["init_from"]
+        if isinstance(section, dict) and isinstance(start, str | Path):
+            with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
+                theirs = read_actor(Path(start))
+                return section | {key: value for key, value in theirs.items() if not self.was_set("actor", key)}
+        return section
 
     def _has_own_method(self, section: str) -> bool:
         method = self.values[section].get("method", "")
         return callable(method) or ":" in str(method)
-
-    def _takes_td3s_defaults(self) -> bool:
-        """The defaults of the actor and of the scales were tuned with SAC. TD3 and evolution alone have their own."""
-        learner = self.values["learner"]
-        if not isinstance(learner, dict):
-            return False
-        method = learner.get("method", default_method(learner))
-        return method in ("td3", METHODS["td3"]) or learner.get("enabled") is False or self.values["format"] == 1
-
-    def _with_defaults(self, given: dict[str, Any], defaults: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        """They replace only what no layer has set."""
-        values = dict(given)
-        for section, settings in defaults.items():
-            if isinstance(values[section], dict):
-                unset = {key: value for key, value in settings.items() if not self.was_set(section, key)}
-                values[section] = values[section] | unset
-        return values
 
     def _explain(self, errors: list[Any]) -> str:
         """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
@@ -228,7 +279,16 @@ class Layers:
         example = next((other for other in known if other.startswith(f"{name}.")), name)
         wanted = re.sub(r"a valid dictionary or instance of \w+", f"a section of settings, such as {example}", wanted)
         hint = did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", wanted))
+        hint = configs.upgrade_step(name, error["input"]) or hint
         return f"{name} is {error['input']!r:.60} ({origin}). It {wanted}.{hint}"
+
+
+def learner_state(folder: Path) -> dict[str, Any] | None:
+    """From the newest checkpoint of the run in `folder` that can be read."""
+    for path in sorted(folder.glob("checkpoint/state-*.safetensors"), reverse=True):
+        with suppress(DamagedFile):
+            return configs.learner_in(load_tree(path))
+    return None
 
 
 def _dotted(key: Key) -> str:
@@ -265,10 +325,14 @@ def _as_given(settings: BaseModel) -> dict[str, Any]:
             values[name] = _as_given(value)
         elif name in ("env", "wrappers", "init_from") or isinstance(value, dict):
             values[name] = value
-    return values
+    return values | settings.on_auto() if isinstance(settings, LearnerConfig) else values
 
 
-def build_config(*sources: ConfigSource | None, set: Any = None, **keywords: Any) -> Config:
+def build_config(*sources: ConfigSource | None, **settings: Any) -> Config:
+    return build_layers(*sources, **settings).config()
+
+
+def build_layers(*sources: ConfigSource | None, set: Any = None, **keywords: Any) -> Layers:
     """`keywords` are top-level settings or the flags' short names. None means not given."""
     layers = Layers()
     for source in sources:
@@ -279,4 +343,4 @@ def build_config(*sources: ConfigSource | None, set: Any = None, **keywords: Any
         if value is not None:
             key = name if isinstance(value, Mapping) else FLAGS.get(name, name)
             layers.update({key: value}, f"--{name.replace('_', '-')}")
-    return layers.config()
+    return layers

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
 from torch import nn
 
 from erl.envs.wrappers import Entry, as_entries, to_plain
-from erl.evolution.config import EvolutionConfig, NoveltyConfig
+from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
+from erl.evolution.ssne import SSNE
 from erl.learners.methods import LearnerSection
-from erl.learners.policy_gradient.config import PolicyGradientConfig
+from erl.migrations.configs import FORMAT
 from erl.nets.blueprint import ActorConfig
 from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
@@ -19,8 +20,6 @@ from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.settings import Count, FreeForm, Positive, Real, Settings, Size
 from erl.specs import EnvSpec
 from erl.system.plain import untyped
-
-FORMAT = 2
 
 
 def _sides(given: Any) -> Any:
@@ -53,22 +52,24 @@ Wrappers = Annotated[tuple[Entry, ...], BeforeValidator(as_entries), PlainSerial
 class TestConfig(Settings):
     every: Count = 50_000
     """Steps between tests of the champion. 0 tests only at the end."""
-    episodes: Count = Field(default=10, le=100_000)
-    """In each test. They are never stored, counted or used to choose anything."""
+    episodes: Literal["auto"] | Annotated[Count, Field(le=100_000)] = "auto"
+    """In each test. They are never stored, counted or used to choose anything. `auto` is a full evaluation's."""
 
 
 class ImagesConfig(Settings):
-    """What takes the place of an off-policy learner's own settings, where it sees images of 10,000 values or more."""
+    """What an off-policy learner's `auto` settings become, where it sees images of 10,000 values or more."""
 
     batch_size: Positive | None = 32
-    """For large images. Empty keeps `learner.batch_size`, as when you set that."""
+    """What `learner.batch_size: auto` becomes for large images. Empty keeps the usual value."""
     updates_per_step: Size | None = 0.25
     """Likewise."""
 
 
 class Config(Settings):
     format: Positive = FORMAT
-    """The version of this file's format. With 1, what it doesn't set is as in the preset `td3-ssne`."""
+    """The version of this file's format. A file that names an older one keeps that one's defaults."""
+    inherited: tuple[str, ...] = ()
+    """Settings that a stored run keeps from the release that began it, when it is resumed with a preset or a file."""
     env: Annotated[Any, _stored] = None
     """As `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)
@@ -94,14 +95,15 @@ class Config(Settings):
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     """Demonstrations: `.npz` files, Unity's `.demo` recordings, folders of those, or Minari datasets as `minari:ID`."""
     imitate_demos: bool = True
-    """Start from an actor that is fitted to their actions, unless there is an `init_from` or the format is 1."""
+    """Start from an actor that is fitted to their actions, unless there is an `init_from`."""
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()
     images: ImagesConfig = ImagesConfig()
     replay: ReplayConfig = ReplayConfig()
     evolution: EvolutionConfig = EvolutionConfig()
-    novelty: NoveltyConfig = NoveltyConfig()
+    novelty: NoveltyConfig = Field(default=NoveltyConfig(), validate_default=True)
+    evaluation: EvaluationConfig = EvaluationConfig()
     rollout: RolloutConfig = RolloutConfig()
     test: TestConfig = TestConfig()
 
@@ -111,6 +113,14 @@ class Config(Settings):
         if value > FORMAT:
             raise ValueError(f"should be at most {FORMAT}. A newer erl wrote this file: upgrade to open it")
         return value
+
+    @field_validator("novelty")
+    @classmethod
+    def _settled(cls, novelty: NoveltyConfig, info: ValidationInfo) -> NoveltyConfig:
+        """Other evolvers would take a mix of ranks for a fitness, so they get it only when asked."""
+        if novelty.enabled != "auto" or "evolution" not in info.data:
+            return novelty
+        return novelty.model_copy(update={"enabled": info.data["evolution"].method in ("ssne", SSNE)})
 
     @field_validator("action_bounds")
     @classmethod
@@ -126,13 +136,21 @@ class Config(Settings):
             raise ValueError("should be an env's name, such as Hopper-v5, or a factory")
         return value
 
-    def for_spec(self, spec: EnvSpec) -> "Config":
-        """With the learner's settings that apply to this env."""
-        if spec.pixels < LARGE_IMAGE or isinstance(self.learner, PolicyGradientConfig):
-            return self
-        lighter = {key: value for key, value in self.images if value is not None and hasattr(self.learner, key)}
-        return self.model_copy(update={"learner": self.learner.model_copy(update=lighter)})
+    @property
+    def test_episodes(self) -> int:
+        """The fewest in a test."""
+        return self.evaluation.episodes if self.test.episodes == "auto" else self.test.episodes
+
+    def for_env(self, spec: EnvSpec, slots: int) -> "Config":
+        """With a value for each of the learner's settings that was on `auto`."""
+        chosen = {key: getattr(self.learner, key) for key in self.learner.on_auto()}
+        if spec.pixels >= LARGE_IMAGE:
+            chosen |= {key: value for key, value in self.images if key in chosen and value is not None}
+        if "updates_per_step" in chosen and 0 < self.rollout.update_slots < slots:
+            chosen["updates_per_step"] *= self.rollout.update_slots / slots
+        return self.model_copy(update={"learner": self.learner.model_copy(update=chosen)})
 
     def stored(self) -> dict[str, Any]:
         """As plain data, with functions and envs by name."""
-        return self.model_dump(mode="json")
+        values = self.model_dump(mode="json")
+        return values | {"learner": values["learner"] | self.learner.on_auto()}

@@ -8,5 +8,6 @@ __all__ = ["UnityEnv", "UnityVectorEnv"]
 
 gymnasium.register("erl/Maze-v0", entry_point="erl.envs.maze:Maze", max_episode_steps=50)
 gymnasium.register("erl/DelayedHalfCheetah-v0", entry_point="erl.envs.delayed:half_cheetah", max_episode_steps=1000)
+gymnasium.register("erl/DelayedHopper-v0", entry_point="erl.envs.delayed:hopper", max_episode_steps=1000)
 for _name in "Masked", "Mixed", "Catch", "Cue", "Regimes", "Rare":
     gymnasium.register(f"erl/{_name}-v0", entry_point=f"erl.envs.tasks:{_name}", max_episode_steps=100)

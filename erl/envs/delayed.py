@@ -18,3 +18,7 @@ class DelayedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def half_cheetah(**options: Any) -> DelayedReward:
     return DelayedReward(gymnasium.make("HalfCheetah-v5", **options))
+
+
+def hopper(**options: Any) -> DelayedReward:
+    return DelayedReward(gymnasium.make("Hopper-v5", **options))

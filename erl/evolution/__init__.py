@@ -10,7 +10,7 @@ from erl.evolution.es import ES
 from erl.evolution.evolver import Context
 from erl.evolution.guided import action_mutation, critic_guided_mutation
 from erl.evolution.map_elites import MapElites
-from erl.evolution.mutation import gaussian_mutation, ssne_mutation
+from erl.evolution.mutation import gaussian_mutation, linear_mutation, ssne_mutation
 from erl.evolution.novelty import NoveltyArchive
 from erl.evolution.proximal import proximal_mutation
 from erl.evolution.ssne import SSNE
@@ -29,6 +29,7 @@ __all__ = [
     "critic_guided_mutation",
     "distillation_crossover",
     "gaussian_mutation",
+    "linear_mutation",
     "neuron_crossover",
     "proximal_mutation",
     "ssne_mutation",

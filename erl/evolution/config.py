@@ -4,7 +4,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, fi
 
 from erl.evolution.operators import built_in_name
 from erl.plugins import reference_to
-from erl.settings import Count, Fraction, FreeForm, Function, Positive, Settings, parse_number
+from erl.settings import Count, Fraction, FreeForm, Function, Positive, Settings, Size, parse_number
 
 
 def _operators(given: Any) -> Any:
@@ -41,7 +41,7 @@ class EvolutionConfig(Settings):
     """Entrants in each of SSNE's tournaments."""
     mutations: Operators = (
         *({"name": "critic_guided", "size": size} for size in (0.03, 0.1)),
-        *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4, 0.8)),
+        *({"name": "action", "size": size} for size in (0.2, 0.6)),
     )
     """Built-in names or `file.py:function`, alone or as `{name: ..., option: ...}`."""
     crossovers: Operators = ()
@@ -53,21 +53,36 @@ class EvolutionConfig(Settings):
     adapt: Fraction = 0.4
     """The part of the choice among operators that follows their recent gains."""
     episodes: Literal["auto"] | Positive = "auto"
-    """For each fitness. `auto` is about 200 steps' worth, from 1 to 10. Many slots raise it to fill their share."""
+    """For each fitness. `auto` is a brief evaluation's worth, up to `evaluation.episodes`. Many slots raise it."""
     step_share: Literal["auto"] | Fraction = "auto"
-    """The part of the steps that goes to evolution. `auto` follows who is gaining."""
-    trial_share: Literal["auto"] | Fraction = "auto"
-    """The most for the champion's trials. `auto` is half of what evolution leaves, 2% to 15%; or no limit alone."""
+    """The population's part of the steps. `auto` is `least_share`, and more while the learner has stalled."""
+    least_share: Fraction = 0.1
+    """The part of the steps that the population gets however well the learner does."""
+    stall_ratio: Size = 0.5
+    """Beyond that share, it plays while its steps since its last record are under this part of the learner's."""
+    record_margin: Fraction = 0.15
+    """A record passes the one before by this part of the range from the learner's lowest return to the best."""
+    turn_steps: Positive = 10_000
+    """About the most steps that the population plays before the learner may go on, for each of an env's slots."""
+    trial_share: Fraction = 0.03
+    """The part of the steps in which the learner and the champion are evaluated. `auto` is the default."""
+    replay_episodes: Literal["better", "all"] = "better"
+    """What the learner trains on beside its own episodes: those of island members who beat its record, or all."""
     inject_period: Count = 1
     """Generations between injections of the learner's actor. 0 is never."""
     breed_champion: bool = True
-    """The champion competes as a parent in every generation. Not without injection."""
+    """A champion other than the learner is a parent in every generation. Not without injection."""
     island: bool = True
-    """Keep a second population with no learner ancestry."""
+    """SSNE keeps most of its places for members with no learner ancestry."""
     island_search: Literal["linear", "same"] = "linear"
-    """The island evolves linear actors with `es`, where the actor can hold one; or whole actors with `method`."""
+    """The island's newcomers are linear actors, where the actor has a linear path; or whole new ones."""
     memory: Positive = 8000
     """Recent states that each actor remembers for the operators."""
+
+    @field_validator("trial_share", mode="before")
+    @classmethod
+    def _usual(cls, value: Any) -> Any:
+        return cls.model_fields["trial_share"].default if value == "auto" else value
 
     @field_validator("mutations", "crossovers")
     @classmethod
@@ -77,9 +92,22 @@ class EvolutionConfig(Settings):
         return entries
 
 
+class EvaluationConfig(Settings):
+    episodes: Positive = Field(default=10, le=100_000)
+    """A full evaluation has at least this many. It settles `target_return`, and the saved policy as a run ends."""
+    steps: Count = Field(default=2000, le=1_000_000)
+    """It also has at least this many steps. The learner's recent return is taken over as many."""
+    brief_steps: Count = Field(default=200, le=1_000_000)
+    """A brief evaluation, as during training, has at least this many."""
+    standard_errors: Size = 1.5
+    """By how many an actor must lead to be clearly ahead of the learner, or of the target."""
+    finalists: Positive = Field(default=3, le=100)
+    """How many of the best actors so far are kept."""
+
+
 class NoveltyConfig(Settings):
-    enabled: bool = False
-    """`--novelty` sets it."""
+    enabled: Literal["auto"] | bool = "auto"
+    """`--novelty` and `--no-novelty` set it. `auto` is true for SSNE, which then keeps its elites by return."""
     descriptor: Function = "auto"
     """`final`, `mean`, `actions`, `info` or `file.py:function`. `auto` is `info` if the env gives one, else `final`."""
     neighbours: Positive = 10

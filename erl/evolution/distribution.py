@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -23,10 +23,6 @@ class Distribution(Evolver):
     @property
     def living(self) -> set[int]:
         return super().living | set(self._leader)
-
-    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().rewrite(function)
-        self.mean = function(self.mean[None])[0]
 
     @abstractmethod
     def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:

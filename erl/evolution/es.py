@@ -1,7 +1,6 @@
 """An evolution strategy with mirrored samples, after OpenAI-ES (Salimans et al., 2017) and ARS (Mania et al., 2018)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -91,11 +90,6 @@ class ES(Distribution):
     def sigma(self) -> float:
         return self._search.sigma
 
-    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().rewrite(function)
-        self._origin = function(self._origin[None])[0]
-        self._paused = self._paused and (function(self._paused[0][None])[0], self._paused[1])
-
     def _deviations(self, pairs: int) -> np.ndarray:
         """[pairs]. A single pair alternates between the extremes."""
         least, greatest = _SPREAD if self._search.age else _FIRST_SPREAD
@@ -155,5 +149,5 @@ class ES(Distribution):
         super().load_state_dict(state)
         self._origin = self._import(state["origin"])
         self._search = _Search(**state["search"])
-        paused = state.get("paused")
+        paused = state["paused"]
         self._paused = paused and (self._import(paused[0]), _Search(**paused[1]))

@@ -59,6 +59,8 @@ class Evolver(ABC):
     """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
     needs_behaviors = False
     """Whether `tell` must be given them. Training then describes each episode by `novelty.descriptor`."""
+    has_island = False
+    """Whether its members start from random newcomers, whatever `actor` holds."""
     archive: Archive | None = None
     """The elites of an evolver that keeps many behaviours. A run tests and stores them as it ends."""
     origin: str | None = None
@@ -130,11 +132,6 @@ class Evolver(ABC):
         """Let a genome be a parent of the next generation, where the evolver has parents. NaN is a fitness unknown."""
         return None
 
-    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
-        """Between generations, map every genome that it keeps with `function`, from [K, D] to [K, D]."""
-        self._best = function(self._best[None])[0]
-        self._injections = [(number, function(genome[None])[0]) for number, genome in self._injections]
-
     def check_behaviors(self, behaviors: np.ndarray) -> None:
         """Raise an ErlError if it could not be told these [K, n]."""
         if not behaviors.size or not np.isfinite(behaviors).all():
@@ -164,7 +161,7 @@ class Evolver(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.generation, self._ids, self.report = state["generation"], state["ids"], dict(state["report"])
-        self._seeds_matter = state.get("seeds_matter", False)
+        self._seeds_matter = state["seeds_matter"]
         self.members = [Member.from_state(member) for member in state["members"]]
         self._best = self._import(state["best"])
         self._asked = None if state["asked"] is None else self._import(state["asked"])
@@ -186,7 +183,7 @@ class Evolver(ABC):
         survivors = [(m, float(value)) for m, value in zip(self.members, fitness, strict=True) if m.kind == "survivor"]
         self._seeds_matter |= any(not math.isclose(value, member.to_beat) for member, value in survivors)
         repeats = bool(survivors) and not self._seeds_matter
-        now = {member.id: value for member, value in survivors}
+        now = {member.id: float(value) for member, value in zip(self.members, fitness, strict=True)}
         return [
             now.get(m.parents[-1], m.to_beat if repeats else math.nan) if m.parents else math.nan for m in self.members
         ]

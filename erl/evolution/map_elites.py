@@ -1,7 +1,6 @@
 """MAP-Elites (Mouret and Clune, 2015), with children that climb a critic as in PGA (Nilsson and Cully, 2021)."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -89,13 +88,6 @@ class MapElites(Evolver):
             raise ErlError("the archive is still empty. Tell it a few generations first.")
         behaviors = np.array([elite.behavior for elite in self.archive.elites])
         return self._import(self.archive.elites[nearest_row(behaviors, self.archive.cells.bounds, behavior)].genome)
-
-    def rewrite(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().rewrite(function)
-        self._initial = function(self._initial)
-        if elites := self._candidates + (self.archive.elites if self.archive else []):
-            for elite, genome in zip(elites, self._export(function(self._genomes(elites))), strict=True):
-                elite.genome = genome.copy()
 
     def _room(self) -> int:
         return self.pop_size - min(len(self._candidates), self.pop_size)

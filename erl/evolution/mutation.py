@@ -4,9 +4,16 @@ import math
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
+from erl.errors import ErlError
 from erl.evolution.draws import normal, uniform
 from erl.nets.architecture import Architecture
+
+NEWCOMER_GAINS = (1.0, 8.0)
+"""The least and the greatest size of a random actor's outputs. Smaller ones stand still."""
+_RESIZED = 0.25
+_HEAVIEST_TAILS = 2.0
 
 
 @torch.no_grad()
@@ -43,3 +50,51 @@ def gaussian_mutation(parents: Tensor, arch: Architecture, *, rng: Generator, si
     """Noise of deviation `sigma` on every weight and bias. parents: [P, D]."""
     arch.check(parents)
     return parents + sigma * arch.mask("weight", "bias", like=parents) * normal(*parents.shape, like=parents, rng=rng)
+
+
+@torch.no_grad()
+def linear_mutation(
+    parents: Tensor, arch: Architecture, *, rng: Generator, least: float = 0.15, most: float = 1.2
+) -> Tensor:
+    """A step of the actor's linear path `W`, and of nothing else. parents: [P, D].
+
+    Its length is log-uniform from `least` to `most` times that of `W`, or of a `W` whose outputs have a size of 1 if
+    that is longer. Such steps make `W` grow, so one child in four then gets a newcomer's length.
+    """
+    arch.check(parents)
+    if not arch.has_linear_path:
+        raise ErlError("the mutation linear needs an actor with a linear path. Set actor.linear_path, or drop it.")
+    children = parents.clone()
+    for path, unit in _linear_paths(children, arch):
+        length = path.norm(dim=1, keepdim=True).clamp(min=unit)
+        path += _log_uniform(least, most, path, rng) * length * _direction(path, rng)
+        resized = normalize(path, dim=1) * unit * _log_uniform(*NEWCOMER_GAINS, path, rng)
+        path.copy_(torch.where(uniform(len(path), 1, like=path, rng=rng) < _RESIZED, resized, path))
+    return children
+
+
+@torch.no_grad()
+def with_random_linear_path(genomes: Tensor, arch: Architecture, *, rng: Generator) -> Tensor:
+    """genomes: [P, D]."""
+    children = genomes.clone()
+    for path, unit in _linear_paths(children, arch):
+        path.copy_(unit * _log_uniform(*NEWCOMER_GAINS, path, rng) * _direction(path, rng))
+    return children
+
+
+def _linear_paths(genomes: Tensor, arch: Architecture) -> list[tuple[Tensor, float]]:
+    """A view [P, n] of each, and the length at which standardised features give it outputs of size 1."""
+    return [(genomes[:, part.columns], part.shape[0] ** 0.5) for part in arch.parts if part.role == "linear path"]
+
+
+def _direction(like: Tensor, rng: Generator) -> Tensor:
+    """[P, n], of length 1. Some have heavy tails, since in some tasks a few features matter far more than the rest."""
+    entries, log_sizes = normal(2, *like.shape, like=like, rng=rng)
+    tails = _HEAVIEST_TAILS * uniform(len(like), 1, like=like, rng=rng).to(like)
+    return normalize(entries * (tails * log_sizes).exp(), dim=1)
+
+
+def _log_uniform(least: float, most: float, like: Tensor, rng: Generator) -> Tensor:
+    """[P, 1]."""
+    part = uniform(len(like), 1, like=like, rng=rng).to(like)
+    return least ** (1 - part) * most**part

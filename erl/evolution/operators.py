@@ -11,7 +11,7 @@ from erl.errors import ErlError, did_you_mean
 from erl.evolution.crossover import distillation_crossover, neuron_crossover
 from erl.evolution.evolver import Context
 from erl.evolution.guided import action_mutation, critic_guided_mutation
-from erl.evolution.mutation import gaussian_mutation, ssne_mutation
+from erl.evolution.mutation import gaussian_mutation, linear_mutation, ssne_mutation
 from erl.evolution.proximal import proximal_mutation
 from erl.nets.architecture import Architecture
 from erl.nets.own_parts import declared_type
@@ -25,6 +25,7 @@ BUILT_IN: dict[Kind, dict[str, Callable[..., Tensor]]] = {
     "mutation": {
         "ssne": ssne_mutation,
         "gaussian": gaussian_mutation,
+        "linear": linear_mutation,
         "proximal": proximal_mutation,
         "action": action_mutation,
         "critic_guided": critic_guided_mutation,
@@ -32,7 +33,7 @@ BUILT_IN: dict[Kind, dict[str, Callable[..., Tensor]]] = {
     "crossover": {"neuron": neuron_crossover, "distillation": distillation_crossover},
 }
 _RANGES: dict[str, Any] = {
-    **dict.fromkeys(("sigma", "size", "strength", "lr"), Size),
+    **dict.fromkeys(("sigma", "size", "strength", "lr", "least", "most"), Size),
     **dict.fromkeys(("fraction", "bias_rate"), Fraction),
     **dict.fromkeys(("candidates", "batch_size"), Positive),
     "epochs": Count,
@@ -46,11 +47,11 @@ def built_in_name(given: Any, kind: Kind) -> str | None:
     """None for a function, or a reference to one."""
     if not isinstance(given, str) or ":" in given or given.startswith(IN_MEMORY):
         return None
-    name, known = given.removesuffix(f"_{kind}").replace("-", "_"), BUILT_IN[kind]
-    if name not in known:
+    known = BUILT_IN[kind]
+    if given not in known:
         choices = f"Choose from {', '.join(known)}, or give file.py:function."
-        raise ErlError(f"{given or 'an entry without a name'} is not a {kind}.{did_you_mean(name, known)} {choices}")
-    return name
+        raise ErlError(f"{given or 'an entry without a name'} is not a {kind}.{did_you_mean(given, known)} {choices}")
+    return given
 
 
 class Operator:

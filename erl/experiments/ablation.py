@@ -81,9 +81,9 @@ def ablate(
     check_target(out)
     spec, home = load_study(study, {"envs": envs} | grid)
     manifest = results.read_manifest(out)
-    if manifest["format"] == 1 and "num_seeds" not in spec.model_fields_set:
-        spec = spec.model_copy(update={"num_seeds": 3})  # the default when it began
-    plans = _rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"], manifest["format"]), out)
+    if "num_seeds" in manifest and "num_seeds" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"num_seeds": manifest["num_seeds"]})
+    plans = _with_inherited(_rejoin_moved_arms(plan_runs(spec, home, manifest["test_every"]), out), out)
     if tensorboard:
         require("tensorboard", "tensorboard")
     if not ray:
@@ -130,7 +130,7 @@ def _is_complete(plan: Plan, out: Path) -> bool:
 
 
 def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
-    """An arm keeps its folder when its name changes: as a file that it varies moves, or with erl's rules for names."""
+    """An arm keeps its folder when its name changes, as when a file that it varies moves."""
     arms = {plan.folder.parent: plan for plan in plans}
     new = {arm: plan for arm, plan in arms.items() if not (out / arm).exists()}
     moved: dict[Path, Path] = {}
@@ -142,6 +142,22 @@ def _rejoin_moved_arms(plans: list[Plan], out: Path) -> list[Plan]:
         moved |= {arm: old for arm, plan in new.items() if (plan.env, plan.factors) == stored}
     return [
         replace(plan, folder=moved.get(plan.folder.parent, plan.folder.parent) / plan.folder.name) for plan in plans
+    ]
+
+
+def _with_inherited(plans: list[Plan], out: Path) -> list[Plan]:
+    """All of an arm's runs keep the defaults with which its first one began."""
+    configs = {}
+    for arm, plan in {plan.folder.parent: plan for plan in plans}.items():
+        begun = (path for path in sorted(out.joinpath(arm).glob("seed*")) if Folder(path).has_config)
+        if (first := next(begun, None)) and (stored := build_config(Folder(first).config_path)).inherited:
+            plan.layers.inherit(stored)
+            configs[arm] = plan.layers.config()
+    return [
+        replace(plan, config=config.model_copy(update={"seed": plan.config.seed}))
+        if (config := configs.get(plan.folder.parent))
+        else plan
+        for plan in plans
     ]
 
 

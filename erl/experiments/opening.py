@@ -39,13 +39,24 @@ def conclusion(results: list[Result], estimates: Mapping[str, Estimate]) -> str:
     finished = sum(not math.isnan(result.score) for result in results)
     if not scores:
         return "No run has finished yet."
+    short = [result for result in results if result.summary.get("shortfall")]
+    idle_arms = {result.arm for result in short} - {r.arm for r in results if r.summary and r not in short}
     if len(scores) == 1:
         finding = _level(results, scores)
+    elif idle_arms:  # such an arm's name says nothing about what it did
+        return f"The arms are not ranked. {_shortfall(short, results)}"
     elif not estimates:
         finding = "The arms have no env in common, so they can't be ranked"
     else:
         finding = _ranking(scores, estimates)
-    return f"{finding}; {finished} of {len(results)} runs have finished." if finished < len(results) else f"{finding}."
+    finding += f"; {finished} of {len(results)} runs have finished." if finished < len(results) else "."
+    return f"{finding} {_shortfall(short, results)}" if short else finding
+
+
+def _shortfall(short: list[Result], results: list[Result]) -> str:
+    """The last arm's, since arms are sorted by their values and the largest population needs the most."""
+    example = f"“{short[-1].arm}” in {short[-1].env}: {short[-1].summary['shortfall']}"
+    return f"The budget was too small for {len(short)} of {_count(len(results), 'run')}, as for {example}"
 
 
 def _level(results: list[Result], scores: tables.Scores) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from erl.errors import ErlError
 from erl.experiments import pages, tables
 from erl.experiments.opening import opening
-from erl.experiments.results import MANIFEST, Result, load_results, read_manifest, varying
+from erl.experiments.results import MANIFEST, Result, load_results, read_cpu_seconds, read_manifest, varying
 from erl.experiments.statistics import Estimate
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
@@ -99,6 +99,8 @@ def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
         "steps": count("steps"),
         "population_steps": count("population_steps"),
         "population_share": round(result.population_share, 4),
+        "generations": count("generation"),
+        "cpu_seconds": read_cpu_seconds(result.path),
         "seconds": result.summary.get("seconds", math.nan),
         "test_return": result.score,
         "success_rate": result.success_rate,

@@ -4,22 +4,26 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from erl.config import yaml_text
 from erl.config.paths import WRITTEN_IN
 from erl.errors import ErlError
 from erl.experiments.study import Plan, env_label
+from erl.migrations.studies import FORMAT, migrated
 from erl.runs.folder import flatten, read_summary
 from erl.runs.table import number, read_table
 from erl.storage import write_atomically
 
 log = logging.getLogger(__name__)
-FORMAT, MANIFEST, PLAN, ERROR = 2, "study.json", "plan.json", "error.txt"
-_NOT_FACTORS = ("seed", "env", "format", "test.every", "test.episodes", WRITTEN_IN)
+MANIFEST, PLAN, ERROR, CPU = "study.json", "plan.json", "error.txt", "cpu.json"
+_NOT_FACTORS = ("seed", "env", "format", "inherited", "test.every", "test.episodes", WRITTEN_IN)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -34,7 +38,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return {"format": FORMAT, "test_every": {}, "scale": {}, "commands": []} | _read_json(folder / MANIFEST)
+    return migrated({"format": FORMAT, "test_every": {}, "scale": {}, "commands": []} | _read_json(folder / MANIFEST))
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
@@ -48,6 +52,18 @@ def write_plan(out: Path, plan: Plan) -> None:
     facts = {"env": plan.env, "factors": plan.factors, "seed": config.seed, "pop_size": config.evolution.pop_size}
     if _read_json(path) != (content := {"format": FORMAT, "steps": config.steps} | facts):
         write_atomically(path, json.dumps(content))
+
+
+def read_cpu_seconds(folder: Path) -> float:
+    """Unlike a run's seconds, they don't grow when it has to share its core."""
+    return number(_read_json(folder / CPU).get("seconds"))
+
+
+def add_cpu_seconds(folder: Path, seconds: float) -> None:
+    with suppress(ErlError):  # a run that could not be written has said so itself
+        write_atomically(
+            folder / CPU, json.dumps({"seconds": round(np.nansum([read_cpu_seconds(folder), seconds]), 1)})
+        )
 
 
 def gist(error: str) -> str:

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from erl.config import yaml_text
 from erl.config.layers import FLAGS, PRESETS, Layers, find_file
 from erl.config.paths import beside
-from erl.config.schema import FORMAT, Config
+from erl.config.schema import Config
 from erl.errors import ErlError, did_you_mean
 from erl.runs.folder import flatten
 from erl.runs.request import PathLike
@@ -68,6 +68,8 @@ class Plan:
     factors: dict[str, Any]
     """What makes its arm."""
     config: Config
+    layers: Layers = field(compare=False, repr=False)
+    """What its config was built from, but for its seed."""
 
 
 def _is_blank(value: Any) -> bool:
@@ -152,11 +154,8 @@ def factors_in(config: Config, factors: Mapping[str, Any]) -> dict[str, Any]:
     return {key: untyped(from_plain(stored.get(key, value))) for key, value in factors.items()}
 
 
-def plan_runs(study: Study, folder: Path, test_every: dict[str, int], config_format: int = FORMAT) -> list[Plan]:
-    """Seed by seed, so that a study cut short is still balanced. `test_every`, by env, is filled in where missing.
-
-    A study that began in an earlier `config_format` keeps that format's defaults.
-    """
+def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Plan]:
+    """Seed by seed, so that a study cut short is still balanced. `test_every`, by env, is filled in where missing."""
     seeds, arms = (
         list(dict.fromkeys(study.seeds or range(study.num_seeds))),
         list(itertools.islice(_arms(study), _MOST_RUNS + 1)),
@@ -167,20 +166,23 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int], config_for
     budgets: dict[str, tuple[int, int, int]] = {}
     for env, (source, overrides, factors) in itertools.product(study.envs or [None], arms):
         layers = Layers()
-        layers.update({"format": config_format}, "the study")
         layers.add(source, folder)
         layers.update({} if env is None else {"env": env}, "--env", locate=beside(folder))
         if layers.values["env"] is None:
             raise ErlError("no env is named. Give one, for example: --env Hopper-v5")
+        layers.allow_dropping()
         label = env_label(layers.config().stored()["env"])
         own = next((changes for name, changes in study.per_env.items() if env_label(name) == label), {})
         for changes, origin in (
             (study.set, "--set"),
             ({"steps": study.steps} if study.steps else {}, "--steps"),
             (own, "per_env"),
-            (overrides, "--vary"),
         ):
             layers.update(changes, origin, locate=beside(folder))
+        layers.allow_dropping()
+        layers.update(overrides, "--vary", locate=beside(folder))
+        if len(study.configs) > 1 or {"learner.method", "evolution.method"} & study.vary.keys():
+            layers.allow_dropping()
         if not layers.was_set("test", "every"):
             layers.update(
                 {"test.every": test_every.setdefault(label, max(1, layers.config().steps // _TEST_POINTS))}, ""
@@ -202,7 +204,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int], config_for
         arm = Path("runs", slug(label, namesake != label), slug(name.replace('"', ""), name != name.lower()))
         for seed in seeds:
             path = arm / f"seed{seed}"
-            plan = Plan(path, label, factors, config.model_copy(update={"seed": seed}))
+            plan = Plan(path, label, factors, config.model_copy(update={"seed": seed}), layers)
             if plans.setdefault(path, plan).config.stored() != plan.config.stored():
                 raise ErlError(
                     f"two different envs or configs are both called {label}, {name}. Rename one of their files."

@@ -80,12 +80,13 @@ def returns_table(results: list[Result]) -> Table:
         )
         cost = [
             _percent(share),
+            figure(_mean(run.latest("generation") for run in done or runs)),
             figure(_mean(run.latest("seconds") / 60 for run in done or runs)),
         ]
         success = [_percent(mean_success(done))] * has_success
         rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *success, *cost])
     header = ["env", "arm", "finished", "IQM", "95% interval", "median"]
-    header += ["success rate"] * has_success + ["population's steps", "minutes"]
+    header += ["success rate"] * has_success + ["population's steps", "generations", "minutes"]
     note = "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped."
     if len({result.env for result in results}) == 1:  # a column less, for a narrow screen
         return Table("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")

@@ -36,6 +36,7 @@ class Stage:
 
     def __init__(self, policy: Policy, runner: Runner, trained_cap: int | None = None) -> None:
         self.network, self.runner = policy._network, runner
+        self._sampling = policy._sampling
         self._trained_cap = trained_cap
         check_fit(self.network.spec, runner.env.spec, runner.setup.source.name)
         self.sides = self.network.blueprint.sides
@@ -45,7 +46,7 @@ class Stage:
 
     def play(self, seeds: Collection[int], random_sides: Collection[str] = ()) -> list[Episode]:
         players = tuple(None if name in random_sides else self.network.player(k) for k, name in enumerate(self.sides))
-        episodes = self.runner.play(Batch([Job(players, seed) for seed in seeds]))
+        episodes = self.runner.play(Batch([Job(players, seed, sampling=self._sampling) for seed in seeds]))
         cap = self.runner.cap
         if self._trained_cap and cap.cuts and self._trained_cap != cap.declared:
             log.warning(
@@ -71,7 +72,7 @@ def staged(
     if env is None:
         env, kwargs = _own_env(facts), from_plain(facts["kwargs"]) | kwargs
     entries = _own_wrappers(policy) if wrappers is None else as_entries(wrappers)
-    repeat = facts.get("action_repeat", 1)
+    repeat = facts["action_repeat"]
     source = EnvSource(env, kwargs, facts["action_bounds"], action_repeat=repeat, wrappers=entries).like(spec)
     is_own = source.name == facts["name"]
     is_surely_own = is_own and not source.name.startswith(IN_MEMORY)  # any two lambdas have one name
@@ -111,7 +112,7 @@ def _own_env(facts: dict[str, Any]) -> str:
 def _own_wrappers(policy: Policy) -> tuple[Entry, ...]:
     if policy._trusted_wrappers:
         return policy._trusted_wrappers
-    entries = as_entries(policy._env.get("wrappers"))
+    entries = as_entries(policy._env["wrappers"])
     if names := code_in(entries):
         raise ErlError(
             f"the policy was trained with {names[0]} among its wrappers, and no code that a policy file names is run. "

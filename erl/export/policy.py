@@ -17,12 +17,14 @@ from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
 from erl.envs.spaces import rebuild, stack
 from erl.envs.wrappers import Entry
+from erl.episode import Sampling
 from erl.errors import ErlError, did_you_mean
 from erl.export.module import PolicyModule
-from erl.export.policy_file import Factory, read_policy, write_policy
+from erl.export.policy_file import Distribution, Factory, read_distribution, read_policy, write_policy
 from erl.export.repertoire import load_elite
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork
+from erl.specs import AgentSpec
 
 _SAMPLING_NOISE = 0.1
 
@@ -30,7 +32,16 @@ _SAMPLING_NOISE = 0.1
 class Policy:
     """Observations and actions are the env's own: for a team, a dict by agent or a list, as the env has them."""
 
-    def __init__(self, network: TeamNetwork, env: dict[str, Any], trusted_wrappers: tuple[Entry, ...] = ()) -> None:
+    def __init__(
+        self,
+        network: TeamNetwork,
+        env: dict[str, Any],
+        trusted_wrappers: tuple[Entry, ...] = (),
+        distribution: Distribution | None = None,
+    ) -> None:
+        self._distribution = distribution or Distribution()
+        self.is_stochastic = self._distribution.is_default
+        """Whether `act` draws its actions. It does where that scored clearly more as the run ended."""
         self._trusted_wrappers = trusted_wrappers  # from a config, which unlike a policy file may name code
         self._network, self._env, self._spec = network, env, network.spec
         self._codec, self._actors = TeamCodec(self._spec), TeamActors(network)
@@ -38,9 +49,9 @@ class Policy:
         self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
         self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
         self.observation_space, self.action_space = self._pack(self._observed), self._pack(self._acted)
-        self.action_repeat: int = env.get("action_repeat", 1)
+        self.action_repeat: int = env["action_repeat"]
         """For how many of the env's steps each action was held in training."""
-        self.wrappers: list[Entry] = env.get("wrappers_in_play", [])
+        self.wrappers: list[Entry] = env["wrappers_in_play"]
         """Those of its training that change observations or actions. A loop of your own has to repeat them."""
         self._rng = np.random.default_rng()
         self.reset()
@@ -58,28 +69,21 @@ class Policy:
         """The action for one observation. Pass the env's `info` if it holds the action mask."""
         self._refuse_whole_result(observation)
         seen = self._unpack(observation)
-        actions, self._memory = self._decide([self._codec.encode(seen, self._infos(info))], self._memory, 0.0)
+        row = self._codec.encode(seen, self._infos(info))
+        actions, self._memory = self._decide([row], self._memory, samples=self.is_stochastic)
         return self._pack([self._codec.decode(actions[0], i) for i in range(len(seen))], observation)
 
     def predict(
         self,
-        observation: Any = None,
+        observation: Any,
         state: np.ndarray | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
         action_masks: Any = None,
-        *,
-        observations: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back.
-
-        `observations` is another name for `observation`.
-        """
-        if (observation is None) == (observations is None):
-            raise ErlError("predict takes one observation, or one batch of them. Give it as the first argument.")
-        observations = observation if observations is None else observations
-        self._refuse_whole_result(observations)
-        seen, masks = self._unpack(observations), self._unpack(action_masks, required=False)
+        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back."""
+        self._refuse_whole_result(observation)
+        seen, masks = self._unpack(observation), self._unpack(action_masks, required=False)
         batched = self._is_batch(seen)
         split = [self._split(own, space) if batched else [own] for own, space in zip(seen, self._observed, strict=True)]
         count, rows = max(map(len, split)), []
@@ -91,16 +95,16 @@ class Policy:
             memory[:] = torch.as_tensor(state)
         if episode_start is not None:
             memory[torch.tensor(np.asarray(episode_start, bool).reshape(-1)).expand(count)] = 0
-        actions, memory = self._decide(rows, memory, 0.0 if deterministic else _SAMPLING_NOISE)
+        actions, memory = self._decide(rows, memory, samples=not deterministic)
         each = [[self._codec.decode(action, i) for action in actions] for i in range(len(seen))]
         joined = [stack(space, own) if batched else own[0] for own, space in zip(each, self._acted, strict=True)]
-        return self._pack(joined, observations), memory.numpy() if memory.shape[1] else None
+        return self._pack(joined, observation), memory.numpy() if memory.shape[1] else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_policy(Path(path), self._network, self._env)
+        write_policy(Path(path), self._network, self._env, self._distribution)
 
     @torch.no_grad()
-    def _decide(self, rows: list[Row], memory: torch.Tensor, noise: float) -> tuple[np.ndarray, torch.Tensor]:
+    def _decide(self, rows: list[Row], memory: torch.Tensor, samples: bool) -> tuple[np.ndarray, torch.Tensor]:
         for row in rows:
             if not np.isfinite(row.vector).all():
                 raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
@@ -109,14 +113,21 @@ class Policy:
         raws = self._actors(features).split([agent.action for agent in self._spec.agents], dim=1)
         actions = []
         for raw, agent, own in zip(raws, self._spec.agents, self._spec.action_columns, strict=True):
-            jitter = None
-            if noise:
-                jitter = torch.from_numpy(self._rng.gumbel(size=raw.shape)).float()
-                jitter[:, : agent.continuous] = torch.from_numpy(
-                    self._rng.normal(0, noise, (len(raw), agent.continuous))
-                )
-            actions.append(to_action(raw, agent, mask[:, own], jitter))
+            actions.append(to_action(raw, agent, mask[:, own], self._noise(len(raw), agent, own) if samples else None))
         return torch.cat(actions, dim=1).numpy(), memory
+
+    def _noise(self, count: int, agent: AgentSpec, columns: slice) -> torch.Tensor:
+        """[count, action]. The largest of logits with Gumbel noise is a draw from their softmax."""
+        noise = self._rng.gumbel(size=(count, agent.action))
+        noise[:, : agent.continuous] = self._rng.normal(size=(count, agent.continuous))
+        usual = np.where(np.arange(agent.action) < agent.continuous, _SAMPLING_NOISE, 1)
+        learned = self._distribution.scale
+        return torch.from_numpy(noise * (usual if learned is None else learned[columns])).float()
+
+    @property
+    def _sampling(self) -> Sampling | None:
+        """How it plays in `evaluate`."""
+        return Sampling(np.array(self._distribution.scale, np.float32)) if self.is_stochastic else None
 
     def _refuse_whole_result(self, given: Any) -> None:
         """What `reset` and `step` return ends in an info. So may an observation, if its space ends in a Dict."""
@@ -188,6 +199,8 @@ def read_run(
     path: Path, actor: Factory, encoder: Factory, behavior: ArrayLike | None, wrappers: tuple[Entry, ...] = ()
 ) -> Policy:
     network, env = read_policy(path, actor, encoder)
+    distribution = read_distribution(path, network.spec.action)
     if behavior is not None:
         load_elite(network, path, behavior)
-    return Policy(network, env, wrappers)
+        distribution = distribution._replace(is_default=False)
+    return Policy(network, env, wrappers, distribution)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -17,13 +17,12 @@ from erl.envs.codec import agent_spec
 from erl.envs.observations import Leaf, image_shape
 from erl.envs.spaces import leaves
 from erl.errors import ErlError
+from erl.migrations.policies import FORMAT, migrated
 from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.team import TeamNetwork
 from erl.specs import EnvSpec
 from erl.storage import checksum, write_atomically
 
-FORMAT = 2
-"""2 added the env's `action_repeat` and `wrappers`, and the mark `stacked` in spaces. Each may be absent."""
 NAME = "policy.safetensors"
 Factory = str | Callable[..., Any] | None
 _MOST_PIXELS, _MOST_AGENTS = 2**26, 4096
@@ -32,7 +31,16 @@ _WRAPPERS = ("wrappers", "wrappers_in_play")
 _FACTORIES = {"factory": "actor", "encoder_factory": "encoder"}
 
 
-def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any]) -> None:
+class Distribution(NamedTuple):
+    """How a policy draws its actions, when it does."""
+
+    scale: list[float] | None = None
+    """What its learner had learned: each continuous action's deviation, and each logit's temperature."""
+    is_default: bool = False
+    """It scored clearly more that way, so it does unless it is asked not to."""
+
+
+def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribution: Distribution) -> None:
     blueprint, spec = network.blueprint, network.spec
     arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
     keys = "name", "observation_space", "action_space", "side"
@@ -45,6 +53,7 @@ def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any]) -> None:
         "sides": blueprint.sides,
         "actor": blueprint.config.model_dump(mode="json", exclude=set(_FACTORIES)),
         "own_networks": [key for key in _FACTORIES if getattr(blueprint.config, key)],
+        "distribution": distribution._asdict(),
         "crc32": checksum(arrays),
     }
     write_atomically(path, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
@@ -65,6 +74,14 @@ def read_actor(path: Path) -> dict[str, Any]:
         return dict(_load(path)[0]["actor"])
 
 
+def read_distribution(path: Path, actions: int) -> Distribution:
+    path = _find(path)
+    with _reading(path):
+        scale, is_default = Distribution(**_load(path)[0]["distribution"])
+        scale = None if scale is None else np.array(scale, float).reshape(actions).tolist()
+        return Distribution(scale, bool(is_default and scale))
+
+
 def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwork, dict[str, Any]]:
     """The network, and the facts of the env that it was trained in."""
     path = _find(path)
@@ -81,9 +98,9 @@ def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwo
         config = ActorConfig(**description["actor"] | dict.fromkeys(_FACTORIES) | factories)
         network = TeamNetwork(_blueprint(description, config, sum(array.size for array in arrays.values())), seed=0)
         env = dict(description["env"])
-        if operator.index(env.get("action_repeat", 1)) < 1:
+        if operator.index(env["action_repeat"]) < 1:
             raise ValueError("its action_repeat is below 1")
-        if not all(isinstance(entry["name"], str) for key in _WRAPPERS for entry in env.get(key, [])):
+        if not all(isinstance(entry["name"], str) for key in _WRAPPERS for entry in env[key]):
             raise ValueError("a wrapper has no name")
     try:
         network.load_state_dict({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})
@@ -130,7 +147,7 @@ def _load(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if checksum(arrays) != description["crc32"]:
         raise ValueError("its weights fail their checksum")
-    return description, arrays
+    return migrated(description), arrays
 
 
 def _spec(description: dict[str, Any], stored: int) -> EnvSpec:

@@ -7,7 +7,7 @@ from erl.kernels.activations import activate, f32
 from erl.kernels.compiler import Index, entry_kernel, kernel
 from erl.kernels.heads import choose
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
-from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS, Tape, forward
+from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS, Tape, forward, linear_path
 
 _FEWEST_TOGETHER = 4  # slots; fewer are quicker one by one
 
@@ -29,7 +29,7 @@ def act(
 ) -> bool:
     """Write the team's action into its row of `actions`, or return False if `vector` is not finite.
 
-    normaliser: [2, vector], shift and scale; window: [history, vector], the episode's memory; work: [2, width];
+    normaliser: [2, vector], shift and scale; window: [history, vector], the episode's memory; work: [3, width];
     noise, actions: [block, action], of which row `step % block` is this step's.
     """
     history, row = len(window), step % len(noise)
@@ -69,7 +69,7 @@ def act_in_slots(
     """`act` for the slots in `order`, which is sorted by `team` [S]. Those of one team go through its actors together.
 
     params: [teams, D]; normalisers: [teams, 2, vector]; the others have a row for each slot.
-    room: [2, width], then the inputs [features, B], noise and actions [2, action, B], masks [action, B] and a tape.
+    room: [3, width], then the inputs [features, B], noise and actions [2, action, B], masks [action, B] and a tape.
     """
     work, inputs, columns, allowed, tape = room
     start, history = 0, windows.shape[1]
@@ -115,7 +115,14 @@ def _remember(vector: np.ndarray, normaliser: np.ndarray, is_first: bool, window
 
 @kernel
 def _forward_one(params: np.ndarray, layers: np.ndarray, work: np.ndarray) -> np.ndarray:
+    """The input is in `work[0]`."""
     y = work[0]
+    path = linear_path(params, layers)
+    for j in range(len(path)):
+        total = f32(0)
+        for i in range(path.shape[1]):
+            total += path[j, i] * y[i]
+        work[2, j] = total
     for k in range(len(layers)):
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         x, y = y, work[(k + 1) % 2, :n_out]
@@ -136,6 +143,8 @@ def _forward_one(params: np.ndarray, layers: np.ndarray, work: np.ndarray) -> np
             for j in range(n_out):
                 y[j] = (y[j] - mean) * inverse_std * gain[j] + shift[j]
         activate(y, layers[k, ACTIVATION])
+    for j in range(len(path)):
+        y[j] += work[2, j]
     return y
 
 

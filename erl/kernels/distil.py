@@ -21,7 +21,7 @@ def distil(
     """Train children [P, D] in place on states and targets [P, B, n], in each of the orders [epochs, B]."""
     offsets = np.cumsum([0] + [n_out * (n_in + 1 + 2 * normed) for n_in, n_out, normed, _ in layers])
     table = np.array(
-        [(*layer[:2], at, layer[2], ACTIVATIONS.index(layer[3])) for layer, at in zip(layers, offsets, strict=False)]
+        [(*layer[:2], at, layer[2], ACTIVATIONS.index(layer[3]), 0) for layer, at in zip(layers, offsets, strict=False)]
     )
     whole, rest = (
         (new_tape(table, size), aligned_zeros((layers[0][0], size))) for size in (batch, orders.shape[1] % batch)

@@ -29,15 +29,20 @@ def team_layout(spec: EnvSpec, history: int) -> Layout:
     return Layout(np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64), branch_stop, history)
 
 
-def mlp_tables(networks: Sequence[Sequence[int]], activation: str, normed: bool) -> np.ndarray:
-    """[networks, layers, 5] for MLPs of the given widths that lie end to end in one flat array."""
+def mlp_tables(
+    networks: Sequence[Sequence[int]], activation: str, normed: bool, linear_path: bool = False
+) -> np.ndarray:
+    """[networks, layers, 6] for MLPs of the given widths that lie end to end in one flat array."""
     rows, offset = [], 0
     for widths in networks:
-        for k, (n_in, n_out) in enumerate(pairwise(widths)):
-            hidden = k < len(widths) - 2
-            rows.append((n_in, n_out, offset, hidden and normed, ACTIVATIONS.index(activation) if hidden else LINEAR))
-            offset += n_out * (n_in + (3 if hidden and normed else 1))
-    return np.array(rows, np.int64).reshape(len(networks), -1, 5)
+        path = widths[0] * widths[-1] * linear_path
+        offset += path
+        for n_in, n_out in pairwise(widths[:-1]):
+            rows.append((n_in, n_out, offset, normed, ACTIVATIONS.index(activation), 0))
+            offset += n_out * (n_in + (3 if normed else 1))
+        rows.append((widths[-2], widths[-1], offset, False, LINEAR, path))
+        offset += widths[-1] * (widths[-2] + 1)
+    return np.array(rows, np.int64).reshape(len(networks), -1, 6)
 
 
 @kernel

@@ -1,7 +1,9 @@
 """An MLP's forward and backward pass over a batch, on parameters in one flat array.
 
-`layers` has a row per layer: inputs, outputs, offset into the parameters, whether it is normalised, and its
-activation. A layer's parameters are its weight [outputs, inputs], its bias, then LayerNorm's gain and shift.
+`layers` has a row per layer: inputs, outputs, offset into the parameters, whether it is normalised, its activation,
+and the size of a linear path from the network's input that is added to it. A layer's parameters are its weight
+[outputs, inputs], its bias, then LayerNorm's gain and shift. A linear path lies just before the first layer's, and gets
+no gradient.
 """
 
 from typing import NamedTuple
@@ -13,7 +15,7 @@ from erl.kernels.compiler import kernel
 from erl.kernels.products import Arithmetic, aligned_zeros, apply, new_arithmetic, outer
 from erl.kernels.tiles import BIAS, BIAS_RELU, GATE, NOTHING
 
-INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION = range(5)
+INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION, PATH = range(6)
 NORM_EPSILON = 1e-5
 
 
@@ -38,6 +40,7 @@ def new_tape(layers: np.ndarray, batch: int, how: Arithmetic | None = None) -> T
 @kernel
 def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -> np.ndarray:
     """x: [inputs, B] -> [outputs, B], a view of the tape."""
+    inputs = x
     for k in range(len(layers)):
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         rest = params[at + n_out * n_in :]
@@ -49,7 +52,21 @@ def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -
         if finish == BIAS:
             activate(y.reshape(-1), layers[k, ACTIVATION])
         x = y
+    path = linear_path(params, layers)
+    for j in range(len(path)):
+        for i in range(path.shape[1]):
+            weight = path[j, i]
+            if weight != 0:  # a learner's are all zero
+                for b in range(x.shape[1]):
+                    x[j, b] += weight * inputs[i, b]
     return x
+
+
+@kernel
+def linear_path(params: np.ndarray, layers: np.ndarray) -> np.ndarray:
+    """[outputs, inputs], or [0, inputs] for a network without one."""
+    stop, size, inputs = layers[0, OFFSET], layers[-1, PATH], layers[0, INPUTS]
+    return params[stop - size : stop].reshape(size // max(inputs, 1), inputs)
 
 
 @kernel

@@ -47,6 +47,7 @@ class Rule(NamedTuple):
     encoder_lr: float
     temperature_lr: float
     weight_decay: float
+    gradient_clip: float
     actor_period: int
     tau: float
     averaging: float
@@ -56,7 +57,7 @@ class Policy(NamedTuple):
     """The team's actors and deviation heads, and what a draw from them leaves behind."""
 
     actor: Trained
-    actor_layers: np.ndarray  # [N, layers, 5]
+    actor_layers: np.ndarray  # [N, layers, 6]
     actor_tape: Tape
     deviation: Trained
     deviation_layers: np.ndarray
@@ -123,9 +124,9 @@ def burst(
                 reprioritise(memory.tree, memory.peak, batch.rows, twins.priority, rule.alpha, rule.epsilon)
         if actor_only or twins.critic.steps[0] % rule.actor_period == 0:
             _update_actors(policy, twins, layout, rule, batch, actor_noise[u])
-            descend(policy.actor, rule.actor_lr, rule.weight_decay, np.float64(0))
+            descend(policy.actor, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
             if not actor_only:
-                descend(policy.deviation, rule.actor_lr, rule.weight_decay, np.float64(0))
+                descend(policy.deviation, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
                 descend(policy.temperature, rule.temperature_lr, np.float64(0), np.float64(0))
                 polyak(policy.actor.target, policy.actor.params, rule.averaging)
 
@@ -254,16 +255,8 @@ def _fit(twins: Twins, agent: int, twin: int, rule: Rule, batch: Batch) -> None:
 
     start, stop = layers[0, OFFSET], layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
     params, first, second = critic.params[start:stop], critic.moments[0, start:stop], critic.moments[1, start:stop]
-    adamw(
-        params,
-        critic.grads[start:stop],
-        first,
-        second,
-        critic.steps[0],
-        rule.critic_lr,
-        rule.weight_decay,
-        np.float64(0),
-    )
+    grads = critic.grads[start:stop]
+    adamw(params, grads, first, second, critic.steps[0], rule.critic_lr, rule.weight_decay, rule.gradient_clip)
     rescale_units(critic.params, layers)
     polyak(critic.target[start:stop], params, rule.tau)
 

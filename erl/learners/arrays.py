@@ -17,9 +17,9 @@ def trained(weights: Weights) -> Trained:
 
 
 def actor_tables(blueprint: Blueprint) -> np.ndarray:
-    """[agents, layers, 5]."""
-    widths = [blueprint.widths(agent) for agent in blueprint.actors]
-    return mlp_tables(widths, blueprint.config.activation, blueprint.config.layer_norm)[blueprint.actor_of]
+    """[agents, layers, 6]."""
+    config, widths = blueprint.config, [blueprint.widths(agent) for agent in blueprint.actors]
+    return mlp_tables(widths, config.activation, config.layer_norm, blueprint.has_linear_path)[blueprint.actor_of]
 
 
 def view_of(replay: Replay, shift: np.ndarray, scale: np.ndarray) -> Memory:

@@ -1,14 +1,20 @@
 """The settings that all learners have. Each method's own class adds to them."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, FreeForm, Function, Positive, Settings, Size
 
+ADAPTED = ("updates_per_step", "batch_size")
+"""The settings that an off-policy learner may leave on `auto`, for the run to choose."""
+
 
 class LearnerConfig(Settings):
+    is_off_policy: ClassVar[bool] = True
+    takes_priorities: ClassVar[bool] = False
+
     enabled: bool = True
     """False leaves evolution alone."""
     method: Function = "sac"
@@ -20,7 +26,19 @@ class LearnerConfig(Settings):
     gamma: Fraction = 0.99
     """The discount."""
     updates_per_step: Size = 0.5
-    """For every step, the population's too. Those for the warm-up's steps are made as it ends."""
+    """For each of the learner's steps. `auto` is 0.5, and less for many slots or large images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_auto(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if not (key in ADAPTED and value == "auto")}
+
+    def on_auto(self) -> dict[str, str]:
+        """The settings that are left for the run to choose. Until it has, they hold their usual values."""
+        names = [key for key in ADAPTED if key in type(self).model_fields and key not in self.model_fields_set]
+        return dict.fromkeys(names if self.is_off_policy else (), "auto")
 
     def arguments(self) -> dict[str, Any]:
         """What the method's class is called with, beside the actor and the seed."""

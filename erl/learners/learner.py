@@ -86,6 +86,10 @@ class Learner(ABC):
         """How the members of its population draw theirs. None is without noise."""
         return None
 
+    def learned_sampling(self) -> Sampling | None:
+        """The distribution that it has learned around its actor's outputs, if that can be saved with the actor."""
+        return None
+
     def explorers(self) -> tuple[Player, ...]:
         """Who plays each side in the learner's own episodes."""
         return self.network.players()

@@ -1,6 +1,5 @@
 """From `learner.method` to its settings and to a learner."""
 
-import logging
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -15,33 +14,36 @@ from erl.learners.sac import SAC
 from erl.learners.td3 import TD3
 from erl.nets.own_parts import find_method, prepare_call
 from erl.nets.team import LearnerActor, TeamNetwork
-from erl.plugins import reference_to
 from erl.settings import Ramp
 
-log = logging.getLogger(__name__)
 METHODS: dict[str, type[Learner]] = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO, "a2c": A2C, "impala": IMPALA}
 
 
-def default_method(given: Mapping[str, Any]) -> str:
-    """SAC, unless the section holds something that only TD3 takes."""
-    own_keys = TD3.config_class.model_fields.keys() - SAC.config_class.model_fields.keys()
-    own_values = given.get("n_step") == "auto" or given.get("critic_hidden") in ([], ())
-    return "td3" if own_values or own_keys & given.keys() else "sac"
+def built_in_name(method: Any) -> str | None:
+    return next((name for name, built_in in METHODS.items() if method in (name, built_in)), None)
+
+
+def config_class_of(method: Any) -> type[LearnerConfig]:
+    name = built_in_name(method)
+    return LearnerConfig if name is None else METHODS[name].config_class
+
+
+def methods_with(setting: str) -> list[str]:
+    return [name for name, method in METHODS.items() if setting in method.config_class.model_fields]
 
 
 def section_for(given: Any) -> Any:
     """The `learner` section as its method's own config class."""
     if not isinstance(given, Mapping):
         return given
-    method = given.get("method", default_method(given))
-    name = next((name for name, built_in in METHODS.items() if method in (name, built_in)), None)
+    values = {str(key): value for key, value in given.items()}
+    name = built_in_name(values.get("method", LearnerConfig().method))
     if name is None:
-        return LearnerConfig(**_only_those_of(LearnerConfig, given, method))
+        return LearnerConfig(**values)
     config_class = METHODS[name].config_class
-    values = {**given, "method": name}
+    values["method"] = name
     if isinstance(values.get("options"), Mapping):  # a built-in method's options are its settings
         values |= values.pop("options")
-    values = _only_those_of(config_class, values, name)
     return config_class(**{key: _completed(value, config_class, key) for key, value in values.items()})
 
 
@@ -56,17 +58,6 @@ def build_learner(config: LearnerConfig, network: TeamNetwork, seed: int) -> Lea
     given_seed = seed if is_learner else seed % 2**32  # many generators take no more
     build = prepare_call("learner", method, {"actor": actor, "seed": given_seed}, config.arguments())
     return build() if is_learner else OwnLearner(actor, seed, build)
-
-
-def _only_those_of(config_class: type[LearnerConfig], values: Mapping[str, Any], method: Any) -> dict[str, Any]:
-    """Without the settings of other methods, so that one study or preset can serve several."""
-    of_any = {key for built_in in METHODS.values() for key in built_in.config_class.model_fields}
-    unused = [key for key in values if key in of_any and key not in config_class.model_fields]
-    if unused:
-        keys = ", ".join(f"learner.{key}" for key in unused)
-        hint = " Its class's own arguments go under learner.options." * (config_class is LearnerConfig)
-        log.warning("The learner %s has no use for %s.%s", reference_to(method), keys, hint)
-    return {str(key): value for key, value in values.items() if key not in unused}
 
 
 def _completed(value: Any, config_class: type[LearnerConfig], key: str) -> Any:

@@ -9,6 +9,11 @@ from erl.kernels.optimiser import BETA1, BETA2, EPSILON
 from erl.nets.team import TeamNetwork
 
 
+def clipped(grad: Tensor, clip: float) -> Tensor:
+    """With a norm of at most `clip`, unless that is 0."""
+    return grad * (clip / (grad.norm() + 1e-6)).clamp(max=1) if clip else grad
+
+
 @dataclass(frozen=True)
 class Weights:
     params: Tensor  # [D]
@@ -22,8 +27,7 @@ class Weights:
 
     def descend(self, grad: Tensor, lr: float | Tensor, decay: float, clip: float = 0) -> None:
         """A step of AdamW (Loshchilov and Hutter, 2019). A `clip` above 0 bounds the gradient's norm."""
-        if clip:
-            grad = grad * (clip / (grad.norm() + 1e-6)).clamp(max=1)
+        grad = clipped(grad, clip)
         steps = self.steps.add_(1).float()
         first, second = self.moments
         first.lerp_(grad, 1 - BETA1)

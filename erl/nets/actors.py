@@ -26,6 +26,17 @@ def mlp(widths: Sequence[int], activation: Activation, layer_norm: bool, zero_bi
     return nn.Sequential(*layers)
 
 
+class LinearPathMLP(nn.Sequential):
+    """`MLP(x) + W x` (Srouji et al., 2018). `W` starts at zero, and no gradient reaches it."""
+
+    def __init__(self, layers: nn.Sequential, inputs: int, outputs: int) -> None:
+        super().__init__(*layers)
+        self.linear_path = nn.Parameter(torch.zeros(outputs, inputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features) + features @ self.linear_path.detach().T
+
+
 class SubPolicies(nn.Module):
     """A master picks one of several actors (after MLSH, Frans et al., 2018).
 
@@ -70,7 +81,7 @@ class OwnActor(nn.Module):
 def build_actor(blueprint: Blueprint, agent: AgentSpec, output_scale: float = 1.0) -> nn.Module:
     config, widths = blueprint.config, blueprint.widths(agent)
 
-    def built_in(outputs: int) -> nn.Module:
+    def built_in(outputs: int) -> nn.Sequential:
         network = mlp([*widths[:-1], outputs], config.activation, config.layer_norm, config.zero_biases)
         network[-1].get_parameter("weight").data.mul_(output_scale)
         return network
@@ -84,6 +95,8 @@ def build_actor(blueprint: Blueprint, agent: AgentSpec, output_scale: float = 1.
         check_output("actor.factory", module, [(widths[0],)], [(agent.action,)])
         return OwnActor(module, agent.continuous)
 
+    if blueprint.has_linear_path:
+        return LinearPathMLP(built_in(agent.action), widths[0], agent.action)
     if config.sub_policies == 1:
         return one()
     return SubPolicies(built_in(config.sub_policies), [one() for _ in range(config.sub_policies)], widths[0])

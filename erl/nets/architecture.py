@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from erl.errors import ErlError
+from erl.nets.actors import LinearPathMLP
 from erl.nets.modes import deterministic
 from erl.nets.plain import plain_layers
 
-Role = Literal["weight", "bias", "normalisation"]
+Role = Literal["weight", "bias", "normalisation", "linear path"]
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
@@ -70,6 +71,10 @@ class Architecture:
         for name, value in self._named(genome.detach()).items():
             module.get_parameter(name).data.copy_(value)
         return module
+
+    @property
+    def has_linear_path(self) -> bool:
+        return any(part.role == "linear path" for part in self.parts)
 
     def check(self, genomes: Tensor) -> None:
         if genomes.ndim != 2 or genomes.shape[1] != self.size:
@@ -128,6 +133,8 @@ class Architecture:
 
     def _role(self, name: str, parameter: Tensor) -> Role:
         owner = self._owner(name)
+        if isinstance(owner, LinearPathMLP):
+            return "linear path"
         if isinstance(owner, _NORMS) or (parameter.ndim < 2 and type(owner).__name__.endswith("Norm")):
             return "normalisation"
         return "weight" if parameter.ndim > 1 else "bias"

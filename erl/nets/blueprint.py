@@ -22,6 +22,8 @@ class ActorConfig(Settings):
     """Of the hidden layers."""
     layer_norm: bool = True
     """LayerNorm before each activation."""
+    linear_path: bool = True
+    """Add `W x` to the outputs of the hidden layers. Only evolution changes `W`: it finds gaits far sooner there."""
     zero_biases: bool = True
     """Start biases at zero. With tanh the actor is then symmetric, which evolves far better."""
     output_scale: Size = 0.1
@@ -134,7 +136,17 @@ class Blueprint:
     def parameters(self, agent: AgentSpec) -> int:
         """The size of one built-in MLP actor."""
         weights = sum(n_out * (n_in + 1) for n_in, n_out in pairwise(self.widths(agent)))
-        return weights + 2 * sum(self.config.hidden) * self.config.layer_norm
+        return self.linear_weights(agent) + weights + 2 * sum(self.config.hidden) * self.config.layer_norm
+
+    @property
+    def has_linear_path(self) -> bool:
+        """Only a single built-in MLP with hidden layers has one."""
+        config = self.config
+        return config.linear_path and bool(config.hidden) and config.sub_policies == 1 and not config.factory
+
+    def linear_weights(self, agent: AgentSpec) -> int:
+        """The size of an actor's linear path, which comes first in its genome."""
+        return agent.action * self.percept(agent) if self.has_linear_path else 0
 
     @property
     def window(self) -> int:

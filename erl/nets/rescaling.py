@@ -11,7 +11,7 @@ from erl.nets.blueprint import Blueprint
 def rescaled(genomes: Tensor, blueprint: Blueprint, side: int, old: Normaliser, new: Normaliser) -> Tensor:
     """A side's genomes [P, D] for the `new` scales. Only built-in MLP actors can be rewritten; others stay as they are.
 
-    An old feature is `ratio * new feature + offset`, which the first layer can take in. Only the clipping differs.
+    An old feature is `ratio * new feature + offset`, which the layers that read it can take in. Only the clipping differs.
     """
     if blueprint.beyond_kernels or np.array_equal(old, new):
         return genomes
@@ -22,12 +22,25 @@ def rescaled(genomes: Tensor, blueprint: Blueprint, side: int, old: Normaliser, 
     for agent, *_ in blueprint.groups[side]:
         spec, columns = blueprint.spec.agents[agent], blueprint.spec.vector_columns[agent]
         inputs, units = blueprint.widths(spec)[:2]
-        weight = genomes[:, start : start + units * inputs].unflatten(1, (units, inputs))
-        bias = genomes[:, start + units * inputs :][:, :units]
-        bias += weight @ torch.from_numpy(np.tile(offset[columns], blueprint.config.history)).to(genomes)
-        weight *= torch.from_numpy(np.tile(ratio[columns], blueprint.config.history)).to(genomes)
+        own = genomes[:, start : start + blueprint.parameters(spec)]
+        own_ratio, own_offset = (
+            torch.from_numpy(np.tile(values[columns], blueprint.config.history)).to(genomes)
+            for values in (ratio, offset)
+        )
+        path = blueprint.linear_weights(spec)
+        first_layer = own[:, path:]
+        _take_in(first_layer[:, : units * inputs], first_layer[:, units * inputs :][:, :units], own_ratio, own_offset)
+        if path:
+            _take_in(own[:, :path], own[:, -spec.action :], own_ratio, own_offset)
         start += blueprint.parameters(spec)
     return genomes
+
+
+def _take_in(weight: Tensor, bias: Tensor, ratio: Tensor, offset: Tensor) -> None:
+    """In place. weight: [P, outputs * inputs]; bias: [P, outputs]; ratio, offset: [inputs]."""
+    weight = weight.unflatten(1, (bias.shape[1], len(ratio)))
+    bias += weight @ offset
+    weight *= ratio
 
 
 def in_scales(player: Player, blueprint: Blueprint, side: int, normaliser: Normaliser) -> Player:
@@ -36,6 +49,17 @@ def in_scales(player: Player, blueprint: Blueprint, side: int, normaliser: Norma
     return Player(genome[0].numpy(), player.encoder, normaliser)
 
 
-def keeps_its_meaning(player: Player, blueprint: Blueprint, host: Player) -> bool:
-    """Whether the player's genome, once rewritten, acts the same with `host`'s encoder and scales."""
-    return player.sees_as(host) or not blueprint.beyond_kernels
+def rescaled_states(states: Tensor, blueprint: Blueprint, old: Normaliser, new: Normaliser) -> Tensor:
+    """The team's states [B, features + mask], as networks with the `new` scales would see them."""
+    if blueprint.beyond_kernels or np.array_equal(old, new):
+        return states
+    ratio, offset = (
+        torch.from_numpy(_of_features(values, blueprint)).to(states)
+        for values in (new.scale / old.scale, (old.shift - new.shift) * new.scale)
+    )
+    return torch.cat([states[:, : len(ratio)] * ratio + offset, states[:, len(ratio) :]], dim=1)
+
+
+def _of_features(values: np.ndarray, blueprint: Blueprint) -> np.ndarray:
+    """From a value for each number of the team's vector to one for each of its features."""
+    return np.concatenate([np.tile(values[own], blueprint.config.history) for own in blueprint.spec.vector_columns])

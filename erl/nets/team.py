@@ -169,11 +169,12 @@ class SideActor(nn.Module):
         spec = self.blueprint.spec
         return nn.Sequential(self.actors[0], nn.Tanh()) if len(spec.agents) == 1 and not spec.mask else self
 
-    def fresh_genome(self, seed: int) -> Tensor:
+    def fresh_genome(self, seed: int, output_scale: float = 1.0) -> Tensor:
         """That of newly initialised actors."""
         with flat.seeded(seed):
             agents = self.blueprint.actors[self.blueprint.side_actors[self.side]]
-            return flat.bind(nn.ModuleList(build_actor(self.blueprint, agent) for agent in agents), "cpu")
+            actors = nn.ModuleList(build_actor(self.blueprint, agent, output_scale) for agent in agents)
+        return flat.bind(actors, "cpu")
 
     def forward(self, states: Tensor) -> Tensor:
         blueprint, actions = self.blueprint, []

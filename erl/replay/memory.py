@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from erl.episode import Episode
-from erl.replay.late_rewards import spread
+from erl.replay.late_rewards import LateRewards
 from erl.replay.priorities import Priorities
 from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
 from erl.specs import EnvSpec
@@ -37,7 +37,7 @@ class ReplayConfig(Settings):
     epsilon: Size = Field(default=1e-3, gt=0)
     """Added to each error, so that every step can be drawn."""
     spread_late_rewards: bool = True
-    """Where a long episode pays only at its time limit, store an equal part of that reward with each step."""
+    """Where an episode pays a sum only as it ends, store an equal part of that reward with each step."""
     hindsight: bool = False
     """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
     hindsight_goals: Positive = Field(default=4, le=64)
@@ -124,6 +124,7 @@ class Replay:
         self.relabel: Callable[[Rows, int], Rows] | None = None
         """From new episodes' rows and their first id to more rows, which are stored after them."""
         self.oldest = self.next_id = 0
+        self._late_rewards = LateRewards()
         self._bounds = np.zeros((2, 2), np.int64)
         self._grow(_FIRST_ROWS)
 
@@ -142,7 +143,8 @@ class Replay:
         for episode, learners in zip(episodes, own, strict=True):
             ranges.append((start, start + len(episode)))
             if len(episode):
-                kept.append((spread(episode) if self.config.spread_late_rewards else episode, learners))
+                stored = self._late_rewards.spread(episode) if self.config.spread_late_rewards else episode
+                kept.append((stored, learners))
                 start += len(episode) + 1
         if kept:
             first_id, rows = self.next_id, to_rows(*zip(*kept, strict=True))
@@ -208,12 +210,14 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rows, which a checkpoint saves piece by piece through `read` and `append`."""
+        state = {"late_rewards": self._late_rewards.state_dict()}
         if self.priorities is None:
-            return {}
+            return state
         leaves = self.priorities.leaves[: min(self.next_id, self.size)]
-        return {"priorities": leaves.float().cpu().numpy(), "peak": self.priorities.peak.item()}
+        return state | {"priorities": leaves.float().cpu().numpy(), "peak": self.priorities.peak.item()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._late_rewards.load_state_dict(state["late_rewards"])
         if self.priorities is not None:
             self.priorities.write(0, torch.from_numpy(state["priorities"]).to(self.device))
             self.priorities.peak.fill_(state["peak"])

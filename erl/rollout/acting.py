@@ -20,14 +20,13 @@ _TOGETHER = 32  # slots in one pass
 class CompiledActors:
     def __init__(self, blueprint: Blueprint) -> None:
         config, spec = blueprint.config, blueprint.spec
-        tables = mlp_tables(
-            [blueprint.widths(agent) for agent in blueprint.actors], config.activation, config.layer_norm
-        )
+        widths = [blueprint.widths(agent) for agent in blueprint.actors]
+        tables = mlp_tables(widths, config.activation, config.layer_norm, blueprint.has_linear_path)
         self.spec = spec
         self.layers, self.layout = tables[blueprint.actor_of], team_layout(spec, config.history)
         sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
-        self.work = np.zeros((2, int(tables[..., :2].max())), np.float32)
+        self.work = np.zeros((3, int(tables[..., :2].max())), np.float32)
         self._side_of_column = blueprint.side_of_column
         self._allowed = None if spec.mask else np.ones(spec.action, bool)
 

@@ -18,8 +18,10 @@ class Turn(NamedTuple):
     """Begin with a reset."""
     keep_spares: bool = True
     """False lets waiting jobs cut the spare slots' episodes, if no job is being played."""
-    whole: bool = False
-    """Hand over whole episodes as they end, and no bundles."""
+    whole_jobs: bool = False
+    """Hand over the jobs' episodes whole, as they end, and not in bundles."""
+    whole_spares: bool = False
+    """Likewise those of the spare slots."""
     flush: bool = False
     """Hand over the unfinished ones too."""
 

@@ -35,7 +35,7 @@ class RolloutConfig(Settings):
     round_steps: Positive = 250
     """About how many steps are played while the learner trains on the earlier ones."""
     update_slots: Count = 64
-    """More slots than this earn no more updates than this many. 0 is no limit, as when you set `updates_per_step`."""
+    """With more slots than this, `learner.updates_per_step: auto` falls in proportion. 0 is no limit."""
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
     normalise_observations: bool = True

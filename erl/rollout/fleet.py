@@ -76,7 +76,8 @@ class Fleet:
         self._cut_short, self._is_running, self.lost = [], False, set()
         waiting, episodes, left = dict(enumerate(batch.jobs)), list[Episode](), batch.limit
         while waiting and left > 0:
-            turn = Turn(list(waiting), _TICKS_AT_ONCE * self._env.slots, keep_spares=False, whole=True)
+            steps = _TICKS_AT_ONCE * self._env.slots
+            turn = Turn(list(waiting), steps, keep_spares=False, whole_jobs=True, whole_spares=True)
             for episode in self._take_turn(replace(batch, jobs=list(waiting.values()), limit=left), turn):
                 episodes.append(episode if episode.job is None else replace(episode, job=turn.tickets[episode.job]))
                 waiting.pop(episodes[-1].job, None)  # type: ignore[arg-type]
@@ -106,12 +107,12 @@ class Fleet:
         self._retry_lost(harvest)
         endings = self._packer.endings(harvest, jobs, wanted)
         self._carry_on(harvest)
-        if not turn.whole:
-            return episodes + self._packer.bundles(harvest, endings, team)
-        episodes += self._packer.wholes(harvest, endings, wanted)
+        is_whole = np.where(harvest.ledger.job == SPARE, turn.whole_spares, turn.whole_jobs)
+        episodes += self._packer.wholes(harvest, endings, is_whole & wanted)
+        episodes += self._packer.bundles(harvest, endings, team, ~is_whole)
         if turn.flush or harvest.played.sum() >= left:
             episodes += self._packer.flush(self._ledger.job)
-            self._ledger.whole[:] = False
+            self._ledger.whole[is_whole[harvest.last]] = False
         return episodes
 
     def _play_on_host(self, tape: Tape, steps: float) -> None:
@@ -205,7 +206,7 @@ class Fleet:
         Episodes of one length would else keep in step, and a learner's batch would show one part of them only.
         """
         self._cut_at = None
-        if self._env.can_restart and self._cap.limit and turn.keep_spares and not (turn.whole or turn.flush):
+        if self._env.can_restart and self._cap.limit and turn.keep_spares and not (turn.whole_spares or turn.flush):
             self._cut_at = np.linspace(0, self._cap.limit, self._env.slots, endpoint=False).astype(int)
 
     def _load(self, jobs: list[Job]) -> np.ndarray:

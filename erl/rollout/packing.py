@@ -67,17 +67,22 @@ class Packer:
             )
         return endings
 
-    def bundles(self, harvest: Harvest, endings: dict[int, Episode], team: np.ndarray) -> list[Episode]:
-        """team: [E]. A bundle goes under one of its team's jobs."""
-        pieces = harvest.pieces(team, np.ones(len(team), bool))
+    def bundles(
+        self, harvest: Harvest, endings: dict[int, Episode], team: np.ndarray, wanted: np.ndarray
+    ) -> list[Episode]:
+        """Of the episodes that are `wanted` [E], by their `team` [E]. A bundle goes under one of its team's jobs."""
+        if not wanted.any():
+            return []
+        pieces = harvest.pieces(team, wanted)
         teams = int(team.max()) + 1
         edges = team[pieces.episode].searchsorted(np.arange(teams + 1)).tolist()
-        played = np.bincount(team, harvest.played, teams).astype(int).tolist()
+        played = np.bincount(team, harvest.played * wanted, teams).astype(int).tolist()
         job_of = np.full(teams, SPARE)
         np.maximum.at(job_of, team, harvest.ledger.job)
         ended: list[list[Episode]] = [[] for _ in range(teams)]
         for number, ending in endings.items():
-            ended[team[number]].append(ending)
+            if wanted[number]:
+                ended[team[number]].append(ending)
         bundles = []
         for k, job in enumerate(job_of.tolist()):
             if played[k] or ended[k]:
@@ -88,16 +93,23 @@ class Packer:
         return bundles
 
     def wholes(self, harvest: Harvest, endings: dict[int, Episode], wanted: np.ndarray) -> list[Episode]:
-        """The endings with all their rows, on the host. The pieces of the other `wanted` [E] episodes are held."""
+        """The `wanted` [E] endings with all their rows, on the host. The pieces of the other wanted ones are held.
+
+        What was held of an episode that is no longer wanted whole is handed over as far as it had come.
+        """
+        unwanted = [slot for slot in self._held if not wanted[harvest.brought[slot]]]
+        released = [self._joined(self._held.pop(slot), Episode(*self._no_steps, complete=False)) for slot in unwanted]
+        if not wanted.any():
+            return released
         pieces = harvest.pieces(np.zeros(len(wanted), int), wanted)
         pieces = pieces._replace(seen=Row(*map(self._arrays.get, pieces.seen)), action=self._arrays.get(pieces.action))
         held = {int(harvest.brought[slot]): own for slot, own in self._held.items()}
         numbers, starts, sizes = np.unique(pieces.episode, return_index=True, return_counts=True)
         for number, start, size in zip(numbers.tolist(), starts.tolist(), sizes.tolist(), strict=True):
             held.setdefault(number, []).append(deepcopy(_columns(pieces, start, start + size)))
-        episodes = [self._joined(held.pop(number, []), ending) for number, ending in endings.items()]
+        episodes = [self._joined(held.pop(k, []), ending) for k, ending in endings.items() if wanted[k]]
         self._held = {int(harvest.last.searchsorted(number)): own for number, own in held.items()}
-        return episodes
+        return released + episodes
 
     def flush(self, job: np.ndarray) -> list[Episode]:
         """The unfinished episodes as far as they have come. job: [S]."""

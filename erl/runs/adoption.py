@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 
 from erl import seeds
-from erl.algorithm.imitation import Imitation
 from erl.config.schema import Config
 from erl.envs.base import Row
 from erl.episode import Episode, Job
@@ -27,6 +26,7 @@ from erl.nets.team import TeamNetwork
 from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
 from erl.runs import resources
+from erl.runs.imitation import Imitation
 
 log = logging.getLogger(__name__)
 _LESSONS, _LESSON_STEPS, _LESSON_UPDATES = 6, 1000, 300
@@ -63,7 +63,7 @@ def _from_weights(weights: Weights, network: TeamNetwork) -> TeamNetwork:
     if not _fits(weights, network):
         raise ErlError(
             f"init_from holds weights of the shapes {_shapes(weights)!s:.300}, and this run's actor has "
-            f"{_shapes(_actor(network).state_dict())!s:.300}. Make them alike with actor.hidden and actor.layer_norm, "
+            f"{_shapes(_layers(network))!s:.300}. Make them alike with actor.hidden and actor.layer_norm, "
             "or with actor.factory. From Python, the module itself will do in any shape."
         )
     actor = network.blueprint.config
@@ -125,8 +125,10 @@ def _read_weights(given: Any, network: TeamNetwork) -> Weights:
         weights = {name: torch.as_tensor(values) for name, values in given.items()}
     else:
         weights = dict(sorted(safetensors.torch.load_file(given).items(), key=lambda pair: _place(pair[0])))
-    own_names = _actor(network).state_dict().keys()
-    return {name: weights[name] for name in own_names} if own_names == weights.keys() else weights
+    for own_names in _layers(network).keys(), _actor(network).state_dict().keys():
+        if own_names == weights.keys():
+            return {name: weights[name] for name in own_names}
+    return weights
 
 
 def _place(name: str) -> tuple[str, bool]:
@@ -140,12 +142,25 @@ def _actor(network: TeamNetwork) -> nn.Module:
     return actor.module if isinstance(actor, OwnActor) else actor
 
 
+def _layers(network: TeamNetwork) -> Weights:
+    """The actor's weights without its linear path, which other people's MLPs don't have."""
+    weights = dict(_actor(network).state_dict())
+    if network.blueprint.has_linear_path:
+        del weights["linear_path"]
+    return weights
+
+
+def _counterpart(weights: Weights, network: TeamNetwork) -> Weights:
+    """The actor's weights that `weights` would replace."""
+    return dict(_actor(network).state_dict()) if "linear_path" in weights else _layers(network)
+
+
 def _shapes(weights: Mapping[str, Tensor]) -> list[list[int]]:
     return [list(tensor.shape) for tensor in weights.values()]
 
 
 def _fits(weights: Weights, network: TeamNetwork) -> bool:
-    return len(network.actors) == 1 and _shapes(weights) == _shapes(_actor(network).state_dict())
+    return len(network.actors) == 1 and _shapes(weights) == _shapes(_counterpart(weights, network))
 
 
 def _copy_with(weights: Weights, network: TeamNetwork) -> TeamNetwork:
@@ -154,6 +169,5 @@ def _copy_with(weights: Weights, network: TeamNetwork) -> TeamNetwork:
         raise ErlError("init_from holds a weight that is NaN or infinite. Start from sound weights.")
     twin = TeamNetwork(network.blueprint, seed=0)
     twin.load_state_dict(network.state_dict())
-    actor = _actor(twin)
-    actor.load_state_dict(dict(zip(actor.state_dict(), weights.values(), strict=True)))
+    _actor(twin).load_state_dict(dict(zip(_counterpart(weights, twin), weights.values(), strict=True)), strict=False)
     return twin

@@ -4,9 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
+from erl.algorithm.loop import Loop
+from erl.episode import Normaliser
 from erl.errors import ErlError
+from erl.migrations.checkpoints import FORMAT, migrated
+from erl.nets.rescaling import rescaled
 from erl.replay import Replay
-from erl.runs.migrations import FORMAT, migrated
 from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree, writing
 from erl.system import files
 
@@ -69,8 +75,8 @@ class Checkpoints:
         for path in ours - needed:
             files.discard(path)
 
-    def load(self, replay: Replay) -> dict[str, Any]:
-        """Fill an empty replay from the newest sound checkpoint and return its state. No file changes."""
+    def load(self, loop: Loop) -> dict[str, Any]:
+        """Fill the loop's empty replay from the newest sound checkpoint and return its state. No file changes."""
         path, saved, problems = newest_sound(self.folder)
         segments = [self._segment_path(segment) for segment in saved["segments"]]
         if problems:
@@ -78,10 +84,14 @@ class Checkpoints:
         elif segments and max(self.folder.glob(SEGMENTS)) > segments[-1]:
             log.warning("The newest checkpoint in %s has no state file. Resuming from the one before.", self.folder)
         for (first, _), file in zip(saved["segments"], segments, strict=True):
-            replay.append(first, load_tree(file))
+            loop.replay.append(first, load_tree(file))
         self._number = int(path.stem.removeprefix("state-"))
         self._segments = saved["segments"]
-        return migrated(saved["state"], saved["format"])
+
+        def convert(genomes: np.ndarray, side: int, old: Any, new: Any) -> np.ndarray:
+            return rescaled(torch.from_numpy(genomes), loop.blueprint, side, Normaliser(*old), Normaliser(*new)).numpy()
+
+        return migrated(saved["state"], saved["format"], loop.config.stored(), convert)
 
     def _state_path(self, number: int) -> Path:
         return self.folder / f"state-{number:08}.safetensors"

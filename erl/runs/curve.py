@@ -11,7 +11,8 @@ from erl.storage import write_atomically
 
 _LINES: dict[str, dict[str, Any]] = {
     "best_fitness": {"label": "population's best", "color": "#009E73", "marker": ".", "linestyle": "", "alpha": 0.6},
-    "learner_return": {"label": "learner", "color": "#E69F00", "linewidth": 1},
+    "exploration_return": {"label": "learner, exploring", "color": "#E69F00", "linewidth": 0.7, "alpha": 0.6},
+    "learner_return": {"label": "learner", "color": "#E69F00", "marker": "D", "markersize": 4, "linestyle": ""},
     "champion_return": {"label": "champion", "color": "#0072B2", "drawstyle": "steps-post"},
     "test_return": {"label": "champion, tested", "color": "black", "marker": "o", "linestyle": ""},
 }
@@ -19,7 +20,7 @@ _COLOURS = {
     "learner": "#E69F00",
     "population": "#009E73",
     "island": "#CC79A7",
-    "trials and checkups": "#999999",
+    "evaluation": "#999999",
 }
 _BARS = 25
 
@@ -49,11 +50,11 @@ def step_shares(rows: list[dict[str, str]]) -> tuple[np.ndarray, np.ndarray]:
 
     The sources are those of `_COLOURS`. The warm-up counts as the learner's.
     """
-    names = "steps", "population_steps", "island_steps", "trial_steps", "checkup_steps"
+    names = "steps", "population_steps", "island_steps", "trial_steps"
     counts = np.nan_to_num([[0] * len(names), *([number(row.get(name)) for name in names] for row in rows)])
-    steps, evolution, island, trials, checkups = counts.T
+    steps, evolution, island, trials = counts.T
     edges = np.linspace(0, max(steps[-1], 1), _BARS + 1)
-    spent = steps - evolution - trials - checkups, evolution - island, island, trials + checkups
+    spent = steps - evolution - trials, evolution - island, island, trials
     return edges, np.diff([np.interp(edges, steps, own) for own in spent]) / edges[1]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from erl import seeds
 from erl.algorithm.loop import Loop
-from erl.algorithm.schedule import MOST_JOBS
-from erl.episode import Job
+from erl.episode import Job, Player
 from erl.evolution.archive import Archive, archive_figures, to_columns
 from erl.export.repertoire import Repertoire
 from erl.rollout.batch import Batch
@@ -17,14 +16,15 @@ from erl.rollout.rollouts import Rollouts
 from erl.runs.heat_map import write_heat_map
 
 log = logging.getLogger(__name__)
+_AT_ONCE = 128  # elites
 
 
 def _archive(loop: Loop) -> Archive | None:
-    return loop.populations[0][0].evolver.archive if loop.populations[0] else None
+    return loop.populations[0].evolver.archive if loop.populations else None
 
 
 def _untested(loop: Loop, archive: Archive) -> Repertoire:
-    columns, host = to_columns(archive.elites), loop.populations[0][0].coupling.host()
+    columns, host = to_columns(archive.elites), loop.populations[0].coupling.host()
     return Repertoire(
         genomes=columns["genome"],
         fitness=columns["fitness"],
@@ -37,21 +37,22 @@ def _untested(loop: Loop, archive: Archive) -> Repertoire:
     )
 
 
-def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict[str, float]]:
+def play_elites(
+    loop: Loop, rollouts: Rollouts, champions: tuple[Player, ...]
+) -> tuple[Repertoire | None, dict[str, float]]:
     """Each elite plays one fresh episode, which alone decides its cell and its part of the coverage and QD score."""
     if not (archive := _archive(loop)) or not loop.config.test.episodes:
         return None, {}
     log.info("Testing %s elites.", f"{len(archive):,}")
-    population, repertoire = loop.populations[0][0], _untested(loop, archive)
+    population, repertoire = loop.populations[0], _untested(loop, archive)
     assert population.behaviors is not None
-    champions = tuple(best.player for best in loop.best())
     fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
-    for first in range(0, len(archive), MOST_JOBS):
-        rows = range(len(archive))[first : first + MOST_JOBS]
+    for first in range(0, len(archive), _AT_ONCE):
+        rows = range(len(archive))[first : first + _AT_ONCE]
         teams = [population.side.against(repertoire.player(row), champions) for row in rows]
         starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
         episodes = rollouts.submit(Batch(list(map(Job, teams, starts))))()
-        population.inspect(episodes)
+        population.behaviors.inspect(episodes)
         for row, episode in zip(rows, episodes, strict=False):
             fitness[row] = episode.return_of(population.side.agents)
             # A descriptor that needs no episode is the same as in training.

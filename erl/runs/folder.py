@@ -13,12 +13,13 @@ from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.export import policy_file
+from erl.learners.config import ADAPTED
 from erl.runs import checkpoint
 from erl.runs.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
 from erl.system.locks import stale_advice
 from erl.system.paths import shell_words
-from erl.system.plain import is_tagged, kwargs_to_plain, untyped
+from erl.system.plain import is_tagged
 
 FORMAT = 1
 _START = "checkpoint/start.safetensors"
@@ -33,7 +34,10 @@ _FILES = (
     "config.yaml",
 )
 """In the order of their removal, so that a run which is half removed can't be taken for a whole one."""
-_MAY_CHANGE = ("steps", "target_return", "rollout.timeout", "rollout.retries", "learner.engine", "learner.threads")
+_MAY_CHANGE = (
+    *("steps", "target_return", "inherited"),
+    *("rollout.timeout", "rollout.retries", "learner.engine", "learner.threads"),
+)
 
 
 def default_folder(env: str, seed: int, reuse: bool) -> Path:
@@ -71,9 +75,7 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def changes(before: Config, after: Config) -> list[str]:
     """The differences that would make a resumed run another run. Files may have moved."""
-    same = {key: after.env_kwargs[key] for key in before.env_kwargs if _lost_its_type(key, before, after)}
-    old = flatten(before.model_copy(update={"env_kwargs": before.env_kwargs | same}).stored())
-    new = flatten(after.stored())
+    old, new = flatten(before.stored()), flatten(after.stored())
     return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
@@ -81,16 +83,10 @@ def changes(before: Config, after: Config) -> list[str]:
     ]
 
 
-def _lost_its_type(key: str, before: Config, after: Config) -> bool:
-    """Whether the stored argument is what format 1 made of the one given now, such as a list of a tuple."""
-    if key not in after.env_kwargs:
-        return False
-    stored = kwargs_to_plain({key: before.env_kwargs[key]})
-    return stored == kwargs_to_plain({key: untyped(after.env_kwargs[key])})
-
-
 def _is_same(key: str, old: Any, new: Any) -> bool:
     """Code and builds are the same in any folder. So is data that has gone from where it was."""
+    if key.removeprefix("learner.") in ADAPTED and "auto" in (old, new):
+        return True
     if key in ("init_from", "demos") and old and new:
         olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))
         pairs = zip(olds, news, strict=False)

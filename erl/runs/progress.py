@@ -126,7 +126,9 @@ class TrainingDisplay(Display):
     def show_round(self, metrics: Mapping[str, Any]) -> None:
         """A figure that this round lacks stays as it last was."""
         latest = self._latest = self._latest | dict(metrics)
-        news = f"champion {figure(latest['champion_return'])}  learner {figure(latest.get('learner_return'))}"
+        news = f"champion {figure(latest['champion_return'])}  learner {figure(latest.get('exploration_return'))}"
+        if latest["generation"]:
+            news += f"  generation {latest['generation']:,}"
         if "training_success_rate" in latest:
             news += f"  success {latest['training_success_rate']:.0%}"
         self.show(latest["steps"], news)

@@ -17,14 +17,15 @@ from erl.episode import Episode, success_rate
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
+from erl.runs.shortfall import shortfall
 from erl.runs.table import Table
-from erl.runs.tests import Test
+from erl.runs.tests import Choice, Test
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)
 _COLUMNS = {
     "metrics": "steps population_steps generation updates seconds best_fitness mean_fitness champion_return "
-    "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults checkup_steps",
+    "learner_return test_return exploration_return diversity island_steps trial_steps critic_loss faults",
     "generations": "steps side population generation best_fitness mean_fitness worst_fitness diversity injected "
     "champion_source",
     "champions": "steps side source return episodes ancestry",
@@ -74,11 +75,11 @@ class Records:
             for row in getattr(report, name):
                 self.tables[name].append(row)
 
-    def add_final_choice(self, loop: Loop) -> None:
-        """A row of champions.csv for each side whose saved policy had not yet won its trial."""
-        for side, best in zip(loop.sides, loop.best(), strict=True):
-            if best is not side.champion.holder:
-                self.tables["champions"].append(side.champion_row(best, loop.steps))
+    def add_final_choice(self, loop: Loop, choice: Choice) -> None:
+        """A row of champions.csv for each side's saved policy."""
+        for side, champion in zip(loop.sides, choice.champions, strict=True):
+            if champion is not side.champion.measured:
+                self.tables["champions"].append(side.champion_row(champion, loop.steps))
 
     def add_test(self, progress: dict[str, Any], test: Test, seconds: float) -> None:
         """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
@@ -106,11 +107,13 @@ class Records:
                 self._board.add_scalar(name, value, steps)
 
 
-def champion_policy(loop: Loop) -> Policy:
+def champion_policy(loop: Loop, choice: Choice) -> Policy:
     config, network = loop.config, TeamNetwork(loop.blueprint, loop.config.seed)
-    for side, best in enumerate(loop.best()):
+    for side, best in enumerate(choice.champions):
         network.load(side, best.player)
     stored = config.stored()
+    drawn = choice.champions[0].sampling
+    learned = drawn or (loop.learning and loop.learning.learner.learned_sampling())
     return Policy(
         network,
         {
@@ -123,6 +126,7 @@ def champion_policy(loop: Loop) -> Policy:
             "wrappers_in_play": wrappers.to_plain(wrappers.needed_in_play(config.wrappers)),
         },
         config.wrappers,
+        policy_file.Distribution(learned.scale.tolist() if learned else None, is_default=drawn is not None),
     )
 
 
@@ -136,21 +140,23 @@ def write_policy(policy: Policy, folder: Path) -> None:
             log.warning("No %s was written: %s", onnx_model.NAME, error)
 
 
-def summarise(loop: Loop, status: str, seconds: float, test: Test) -> dict[str, Any]:
-    progress, holder, first = loop.progress(), loop.best()[0], next(iter(test.returns.values()), [])
+def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Test) -> dict[str, Any]:
+    progress, holder, first = loop.progress(), choice.champions[0], next(iter(test.returns.values()), [])
     sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in test.returns.items()}
     return {
         "status": status,
         "env": loop.config.stored()["env"],
         "seed": loop.config.seed,
         **{key: progress[key] for key in ("steps", "population_steps", "generation", "updates", "faults")},
+        "final_evaluation_steps": choice.steps,
+        **({"shortfall": lack} if (lack := shortfall(loop)) else {}),
         "seconds": round(seconds, 3),
         "test_return": mean_return(first),
         "test_returns": first,
         **_known(success_rate=test.success_rate),
         **test.repertoire_figures,
         **({"sides": sides} if len(sides) > 1 else {}),
-        "champion_return": holder.mean,
+        "champion_return": holder.mean if holder.evidence else progress["champion_return"],
         "champion_source": holder.source,
         "champion_ancestry": holder.ancestry,
         "learner_restarts": loop.learning.restarts if loop.learning else 0,

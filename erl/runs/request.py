@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from erl.config.layers import ConfigSource, build_config
+from erl.config.layers import ConfigSource, build_config, build_layers
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
@@ -73,8 +73,9 @@ def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[
     if source is None:
         config = build_config(stored, **settings)
     else:  # the preset or file stands for all but what only a flag gives
-        kept = {name: getattr(stored, name) for name in ("format", "env", "steps", "seed")}
-        config = build_config(kept, source, **settings)
+        layers = build_layers(source, **settings)
+        layers.inherit(stored, "env", "steps", "seed")
+        config = layers.config()
     if differences := changes(stored, config):
         raise ErlError(
             f"the config of {folder.path} has changed: {'; '.join(differences)}. Resume it as it was, with "

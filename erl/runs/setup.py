@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from erl import seeds
-from erl.algorithm.hindsight import Hindsight, Judge, check_rewards
-from erl.algorithm.imitation import cloned
 from erl.algorithm.loop import Loop
 from erl.config.schema import Config
 from erl.envs import wrappers
@@ -26,6 +24,8 @@ from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
 from erl.runs.folder import flatten
+from erl.runs.hindsight import Hindsight, Judge, check_rewards
+from erl.runs.imitation import cloned
 from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
@@ -94,7 +94,7 @@ def open_rollouts(
     def open_aside() -> Pool:
         own: Factory = functools.partial(StretchRunner, setup)
         if config.num_envs > 1:
-            few = replace(setup.source, num_envs=min(config.num_envs, max(2, config.test.episodes)))
+            few = replace(setup.source, num_envs=min(config.num_envs, max(2, config.test_episodes)))
             own = functools.partial(Runner, replace(setup, source=few, seed=seeds.derive(config.seed, "aside")))
         return ProcessPool(own, 1, rollout.timeout, rollout.retries) if workers else InlinePool(own)
 
@@ -120,7 +120,7 @@ def build_loop(
     config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None, judge: Judge | None = None
 ) -> Loop:
     """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
-    config = config.for_spec(facts.spec)
+    config = config.for_env(facts.spec, facts.slots)
     if start is not None and not fresh:
         start.check_same_env(facts.spec)
     frozen = start.network.frozen() if start else {}
@@ -131,7 +131,7 @@ def build_loop(
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
     demos = [episode for name in config.demos for episode in read_demos(name, facts.spec)] if fresh else []
-    imitates = config.demos and config.imitate_demos and config.init_from is None and config.format > 1
+    imitates = config.demos and config.imitate_demos and config.init_from is None
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)
         if start is not None and fresh:
@@ -145,13 +145,20 @@ def build_loop(
     if config.replay.hindsight and judge is not None:
         loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)
     if demos:
-        loop.preload(demos)
+        loop.store(demos)  # no env played them, so they are not counted as steps
     return loop
 
 
 def _say_caveats(loop: Loop) -> None:
     """Those of a user's own parts: each once, however many populations there are."""
-    parts: list[object] = [population.evolver for side in loop.populations for population in side]
+    parts: list[object] = [population.evolver for population in loop.populations]
     parts.append(loop.learning and loop.learning.learner)
     for caveat in dict.fromkeys(caveat for part in parts for caveat in getattr(part, "caveats", ())):
         log.warning("%s", caveat)
+
+
+def say_choices(given: Config, chosen: Config) -> None:
+    """Those that differ from the usual values."""
+    for key in given.learner.on_auto() if given.learner.enabled else ():
+        if (value := getattr(chosen.learner, key)) != getattr(given.learner, key):
+            log.info("learner.%s is auto, which is %g for this env.", key, value)

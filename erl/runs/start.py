@@ -22,6 +22,7 @@ _SHAPE = (
     "hidden",
     "activation",
     "layer_norm",
+    "linear_path",
     "history",
     "memory",
     "memory_size",
@@ -66,7 +67,7 @@ def read_start(config: Config, folder: Folder, resuming: bool) -> Start | None:
     None too for someone else's module or weights, which `adopted_start` takes once the env is open.
     """
     if resuming and folder.has_checkpoint:
-        # A run in format 1 has no copy, and its champion has the same spaces and frozen weights.
+        # Where the copy is missing, the champion has the same spaces and frozen weights.
         path = next(filter(_is_sound, [folder.start_path, folder.path / policy_file.NAME]), None)
         if path is None:
             log.warning("%s has no policy left to compare with, so its env is taken to be unchanged.", folder.path)
@@ -84,7 +85,7 @@ def read_start(config: Config, folder: Folder, resuming: bool) -> Start | None:
     else:
         path = Path(config.init_from)
     network, env = policy_file.read_policy(path, config.actor.factory, config.actor.encoder_factory)
-    if (repeat := env.get("action_repeat", 1)) != config.action_repeat:
+    if (repeat := env["action_repeat"]) != config.action_repeat:
         log.warning("%s was trained with action_repeat=%d, and this run has %d.", path, repeat, config.action_repeat)
     return Start(network, path)
 

@@ -33,9 +33,10 @@ from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
-from erl.runs.setup import build_loop, open_rollouts
+from erl.runs.setup import build_loop, open_rollouts, say_choices
+from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
-from erl.runs.tests import UNTESTED, Test, due_tests, play_test
+from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
 from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
@@ -87,6 +88,7 @@ class Trainer:
         self.path: Path = self._folder.path
         self._status, self._resumable, self._tested = "running", True, 0
         self._result: Run | None = None
+        self._final_choice: Choice | None = None
         summary = read_summary(self.path)
         policy_to_restore = self._folder.has_checkpoint and not self._folder.has_policy
         if resuming and is_complete(self.config, summary) and not policy_to_restore:
@@ -121,7 +123,7 @@ class Trainer:
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
         resources.reserve_replay(self._loop.replay, config)
-        state = self._checkpoints.load(self._loop.replay) if saved else None
+        state = self._checkpoints.load(self._loop) if saved else None
         if state is not None:
             self._loop.load_state_dict(state["loop"])
             self._started -= state["seconds"]
@@ -131,10 +133,12 @@ class Trainer:
         folder.clear(run_too=overwrite)
         if not saved:
             self._checkpoints.begin()
-        folder.write_config(config)
+        self.config = config.for_env(facts.spec, facts.slots)
+        say_choices(config, self.config)
+        folder.write_config(self.config)
         if not saved:
             self.policy.save(folder.start_path)
-        folder.write_summary(summarise(self._loop, "running", self.seconds, UNTESTED))
+        folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
         self._records = Records(self.path, state and state["records"], tensorboard)
         self._stack.callback(self._records.close)
         if config.steps <= config.exploration.warmup_steps:
@@ -167,7 +171,11 @@ class Trainer:
     @property
     def policy(self) -> Policy:
         """A copy of the champion as it stands."""
-        return self._result.policy if self._result else champion_policy(self._loop)
+        return self._result.policy if self._result else champion_policy(self._loop, self._choice)
+
+    @property
+    def _choice(self) -> Choice:
+        return self._final_choice or Choice(self._loop.best())
 
     @property
     def learner(self) -> Any:
@@ -193,9 +201,9 @@ class Trainer:
     def genomes(self) -> Tensor:
         """[P, D]: a copy of the population's current generation, of the first side. With no population, P is 0."""
         loop = self._live_loop
-        if not loop.populations[0]:
+        if not loop.populations:
             return torch.zeros(0, len(loop.network.player(0).genome))
-        return torch.tensor(loop.populations[0][0].genomes)
+        return torch.tensor(loop.populations[0].genomes)
 
     @property
     def _live_loop(self) -> Loop:
@@ -258,7 +266,7 @@ class Trainer:
                 return self._end("stopped", UNTESTED)
 
     def finish(self) -> Run:
-        """Test the champion, write the folder's files, and release the envs."""
+        """Choose the policy to save, test it, write the folder's files, and release the envs."""
         if self._result is not None:
             return self._result
         self.stop()
@@ -266,7 +274,11 @@ class Trainer:
             if self._resumable and self._loop.can_be_saved:
                 self._save()
             self._resumable = False  # the rows written from here on are not part of a longer run
-            self._records.add_final_choice(self._loop)
+            with self._interrupts.allowed():
+                self._final_choice = final_choice(self._loop, self._rollouts)
+            self._records.add_final_choice(self._loop, self._final_choice)
+            if lack := shortfall(self._loop):
+                log.warning("%s", lack)
             test = self._test(is_last=True)
             self._records.add_test(self._loop.progress(), test, self.seconds)
             return self._end(self._status, test)
@@ -303,14 +315,14 @@ class Trainer:
             write_policy(self.policy, self.path)
             write_elites(self._loop, test.repertoire, self.path)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
-            summary = self._folder.write_summary(summarise(self._loop, status, self.seconds, test))
+            summary = self._folder.write_summary(summarise(self._loop, self._choice, status, self.seconds, test))
             self._result = Run(self.path, summary, self.config)
             return self._result
         finally:
             self._release()
 
     def _check_end(self) -> None:
-        if self._loop.confirmation.reached:
+        if self._loop.evaluations[0].reached:
             self._status = "target_reached"
         elif self.steps >= self.config.steps:
             self._status = "finished"
@@ -326,13 +338,13 @@ class Trainer:
 
     def _test(self, is_last: bool = False) -> Test:
         with self._interrupts.allowed():
-            return play_test(self._loop, self._rollouts, is_last)
+            return play_test(self._loop, self._rollouts, self._choice.champions, is_last)
 
     def _save(self) -> None:
         state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}
         self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
         write_policy(self.policy, self.path)
-        self._folder.write_summary(summarise(self._loop, "running", self.seconds, UNTESTED))
+        self._folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
         self._saved = time.monotonic()
 
 

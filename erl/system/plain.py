@@ -69,7 +69,7 @@ def from_plain(value: Any) -> Any:
 
 
 def untyped(value: Any) -> Any:
-    """As format 1 stored it: sequences as lists, paths as text, and other objects by name."""
+    """For showing: sequences as lists, paths as text, and other objects by name."""
     if isinstance(value, dict):
         return {key if isinstance(key, int) else str(key): untyped(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

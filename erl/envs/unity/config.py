@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from erl.envs.unity.sensors import Kind
 from erl.errors import ErlError, did_you_mean
@@ -20,7 +20,7 @@ def _words(given: Any) -> Any:
 
 
 class UnityConfig(Settings):
-    behavior: str | None = Field(default=None, validation_alias=AliasChoices("behavior", "behaviour", "behavior_name"))
+    behavior: str | None = None
     no_graphics: bool | Literal["auto"] = "auto"
     time_scale: Real = Field(default=20.0, ge=1, le=100)
     width: Positive | None = Field(default=None, le=16_384)

@@ -10,9 +10,10 @@ from erl.settings import Fraction, Positive, Ramp, Size, Widths
 class ActorCriticConfig(EngineConfig):
     gpu_work: ClassVar[int] = 100_000_000
     """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
+    takes_priorities: ClassVar[bool] = True
 
     batch_size: Positive = 128
-    """Transitions in each update."""
+    """Transitions in each update. `auto` is 128, or `images.batch_size` for large images."""
     critics: Positive = 2
     """The target takes their minimum: 1 is DDPG and 2 is TD3."""
     critic_hidden: Widths = (128, 128)
@@ -27,6 +28,8 @@ class ActorCriticConfig(EngineConfig):
     """For the master of the sub-policies."""
     weight_decay: Size = 0.01
     """Decoupled, as in AdamW."""
+    gradient_clip: Size = 0.0
+    """The greatest norm of each network's gradient. 0 is no limit."""
     actor_period: Positive = 2
     """Critic updates for each actor update."""
     tau: Fraction = 0.01

@@ -131,6 +131,7 @@ class ActorCritic(NetworkLearner):
             "master_lr": config.master_lr.at(steps) * awake,
             "encoder_lr": config.critic_lr.at(steps) * awake,
             "weight_decay": config.weight_decay,
+            "gradient_clip": config.gradient_clip,
             "actor_period": config.actor_period,
             "tau": config.tau,
         }

@@ -1,11 +1,15 @@
+from typing import ClassVar
+
 from erl.learners.valued import ValuedConfig
 from erl.settings import Fraction, Function, Positive, Ramp, Size, Widths
 
 
 class DQNConfig(ValuedConfig):
+    takes_priorities: ClassVar[bool] = True
+
     method: Function = "dqn"
     batch_size: Positive = 64
-    """Transitions in each update."""
+    """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
     n_step: Positive = 3
     """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)

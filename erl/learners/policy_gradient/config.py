@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from pydantic import Field
 
 from erl.learners.valued import ValuedConfig
@@ -5,6 +7,8 @@ from erl.settings import Count, Fraction, Function, Positive, Ramp, Size
 
 
 class PolicyGradientConfig(ValuedConfig):
+    is_off_policy: ClassVar[bool] = False
+
     batch_steps: Positive = 2048
     """Fresh steps in each batch."""
     lr: Ramp = Ramp.constant(3e-4)

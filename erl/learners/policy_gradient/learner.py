@@ -62,6 +62,9 @@ class PolicyGradient(NetworkLearner):
         scale[self.is_continuous] = self.nets.log_std.exp().cpu().numpy()
         return Sampling(scale)
 
+    def learned_sampling(self) -> Sampling:
+        return self.sampling(steps=0)
+
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
         self.reward_scale = reward_scale * _USUAL_VALUE * max(1 - self.config.gamma, 1 / _LONGEST_HORIZON)

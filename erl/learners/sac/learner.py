@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from erl.episode import Sampling
 from erl.kernels.sac import Rule
 from erl.learners.actor_critic.engine import Draws, gumbel
 from erl.learners.actor_critic.learner import ActorCritic
@@ -44,6 +45,12 @@ class SAC(ActorCritic):
     def update(self, replay: Experience, count: int) -> dict[str, float]:
         self.reward_scale = self._returns.follow(replay.memory)
         return super().update(replay, count)
+
+    def learned_sampling(self) -> Sampling | None:
+        """The softmax of its logits. A continuous action's deviation comes from a network that isn't saved."""
+        spec = self.blueprint.spec
+        is_continuous = any(agent.continuous for agent in spec.agents)
+        return None if is_continuous else Sampling(np.ones(spec.action, np.float32))
 
     def agent_value(self, agent: int, states: Tensor, action: Tensor) -> Tensor:
         return self.nets.running_value(agent, 0, states, action)

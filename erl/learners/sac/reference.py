@@ -8,9 +8,11 @@ from torch import Tensor
 from erl.kernels.sac import MOMENTUM, Rule
 from erl.kernels.stochastic import DISCRETE
 from erl.learners.actor_critic.eager import EagerEngine, Stages
+from erl.learners.networks import clipped
 from erl.learners.sac import losses
 from erl.learners.sac.config import SACConfig
 from erl.learners.sac.networks import NormedLayer, SoftNetworks
+from erl.nets import flat
 from erl.nets.heads import straight_through, to_action
 from erl.replay import Replay
 from erl.replay.memory import Transitions
@@ -96,9 +98,12 @@ class TorchEngine(EagerEngine):
                 loss = loss + (cross_entropy * weight * batch.acting[:, i]).mean()
                 errors.append((logits.detach().softmax(dim=1) - target) @ nets.atoms * batch.acting[:, i])
 
-        rates = {"critic": rule.critic_lr, "encoder": rule.encoder_lr}
-        for name, grad in self.gradients(loss, critic=nets.critic, encoder=nets.team.encoders).items():
-            nets.weights[name].descend(grad, rates[name], rule.weight_decay)
+        grads = self.gradients(loss, critic=nets.critic, encoder=nets.team.encoders)
+        each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
+        grad = torch.cat([clipped(own, rule.gradient_clip) for own in each])
+        nets.weights["critic"].descend(grad, rule.critic_lr, rule.weight_decay)
+        if "encoder" in grads:
+            nets.weights["encoder"].descend(grads["encoder"], rule.encoder_lr, rule.weight_decay, rule.gradient_clip)
         for layer in nets.critic.modules():
             if isinstance(layer, NormedLayer):
                 layer.rescale()
@@ -130,9 +135,9 @@ class TorchEngine(EagerEngine):
             surpluses.append((drawn.surplus.detach() * acting[:, None]).mean(dim=0))
 
         grads = self.gradients(loss, actor=nets.team.actors, deviation=nets.deviations)
-        nets.weights["actor"].descend(grads["actor"], self.actor_rates(rule), rule.weight_decay)
+        nets.weights["actor"].descend(grads["actor"], self.actor_rates(rule), rule.weight_decay, rule.gradient_clip)
         if stages.targets:  # else a member of the population is being improved
-            nets.weights["deviation"].descend(grads["deviation"], rule.actor_lr, rule.weight_decay)
+            nets.weights["deviation"].descend(grads["deviation"], rule.actor_lr, rule.weight_decay, rule.gradient_clip)
             nets.weights["temperature"].descend(torch.cat(surpluses), rule.temperature_lr, decay=0)
             nets.weights["actor"].follow(rule.averaging)
             nets.weights["encoder"].follow(rule.averaging)

@@ -21,13 +21,13 @@ class NumbaEngine:
 
     def __init__(self, nets: CriticNetworks, config: TD3Config) -> None:
         blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
-        critics = mlp_tables(config.critic_widths(blueprint), config.activation, config.critic_layer_norm)
+        critics = mlp_tables(config.critic_widths(blueprint), config.critic_activation, config.critic_layer_norm)
         self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)
         self._critic = _net(nets.weights["critic"], critics, config)
         self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
         self._layout = team_layout(spec, blueprint.config.history)
         features = blueprint.feature_columns[-1].stop
-        self._batch = new_batch(features, spec.action, len(spec.agents), np.full(size, config.lookahead))
+        self._batch = new_batch(features, spec.action, len(spec.agents), np.full(size, config.n_step))
         action = spec.action, size
         shapes = action, (features + spec.action, size), (size,), (size,), action, (len(nets.team.genome),), (1,)
         self._work = Work(*map(aligned_zeros, shapes))

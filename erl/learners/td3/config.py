@@ -1,5 +1,3 @@
-from typing import Literal
-
 from erl.learners.actor_critic.config import ActorCriticConfig
 from erl.nets.blueprint import Activation, Blueprint
 from erl.settings import Function, Positive, Ramp, Size
@@ -7,16 +5,14 @@ from erl.settings import Function, Positive, Ramp, Size
 
 class TD3Config(ActorCriticConfig):
     method: Function = "td3"
-    n_step: Literal["auto"] | Positive = "auto"
-    """Steps of reward before the target bootstraps. `auto` is 3, or 1 where outcomes are prompt."""
-    critic_activation: Literal["auto"] | Activation = "auto"
-    """Of those layers. `auto` is `elu`, or `relu` where outcomes are prompt."""
+    n_step: Positive = 3
+    """Steps of reward before the target bootstraps."""
+    critic_activation: Activation = "elu"
+    """Activation function of the critic's hidden layers."""
     critic_layer_norm: bool = False
     """LayerNorm before each activation."""
     critic_factory: Function | None = None
     """Builds your own critic from the spaces."""
-    gradient_clip: Size = 0.0
-    """The largest gradient norm. 0 is no limit."""
     huber: Size = 0.0
     """The error beyond which the critic's loss is linear. 0 is the squared loss."""
     target_period: Positive = 2
@@ -38,16 +34,3 @@ class TD3Config(ActorCriticConfig):
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return blueprint.beyond_kernels or ("learner.critic_factory" if self.critic_factory else None)
-
-    @property
-    def lookahead(self) -> int:
-        return 3 if self.n_step == "auto" else self.n_step
-
-    @property
-    def activation(self) -> Activation:
-        return "elu" if self.critic_activation == "auto" else self.critic_activation
-
-    def for_prompt_outcomes(self) -> "TD3Config":
-        """With plain TD3's choices for what was left on `auto`."""
-        plain = {"n_step": 1, "critic_activation": "relu"}
-        return self.model_copy(update={key: value for key, value in plain.items() if getattr(self, key) == "auto"})

@@ -11,7 +11,7 @@ from erl.nets.factories import build_module, check_output, unit_box
 class Critic(nn.Module):
     def __init__(self, inputs: int, config: TD3Config) -> None:
         super().__init__()
-        self.layers = mlp([inputs, *config.critic_hidden, 1], config.activation, config.critic_layer_norm)
+        self.layers = mlp([inputs, *config.critic_hidden, 1], config.critic_activation, config.critic_layer_norm)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         return self.layers(torch.cat([features, action], dim=1))

@@ -26,13 +26,6 @@ _CHECK_PERIOD = 5  # bursts
 _CHECKED_STEPS = 32
 
 
-def _outcomes_come_late(memory: Replay) -> bool:
-    """Whether there is news to carry back many steps: a termination, a rare reward, or another agent's answer."""
-    rows = memory.read(memory.oldest, memory.next_id, names=["reward", "remaining", "terminal"])
-    rewards = rows["reward"][rows["remaining"] > 0]
-    return bool(rows["terminal"].any() or (rewards == 0).mean() > 0.5 or rows["reward"].shape[1] > 1)
-
-
 class TD3(ActorCritic):
     """The options are the settings of `TD3Config`."""
 
@@ -41,7 +34,6 @@ class TD3(ActorCritic):
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, TD3Config(**options))
-        self.outcomes_come_late = True
         self._exploded = False
 
     def new_networks(self, seed: int) -> CriticNetworks:
@@ -54,20 +46,6 @@ class TD3(ActorCritic):
 
     def compiled_engine(self) -> NumbaEngine:
         return NumbaEngine(self.nets, self.config)
-
-    def begin(self, replay: Experience) -> None:
-        super().begin(replay)
-        if not _outcomes_come_late(replay.memory):
-            self._expect_prompt_outcomes()
-
-    def _expect_prompt_outcomes(self) -> None:
-        """Settle the `auto` settings as plain TD3 has them. The critics may begin afresh, so call it before updates."""
-        self.outcomes_come_late = False
-        before = self.config.activation
-        self.config = self.config.for_prompt_outcomes()
-        if self.config.activation != before and not self.config.critic_factory:
-            self.nets.build_critics(self.config, partial(build_critic, self.config), self.seed)
-        self.engine = self.choose_engine()
 
     def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
         super().rescale(normaliser, reward_scale)
@@ -103,12 +81,10 @@ class TD3(ActorCritic):
         self._exploded = False
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"outcomes_come_late": self.outcomes_come_late, "exploded": self._exploded}
+        return super().state_dict() | {"exploded": self._exploded}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not state.get("outcomes_come_late", True):
-            self._expect_prompt_outcomes()
-        self._exploded = state.get("exploded", False)
+        self._exploded = state["exploded"]
         super().load_state_dict(state)
 
     def draw(self, updates: int, rng: np.random.Generator) -> Draws:
@@ -128,10 +104,9 @@ class TD3(ActorCritic):
         config = self.config
         return Rule(
             **self.shared_rule(replay, steps),
-            n_step=config.lookahead,
+            n_step=config.n_step,
             huber=config.huber or math.inf,
             normalise_gradient=config.normalise_gradient,
             penalty=config.penalty.at(steps),
-            gradient_clip=config.gradient_clip,
             target_period=config.target_period,
         )

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from erl import seeds
-from erl.algorithm import ranges
 from erl.envs.goals import NO_HER, GoalColumns, goal_columns
 from erl.episode import Episode
 from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint
+from erl.replay import ranges
 from erl.replay.memory import Rows
 
 Judge = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from erl import seeds
-from erl.algorithm.scales import RunningScales
+from erl.algorithm.scales import Scales
 from erl.episode import Episode
 from erl.nets import flat
 from erl.nets.blueprint import Blueprint
@@ -33,7 +33,7 @@ class Imitation:
         self._network = network
         self._actor = LearnerActor(network)
         self._memory = Replay(network.spec, ReplayConfig())
-        self._scales = RunningScales(network.blueprint)
+        self._scales = Scales(network.blueprint)
         self._rng = seeds.generator(seed, "imitation")
 
     def add(self, episodes: Sequence[Episode]) -> None:

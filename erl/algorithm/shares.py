@@ -1,0 +1,76 @@
+"""Who plays next: the population gets a least share, and beyond it plays while the learner has stalled for longer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from erl.evolution.config import EvolutionConfig
+
+
+@dataclass
+class _Record:
+    best: float = -math.inf
+    set_at: int = 0
+    """Its owner's own steps."""
+
+
+class Records:
+    """One side's. A record passes the one before by a margin, and ends its owner's stall."""
+
+    def __init__(self, margin: float) -> None:
+        self._margin = margin
+        self._lowest = math.inf
+        self._exploring = _Record()
+        self._noiseless = _Record()
+        self._population = _Record()
+
+    @property
+    def margin(self) -> float:
+        """Its part of the range from the learner's lowest return to anyone's record."""
+        best = max(self._exploring.best, self._noiseless.best, self._population.best)
+        return self._margin * max(0.0, best - self._lowest)
+
+    def beats_learner(self, value: float) -> bool:
+        return value > max(self._exploring.best, self._noiseless.best) + self.margin
+
+    def beats_everyone(self, value: float) -> bool:
+        return self.beats_learner(value) and value > self._population.best + self.margin
+
+    def note_learner(self, value: float, own_steps: int, is_noiseless: bool) -> None:
+        """Noise can help or hinder, so the learner has a record with it and one without."""
+        if math.isnan(value):
+            return
+        self._lowest = min(self._lowest, value)
+        record = self._noiseless if is_noiseless else self._exploring
+        if value > record.best + self.margin:
+            record.best, record.set_at = value, own_steps
+
+    def note_population(self, value: float, own_steps: int) -> bool:
+        """Returns whether it is a record."""
+        if is_record := self.beats_everyone(value):
+            self._population = _Record(value, own_steps)
+        return is_record
+
+    def learner_stall(self, own_steps: int) -> int:
+        return own_steps - max(self._exploring.set_at, self._noiseless.set_at)
+
+    def population_stall(self, own_steps: int) -> int:
+        return own_steps - self._population.set_at
+
+    def state_dict(self) -> dict[str, Any]:
+        records = self._exploring, self._noiseless, self._population
+        return {"lowest": self._lowest, "records": [[record.best, record.set_at] for record in records]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._lowest = state["lowest"]
+        self._exploring, self._noiseless, self._population = (_Record(*record) for record in state["records"])
+
+
+def guaranteed_share(config: EvolutionConfig) -> float:
+    return config.least_share if config.step_share == "auto" else config.step_share
+
+
+def is_populations_turn(config: EvolutionConfig, share: float, stall: int, learner_stall: int) -> bool:
+    """`share` is its part of the steps so far. `stall` includes the turn that it would take now."""
+    has_waited = config.step_share == "auto" and stall < config.stall_ratio * learner_stall
+    return share < guaranteed_share(config) or has_waited

@@ -1,0 +1,152 @@
+"""SSNE that keeps most of its places for an island: members with no ancestor from outside.
+
+Injection, and the critic, can trap a population in the learner's optimum. The island breeds among itself and takes in
+random newcomers, so it can't be crowded out. The other places go to what was injected, and to its children.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from erl import seeds
+from erl.evolution.evolver import Context, Member, ranking
+from erl.evolution.mutation import NEWCOMER_GAINS, linear_mutation, with_random_linear_path
+from erl.evolution.operators import OperatorSpec
+from erl.evolution.pool import Pairing, Pool
+from erl.evolution.ssne import SSNE, fates
+from erl.settings import Fraction, checked
+
+
+class IslandSSNE(SSNE):
+    """It needs an actor with `fresh_genome(seed, output_scale)`, as a run gives it.
+
+    Args:
+        island_search: with `linear`, a newcomer has a random linear path and a silent MLP. With `same`, or where the
+            actor has no such path, it is a newly initialised actor.
+        island_share: the part of the places that are the island's.
+        newcomers: the probability that one of those goes to a newcomer.
+        linear_rate: the probability that an island child is made by the mutation `linear`, and not by `mutations`.
+    """
+
+    settings = (*SSNE.settings, "island_search")
+    has_island = True
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        pop_size: int = 10,
+        seed: int = 0,
+        *,
+        elite_fraction: float,
+        tournament_size: int,
+        mutations: Sequence[OperatorSpec],
+        crossovers: Sequence[OperatorSpec],
+        mutation_rate: float,
+        adapt: float,
+        pairing: Pairing,
+        initial: Tensor | None,
+        island_search: Literal["linear", "same"],
+        island_share: float = 0.7,
+        newcomers: float = 0.15,
+        linear_rate: float = 0.7,
+    ) -> None:
+        super().__init__(
+            actor,
+            pop_size,
+            seed,
+            elite_fraction=elite_fraction,
+            tournament_size=tournament_size,
+            mutations=mutations,
+            crossovers=crossovers,
+            mutation_rate=mutation_rate,
+            adapt=adapt,
+            pairing=pairing,
+            initial=initial,
+        )
+        self._is_linear = island_search == "linear" and self.arch.has_linear_path
+        self._places = math.floor(pop_size * checked(island_share, Fraction, "the option island_share") + 1e-9)
+        self._newcomers: float = checked(newcomers, Fraction, "the option newcomers")
+        self._linear_rate: float = checked(linear_rate, Fraction, "the option linear_rate") * self._is_linear
+        self._fresh_genome: Callable[..., Tensor] = actor.fresh_genome  # type: ignore[assignment]
+        self._pool = Pool(self._pool.genomes[:0])
+        self._island = Pool(self._pool.genomes)
+        self._island_rows = 0  # they come first in a generation
+
+    @property
+    def living(self) -> set[int]:
+        return super().living | set(self._island.ids)
+
+    def _kept(self) -> int:
+        return min(self._island.ranked(self._island_elites), self.pop_size - 1)
+
+    @property
+    def _island_elites(self) -> int:
+        return max(1, self.elites * self._places // self.pop_size)
+
+    def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
+        """The others keep no elites: the run's champion is offered to them again and again."""
+        rng, torch_rng = seeds.generator(self.seed, "breed", self.generation), self._generator()
+        others = max(0, count - max(1, self._places)) if self._pool else 0
+        self._island_rows = count - others
+        genomes, members = self._breed_island(self._island_rows, context, rng, torch_rng)
+        if not others:
+            return genomes, members
+        parents = replace(self._pool, ids=list(self._pool.ids), fitness=list(self._pool.fitness))
+        for number, genome in self._injections:
+            parents.add(number, genome, math.nan, elites=0)
+        children, more = self._offspring(parents, others, 0, context, rng, torch_rng)
+        return torch.cat([genomes, children]), members + more
+
+    def _breed_island(
+        self, count: int, context: Context, rng: np.random.Generator, torch_rng: torch.Generator
+    ) -> tuple[Tensor, list[Member]]:
+        island, kept = self._island, min(self._kept(), count)
+        newcomers = rng.binomial(count - kept, self._newcomers) if island else count
+        linear = rng.binomial(count - kept - newcomers, self._linear_rate)
+        genomes, members = [self._newcomer(rng, torch_rng) for _ in range(newcomers)], list[Member]()
+        members += [Member(self._new_id(), "initial") for _ in genomes]
+        for parent in rng.choice([*island.leaders, *island.winners], linear).tolist():
+            genomes.append(linear_mutation(island.genomes[[parent]], self.arch, rng=torch_rng))
+            members.append(Member(self._new_id(), "child", ("linear",), (island.ids[parent],), island.fitness[parent]))
+        if rest := count - newcomers - linear:
+            unguided = context if self.needs_critic() else replace(context, critic=None)
+            bred, more = self._offspring(island, rest, kept, unguided, rng, torch_rng)
+            genomes, members = [bred, *genomes], more + members
+        return torch.cat([island.genomes[:0], *genomes]), members
+
+    def _newcomer(self, rng: np.random.Generator, torch_rng: torch.Generator) -> Tensor:
+        """[1, D]."""
+        seed = int(rng.integers(2**63))
+        if self._is_linear:
+            silent = self._fresh_genome(seed, output_scale=0).to(self._best)[None]
+            return with_random_linear_path(silent, self.arch, rng=torch_rng)
+        return math.exp(rng.uniform(*np.log(NEWCOMER_GAINS))) * self._fresh_genome(seed).to(self._best)[None]
+
+    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        self._choice.credit(self.members, fitness)
+        rng, ids = self._selection_rng(), [member.id for member in self.members]
+
+        def selected(rows: slice, elites: int, before: Pool) -> Pool:
+            played = Pool(genomes[rows], ids[rows], fitness[rows].tolist())
+            return played.select(scores[rows], elites, self.tournament_size, rng) if played else before
+
+        self._island = selected(slice(self._island_rows), self._island_elites, self._island)
+        self._pool = selected(slice(self._island_rows, None), 1, self._pool)
+        best = int(ranking(fitness)[0])
+        if math.isnan(fitness[best]):
+            return {}
+        self._best = genomes[best].clone()
+        return dict.fromkeys(fates(self._pool, 1), "selected") | {ids[best]: "elite"}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"island": self._stored(self._island), "island_rows": self._island_rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._island = self._restored(state["island"])
+        self._island_rows = state["island_rows"]

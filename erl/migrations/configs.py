@@ -1,0 +1,157 @@
+"""A config file that names an older format. It gets, spelled out, all that its format left unsaid."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+FORMAT = 3
+Values = dict[str, Any]
+
+_TD3_ONLY = (
+    *("critic_activation", "critic_layer_norm", "critic_factory", "gradient_clip", "huber", "target_period"),
+    *("target_noise", "target_noise_clip", "penalty", "normalise_gradient", "normalise_rewards"),
+)
+_FORMAT_1_DEFAULTS: Values = {
+    "actor.hidden": [64, 64],
+    "actor.activation": "tanh",
+    "actor.layer_norm": False,
+    "actor.output_scale": 1,
+    "learner.method": "td3",
+    "evolution.island_search": "same",
+    "exploration.sigma": [0.1, 0.4],
+    "exploration.dimensions": 3,
+    "exploration.wander": 0,
+    "replay.spread_late_rewards": False,
+    "rollout.scales": "warm-up",
+    "rollout.round_steps": 1000,
+    "rollout.update_slots": 0,
+    "images.batch_size": None,
+    "images.updates_per_step": None,
+}
+"""Format 2 also took these for TD3, and for a run with no learner."""
+_FORMAT_2_DEFAULTS: Values = {
+    "actor.linear_path": False,
+    "novelty.enabled": False,
+    "test.episodes": 10,
+    "evolution.island_search": "linear",
+    "rollout.update_slots": 64,
+    "images.batch_size": 32,
+    "images.updates_per_step": 0.25,
+    "evolution.mutations": [
+        *({"name": "critic_guided", "size": size} for size in (0.03, 0.1)),
+        *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4, 0.8)),
+    ],
+}
+_SECTIONS = ("actor", "learner", "exploration", "images", "replay", "evolution", "novelty", "rollout", "test")
+_USUAL_BATCH_SIZES = {"sac": 128, "td3": 128, "dqn": 64}
+
+
+def is_older(values: Values) -> bool:
+    return str(values.get("format")) in ("1", "2")
+
+
+def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tuple[Values, Values]:
+    """The defaults that go beneath whatever the file extends, and the file's own values, with dotted keys.
+
+    `learner_state` gives the learner's state from the checkpoint of the run that the file belongs to, if any.
+    """
+    own = _dotted(values)
+    defaults = dict(_FORMAT_2_DEFAULTS)
+    is_format_1 = str(own["format"]) == "1"
+    method = own.get("learner.method", "td3" if is_format_1 or _has_td3_settings(own) else "sac")
+    has_learner = own.get("learner.enabled", True)
+    if is_format_1 or method == "td3" or not has_learner:
+        defaults |= _FORMAT_1_DEFAULTS
+    _drop_what_did_nothing(own, method, has_learner)
+    if is_format_1:
+        defaults["imitate_demos"] = False
+    if method == "td3":
+        defaults |= _settle_td3(own, learner_state)
+    _migrate_evolution(own, defaults, method, has_learner)
+    _free_adapted_settings(own, method)
+    if str(own.get("env")).startswith("unity:") and isinstance(own.get("env_kwargs"), dict):
+        own["env_kwargs"] = unity_arguments(own["env_kwargs"])
+    return defaults, own | {"format": FORMAT, "inherited": sorted(defaults)}
+
+
+def learner_in(checkpoint: Values) -> Values | None:
+    loop = checkpoint["state"]["loop"]
+    return dict(loop.get("learning", loop).get("learner", {}))
+
+
+def unity_arguments(kwargs: Values) -> Values:
+    return {"behavior" if key in ("behaviour", "behavior_name") else key: value for key, value in kwargs.items()}
+
+
+def _dotted(values: Values) -> Values:
+    """One level down, where the sections are."""
+    flat = {}
+    for key, value in values.items():
+        is_section = key in _SECTIONS and isinstance(value, dict)
+        flat |= {f"{key}.{name}": part for name, part in value.items()} if is_section else {key: value}
+    return flat
+
+
+def _has_td3_settings(own: Values) -> bool:
+    own_values = own.get("learner.n_step") == "auto" or own.get("learner.critic_hidden") == []
+    return own_values or any(f"learner.{name}" in own for name in _TD3_ONLY)
+
+
+def _settle_td3(own: Values, learner_state: Callable[[], Values | None]) -> Values:
+    """Two settings could be `auto`, which the warm-up settled. Only the checkpoint says how."""
+    keys = [key for key in ("learner.n_step", "learner.critic_activation") if own.get(key, "auto") == "auto"]
+    is_prompt = bool(keys) and not (learner_state() or {}).get("outcomes_come_late", True)
+    settled = {"learner.n_step": 1 if is_prompt else 3, "learner.critic_activation": "relu" if is_prompt else "elu"}
+    for key in keys:
+        own.pop(key, None)
+    return {key: settled[key] for key in keys}
+
+
+def _migrate_evolution(own: Values, defaults: Values, method: str, has_learner: bool) -> None:
+    """At a fixed share the learner goes on training on all episodes. Without a learner there was no island."""
+    if own.get("evolution.trial_share") == "auto":
+        del own["evolution.trial_share"]
+    if own.get("evolution.step_share", "auto") != "auto" or method == "impala":
+        defaults["evolution.replay_episodes"] = "all"
+    if not has_learner:
+        for key in "evolution.island", "evolution.breed_champion":
+            own.pop(key, None)
+            defaults[key] = False
+    for key in "evolution.mutations", "evolution.crossovers":
+        if key in own:
+            own[key] = _operators(own[key])
+
+
+def _operators(given: Any) -> Any:
+    """A built-in name could have hyphens, and end in its kind."""
+    if isinstance(given, list):
+        return [_operators(entry) for entry in given]
+    if isinstance(given, dict) and "name" in given:
+        return given | {"name": _operators(given["name"])}
+    if isinstance(given, str) and re.fullmatch(r"[\w, -]*", given):
+        return re.sub(r"_(mutation|crossover)\b", "", given).replace("-", "_")
+    return given
+
+
+def _drop_what_did_nothing(own: Values, method: str, has_learner: bool) -> None:
+    """SAC had no use for `gradient_clip`."""
+    if method == "sac":
+        own.pop("learner.gradient_clip", None)
+
+
+def upgrade_step(key: str, value: Any) -> str:
+    """A sentence, with a leading space, for a value that an earlier release took; or nothing."""
+    if key in ("learner.n_step", "learner.critic_activation") and value == "auto":
+        return " TD3 no longer has `auto`: write 3 and elu, or 1 and relu for plain TD3."
+    return ""
+
+
+def _free_adapted_settings(own: Values, method: str) -> None:
+    """Many slots and large images adapted two settings even where they had a value. Now they adapt only `auto`."""
+    if own.get("images.batch_size") and own.get("learner.batch_size") == _USUAL_BATCH_SIZES.get(method):
+        own.pop("learner.batch_size", None)
+    ratio, slots = own.get("learner.updates_per_step"), own.get("rollout.update_slots")
+    if ratio == 0.5 and (slots or own.get("images.updates_per_step")):
+        del own["learner.updates_per_step"]
+    elif slots and all(isinstance(value, int | float) for value in (ratio, slots, own.get("num_envs"))):
+        own["learner.updates_per_step"] *= min(1, slots / own["num_envs"])

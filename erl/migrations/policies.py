@@ -1,0 +1,20 @@
+"""The description in a policy file."""
+
+from typing import Any
+
+from erl.migrations.configs import unity_arguments
+
+FORMAT = 3
+
+
+def migrated(description: dict[str, Any]) -> dict[str, Any]:
+    if description["format"] >= FORMAT:
+        return description
+    env = {"action_repeat": 1, "wrappers": [], "wrappers_in_play": []} | description["env"]  # these came with format 2
+    if description["unity"] and "kwargs" in env:
+        env["kwargs"] = unity_arguments(env["kwargs"])
+    return description | {
+        "env": env,
+        "actor": description["actor"] | {"linear_path": False},
+        "distribution": {"scale": None, "is_default": False},
+    }
