@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.evolution.evolver import Context, Member, ranking
-from erl.evolution.mutation import NEWCOMER_GAINS, linear_mutation, with_random_linear_path
-from erl.evolution.operators import OperatorSpec
+from erl.evolution.mutation import NEWCOMER_GAINS, with_random_linear_path
+from erl.evolution.operators import Operator, OperatorSpec
 from erl.evolution.pool import Pairing, Pool
 from erl.evolution.ssne import SSNE, fates
 from erl.settings import Fraction, checked
@@ -30,7 +30,7 @@ class IslandSSNE(SSNE):
             actor has no such path, it is a newly initialised actor.
         island_share: the part of the places that are the island's.
         newcomers: the probability that one of those goes to a newcomer.
-        linear_rate: the probability that an island child is made by the mutation `linear`, and not by `mutations`.
+        linear_rate: the probability that a parent with a linear path gets the mutation `linear`, and not `mutations`.
     """
 
     settings = (*SSNE.settings, "island_search")
@@ -52,8 +52,8 @@ class IslandSSNE(SSNE):
         initial: Tensor | None,
         island_search: Literal["linear", "same"],
         island_share: float = 0.7,
-        newcomers: float = 0.15,
-        linear_rate: float = 0.7,
+        newcomers: float = 0.2,
+        linear_rate: float = 0.8,
     ) -> None:
         super().__init__(
             actor,
@@ -71,7 +71,8 @@ class IslandSSNE(SSNE):
         self._is_linear = island_search == "linear" and self.arch.has_linear_path
         self._places = math.floor(pop_size * checked(island_share, Fraction, "the option island_share") + 1e-9)
         self._newcomers: float = checked(newcomers, Fraction, "the option newcomers")
-        self._linear_rate: float = checked(linear_rate, Fraction, "the option linear_rate") * self._is_linear
+        self._linear_rate: float = checked(linear_rate, Fraction, "the option linear_rate")
+        self._linear = Operator("linear", "mutation")
         self._fresh_genome: Callable[..., Tensor] = actor.fresh_genome  # type: ignore[assignment]
         self._pool = Pool(self._pool.genomes[:0])
         self._island = Pool(self._pool.genomes)
@@ -107,17 +108,20 @@ class IslandSSNE(SSNE):
     ) -> tuple[Tensor, list[Member]]:
         island, kept = self._island, min(self._kept(), count)
         newcomers = rng.binomial(count - kept, self._newcomers) if island else count
-        linear = rng.binomial(count - kept - newcomers, self._linear_rate)
-        genomes, members = [self._newcomer(rng, torch_rng) for _ in range(newcomers)], list[Member]()
-        members += [Member(self._new_id(), "initial") for _ in genomes]
-        for parent in rng.choice([*island.leaders, *island.winners], linear).tolist():
-            genomes.append(linear_mutation(island.genomes[[parent]], self.arch, rng=torch_rng))
-            members.append(Member(self._new_id(), "child", ("linear",), (island.ids[parent],), island.fitness[parent]))
-        if rest := count - newcomers - linear:
+        genomes = [self._newcomer(rng, torch_rng) for _ in range(newcomers)]
+        members = [Member(self._new_id(), "initial") for _ in genomes]
+        if count > newcomers:
             unguided = context if self.needs_critic() else replace(context, critic=None)
-            bred, more = self._offspring(island, rest, kept, unguided, rng, torch_rng)
+            bred, more = self._offspring(island, count - newcomers, kept, unguided, rng, torch_rng)
             genomes, members = [bred, *genomes], more + members
         return torch.cat([island.genomes[:0], *genomes]), members
+
+    def _mutations_for(
+        self, genomes: Tensor, rows: list[int], rng: np.random.Generator
+    ) -> list[tuple[list[Operator], list[int]]]:
+        uses_path = (genomes * self.arch.mask("linear path", like=genomes)).any(dim=1).tolist()
+        linear = [row for row in rows if uses_path[row] and rng.random() < self._linear_rate]
+        return [([self._linear], linear), (self.mutations, [row for row in rows if row not in linear])]
 
     def _newcomer(self, rng: np.random.Generator, torch_rng: torch.Generator) -> Tensor:
         """[1, D]."""

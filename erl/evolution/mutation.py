@@ -12,8 +12,9 @@ from erl.nets.architecture import Architecture
 
 NEWCOMER_GAINS = (1.0, 8.0)
 """The least and the greatest size of a random actor's outputs. Smaller ones stand still."""
-_RESIZED = 0.25
-_HEAVIEST_TAILS = 2.0
+_RESIZED, _RESIZED_GAINS = 0.2, (1.0, 20.0)
+_TAILS = (0.5, 2.0)
+"""The range of the deviation of the logarithms of a random direction's entries."""
 
 
 @torch.no_grad()
@@ -59,7 +60,7 @@ def linear_mutation(
     """A step of the actor's linear path `W`, and of nothing else. parents: [P, D].
 
     Its length is log-uniform from `least` to `most` times that of `W`, or of a `W` whose outputs have a size of 1 if
-    that is longer. Such steps make `W` grow, so one child in four then gets a newcomer's length.
+    that is longer. Such steps make `W` grow until it only saturates, so one child in five gets a new, random length.
     """
     arch.check(parents)
     if not arch.has_linear_path:
@@ -68,7 +69,7 @@ def linear_mutation(
     for path, unit in _linear_paths(children, arch):
         length = path.norm(dim=1, keepdim=True).clamp(min=unit)
         path += _log_uniform(least, most, path, rng) * length * _direction(path, rng)
-        resized = normalize(path, dim=1) * unit * _log_uniform(*NEWCOMER_GAINS, path, rng)
+        resized = normalize(path, dim=1) * unit * _log_uniform(*_RESIZED_GAINS, path, rng)
         path.copy_(torch.where(uniform(len(path), 1, like=path, rng=rng) < _RESIZED, resized, path))
     return children
 
@@ -90,7 +91,7 @@ def _linear_paths(genomes: Tensor, arch: Architecture) -> list[tuple[Tensor, flo
 def _direction(like: Tensor, rng: Generator) -> Tensor:
     """[P, n], of length 1. Some have heavy tails, since in some tasks a few features matter far more than the rest."""
     entries, log_sizes = normal(2, *like.shape, like=like, rng=rng)
-    tails = _HEAVIEST_TAILS * uniform(len(like), 1, like=like, rng=rng).to(like)
+    tails = _TAILS[0] + (_TAILS[1] - _TAILS[0]) * uniform(len(like), 1, like=like, rng=rng).to(like)
     return normalize(entries * (tails * log_sizes).exp(), dim=1)
 
 

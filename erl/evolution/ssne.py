@@ -147,7 +147,9 @@ class SSNE(Evolver):
                     applied[row] += (operator.label,)
 
         vary(self.crossovers, [row for row in range(count) if len(families[row]) == 2], crossing=True)
-        vary(self.mutations, [row for row in range(kept, count) if rng.random() < self.mutation_rate], crossing=False)
+        mutated = [row for row in range(kept, count) if rng.random() < self.mutation_rate]
+        for operators, rows in self._mutations_for(genomes, mutated, rng):
+            vary(operators, rows, crossing=False)
         members = [
             Member(self._new_id(), "child", labels, ids, pool.fitness[family[-1]])
             if labels
@@ -155,6 +157,12 @@ class SSNE(Evolver):
             for labels, ids, family in zip(applied, parents, families, strict=True)
         ]
         return genomes, members
+
+    def _mutations_for(
+        self, genomes: Tensor, rows: list[int], rng: np.random.Generator
+    ) -> list[tuple[list[Operator], list[int]]]:
+        """The operators to choose among, for each part of the rows."""
+        return [(self.mutations, rows)]
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"gains": list(self._choice.gains.values()), "pool": self._stored(self._pool)}

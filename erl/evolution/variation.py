@@ -43,7 +43,7 @@ class OperatorChoice:
             raise ErlError(
                 f"{operators[0].label} needs {need}. Call ask(Context({need}=...)), or choose other operators."
             )
-        gains = np.array([self.gains[operator.label] for operator in usable]) + 1e-12
+        gains = np.array([self.gains.get(operator.label, 0.0) for operator in usable]) + 1e-12
         probabilities = self._adapt * gains / gains.sum() + (1 - self._adapt) / len(usable)
         choices = rng.choice(len(usable), len(rows), p=probabilities)
         shares = [[row for row, choice in zip(rows, choices, strict=True) if choice == k] for k in range(len(usable))]
