@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from erl.errors import EnvError, ErlError
     from erl.experiments.ablation import ablate
     from erl.experiments.reporting import Report, report
-    from erl.export.evaluation import evaluate
     from erl.export.policy import Policy, load_policy
+    from erl.runs.evaluation import evaluate
     from erl.runs.result import Run, load_run
     from erl.runs.trainer import Trainer, train
 
@@ -40,7 +40,7 @@ _HOMES = {
     "Run": "runs.result",
     "load_run": "runs.result",
     "Trainer": "runs.trainer",
-    "evaluate": "export.evaluation",
+    "evaluate": "runs.evaluation",
     "load_policy": "export.policy",
     "train": "runs.trainer",
 }

@@ -78,6 +78,8 @@ class Behaviors:
         if self._describe is None or not episode.complete:
             return []
         descriptor = self._describe(episode).tolist()
+        if not np.isfinite(descriptor).all():
+            return []
         if self._is_auto and not self._coupling.evolver.needs_behaviors:  # an env may describe only some episodes
             self._sizes = self._sizes or [len(descriptor)]
             return [descriptor] * (len(descriptor) in self._sizes)
@@ -89,6 +91,8 @@ class Behaviors:
             return
         described = [descriptor for episode in episodes for descriptor in self.describe(episode)]
         self._sizes = _one_size([*self._sizes, *map(len, described)])
+        if self._describe is not None and self._coupling.evolver.generation and not self._sizes:
+            raise ErlError("every behaviour so far holds NaN or infinity. Describe episodes by a few finite numbers.")
         if described:
             self._coupling.evolver.check_behaviors(np.array(described))
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from erl.algorithm.champion import Champion, Contender
 from erl.algorithm.coupling import RANDOM_ORIGIN, TRAINED_ORIGIN, Coupling
@@ -28,6 +28,16 @@ from erl.rollout.turns import Turns
 
 Play = Callable[[Batch, Callable[[], bool]], list[Episode]]
 """Plays a batch of jobs. Meanwhile it calls the given function, until that returns False."""
+
+
+class Inspector(Protocol):
+    """Sees the episodes that are for the learner before they are stored, and has a state."""
+
+    def inspect(self, episodes: Sequence[Episode]) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Loop:
@@ -68,6 +78,8 @@ class Loop:
         self.blueprint = network.blueprint
         self.replay = Replay(network.spec, config.replay, network.genome.device)
         self.health = Health(one_side=len(self.blueprint.sides) == 1)
+        self.inspectors: dict[str, Inspector] = {}
+        """By their names in a checkpoint."""
         self.scales = Scales(self.blueprint)
         if config.init_from or not config.rollout.normalise_observations:
             self.scales.fixed_normaliser = network.normaliser
@@ -145,6 +157,10 @@ class Loop:
     def _inspect(self, episodes: Sequence[Episode]) -> None:
         """An ErlError from here still lets the run be saved."""
         self.health.inspect(episodes)
+        owners = zip(episodes, self.schedule.owners(episodes), strict=True)
+        for_learner = [episode for episode, (source, _) in owners if self._is_for_learner(source)]
+        for inspector in self.inspectors.values():
+            inspector.inspect(for_learner)
         for population in self.populations:
             if population.behaviors is not None:
                 population.behaviors.inspect(episodes)
@@ -223,6 +239,7 @@ class Loop:
             "health": self.health,
             "schedule": self.schedule,
             "learning": self.learning,
+            **self.inspectors,
             **{source.key: source for source in [self.exploration, *self.evaluations, *self.populations]},
         }
         return {name: part for name, part in parts.items() if part is not None}

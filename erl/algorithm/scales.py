@@ -43,7 +43,7 @@ class _Features:
         self.first = np.zeros((0, width))
         self.centre = np.zeros(width)
         self.zeros = np.zeros(width)
-        self.magnitudes = Magnitudes(width)
+        self.magnitudes = Magnitudes(width, has_codes=True)
 
     def add(self, rows: np.ndarray) -> None:
         self.zeros += (rows == 0).sum(axis=0)
@@ -51,7 +51,7 @@ class _Features:
             rows = np.concatenate([self.first, rows])
             self.first = rows[:_FIRST_ROWS].copy()
             self.centre = np.median(self.first, axis=0)
-            self.magnitudes = Magnitudes(len(self.centre))
+            self.magnitudes = Magnitudes(len(self.centre), has_codes=True)
         self.magnitudes.add(rows - self.centre)
 
     def shift_and_scale(self) -> np.ndarray:

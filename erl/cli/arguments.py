@@ -53,6 +53,10 @@ def add_env(parser: Any, **options: Any) -> None:
     parser.add_argument("--env", help=kinds + options.pop("more", ""), **options)
 
 
+def add_trust(parser: Any, meaning: str = "run code that the folder names outside the working directory") -> None:
+    parser.add_argument("--trust", action="store_true", help=meaning)
+
+
 def add_set(parser: Any) -> None:
     parser.add_argument(
         "--set",

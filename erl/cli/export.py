@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from erl.cli.play import add_behavior, behavior_of, open_policy
+from erl.cli.arguments import add_trust
+from erl.cli.play import add_behavior, behavior_of
 from erl.errors import ErlError, require
 from erl.system.paths import user_path
 
@@ -11,6 +12,7 @@ from erl.system.paths import user_path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_behavior(parser)
+    add_trust(parser)
     parser.add_argument("--out", metavar="FILE", help="default: policy.onnx beside the policy")
     parser.add_argument(
         "--unity", action="store_true", help="use Unity's tensors, as a policy trained in Unity always does"
@@ -21,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     from erl.envs.wrappers import described
     from erl.export.onnx_model import NAME, export_onnx
+    from erl.runs.result import open_policy
 
     run = user_path(options.run, "RUN")
     behavior = behavior_of(options)
-    policy, _, _ = open_policy(run, behavior)
+    policy, _, _ = open_policy(run, options.trust, behavior)
     if behavior and options.out is None:
         raise ErlError("an elite's model would be taken for the champion's. Name it with --out FILE.onnx")
     if options.out is not None:
@@ -44,6 +47,8 @@ def execute(options: argparse.Namespace) -> None:
         replaced = ", in place of the file that was there" if file in existing else ""
         whose = f" for {', '.join(agents)}" if len(policy.agents) > 1 else ""
         print(f"Wrote {file}{whose}{replaced}")
+    if policy.is_stochastic:
+        print("This policy scores more when it draws its actions. The model takes the likeliest ones.")
     if policy.wrappers:
         print("These wrappers are not in the model. The game must repeat them, the first nearest to itself:")
         print("\n".join(f"  {described(entry)}" for entry in policy.wrappers))

@@ -4,10 +4,12 @@ import importlib
 import logging
 import os
 import sys
-import warnings
+
+from tqdm import tqdm
 
 from erl.cli.arguments import Parser
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError, did_you_mean
+from erl.system.library_warnings import hide_library_warnings
 from erl.version import VERSION
 
 COMMANDS = {
@@ -21,7 +23,7 @@ COMMANDS = {
 
 
 class _Notes(logging.Handler):
-    """Writes to whatever is standard error at the time, which a live display replaces."""
+    """Writes to standard error, above any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,12 +33,11 @@ class _Notes(logging.Handler):
         text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         if text not in self._said:  # every worker has the same news
             self._said.add(text)
-            print(text, file=sys.stderr, flush=True)
+            tqdm.write(text, sys.stderr)
 
 
 def main(arguments: list[str]) -> int:
-    if not sys.warnoptions:
-        warnings.simplefilter("ignore")
+    hide_library_warnings()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     logger = logging.getLogger("erl")

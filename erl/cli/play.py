@@ -4,22 +4,21 @@ import argparse
 import math
 import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from erl.cli.arguments import add_env, number
+from erl.cli.arguments import add_env, add_trust, number
 from erl.errors import ErlError
 from erl.system.paths import user_path
 
 if TYPE_CHECKING:
     from erl.export.evaluation import Stage
-    from erl.export.policy import Policy
     from erl.export.video import Film
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_behavior(parser)
+    add_trust(parser)
     add_env(parser, more=" (default: the run's own)")
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
     parser.add_argument("--seconds", type=number(0.1), metavar="T", help="the longest that the video may last")
@@ -40,17 +39,6 @@ def add_behavior(parser: argparse.ArgumentParser) -> None:
 
 def behavior_of(options: argparse.Namespace) -> list[float] | None:
     return options.behavior and [value for word in options.behavior for value in word]
-
-
-def open_policy(path: Path, behavior: list[float] | None = None) -> tuple["Policy", Any, dict[str, Any]]:
-    """A policy with its env and `env_kwargs`. A folder's config.yaml may name code, as for --resume; a file can't."""
-    from erl.export.policy import load_policy
-    from erl.runs.result import load_run
-
-    if not (path / "config.yaml").is_file() or not (path / "config.yaml").stat().st_size:
-        return load_policy(path, behavior=behavior), None, {}
-    run = load_run(path)
-    return run.elite(behavior), run.config.env, run.config.env_kwargs
 
 
 def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[str, Any]:
@@ -90,12 +78,10 @@ def execute(options: argparse.Namespace) -> None:
         video.prepare_offscreen()
     from erl.config.layers import build_config
     from erl.export.evaluation import staged
+    from erl.runs.result import open_policy
 
-    policy, env, kwargs = open_policy(user_path(options.run, "RUN"), behavior_of(options))
-    other_env = build_config(env=options.env).env
-    if other_env not in (None, env):
-        env = other_env
-        kwargs = {}
+    path, other_env = user_path(options.run, "RUN"), build_config(env=options.env).env
+    policy, env, kwargs = open_policy(path, options.trust, behavior_of(options), other_env, needs_env=True)
     kwargs = kwargs | _drawing(env, options, video.has_display())
     replaced = ", in place of the file that was there" if options.video and options.video.exists() else ""
     episodes = options.episodes or (1 if options.video else 3)

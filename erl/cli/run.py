@@ -5,7 +5,7 @@ import statistics
 import sys
 from typing import Any
 
-from erl.cli.arguments import add_env, add_running, add_set, command_line, number
+from erl.cli.arguments import add_env, add_running, add_set, add_trust, command_line, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="rollout processes; 0 stays in this one (default: by cores)",
     )
+    add_trust(where, "resume although the env, or code that the run names, has changed")
     add_running(where)
 
 
@@ -74,6 +75,7 @@ def execute(options: argparse.Namespace) -> None:
 def _conclude(run: Any) -> None:
     from erl.runs.progress import duration
     from erl.runs.table import figure
+    from erl.runs.trust import code_of_policy, untrusted
 
     summary = run.summary
     print(
@@ -88,6 +90,8 @@ def _conclude(run: Any) -> None:
             spread = f"deviation {figure(statistics.pstdev(returns))} over {len(returns)} fresh episodes"
             whose = f" of {side}" if side else ""
             print(f"Test return{whose}: {figure(own['test_return'])} ({spread})")
+    if broken := summary.get("broken_test_episodes"):
+        print(f"Broken test episodes: {broken}, each counted as the worst")
     if "success_rate" in summary:
         print(f"Success rate: {summary['success_rate']:.0%}")
     if "qd_score" in summary:
@@ -95,4 +99,5 @@ def _conclude(run: Any) -> None:
     print(f"Folder: {run.path}")
     if summary["status"] in ("stopped", "time_limit"):
         print(f"Continue: {command_line('run', '--resume', run.path)}")
-    print(f"Play it: {command_line('play', run.path)}")
+    trust = ["--trust"] * bool(untrusted([run.config.env, *code_of_policy(run.config)]))
+    print(f"Play it: {command_line('play', run.path, *trust)}")

@@ -1,6 +1,5 @@
 """The settings that name files: made absolute as they are read, and found again when a project has moved."""
 
-import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,6 @@ from erl.envs.demos import MINARI
 from erl.plugins import IN_MEMORY
 from erl.system.paths import user_path
 
-log = logging.getLogger(__name__)
 WRITTEN_IN = "written_in"
 """The key under which a run's config.yaml says where its folder was."""
 
@@ -69,7 +67,7 @@ def beside(folder: Path) -> Locate:
 
 
 def near_run(folder: Path, written_in: str | None) -> Locate:
-    """For the config of the run in `folder`, which was at `written_in`. Format 1 doesn't say where it was."""
+    """For the config of the run in `folder`, which was at `written_in`."""
 
     def locate(path: Path) -> Path:
         if not path.is_absolute():
@@ -78,23 +76,9 @@ def near_run(folder: Path, written_in: str | None) -> Locate:
             same_place = Path(os.path.normpath(folder.resolve() / os.path.relpath(path, written_in)))
             if _exists(same_place):
                 return same_place
-        if _exists(path) or (written_in is not None and Path(written_in) == folder.absolute()):
-            return path
-        return _search_above(folder, path)
+        return path
 
     return locate
-
-
-def _search_above(folder: Path, lost: Path) -> Path:
-    """What shares the longest end with `lost` in a folder above the run; of equals, the nearest."""
-    above = Path(os.path.abspath(folder)).parents
-    for start in range(1, len(lost.parts)):
-        for parent in above:
-            candidate = parent.joinpath(*lost.parts[start:])
-            if _exists(candidate) and candidate.resolve() != folder.resolve():
-                log.warning("%s is gone, so %s stands in for it.", lost, candidate)
-                return candidate
-    return lost
 
 
 def _exists(path: Path) -> bool:

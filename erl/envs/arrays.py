@@ -82,6 +82,7 @@ class Tick(NamedTuple):
     spoilt: Array | None = None  # [S]: an image of the outcome was not finite
     behavior: Array | None = None  # [S, n]: the outcome's, or NaN
     success: Array | None = None  # [S]: 1 or 0, or NaN where the env says nothing
+    unseen: Array | None = None  # [S]: a time limit has hidden the outcome, so there is nothing to bootstrap from
 
 
 @runtime_checkable

@@ -30,10 +30,9 @@ class BaselinesStepper:
         infos, truncated = list(infos), np.zeros(len(dones), bool)
         for slot in np.flatnonzero(dones).tolist():
             last = infos[slot]
-            # Without a last observation there is nothing to bootstrap from.
-            truncated[slot] = last.get("TimeLimit.truncated", False) and "terminal_observation" in last
-            final = last.get("terminal_observation", slot_of(observations, slot))
-            infos[slot] = self._reset_infos()[slot] | {"final_obs": final, "final_info": last}
+            truncated[slot] = last.get("TimeLimit.truncated", False)
+            final = {"final_obs": last["terminal_observation"]} if "terminal_observation" in last else {}
+            infos[slot] = self._reset_infos()[slot] | final | {"final_info": last}
         return observations, rewards, np.array(dones, bool) & ~truncated, truncated, infos
 
     def _reset_infos(self) -> list[dict[str, Any]]:

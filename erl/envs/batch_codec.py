@@ -37,15 +37,19 @@ class BatchCodec:
         self._no_vector, self._no_pixels = (arrays.put(np.zeros((slots, 0)), kind) for kind in ("float32", "uint8"))
         self._all_allowed = arrays.put(np.ones((slots, spec.mask)), "bool")
         self._options = [self._options_of(leaf) if leaf.one_hot else None for leaf in self._leaves]
+        self._offsets = [None if leaf.offset is None else arrays.put(leaf.offset, "float64") for leaf in self._leaves]
         self._ranges = [self._range_of(part) for part in self._actions.parts]
 
     def encode(self, observations: Any, mask: Array) -> tuple[Row, Array | None]:
         """The rows, and for images that are not bytes, the slots [S] in which one is not finite."""
         numbers, pictures, spoilt = [], [], None
-        for leaf, options in zip(self._leaves, self._options, strict=True):
+        for leaf, options, offset in zip(self._leaves, self._options, self._offsets, strict=True):
             values = self._read(leaf, observations)
             if options is not None:
                 numbers.append(self._one_hot(leaf, values, observations, *options))
+            elif offset is not None:
+                centred = self._arrays.put(values, "float64").reshape(self._slots, -1) - offset
+                numbers.append(self._arrays.put(centred, "float32"))
             elif not leaf.image:
                 numbers.append(self._arrays.put(values, "float32").reshape(self._slots, -1))
             elif "uint8" in str(values.dtype):

@@ -12,6 +12,8 @@ from erl.episode import Episode
 from erl.specs import EnvSpec
 
 _ROUNDING = 1e-5
+_LEEWAY = 0.5
+"""Of a range's width. Many good envs overshoot their bounds a little, and it does no harm."""
 
 
 class BoundsCheck:
@@ -27,8 +29,10 @@ class BoundsCheck:
             high += field(leaf.space, "high", float).tolist() if is_box else [1] * leaf.width
             whole += [not leaf.space["dtype"].startswith("float")] * leaf.width
         self._low, self._high = np.array(low, np.float64), np.array(high, np.float64)
-        self._least = self._low - _ROUNDING * (1 + np.abs(self._low))
-        self._most = self._high + _ROUNDING * (1 + np.abs(self._high))
+        self._offset = np.concatenate([np.zeros(0), *(codec.offset for codec in self._codecs)])
+        leeway = _LEEWAY * np.nan_to_num(self._high - self._low, posinf=0)
+        self._least = self._low - leeway - _ROUNDING * (1 + np.abs(self._low))
+        self._most = self._high + leeway + _ROUNDING * (1 + np.abs(self._high))
         self._whole = np.flatnonzero(whole)
         self._agent_of = np.repeat(range(len(spec.agents)), [agent.vector for agent in spec.agents])
         self._watching = bool(np.isfinite([low, high]).any())
@@ -37,7 +41,7 @@ class BoundsCheck:
         """Warns of the first value that is wrong, and then stops looking."""
         if not self._watching or not len(episode) or not isinstance(episode.vector, np.ndarray):
             return
-        vector = episode.vector
+        vector = episode.vector + self._offset if self._offset.any() else episode.vector
         wrong = (vector < self._least) | (vector > self._most)
         if len(self._whole):
             wrong[:, self._whole] |= vector[:, self._whole] % 1 != 0

@@ -9,7 +9,7 @@ import numpy as np
 from erl.envs.actions import ActionCodec, with_bounds
 from erl.envs.base import NO_MASK, Row
 from erl.envs.observations import ObservationCodec, mark_stacks
-from erl.envs.spaces import Description, describe
+from erl.envs.spaces import Description, describe, leaves
 from erl.errors import ErlError
 from erl.specs import AgentSpec, EnvSpec
 
@@ -36,12 +36,24 @@ class Reading:
     action_bounds: Bounds = None
     flat_stacks: bool = False
     """Read stacked colour frames as numbers, for networks that were trained on them so."""
+    trained: EnvSpec | None = None
+    """The observations take their offsets from it."""
 
     def agent(self, name: str, observation_space: Any, action_space: Any) -> AgentSpec:
         observed = describe(observation_space)
         if not self.flat_stacks:
             observed = mark_stacks(observed)
+        for model in self.trained.agents if self.trained else ():
+            if model.name == name or len(self.trained.agents) == 1:  # type: ignore[union-attr]
+                _copy_offsets(model.observation_space, observed)
         return agent_spec(name, observed, describe(action_space), self.action_bounds)
+
+
+def _copy_offsets(model: Description, space: Description) -> None:
+    models = dict(leaves(model))
+    for path, leaf in leaves(space):
+        if "offset" in (own := models.get(path, {})) and own["shape"] == leaf["shape"]:
+            leaf["offset"] = own["offset"]
 
 
 def _given_mask(observation: Any, info: Any) -> Any:

@@ -35,21 +35,28 @@ class _Misfit(Exception):
     """What is wrong with some data. Whoever catches it knows where they came from."""
 
 
-def read_demos(name: str, spec: EnvSpec) -> list[Episode]:
-    """The episodes of one entry of the setting. They must fit `spec`."""
+def read_demos(name: str, spec: EnvSpec, env_kwargs: Mapping[str, Any] | None = None) -> list[Episode]:
+    """The episodes of one entry of the setting. They must fit `spec`. Unity's are read as `env_kwargs` say."""
     path = Path(name)
     is_minari = name.startswith(MINARI) or (path / "data/metadata.json").is_file()
     if not is_minari and not path.exists():
         raise ErlError(f"demos names {path}, which is not there. Check the path, or write minari:ID for a dataset.")
     if path.is_dir() and not is_minari:
-        files = sorted([*path.glob("*.npz"), *path.glob("*.demo")])
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".npz", ".demo"))
         if not files:
             raise ErlError(f"there is no .npz or .demo file in {path}. Check the setting demos.")
-        return [episode for file in files for episode in read_demos(str(file), spec)]
-    if not is_minari and path.suffix != ".npz":
+        return [episode for file in files for episode in read_demos(str(file), spec, env_kwargs)]
+    if not is_minari and path.suffix.lower() == ".demo":
+        from erl.envs.unity.config import UnityConfig
         from erl.envs.unity.demos import demo_episodes  # here: it needs the `unity` extra
 
-        return demo_episodes(path, spec)
+        reading = {key: value for key, value in (env_kwargs or {}).items() if key in ("image_order", "sensors")}
+        return demo_episodes(path, spec, UnityConfig.from_kwargs(reading))
+    if not is_minari and path.suffix.lower() != ".npz":
+        raise ErlError(
+            f"demos names {path}, and takes only .npz files, Unity's .demo files and Minari datasets. "
+            f"Save the arrays {', '.join(_ARRAYS)} together with numpy.savez."
+        )
     if len(spec.agents) > 1:
         raise ErlError(f"{name} can hold the steps of one agent, and this env has a team. Remove the setting demos.")
     codec = TeamCodec(spec)
@@ -78,11 +85,18 @@ def _from_npz(path: Path, spec: EnvSpec) -> Iterator[Recording]:
 
     ends = np.logical_or(terminations, truncations)
     for first, second in zip(before, after, strict=True):  # so that single steps in any order are episodes too
-        ends[:-1] |= (second[:-1] != first[1:]).any(axis=tuple(range(1, first.ndim)))
+        ends[:-1] |= ~_alike(second[:-1], first[1:]).all(axis=tuple(range(1, first.ndim)))
     ends[-1:] = True
     for start, stop in pairwise([0, *np.flatnonzero(ends) + 1]):
         seen = [np.concatenate([a[start:stop], b[stop - 1 : stop]]) for a, b in zip(before, after, strict=True)]
         yield Recording(seen, [own[start:stop] for own in actions], rewards[start:stop], bool(terminations[stop - 1]))
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[steps, ...]: equal but for rounding, as to float32 or to a few decimals."""
+    if not len(first) or "f" not in (first.dtype.kind, second.dtype.kind):
+        return np.asarray(first == second)
+    return np.isclose(first, second, rtol=2e-7, atol=1e-3 * first.std(axis=0))
 
 
 def _load_npz(path: Path) -> dict[str, np.ndarray]:
@@ -92,7 +106,7 @@ def _load_npz(path: Path) -> dict[str, np.ndarray]:
         if size > usable_memory() / 4:
             raise _Misfit(f"they unpack to {readable_size(size)}, over a quarter of this machine's memory")
         with np.load(path, allow_pickle=False) as file:
-            return {key: file[key] for key in file if key.partition("/")[0] in _ARRAYS}
+            return {key: file[key] if key.partition("/")[0] in _ARRAYS else np.zeros(0) for key in file}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise ErlError(
             f"can't read {path}: {str(error).rstrip('.')}. Write it with numpy.savez, from arrays of numbers. "
@@ -112,7 +126,10 @@ def _from_minari(name: str, spec: EnvSpec) -> Iterator[Recording]:
         if not {"observation_space", "action_space"} <= described.keys():  # Minari would run the code that it names
             raise _Misfit("the dataset doesn't store its spaces")
         episodes = list(minari.MinariDataset(folder / "data").iterate_episodes())
-    except (OSError, ValueError, LookupError, AssertionError, ImportError) as error:
+    except ImportError as error:
+        package = "pyarrow" if "arrow" in str(error).lower() else error.name or "the package that it names"
+        raise ErlError(f"Minari needs {package} to read {folder} ({error}). Install that with pip.") from None
+    except (OSError, ValueError, LookupError, AssertionError) as error:
         raise ErlError(f"Minari can't read {folder} ({error!r}). Fetch or record the dataset again.") from None
     for episode in episodes:
         arrays = dict([*_named("observations", episode.observations), *_named("actions", episode.actions)])
@@ -133,7 +150,7 @@ def _named(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 def _numbers(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
     if name not in arrays:
-        raise _Misfit(f"they have no array {name}, only {', '.join(arrays) or 'others':.200}")
+        raise _Misfit(f"they have no array {name}, only {', '.join(arrays) or 'nothing':.200}")
     array = np.asarray(arrays[name])
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise _Misfit(f"{name} holds something else than finite numbers")

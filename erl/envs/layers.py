@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from erl.envs.notices import Notices
-
 LIMIT = "_max_episode_steps"
 """Where a `TimeLimit` wrapper keeps its steps."""
 _STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward", "ret_rms": "VecNormalize"}
@@ -58,7 +56,8 @@ class Copies:
         return max(self.call("get_wrapper_attr", LIMIT)) if self.have(LIMIT) else None
 
 
-def warn_of_running_statistics(env: Any) -> None:
+def running_statistics(env: Any) -> str:
+    """The names of the wrappers that keep some, or nothing."""
     names = []
     for layer in layers(env):
         own = vars(layer)
@@ -68,10 +67,11 @@ def warn_of_running_statistics(env: Any) -> None:
     if hasattr(env, "num_envs"):
         copies = Copies(env)
         names += [wrapper for attribute, wrapper in _STATISTICS.items() if copies.have(attribute)]
-    if names:
-        Notices().warn(
-            "running statistics",
-            f"The env is wrapped in {' and '.join(names)}, whose running statistics are not saved with a policy or "
-            "a checkpoint, so a fresh env will give other observations or returns. "
-            "Remove that: erl normalises observations and rewards by itself.",
-        )
+    return " and ".join(names)
+
+
+def refusal_of_statistics(names: str) -> str:
+    return (
+        f"the env is wrapped in {names}, whose running statistics can't be saved with a policy, so it would act "
+        "wrongly in a fresh env. Remove that: erl normalises observations and rewards by itself."
+    )

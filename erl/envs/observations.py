@@ -82,6 +82,11 @@ class Leaf:
     def one_hot(self) -> bool:
         return self.space["type"] in ("Discrete", "MultiDiscrete")
 
+    @cached_property
+    def offset(self) -> np.ndarray | None:
+        """[width], float64: what is taken from its values before they are cast. See `offsets.py`."""
+        return np.array(self.space["offset"], float).reshape(self.width) if "offset" in self.space else None
+
     def read(self, observation: Any) -> np.ndarray:
         try:
             for key in self.path:
@@ -96,6 +101,8 @@ class Leaf:
             self._check_shape(value)
         if self.image:
             return self._pixels(value.reshape(shape))
+        if self.offset is not None:
+            value = value.reshape(-1) - self.offset
         return self._one_hot(value.reshape(-1)) if self.one_hot else value.astype(np.float32).reshape(-1)
 
     @cached_property
@@ -159,7 +166,9 @@ class ObservationCodec:
         self._pictures = [leaf for leaf in self.leaves if leaf.image]
         self.vector = sum(leaf.width for leaf in self._numbers)
         self.images = tuple(leaf.image for leaf in self.leaves if leaf.image)
-        self.plain = (self.vector,) if space["type"] == "Box" and not self.images else None
+        offsets = (np.zeros(leaf.width) if leaf.offset is None else leaf.offset for leaf in self._numbers)
+        self.offset = np.concatenate([np.zeros(0), *offsets])
+        self.plain = (self.vector,) if space["type"] == "Box" and not self.images and not self.offset.any() else None
         """The shape of an array that needs only a cast."""
         self._keys = space.get("keys")
         self._notices = Notices()

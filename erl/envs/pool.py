@@ -36,6 +36,11 @@ class PoolStepper:
     """A pool takes its seed only as it is made, and keeps its time limit in its config."""
 
     def __init__(self, pool: Any) -> None:
+        if pool.config["max_num_players"] > 1:
+            raise ErlError(
+                "this EnvPool env is a game of several players, and erl trains only its envs of one. "
+                "Use a PettingZoo parallel env for the game."
+            )
         if pool.is_async:
             raise ErlError("this EnvPool steps only some of its envs at a time. Drop its batch_size.")
         self._pool = pool

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from erl.envs.around import Around
 from erl.envs.arrays import Array, ArrayEnv, Tick, merged
 from erl.envs.base import Row, SlotEnv, Step
+from erl.envs.goals import NEWS_KEYS
 
 
 @dataclass
@@ -17,6 +19,7 @@ class _Decision:
     acting: bool | np.ndarray
     steps: int = 0
     reward: float | np.ndarray = 0.0
+    news: dict[str, Any] = field(default_factory=dict)
 
 
 class Repeated(Around[SlotEnv]):
@@ -64,9 +67,10 @@ class Repeated(Around[SlotEnv]):
         self._ages[slot] += 1
         decision.steps += 1
         decision.reward = decision.reward + step.reward
+        decision.news |= {key: step.info[key] for key in NEWS_KEYS if key in (step.info or ())}
         done = step.done or self._ages[slot] == self.inner.time_limit
         if done or decision.steps == self.repeat or not self._may_go_on(decision, step):
-            return step._replace(reward=decision.reward, done=done)
+            return step._replace(reward=decision.reward, done=done, info=decision.news)
         self._decisions[slot] = decision
         return None
 
@@ -89,6 +93,7 @@ class RepeatedArrays(Around[ArrayEnv]):
         tick = self.inner.reset(seed)
         self._row, self._reward = tick.row, tick.reward
         self._steps = self.arrays.put(tick.stepped, "int64")
+        self._news: dict[str, Array] = {}
         return tick
 
     def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
@@ -105,4 +110,14 @@ class RepeatedArrays(Around[ArrayEnv]):
         self._steps = xp.where(stepped, 0, steps)
         self._reward = xp.where(stepped[:, None], 0.0, reward)
         self._row = merged(xp, deciding, tick.row, self._row)
-        return tick._replace(stepped=stepped, reward=reward, deciding=deciding, row=self._row)
+        news = {name: self._last_word(name, getattr(tick, name), stepped) for name in ("behavior", "success")}
+        return tick._replace(stepped=stepped, reward=reward, deciding=deciding, row=self._row, **news)
+
+    def _last_word(self, name: str, said: Array | None, is_over: Array) -> Array | None:
+        """Of each slot's decision so far. `said` [S] or [S, n] is this step's, and NaN where a slot says nothing."""
+        xp, before = self.arrays.xp, self._news.get(name)
+        if before is not None:
+            said = before if said is None else xp.where(xp.isnan(said), before, said)
+        if said is not None:
+            self._news[name] = xp.where(is_over if said.ndim == 1 else is_over[:, None], np.nan, said)
+        return said

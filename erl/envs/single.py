@@ -4,11 +4,13 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import wrappers
+from gymnasium import Wrapper, wrappers
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
+from erl.envs.goals import NEWS_KEYS
 from erl.envs.layers import declared_limit, own_method, set_limit
+from erl.envs.spaces import Description, describe
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
@@ -16,7 +18,7 @@ _REPLACED = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChec
 """The runner does their jobs, so steps skip them where they are outermost."""
 
 
-def reset_any(env: Any, seed: int, pairs: bool = False) -> tuple[Any, Any]:
+def reset_any(env: Any, seed: int | None, pairs: bool = False) -> tuple[Any, Any]:
     """Reset through the Gymnasium API or the old one. `pairs` says that an observation looks like (x, dict)."""
     try:
         result = env.reset(seed=seed)
@@ -48,6 +50,27 @@ def five_values(result: Any) -> tuple[Any, Any, Any, Any, Any]:
     return observation, reward, False if truncated else done, truncated, info
 
 
+class Conforming(Wrapper[Any, Any, Any, Any]):
+    """An env that `SingleEnv` would take, in the exact form that Gymnasium's vector envs need."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_any(self.env, seed, _comes_in_pairs(describe(self.observation_space)))
+        return observation, _news_in(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        return observation, as_reward(reward), bool(terminated), bool(truncated), _news_in(info)
+
+
+def _news_in(info: Any) -> dict[str, Any]:
+    """What erl reads. A vector env would fail on other keys whose values change their type or shape."""
+    return {key: info[key] for key in ("action_mask", *NEWS_KEYS) if key in info} if info else {}
+
+
+def _comes_in_pairs(observed: Description) -> bool:
+    return observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
+
+
 class SingleEnv:
     slots = 1
 
@@ -61,7 +84,7 @@ class SingleEnv:
             self.inner = self.inner.env
         self.plain = None if self.spec.mask else self.codec.observations[0].plain
         """The shape of the observation, if a cast is all that it needs."""
-        self._pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
+        self._pairs = _comes_in_pairs(observed)
 
     def set_time_limit(self, steps: int) -> None:
         set_limit(self.env, steps)

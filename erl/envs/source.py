@@ -1,12 +1,13 @@
 """From what a person passes as `--env` to a running env."""
 
+import copy
 import inspect
 import logging
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,12 +24,11 @@ from erl.envs.base import SlotEnv
 from erl.envs.baselines import BaselinesStepper
 from erl.envs.codec import Bounds, Reading
 from erl.envs.gathered import Together
-from erl.envs.layers import warn_of_running_statistics
 from erl.envs.observations import mark_stacks
 from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated, RepeatedArrays
 from erl.envs.robotics import mend_joint_types
-from erl.envs.single import SingleEnv
+from erl.envs.single import Conforming, SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
@@ -69,6 +69,8 @@ class EnvSource:
     """Ids that the running script registered, which a factory may ask for."""
     num_envs: int = 1
     """How many copies step together."""
+    may_be_wrapped: bool = False
+    """The env may have some of the `wrappers` already, and then doesn't get them again."""
 
     @property
     def name(self) -> str:
@@ -122,8 +124,38 @@ class EnvSource:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             if self.num_envs > 1 and found.vector_entry_point and not self.wrappers and not found.additional_wrappers:
-                return gymnasium.make_vec(found, self.num_envs, "vector_entry_point", **kwargs)
+                vector_form = self._vector_form(found)
+                if vector_form is not None:
+                    return vector_form
             return gymnasium.make(found, **{"disable_env_checker": True} | kwargs)
+
+    def _vector_form(self, spec: registration.EnvSpec) -> Any:
+        """None if it is another task than the single env. Atari's has other frames, and clips its rewards."""
+        try:
+            vector = gymnasium.make_vec(spec, self.num_envs, "vector_entry_point", **self.kwargs)
+        except TypeError:
+            if spec.entry_point is None:
+                raise
+            return None
+        spaces = vector.single_observation_space, vector.single_action_space
+        is_as_trained = self.order and self.order.outline == EnvSpec((Reading().agent("", *spaces),)).outline
+        if spec.entry_point is None or is_as_trained:
+            return vector
+        with closing(gymnasium.make(spec, **{"disable_env_checker": True} | self.kwargs)) as single:
+            if (single.observation_space, single.action_space) == spaces:
+                return vector
+        vector.close()
+        return None
+
+    def copy(self) -> Any:
+        """Another env, as its author wrote it and with its wrappers."""
+        with _blaming(self.name):
+            if not self.is_instance:
+                return wrap(replace(self, num_envs=1).make(), self.wrappers)
+            try:
+                return copy.deepcopy(self.env)
+            except TypeError as error:
+                raise ErlError(f"erl needs a copy of the env ({error}). Pass a function that makes it.") from None
 
     def open(self, seed: int = 0, worker: int = 0) -> SlotEnv | ArrayEnv:
         if self.num_envs > 1 and (self.is_unity or self.is_instance):
@@ -152,9 +184,8 @@ class EnvSource:
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
             )
         with _blaming(self.name):
-            env = wrap(self.make(seeds.derive(seed, "pool", worker)), self.wrappers)
-            warn_of_running_statistics(env)
-            reading = Reading(self.action_bounds, self.flat_stacks)
+            env = wrap(self.make(seeds.derive(seed, "pool", worker)), self.wrappers, self.may_be_wrapped)
+            reading = Reading(self.action_bounds, self.flat_stacks, self.order)
             slots = adapt(env, reading, self.name)
             return slots if self.num_envs in (1, slots.slots) else self._multiplied(env, slots, reading)
 
@@ -167,13 +198,9 @@ class EnvSource:
         copies = [env, *(wrap(self.make(), self.wrappers) for _ in range(self.num_envs - 1))]
         if isinstance(slots, SingleEnv) and isinstance(env, gymnasium.Env):
             return VectorSlots(
-                gymnasium.vector.SyncVectorEnv([partial(_same, own) for own in copies], copy=False), reading
+                gymnasium.vector.SyncVectorEnv([partial(Conforming, own) for own in copies], copy=False), reading
             )
         return Together([slots, *(cast(SlotEnv, adapt(own, reading, self.name)) for own in copies[1:])])
-
-
-def _same(env: Any) -> Any:
-    return env
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Envs of several agents, as one slot: PettingZoo's parallel API, and the old style of a list per agent."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,22 +8,28 @@ import numpy as np
 
 from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
-from erl.envs.goals import SUCCESS_KEYS
+from erl.envs.goals import NEWS_KEYS
 from erl.envs.layers import declared_limit, own_method, set_limit
-from erl.envs.notices import Notices
 from erl.envs.single import five_values, reset_any
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
-_TEAM_NEWS = ("behavior", *SUCCESS_KEYS)
 
-
-def _warn_of_mask_method(env: Any, spec: EnvSpec) -> None:
-    if spec.mask and own_method(env, "action_masks") is not None:
-        Notices().warn(
-            "action_masks",
-            "A team's action_masks() is not called. Put each agent's mask in its observation or info, as action_mask.",
-        )
+def _with_masks(infos: list[Any], method: Callable[..., Any] | None, keys: Sequence[Any]) -> list[Any]:
+    """Each agent's info, with its part of the team's `action_masks()` unless it holds a mask of its own."""
+    if method is None:
+        return infos
+    try:
+        masks = method()
+        if not isinstance(masks, Mapping):
+            masks = dict(zip(keys, masks, strict=True))
+    except (TypeError, ValueError) as error:
+        raise ErlError(
+            f"the team's action_masks() can't be used ({error}). It should take no argument, and give a mask for each "
+            "agent, in a dict or a list."
+        ) from None
+    given = [{key: value for key, value in (info or {}).items() if value is not None} for info in infos]
+    return [{"action_mask": masks.get(key)} | info for key, info in zip(keys, given, strict=True)]
 
 
 class ParallelTeam:
@@ -37,7 +43,7 @@ class ParallelTeam:
         agents = (reading.agent(str(key), env.observation_space(key), env.action_space(key)) for key in self._keys)
         self.spec = EnvSpec(tuple(agents), "dict")
         self._codec = TeamCodec(self.spec)
-        _warn_of_mask_method(env, self.spec)
+        self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
 
     def set_time_limit(self, steps: int) -> None:
         with suppress(AttributeError):  # a property with no setter
@@ -69,9 +75,10 @@ class ParallelTeam:
         live = getattr(self.env, "agents", self._keys)
         self._acting = going_on & [key in live and key in observations for key in self._keys]
         own = [infos.get(key) or {} for key in self._keys]
-        row = self._codec.encode([observations.get(key) for key in self._keys], own)
+        masked = _with_masks(own, self._mask_method if self._acting.any() else None, self._keys)
+        row = self._codec.encode([observations.get(key) for key in self._keys], masked)
         # The first word on each counts: the team's, or else an agent's.
-        info = {key: said[key] for said in reversed([infos, *own]) for key in _TEAM_NEWS if key in said}
+        info = {key: said[key] for said in reversed([infos, *own]) for key in NEWS_KEYS if key in said}
         self._news = [Step(0, row, info, self._acting, done=not self._acting.any(), **outcome)]
 
 
@@ -86,7 +93,7 @@ class ListTeam:
         agents = tuple(reading.agent(f"agent_{i}", seen, done) for i, (seen, done) in spaces)
         self.spec = EnvSpec(agents, "list")
         self._codec, self._count = TeamCodec(self.spec), len(agents)
-        _warn_of_mask_method(env, self.spec)
+        self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
 
     def set_time_limit(self, steps: int) -> None:
         set_limit(self.env, steps)
@@ -120,7 +127,7 @@ class ListTeam:
     def _report(self, observations: Any, info: Any, **outcome: Any) -> None:
         shared = info if isinstance(info, Mapping) else {}
         own = [{"action_mask": mask} for mask in self._each(shared.get("action_mask"), "masks")]
-        row = self._codec.encode(
-            self._each(observations, "observations"), own if shared is info else self._each(info, "infos")
-        )
+        own = own if shared is info else list(self._each(info, "infos"))
+        masked = _with_masks(own, self._mask_method if self._acting.any() else None, range(self._count))
+        row = self._codec.encode(self._each(observations, "observations"), masked)
         self._news = [Step(0, row, shared, self._acting, done=not self._acting.any(), **outcome)]

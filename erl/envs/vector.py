@@ -113,7 +113,7 @@ class VectorSlots:
         outcome, spoilt = row, _ = self._rows(observations, infos)
         behavior, success = self._figures(infos)
         stepped = deciding = self._all
-        first = done
+        first, unseen = done, None
         if self._mode is AutoresetMode.NEXT_STEP:  # the step after an episode's end is a reset
             first, stepped = self._ended, ~self._ended
             self._ended = done = done & stepped
@@ -122,10 +122,11 @@ class VectorSlots:
             row = self._reset_ended(row, done)
         elif final := [key for key in _FINAL_KEYS if key in infos]:
             final_infos = by_key(infos.get("final_info", {}))
-            outcome = self._final_rows(row, done, infos[final[0]], final_infos)
+            shown = done & self._column(infos.get(f"_{final[0]}", done), "bool", final[0])
+            outcome, unseen = self._final_rows(row, shown, infos[final[0]], final_infos), done & ~shown & ~terminated
             behavior, success = self._final_figures(done, (behavior, success), self._figures(final_infos))
-        else:  # the final observation is lost, so a time limit bootstraps from the one before
-            outcome = merged(self.arrays.xp, done, self._row, row)
+        else:
+            outcome, unseen = merged(self.arrays.xp, done, self._row, row), done & ~terminated
         self._row = row
         reward = self._column(rewards, "float64", "reward")[:, None]
         return Tick(
@@ -134,6 +135,7 @@ class VectorSlots:
             spoilt=spoilt,
             behavior=behavior,
             success=success,
+            unseen=unseen,
         )
 
     def close(self) -> None:

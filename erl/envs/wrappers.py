@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from erl.envs.layers import layers
 from erl.errors import ErlError, did_you_mean
 from erl.plugins import IN_MEMORY, load_function, reference_to
 from erl.settings import Real, checked
@@ -43,6 +44,7 @@ def drop_observation(env: Any, keys: Any) -> Any:
 
 
 _OURS: dict[str, Callable[..., Any]] = {"ScaleReward": scale_reward, "DropObservation": drop_observation}
+_CLASSES = {"ScaleReward": "TransformReward", "DropObservation": "FilterObservation"}
 
 
 def as_entries(given: Any) -> tuple[Entry, ...]:
@@ -99,12 +101,18 @@ def described(entry: Entry) -> str:
     return f"{reference_to(entry['name'])}({arguments})"
 
 
-def wrap(env: Any, entries: Sequence[Entry]) -> Any:
+def wrap(env: Any, entries: Sequence[Entry], may_be_wrapped: bool = False) -> Any:
+    """With `may_be_wrapped`, a wrapper that the env has already is left out."""
+    present = [type(layer) for layer in layers(env)] if may_be_wrapped else []
     for entry in entries:
         name = reference_to(entry["name"])
         if not _is_code(name) and not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
             raise ErlError(f"{name} wraps only Gymnasium envs, and this is a {type(env).__name__}. Use file.py:Class.")
         wrapper = _find(entry["name"], _library(env))
+        kind = _find(_CLASSES[name], _library(env)) if name in _CLASSES else wrapper
+        if kind in present and name != "TimeLimit":  # most envs have one, and a second does no harm
+            present.remove(kind)  # type: ignore[arg-type]
+            continue
         arguments = _arguments(name, wrapper, entry)
         try:
             env = wrapper(env, **arguments)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.cluster.vq import kmeans2
+from scipy.cluster.vq import vq
 from scipy.spatial import KDTree
 
 from erl import seeds
@@ -11,6 +11,8 @@ from erl.settings import Real, checked
 
 MOST_GRID_DIMENSIONS = 3
 _SAMPLES_FOR_EACH, _MOST_SAMPLES, _ITERATIONS = 20, 50_000, 5
+_DISTANCES_AT_ONCE = 2**24
+_FIRST_WIDTHS = 20
 
 
 class Cells:
@@ -40,14 +42,46 @@ def _centroids(count: int, dimensions: int, seed: int) -> np.ndarray:
     """[count, dimensions] in the unit cube, by k-means on uniform samples (Vassiliades et al., 2018)."""
     size = max(count, min(_SAMPLES_FOR_EACH * count, _MOST_SAMPLES))
     samples = seeds.generator(seed, "centroids").random((size, dimensions))
-    return kmeans2(samples, samples[:count], _ITERATIONS, minit="matrix")[0]
+    centroids = samples[:count].copy()
+    for _ in range(_ITERATIONS if size > count else 0):
+        parts = np.array_split(samples, size * count // _DISTANCES_AT_ONCE + 1)
+        nearest = np.concatenate([vq(part, centroids, check_finite=False)[0] for part in parts])
+        members, sums = np.bincount(nearest, minlength=count)[:, None], np.zeros_like(centroids)
+        np.add.at(sums, nearest, samples)
+        centroids = np.where(members > 0, sums / members.clip(min=1), centroids)
+    return centroids
+
+
+def are_wild(bounds: np.ndarray | None, behaviors: np.ndarray) -> np.ndarray:
+    """[K]: who lies further outside all other behaviours [K, n], and the bounds [2, n], than those are wide.
+
+    Stretching the cells for one such episode would merge them, and cost most of the elites.
+    """
+    if len(behaviors) < 2 + 2 * (bounds is None):
+        return np.zeros(len(behaviors), bool) if bounds is None else _is_beyond(behaviors, *bounds, widths=1)
+    ordered = np.sort(behaviors, axis=0)
+    low, high = ordered[1], ordered[-2]
+    if bounds is None:  # a first generation shows little of the range
+        return _is_beyond(behaviors, low, high, widths=_FIRST_WIDTHS)
+    return _is_beyond(behaviors, np.minimum(low, bounds[0]), np.maximum(high, bounds[1]), widths=1)
+
+
+def _is_beyond(behaviors: np.ndarray, low: np.ndarray, high: np.ndarray, widths: float) -> np.ndarray:
+    """A number that has never varied has no width to go by."""
+    has_varied = high - low > 10 * _least_margin(high)
+    reach = np.where(has_varied, widths * (high - low), np.inf)
+    return np.asarray(((behaviors < low - reach) | (behaviors > high + reach)).any(axis=1))
+
+
+def _least_margin(high: np.ndarray) -> np.ndarray:
+    return 1e-9 * np.abs(high).clip(min=1)
 
 
 def widened(bounds: np.ndarray | None, behaviors: np.ndarray) -> np.ndarray:
     """Bounds [2, n] that hold the behaviours [K, n]. A side that has to move goes a tenth of the width further."""
     seen = np.stack([behaviors.min(axis=0), behaviors.max(axis=0)])
     low, high = seen if bounds is None else (np.minimum(bounds[0], seen[0]), np.maximum(bounds[1], seen[1]))
-    margin = np.maximum(0.1 * (high - low), 1e-9 * np.abs(high).clip(min=1))
+    margin = np.maximum(0.1 * (high - low), _least_margin(high))
     needed = np.stack([low, high])
     return np.where(needed == bounds, needed, needed + np.stack([-margin, margin]))
 

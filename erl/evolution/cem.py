@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.evolution.distribution import Distribution
+from erl.evolution.distribution import Distribution, is_resolved
 from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Member, ranking
 
@@ -48,13 +48,20 @@ class CEM(Distribution):
         labels = ["gradient"] * improved + ["sample"] * (count - improved)
         return genomes, self._children(labels)
 
-    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+    def _learn(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         """Unlike other distributions, it is fitted to injected genomes too, and never to one that failed."""
         failed = np.isnan(fitness)
         if failed.all():
             return {}
         chosen = self._refit(genomes, np.where(failed, np.nan, scores))
         return self._crown(genomes, int(ranking(fitness)[0]), chosen)
+
+    def _growth(self) -> float:
+        spread = float(self.variance.max().sqrt())
+        return spread / math.sqrt(self._first_floor) if self._first_floor and is_resolved(spread, self.mean) else 0.0
+
+    def _restart(self) -> None:
+        self.variance = torch.full_like(self.mean, self._first_floor)
 
     def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:
         valid = max(1, int((~np.isnan(scores)).sum()))

@@ -1,6 +1,7 @@
 """CMA-ES (Hansen, 2016), from the `cmaes` package."""
 
 import copy
+import math
 from typing import Any
 
 import cmaes
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
-from erl.evolution.distribution import Distribution
+from erl.evolution.distribution import Distribution, is_resolved
 from erl.evolution.evolver import Context, Member, ranking
 
 _MOST_FOR_FULL = 200  # weights
+_WORST_CONDITION, _LEAST_VARIANCE = 1e14, 1e-30
 _CHANGING = ("_mean", "_sigma", "_C", "_B", "_D", "_p_sigma", "_pc", "_g")
 """The private attributes that hold all of the package's state. pyproject.toml bounds its version for them."""
 
@@ -29,8 +31,21 @@ class CMA(Distribution):
         if pop_size < 4:
             raise ErlError(f"pop_size is {pop_size}, too few to fit a covariance. CMA needs 4 or more.")
         self.mean = self._best.clone()
+        self._first_sigma = self._deviation(sigma)
+        self._restart()
+
+    def _restart(self) -> None:
         kind = cmaes.CMA if self.arch.size <= _MOST_FOR_FULL else cmaes.SepCMA
-        self._strategy: Any = kind(_doubles(self.mean), self._deviation(sigma), population_size=pop_size)
+        self._strategy: Any = kind(_doubles(self.mean), self._first_sigma, population_size=self.pop_size)
+
+    def _growth(self) -> float:
+        covariance = self._strategy._C
+        if not np.isfinite(covariance).all():
+            return math.nan
+        variances = np.linalg.eigvalsh(covariance) if covariance.ndim == 2 else covariance
+        spread = float(self._strategy._sigma * np.sqrt(np.abs(variances).max()))
+        is_sound = variances.min() > max(variances.max() / _WORST_CONDITION, _LEAST_VARIANCE)
+        return spread / self._first_sigma if is_sound and is_resolved(spread, self.mean) else 0.0
 
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         self._strategy._mean = _doubles(self.mean)
@@ -40,6 +55,8 @@ class CMA(Distribution):
 
     def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:
         """The package minimises, and wants a whole generation. The mean stands in, last, for each injected genome."""
+        if scores.min() == scores.max():  # nothing tells the samples apart
+            return []
         drawn = self._samples
         solutions = list(zip(_doubles(genomes[:drawn]), -scores[:drawn], strict=True))
         solutions += [(_doubles(self.mean), np.inf)] * (self.pop_size - drawn)

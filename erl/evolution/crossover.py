@@ -1,12 +1,14 @@
 """Crossovers: a child from each pair of a mother and a father, both [P, D]."""
 
+from functools import partial
+
 import torch
 from torch import Generator, Tensor
 
 from erl.errors import ErlError
 from erl.evolution.draws import uniform
 from erl.evolution.guided import Critic, values
-from erl.nets.architecture import Architecture
+from erl.nets.architecture import Architecture, States, map_states
 
 
 def _check(mothers: Tensor, fathers: Tensor, arch: Architecture) -> None:
@@ -30,7 +32,7 @@ def distillation_crossover(
     mothers: Tensor,
     fathers: Tensor,
     arch: Architecture,
-    states: Tensor,
+    states: States,
     critic: Critic,
     *,
     rng: Generator,
@@ -49,8 +51,8 @@ def distillation_crossover(
     better = values(critic, states, maternal) >= values(critic, states, paternal)
     targets = torch.where(better.view(*better.shape, *[1] * (maternal.ndim - 2)), maternal, paternal)
 
-    count = states.shape[1]
-    orders = [torch.randperm(count, generator=rng, device=rng.device).to(states.device) for _ in range(epochs)]
+    count = targets.shape[1]
+    orders = [torch.randperm(count, generator=rng, device=rng.device).to(targets.device) for _ in range(epochs)]
     if arch._plain and orders and states.ndim == 3 and mothers.is_cpu and mothers.dtype == torch.float32:
         from erl.kernels.distil import distil  # only now, so that importing the operators doesn't load Numba
 
@@ -69,7 +71,8 @@ def distillation_crossover(
     children = mothers.to(torch.promote_types(mothers.dtype, torch.float32), copy=True).requires_grad_()
     first, second, step = torch.zeros_like(children), torch.zeros_like(children), 0
     for order in orders:
-        for seen, wanted in zip(*(x[:, order].split(batch_size, dim=1) for x in (states, targets)), strict=True):
+        for batch in order.split(batch_size):
+            seen, wanted = map_states(partial(torch.index_select, dim=1, index=batch), (states, targets))
             with torch.enable_grad():
                 actions = arch.forward(children.to(mothers.dtype), seen)
             slope = 2 * (actions - wanted) + actions * (2 / actions[0].numel())

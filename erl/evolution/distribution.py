@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from erl.evolution.evolver import Evolver, Member, ranking
 from erl.settings import Size, checked
+
+_WIDEST = 1e4
+"""Times its first spread."""
 
 
 class Distribution(Evolver):
@@ -20,6 +24,10 @@ class Distribution(Evolver):
     _leader: tuple[int, ...] = ()
     """The id of the latest generation's fittest, whose ancestry and states the next samples inherit."""
 
+    def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
+        super().__init__(actor, pop_size, seed)
+        self._origin = self._best.clone()
+
     @property
     def living(self) -> set[int]:
         return super().living | set(self._leader)
@@ -27,6 +35,25 @@ class Distribution(Evolver):
     @abstractmethod
     def _refit(self, genomes: Tensor, scores: np.ndarray) -> list[int]:
         """Move the distribution towards the higher scores [P]. Returns the rows that drew it."""
+
+    @abstractmethod
+    def _growth(self) -> float:
+        """Its widest spread over its first. 0 if it has collapsed, and NaN if it can no longer be drawn from."""
+
+    @abstractmethod
+    def _restart(self) -> None:
+        """Go on from `mean` with the first spread."""
+
+    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        """A search that has collapsed starts again where it is, and one that has blown up starts again from scratch."""
+        fates = self._learn(genomes, fitness, scores)
+        growth = self._growth()
+        if not (growth < _WIDEST and self.mean.isfinite().all()):
+            self.mean = self._origin.clone()
+            self._restart()
+        elif growth == 0:
+            self._restart()
+        return fates
 
     @property
     def _samples(self) -> int:
@@ -41,7 +68,7 @@ class Distribution(Evolver):
         known = fitness[~np.isnan(fitness)]
         return [float(np.median(known)) if len(known) else math.nan] * len(fitness)
 
-    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+    def _learn(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         if np.isnan(fitness).all():
             return {}
         chosen = self._refit(genomes, _finite(np.where(np.isnan(fitness), np.nan, scores)))
@@ -60,11 +87,13 @@ class Distribution(Evolver):
         return float(checked(sigma, Annotated[Size, Field(gt=0)], "the option sigma"))
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"mean": self._export(self.mean), "leader": list(self._leader)}
+        vectors = {"mean": self._export(self.mean), "origin": self._export(self._origin)}
+        return super().state_dict() | vectors | {"leader": list(self._leader)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.mean = self._import(state["mean"])
+        self._origin = self._import(state["origin"])
         self._leader = tuple(state["leader"])
 
 
@@ -73,3 +102,8 @@ def _finite(scores: np.ndarray) -> np.ndarray:
     known = scores[np.isfinite(scores)]
     scaled = scores / (np.abs(known).max(initial=0) or 1.0)
     return np.nan_to_num(scaled, nan=-1.0, neginf=-1.0, posinf=1.0)
+
+
+def is_resolved(spread: float, mean: Tensor) -> bool:
+    """Whether a step of that size changes the mean at all, in its precision. NaN is left for the caller to notice."""
+    return not spread <= torch.finfo(mean.dtype).eps * float(mean.abs().mean()) + torch.finfo(torch.float32).tiny

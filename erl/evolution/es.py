@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from erl.errors import ErlError
-from erl.evolution.distribution import Distribution
+from erl.evolution.distribution import Distribution, is_resolved
 from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Member, ranking
 from erl.settings import Count, Fraction, Size, checked
@@ -81,7 +81,6 @@ class ES(Distribution):
         self._elite_fraction: float = checked(elite_fraction, Fraction, "the option elite_fraction")
         self._greedy: bool = checked(greedy, bool, "the option greedy")
         self._patience: int = checked(patience, Count, "the option patience")
-        self._origin = self._best.clone()
         self.mean = self._best.clone()
         self._search = _Search(self._first_sigma)
         self._paused: tuple[Tensor, _Search] | None = None  # the mean and the search that a fresh start must beat
@@ -89,6 +88,12 @@ class ES(Distribution):
     @property
     def sigma(self) -> float:
         return self._search.sigma
+
+    def _growth(self) -> float:
+        return self.sigma / self._first_sigma if is_resolved(self.sigma, self.mean) else 0.0
+
+    def _restart(self) -> None:
+        self._search, self._paused = _Search(self._first_sigma), None
 
     def _deviations(self, pairs: int) -> np.ndarray:
         """[pairs]. A single pair alternates between the extremes."""
@@ -124,8 +129,8 @@ class ES(Distribution):
         self._search.age += 1
         return chosen
 
-    def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
-        fates = super()._select(genomes, fitness, scores)
+    def _learn(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        fates = super()._learn(genomes, fitness, scores)
         if not fates:
             return fates
         paused, self._paused = self._paused, None
@@ -142,12 +147,11 @@ class ES(Distribution):
 
     def state_dict(self) -> dict[str, Any]:
         paused = self._paused and (self._export(self._paused[0]), asdict(self._paused[1]))
-        own = {"origin": self._export(self._origin), "search": asdict(self._search), "paused": paused}
+        own = {"search": asdict(self._search), "paused": paused}
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._origin = self._import(state["origin"])
         self._search = _Search(**state["search"])
         paused = state["paused"]
         self._paused = paused and (self._import(paused[0]), _Search(**paused[1]))

@@ -17,7 +17,7 @@ from erl.errors import ErlError
 from erl.evolution.archive import Archive
 from erl.evolution.draws import normal
 from erl.evolution.guided import Critic
-from erl.nets.architecture import Architecture
+from erl.nets.architecture import Architecture, States
 
 StateSource = Callable[[Sequence[Sequence[int]], int], Tensor]
 
@@ -26,7 +26,7 @@ StateSource = Callable[[Sequence[Sequence[int]], int], Tensor]
 class Context:
     """All that an evolver may know of a learner."""
 
-    states: Tensor | StateSource | None = None
+    states: States | StateSource | None = None
     """[B, ...] for everyone; or a function from each child's parents' ids, and B, to [children, B, ...]."""
     critic: Critic | None = None
     improve: Callable[..., Tensor] | None = None
@@ -107,13 +107,15 @@ class Evolver(ABC):
         """Give each genome's fitness: higher is better, and NaN is worst.
 
         `scores`, such as a mix of fitness and novelty, choose parents in its place. Elites go by fitness.
-        `behaviors` [P, n] say how each genome behaved, for the evolvers that ask.
+        `behaviors` [P, n] say how each genome behaved, for the evolvers that ask. One that is not finite ranks last.
         """
         if self._asked is None:
             raise ErlError("there is no generation to tell about. Call ask() before each tell().")
         values = self._numbers(fitness, "fitness")
         order = values if scores is None else self._numbers(scores, "score")
-        self._behaviors = self._as_behaviors(behaviors, np.isfinite(values)) if self.needs_behaviors else None
+        if self.needs_behaviors:
+            self._behaviors = self._as_behaviors(behaviors, np.isfinite(values))
+            values = np.where(np.isfinite(self._behaviors).all(axis=1), values, np.nan)
         self.report = {"diversity": float(self._asked.float().std(dim=0, correction=0).square().mean().sqrt())}
         self.members = [replace(m, to_beat=bar) for m, bar in zip(self.members, self._bars(values), strict=True)]
         self.report |= self._tally(values)
@@ -134,9 +136,8 @@ class Evolver(ABC):
 
     def check_behaviors(self, behaviors: np.ndarray) -> None:
         """Raise an ErlError if it could not be told these [K, n]."""
-        if not behaviors.size or not np.isfinite(behaviors).all():
-            problem = "holds NaN or infinity" if behaviors.size else "is empty"
-            raise ErlError(f"a behaviour {problem}. Describe every episode by a few finite numbers.")
+        if not behaviors.size:
+            raise ErlError("a behaviour is empty. Describe every episode by a few finite numbers.")
 
     def needs_critic(self) -> str | None:
         """The name of an operator, if it can't breed without a critic."""
@@ -249,8 +250,8 @@ class Evolver(ABC):
             raise ErlError(
                 f"tell needs behaviors=[{self.pop_size}, n]: a row of numbers, of one length, for each genome."
             )
-        if played.any():
-            self.check_behaviors(behaviors[played])
+        if (described := played & np.isfinite(behaviors).all(axis=1)).any():
+            self.check_behaviors(behaviors[described])
         return behaviors
 
     @staticmethod

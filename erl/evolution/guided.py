@@ -7,17 +7,17 @@ from torch import Generator, Tensor
 
 from erl.errors import ErlError
 from erl.evolution.draws import normal, uniform
-from erl.nets.architecture import Architecture
+from erl.nets.architecture import Architecture, States, map_states
 
-Critic = Callable[[Tensor, Tensor], Tensor]
+Critic = Callable[[States, Tensor], Tensor]
 
 
-def values(critic: Critic, states: Tensor, actions: Tensor) -> Tensor:
+def values(critic: Critic, states: States, actions: Tensor) -> Tensor:
     """states, actions: [P, B, ...] -> [P, B]."""
-    q = critic(states.flatten(0, 1), actions.flatten(0, 1))
-    if q.numel() != states.shape[0] * states.shape[1]:
+    q = critic(map_states(lambda own: own.flatten(0, 1), states), actions.flatten(0, 1))
+    if q.numel() != actions.shape[0] * actions.shape[1]:
         raise ErlError(f"critic(states, actions) should return [B] or [B, 1], one value a state; got {list(q.shape)}.")
-    return q.reshape(states.shape[:2]).nan_to_num(-torch.inf)
+    return q.reshape(actions.shape[:2]).nan_to_num(-torch.inf)
 
 
 def _directions(parents: Tensor, arch: Architecture, bias_rate: float, last_layer: bool, rng: Generator) -> Tensor:
@@ -32,7 +32,7 @@ def _directions(parents: Tensor, arch: Architecture, bias_rate: float, last_laye
 
 
 def _perturb(
-    parents: Tensor, direction: Tensor, arch: Architecture, states: Tensor, actions: Tensor, size: float
+    parents: Tensor, direction: Tensor, arch: Architecture, states: States, actions: Tensor, size: float
 ) -> Tensor:
     """A step from each parent along its direction, scaled so that its actions change by `size`, root mean square."""
 
@@ -53,7 +53,7 @@ def _perturb(
 
 @torch.no_grad()
 def action_mutation(
-    parents: Tensor, arch: Architecture, states: Tensor, *, rng: Generator, size: float = 0.1, bias_rate: float = 0.3
+    parents: Tensor, arch: Architecture, states: States, *, rng: Generator, size: float = 0.1, bias_rate: float = 0.3
 ) -> Tensor:
     """A random step that changes the actions on `states` by `size`, root mean square.
 
@@ -69,7 +69,7 @@ def action_mutation(
 def critic_guided_mutation(
     parents: Tensor,
     arch: Architecture,
-    states: Tensor,
+    states: States,
     critic: Critic,
     *,
     rng: Generator,
@@ -85,7 +85,7 @@ def critic_guided_mutation(
     arch.check(parents)
     states = arch.per_genome(parents, states)
     actions = arch.forward(parents, states)
-    copies, states, actions = (x.repeat_interleave(candidates, dim=0) for x in (parents, states, actions))
+    copies, states, actions = map_states(lambda own: own.repeat_interleave(candidates, 0), (parents, states, actions))
     children = _perturb(copies, _directions(copies, arch, bias_rate, last_layer, rng), arch, states, actions, size)
     best = values(critic, states, arch.forward(children, states)).mean(dim=1).view(-1, candidates).argmax(dim=1)
     return children[best + candidates * torch.arange(len(parents), device=parents.device)]

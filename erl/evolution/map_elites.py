@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.archive import Archive, Elite, from_columns, to_columns
-from erl.evolution.cells import Cells, nearest_row, widened
+from erl.evolution.cells import Cells, are_wild, nearest_row, widened
 from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.settings import Count, Fraction, Positive, Real, Size, checked
@@ -121,6 +121,10 @@ class MapElites(Evolver):
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         assert self._behaviors is not None
         played = np.isfinite(fitness)
+        if self._bounds is None:
+            bounds = None if self.archive is None else self.archive.cells.bounds
+            played[played.copy()] = ~are_wild(bounds, self._behaviors[played])
+            fitness = np.where(played, fitness, np.nan)
         if not played.any():
             self._candidates = []
             return {}

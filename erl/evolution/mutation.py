@@ -29,7 +29,7 @@ def ssne_mutation(
     arch.check(parents)
     children, count = parents.clone(), len(parents)
     for part in arch.parts:
-        if part.role != "weight":
+        if part.role != arch.main_role:
             continue
         weights, size = children[:, part.columns], part.shape.numel()
         most = max(1, math.ceil(fraction * size))

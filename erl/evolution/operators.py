@@ -13,7 +13,7 @@ from erl.evolution.evolver import Context
 from erl.evolution.guided import action_mutation, critic_guided_mutation
 from erl.evolution.mutation import gaussian_mutation, linear_mutation, ssne_mutation
 from erl.evolution.proximal import proximal_mutation
-from erl.nets.architecture import Architecture
+from erl.nets.architecture import Architecture, repeated
 from erl.nets.own_parts import declared_type
 from erl.plugins import IN_MEMORY, load_function
 from erl.settings import Count, Fraction, Positive, Size, checked
@@ -116,12 +116,7 @@ class Operator:
             chunk, ids = [part[start : start + _CHUNK].clone() for part in genomes], parents[start : start + _CHUNK]
             supplied: dict[str, Any] = {"arch": arch, "critic": context.critic, "rng": rng}
             if "states" in self._wants and (source := context.states) is not None:
-                own = (
-                    source.expand(len(ids), *source.shape)
-                    if isinstance(source, Tensor)
-                    else source(ids, self.num_states)
-                )
-                supplied["states"] = own
+                supplied["states"] = source(ids, self.num_states) if callable(source) else repeated(source, len(ids))
             named = {key: supplied[key] for key in self._wants}
             result = self.function(*chunk, *[arch] * self._arch_by_position, **named, **self.options)
             if not isinstance(result, Tensor) or result.shape != chunk[0].shape:

@@ -6,7 +6,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from erl.experiments.service import RunService, read_files, write_files
 from erl.experiments.study import Plan, factors_in, load_study, plan_runs
 from erl.runs import resources
 from erl.runs.folder import Folder, changes, read_summary
+from erl.runs.records import check_tables
 from erl.runs.request import PathLike, check_runnable, is_complete, stored_config
 from erl.runs.setup import build_loop, code_files, env_source, open_rollouts
 from erl.runs.start import adopted_start, read_start
@@ -174,6 +175,7 @@ def _check_continuable(folder: Folder) -> None:
     check_writable(folder.path)
     if folder.holds_run:
         stored_config(folder, _TO_RESTART)
+        check_tables(folder.path)
         folder.check_continuable(_TO_RESTART)
 
 
@@ -285,5 +287,6 @@ class _Execution:
         return True
 
     def _read_steps(self, plan: Plan) -> None:
-        for row in read_table(self.out / plan.folder / "metrics.csv")[-1:]:
-            self.steps[plan.folder] = int(max(0.0, number(row.get("steps"))))
+        with suppress(ErlError):  # the run itself will say what is wrong with its table
+            for row in read_table(self.out / plan.folder / "metrics.csv")[-1:]:
+                self.steps[plan.folder] = int(number(row["steps"]))

@@ -76,7 +76,7 @@ def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
     if len(envs) == 1:
         first, second = (figure(estimates[arm].value) for arm in (best, others[0]))
         lead = f"In {envs[0]}, “{best}” scores highest ({first} against {second} for the next)"
-    verdicts = {f"“{arm}”": tables.compare(scores[best], scores[arm])[1] for arm in others}
+    verdicts = {f"“{arm}”": tables.compare(scores, best, arm)[1] for arm in others}
     beaten = [arm for arm, verdict in verdicts.items() if verdict == tables.BETTER]
     level = [arm for arm in verdicts if arm not in beaten]
     if not level:

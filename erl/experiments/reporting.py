@@ -1,9 +1,13 @@
 """From folders of runs to results.csv, figures, a Markdown file and an HTML page."""
 
+import csv
+import json
 import math
 import os
 import warnings
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +28,8 @@ from erl.system.paths import check_writable, user_path
 _MOST_SINGLE_RUNS = 6
 _SIGNATURES = {"results.csv": b"env,arm,pop_size,", "report.md": b"## Test return", "report.html": b"<h2>Test return<"}
 """What each of a report's files holds, and someone else's of that name doesn't."""
+_CHECKSUMS = "figures/.checksums.json"
+_MOVE_IT = "Move or rename it, or choose another --out."
 _FIGURES = ("population_size", "iqm", "arms", "success", "steps", "time", "run", "run-[0-9]")
 
 
@@ -59,16 +65,43 @@ def report(*folders: PathLike, out: PathLike | None = None) -> Report:
         (target / "figures").mkdir(parents=True, exist_ok=True)
     keys = [key for key in varying(results) if key not in ("arm", "steps", "evolution.pop_size")]
     rows = [_row(result, keys, target) for result in results]
-    write_atomically(target / "results.csv", to_csv([rows[0], *(row.values() for row in rows)]))
+    _refuse_added_columns(target / "results.csv", rows[0])
+    _write(target / "results.csv", to_csv([rows[0], *(row.values() for row in rows)]))
 
     estimates, unit = tables.aggregate(tables.finished_scores(results), scale)
     first = opening(results, estimates, [str(command) for manifest in manifests for command in manifest["commands"]])
     parts = _parts(results, estimates, unit, target / "figures")
     shown = [part for part in parts if isinstance(part, Table)]
     title = ", ".join(path.resolve().name for path in paths)
-    write_atomically(target / "report.md", pages.markdown(first, shown))
-    write_atomically(target / "report.html", pages.html(title, first, [*parts, tables.runs_table(results, target)]))
+    _write(target / "report.md", pages.markdown(first, shown))
+    _write(target / "report.html", pages.html(title, first, [*parts, tables.runs_table(results, target)]))
     return Report(target, rows, first.conclusion, shown)
+
+
+def _checksums(folder: Path) -> dict[str, list[int]]:
+    """Of what each of a report's files held when it was last written, and the time before."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / _CHECKSUMS).read_bytes()))
+    return {}
+
+
+def _checksum(data: bytes) -> int:
+    return zlib.crc32(data.replace(b"\r\n", b"\n"))  # git may change the ends of lines
+
+
+def _write(path: Path, text: str) -> None:
+    before = [_checksum(path.read_bytes())] if path.is_file() else []
+    known = _checksums(path.parent) | {path.name: [_checksum(text.encode()), *before]}
+    write_atomically(path.parent / _CHECKSUMS, json.dumps(known))
+    write_atomically(path, text)
+
+
+def _refuse_added_columns(path: Path, ours: Iterable[str]) -> None:
+    """For a table with no checksum to go by."""
+    if path.is_file() and path.name not in _checksums(path.parent):
+        header = next(csv.reader(path.read_text("utf-8-sig", "replace").splitlines()), [])
+        for name in set(header) - set(ours):
+            raise ErlError(f"{path} has a column {name!r} that a new report would lose. {_MOVE_IT}")
 
 
 def check_target(folder: Path) -> None:
@@ -79,10 +112,12 @@ def check_target(folder: Path) -> None:
     if not (files or (folder / MANIFEST).exists() or (folder / "summary.json").exists()):
         figures = (f"figures/{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf"))
         foreign = [file for pattern in figures for file in folder.glob(pattern)]
+    known = _checksums(folder)
+    for file in files:
+        if file.name in known and file.stat().st_size and _checksum(file.read_bytes()) not in known[file.name]:
+            raise ErlError(f"{file} has been edited since erl wrote it, and would be replaced. {_MOVE_IT}")
     if foreign:
-        raise ErlError(
-            f"{foreign[0]} is not from a report of erl's, and would be replaced. Move it, or choose another --out."
-        )
+        raise ErlError(f"{foreign[0]} is not from a report of erl's, and would be replaced. {_MOVE_IT}")
 
 
 def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
@@ -103,6 +138,7 @@ def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
         "cpu_seconds": read_cpu_seconds(result.path),
         "seconds": result.summary.get("seconds", math.nan),
         "test_return": result.score,
+        "broken_test_episodes": result.summary.get("broken_test_episodes"),
         "success_rate": result.success_rate,
         "coverage": result.tested("coverage"),
         "qd_score": result.tested("qd_score"),

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 Tasks = Sequence[np.ndarray]
 _RESAMPLES = 10_000
+_PERMUTATIONS = 200_000
 
 
 class Estimate(NamedTuple):
@@ -37,3 +39,16 @@ def bootstrap(statistic: Callable[..., np.ndarray], *arms: Tasks) -> Estimate:
     ]
     low, high = np.percentile(draws, [2.5, 97.5])
     return Estimate(float(statistic(*arms)), float(low), float(high))
+
+
+def p_value(first: Tasks, second: Tasks) -> float:
+    """How often arms that are alike would differ this much in their ranks, by shuffling the runs of each task."""
+    rng = np.random.default_rng(0)
+    observed, shuffled = 0.0, np.zeros(_PERMUTATIONS)
+    for x, y in zip(first, second, strict=True):
+        ranks = rankdata(np.concatenate([x, y]))
+        ranks = (ranks - ranks.mean()) / (len(x) * len(y))
+        observed += ranks[: len(x)].sum()
+        for part in np.split(shuffled, _PERMUTATIONS // _RESAMPLES):
+            part += rng.permuted(np.tile(ranks, (len(part), 1)), axis=1)[:, : len(x)].sum(axis=1)
+    return float((np.abs(shuffled) >= abs(observed) - 1e-9).mean())

@@ -19,7 +19,7 @@ from erl.config.schema import Config
 from erl.errors import ErlError, did_you_mean
 from erl.runs.folder import flatten
 from erl.runs.request import PathLike
-from erl.settings import Count, Positive, Real, Settings
+from erl.settings import Count, Positive, Real, Settings, requirement
 from erl.system.plain import from_plain, untyped
 
 _MOST_RUNS, _TEST_POINTS = 10_000, 10
@@ -106,7 +106,7 @@ def load_study(source: PathLike | None, given: Mapping[str, Any]) -> tuple[Study
         if error["type"] == "extra_forbidden":
             hint = did_you_mean(key, Study.model_fields) or " A run's own settings go under `set`."
             raise ErlError(f"{key} is not part of a study ({where}).{hint}") from None
-        raise ErlError(f"{key} holds {error['input']!r:.60} ({where}). {error['msg']}.") from None
+        raise ErlError(f"{key} holds {error['input']!r:.60} ({where}). It {requirement(error)}.") from None
 
 
 def slug(text: str, marked: bool = False) -> str:

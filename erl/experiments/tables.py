@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erl.experiments.results import Result
-from erl.experiments.statistics import Estimate, bootstrap, iqm, probability_of_improvement
+from erl.experiments.statistics import Estimate, bootstrap, iqm, p_value, probability_of_improvement
 from erl.runs.table import figure, number, read_table
 
 FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
+_RISK = 0.05
 BETTER, TOO_FEW = "better", "too few seeds to tell"
 Scores = dict[str, dict[str, np.ndarray]]
 """By arm, then by env: the finished seeds' returns."""
@@ -135,25 +136,31 @@ def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
     )
 
 
-def compare(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> tuple[Estimate, str]:
-    """The chance that a run of one arm beats a run of another in the envs that they share, and the verdict."""
-    envs = [env for env in first if env in second]
-    x, y = [first[env] for env in envs], [second[env] for env in envs]
+def compare(scores: Scores, first: str, second: str) -> tuple[Estimate, str]:
+    """The chance that a run of one arm beats a run of another in the envs that they share, and the verdict.
+
+    Among many arms some would differ by luck, so the 5% risk of a wrong verdict is divided among all their pairs.
+    """
+    envs = [env for env in scores[first] if env in scores[second]]
+    x, y = [scores[first][env] for env in envs], [scores[second][env] for env in envs]
     chance, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
     if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
         return chance._replace(low=math.nan), TOO_FEW
-    return chance, BETTER if chance.low > 0.5 else "worse" if chance.high < 0.5 else "no clear difference"
+    if chance.low <= 0.5 <= chance.high or p_value(x, y) > _RISK / math.comb(len(scores), 2):
+        return chance, "no clear difference"
+    return chance, BETTER if chance.value > 0.5 else "worse"
 
 
 def comparison_table(scores: Scores) -> Table:
     rows, pairs = [], itertools.combinations(scores, 2)
     for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
         if scores[first].keys() & scores[second].keys():
-            chance, verdict = compare(scores[first], scores[second])
+            chance, verdict = compare(scores, first, second)
             interval = "-" if math.isnan(chance.low) else _interval(chance)
             rows.append([first, second, f"{chance.value:.2f}", interval, verdict])
     note = "The chance that a run of one arm beats a run of the other. "
-    note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env."
+    note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env. "
+    note += "It allows for the number of pairs, so more arms need more seeds."
     return Table("Probability of improvement", ["arm", "against", "chance", "95% interval", "verdict"], rows, note)
 
 

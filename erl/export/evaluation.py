@@ -1,10 +1,9 @@
 """Play a policy, or any PyTorch module, in an env."""
 
 import logging
-import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -16,10 +15,9 @@ from erl.envs.source import EnvSource
 from erl.envs.wrappers import Entry, as_entries, code_in
 from erl.episode import Episode, Job
 from erl.errors import ErlError, did_you_mean
-from erl.export.module import PolicyModule
 from erl.export.module_actors import ModuleActors
-from erl.export.policy import Policy, load_policy
-from erl.plugins import IN_MEMORY
+from erl.export.policy import Policy
+from erl.plugins import IN_MEMORY, reference_to
 from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
@@ -69,15 +67,19 @@ def staged(
 ) -> Iterator[Stage]:
     facts, spec = policy._env, policy._network.spec
     kwargs = dict(env_kwargs or {})
-    if env is None:
-        env, kwargs = _own_env(facts), from_plain(facts["kwargs"]) | kwargs
-    entries = _own_wrappers(policy) if wrappers is None else as_entries(wrappers)
-    repeat = facts["action_repeat"]
-    source = EnvSource(env, kwargs, facts["action_bounds"], action_repeat=repeat, wrappers=entries).like(spec)
-    is_own = source.name == facts["name"]
-    is_surely_own = is_own and not source.name.startswith(IN_MEMORY)  # any two lambdas have one name
+    env = _own_env(facts) if env is None else env
+    is_own = reference_to(env) == facts["name"] or _is_same_file(env, facts["name"])
+    is_surely_own = is_own and not facts["name"].startswith(IN_MEMORY)  # any two lambdas have one name
     if is_surely_own:
-        _warn_of_missing_kwargs(facts["kwargs"], kwargs)
+        kwargs = from_plain(facts["kwargs"]) | kwargs
+    source = EnvSource(
+        env,
+        kwargs,
+        facts["action_bounds"],
+        action_repeat=facts["action_repeat"],
+        wrappers=_own_wrappers(policy) if wrappers is None else as_entries(wrappers),
+        may_be_wrapped=wrappers is None and not is_surely_own,
+    ).like(spec)
     trained_cap = facts["max_episode_steps"]
     if max_episode_steps or kwargs.get("max_episode_steps") not in (None, facts["kwargs"].get("max_episode_steps")):
         trained_cap = None  # the caller has chosen another
@@ -121,14 +123,10 @@ def _own_wrappers(policy: Policy) -> tuple[Entry, ...]:
     return entries
 
 
-def _warn_of_missing_kwargs(trained: dict[str, Any], given: dict[str, Any]) -> None:
-    missing = [f"{key}={value!r:.40}" for key, value in trained.items() if key not in given and key != "render_mode"]
-    if missing:
-        log.warning(
-            "The policy was trained with the env_kwargs %s, which this env is made without. "
-            "To play it as it was trained, pass them again or name no env.",
-            ", ".join(missing),
-        )
+def _is_same_file(env: Any, name: str) -> bool:
+    """Whether `env` is that `file.py:function`, by another path."""
+    given, trained = (text.rpartition(":") for text in (reference_to(env), name))
+    return given[0].endswith(".py") and given[2] == trained[2] and Path(given[0]).resolve() == Path(trained[0])
 
 
 def _runner(setup: Setup) -> Runner:
@@ -141,67 +139,7 @@ def _runner(setup: Setup) -> Runner:
         ) from None
 
 
-def evaluate(
-    policy: Policy | nn.Module | str | os.PathLike[str],
-    env: Any = None,
-    episodes: int = 10,
-    seed: int = 0,
-    *,
-    env_kwargs: dict[str, Any] | None = None,
-    wrappers: Any = None,
-    side: str | None = None,
-    random_sides: Collection[str] = (),
-    max_episode_steps: int | None = None,
-) -> list[float]:
-    """The returns of episodes with the seeds `seed`, `seed + 1`, ...
-
-    `policy` may also be a run's path, or a torch module that maps batches of raw observations to the env's actions.
-    `env` is anything that `train` takes; by default the env that the policy was trained in. A return is the summed
-    reward of the agents of `side`, by default the first. `random_sides` play at random. `max_episode_steps`
-    replaces both the env's time limit and the one that the policy was trained with. `wrappers`, as in a config,
-    replace those that it was trained with: give `[]` for an env that has them already.
-    """
-    _check_whole("episodes", episodes, least=0)
-    _check_whole("seed", seed, least=0)
-    if max_episode_steps is not None:
-        _check_whole("max_episode_steps", max_episode_steps, least=1)
-        max_episode_steps = int(max_episode_steps)
-    if not isinstance(env_kwargs, Mapping | None):
-        raise ErlError(f"env_kwargs is {env_kwargs!r:.60}. It should be a dict.")
-    random_sides = [random_sides] if isinstance(random_sides, str) else random_sides
-    seeds = range(seed, seed + episodes)
-    if isinstance(policy, nn.Module) and type(policy) is not PolicyModule:
-        if env is None or random_sides:
-            raise ErlError('a module needs an env, and plays all of its agents: erl.evaluate(module, "Hopper-v5").')
-        rollout = RolloutConfig(max_episode_steps=max_episode_steps)
-        source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
-        setup = Setup(source, seed=seed, rollout=rollout, cap_setting=_CAP_SETTING)
-        return _evaluate_module(policy, setup, seeds, side)
-    policy = _as_policy(policy)
-    agents = _agents_of(side, policy._network.blueprint.sides, random_sides)
-    with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers) as stage:
-        return [episode.return_of(agents) for episode in stage.play(seeds, random_sides)]
-
-
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ErlError(f"{name} is {value!r:.60}. It should be a whole number, at least {least}.")
-
-
-def _as_policy(given: Any) -> Policy:
-    if isinstance(given, Policy):
-        return given
-    if isinstance(given, str | os.PathLike):
-        return load_policy(given)
-    if isinstance(given, PolicyModule):
-        return Policy(given.fresh_network(), given.env_facts)
-    raise ErlError(
-        f"a {type(given).__name__} can't be evaluated. "
-        "Give a policy from erl.load_policy or run.policy, a run's path, or a torch module."
-    )
-
-
-def _agents_of(side: str | None, sides: Sides, others: Collection[str] = ()) -> tuple[int, ...]:
+def agents_of(side: str | None, sides: Sides, others: Collection[str] = ()) -> tuple[int, ...]:
     """Of `side`, by default the first. It and the `others` must exist."""
     side = side or next(iter(sides))
     for name in side, *others:
@@ -210,10 +148,14 @@ def _agents_of(side: str | None, sides: Sides, others: Collection[str] = ()) -> 
     return sides[side]
 
 
-def _evaluate_module(module: nn.Module, setup: Setup, seeds: range, side: str | None) -> list[float]:
+def evaluate_module(
+    module: nn.Module, source: EnvSource, seeds: range, side: str | None, max_episode_steps: int | None
+) -> list[float]:
+    rollout = RolloutConfig(max_episode_steps=max_episode_steps)
+    setup = Setup(source, seed=seeds.start, rollout=rollout, cap_setting=_CAP_SETTING)
     with closing(_runner(setup)) as runner, _evaluation_mode(module):
         spec, sides = runner.env.spec, runner.blueprint.sides
-        agents = _agents_of(side, sides)
+        agents = agents_of(side, sides)
         runner.actors = ModuleActors(module, spec)
         played = runner.play(Batch([Job((None,) * len(sides), seed) for seed in seeds]))
     return [episode.return_of(agents) for episode in played]

@@ -63,6 +63,9 @@ class AgentPath:
         return sensors if sum(self.leaves[k].width for k in sensors) == sum(self.spec.branches) else []
 
     def _numbers(self, leaf: Leaf, x: Tensor) -> Tensor:
+        if leaf.offset is not None:
+            centred = x.reshape(-1, leaf.width).double() - torch.from_numpy(leaf.offset).to(x.device)
+            return centred.to(self.network.shift.dtype)
         if not leaf.one_hot:
             return x.reshape(-1, leaf.width)
         sizes, starts = field(leaf.space, "n", int), field(leaf.space, "start", int)
@@ -154,12 +157,15 @@ class PolicyModule(nn.Module):
     def _floats(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.network.shift)
 
+    def _doubles(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float64, device=self.network.shift.device)
+
     def _sensor(self, leaf: Leaf, observations: Any) -> Tensor:
         name, shape = path_name("observations", leaf.path), leaf.space["shape"]
         try:
             for key in leaf.path:
                 observations = observations[key]
-            x = self._floats(observations)
+            x = self._floats(observations) if leaf.offset is None else self._doubles(observations)
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise ErlError(f"{name} can't be read ({error!r}). Nest tensors as observation_space does.") from None
         if not x.ndim or list(x.shape[1:]) != shape:

@@ -78,6 +78,8 @@ class ModuleActors:
             picks = [stored[span].argmax() for span in spans(field(leaf.space, "n", int))]
             values = np.reshape(picks + field(leaf.space, "start", int), (1, *shape))
             return torch.tensor(values, dtype=torch.int64, device=self._like.device)
+        if leaf.offset is not None:
+            stored = stored + leaf.offset
         if leaf.image:
             stored = stored * (leaf.space["high"] / 255)
             if not channels_first(leaf.space):

@@ -35,6 +35,8 @@ class _Graph(nn.Module):
         self.inputs: Shapes = {
             f"obs_{k}": (unity and leaf.image) or tuple(leaf.space["shape"]) for k, leaf in enumerate(self.path.leaves)
         }
+        self.doubles = {f"obs_{k}" for k, leaf in enumerate(self.path.leaves) if leaf.offset is not None}
+        """The inputs whose values float32 could not tell apart."""
         self.inputs |= {"action_masks": (sum(spec.branches),)} if spec.branches else {}
         self.inputs |= {"recurrent_in": (1, self.memory)} if self.memory else {}
         self.outputs: Shapes = {"continuous_actions": (spec.continuous,)} if spec.continuous else {}
@@ -49,6 +51,10 @@ class _Graph(nn.Module):
         if self.memory:
             outputs.append(decision.memory.reshape(-1, 1, self.memory))
         return tuple(outputs)
+
+    def examples(self) -> tuple[Tensor, ...]:
+        zeros = {name: torch.zeros(2, *shape) for name, shape in self.inputs.items()}
+        return tuple(own.double() if name in self.doubles else own for name, own in zeros.items())
 
     def meanings(self) -> dict[str, str]:
         """For each tensor of observations or actions, which parts of the env's spaces it holds."""
@@ -68,7 +74,7 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
         try:  # the newer exporter can't write Unity's opset, so pyproject.toml allows only releases with this one
             torch.onnx.export(
                 graph.eval(),
-                tuple(torch.zeros(2, *shape) for shape in graph.inputs.values()),
+                graph.examples(),
                 file,  # type: ignore[arg-type]
                 input_names=list(graph.inputs),
                 output_names=list(graph.outputs),
@@ -88,7 +94,13 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
     helper.set_model_props(model, meanings | {"action_repeat": str(action_repeat)})
 
     def batched(name: str, shape: tuple[int, ...]) -> Any:
-        kind = onnx.TensorProto.INT64 if "discrete" in name else floats
+        kind = (
+            onnx.TensorProto.INT64
+            if "discrete" in name
+            else onnx.TensorProto.DOUBLE
+            if name in graph.doubles
+            else floats
+        )
         return helper.make_tensor_value_info(name, kind, ["batch", *shape], doc_string=meanings.get(name, ""))
 
     def initial(name: str, value: Any) -> None:

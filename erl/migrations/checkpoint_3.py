@@ -16,13 +16,15 @@ Convert = Callable[[np.ndarray, int, Any, Any], np.ndarray]
 _MAGNITUDES = 65
 
 
-def to_format_3(old: State, config: State, convert: Convert) -> State:
+def to_format_3(old: State, config: State, convert: Convert, next_id: int) -> State:
+    """`next_id` follows the last of the replay's rows."""
     steps = dict(old["steps"])
     steps["trial"] = steps.get("trial", 0) + steps.pop("checkup", 0)
     sides = sum(key.startswith("trial ") for key in old)
     length = round(max(old["schedule"]["lengths"].values(), default=0))
     new = {
-        "replay": old["replay"] | {"late_rewards": {"terminations": []}},
+        "replay": _replay(old["replay"], next_id),
+        "hindsight": {"goal_ends_episode": None, "goal_reward": 0.0},
         "health": old["health"],
         "normaliser": old["normaliser"],
         "steps": steps,
@@ -37,6 +39,14 @@ def to_format_3(old: State, config: State, convert: Convert) -> State:
         new[f"evaluation {side}"] = _evaluation(old[f"trial {side}"], config, new, population_steps, length)
         if f"population {side}" in old:
             new[f"population {side}"] = _population(old, side, sides, config, convert) | {"steps": population_steps}
+    return new
+
+
+def _replay(old: State, next_id: int) -> State:
+    """Priorities lay in the order of the ring, and now lie in the order of the ids."""
+    new = old | {"late_rewards": {"terminations": []}, "pinned": [0, 0]}
+    if len(old.get("priorities", ())):
+        new["priorities"] = np.roll(old["priorities"], -next_id)
     return new
 
 
@@ -140,7 +150,7 @@ def _population(old: State, side: int, sides: int, config: State, convert: Conve
     if "learning" not in old:
         players[side] = coupling["host"]
         scales = coupling["host"][2] if len(main["genomes"]) else scales
-    evolver = {"seeds_matter": False, "paused": None} | main["evolver"]
+    evolver = {"seeds_matter": False, "paused": None, "origin": main["evolver"].get("mean")} | main["evolver"]
     records = [[*record, "learning" not in old] for record in main["lineage"]["records"]]
     if "pool_ids" in evolver:
         evolver["pool"] = _pool(evolver)

@@ -8,11 +8,12 @@ from erl.migrations.checkpoint_3 import Convert, to_format_3
 FORMAT = 3
 
 
-def migrated(state: dict[str, Any], stored_format: int, config: dict[str, Any], convert: Convert) -> dict[str, Any]:
-    """`config` is the run's, in today's format."""
-    loop = state["loop"]
-    if stored_format < 2:
-        loop = to_format_2(loop)
-    if stored_format < 3:
-        loop = to_format_3(loop, config, convert)
-    return state | {"loop": loop}
+def migrated(saved: dict[str, Any], config: dict[str, Any], convert: Convert) -> dict[str, Any]:
+    """The state in a checkpoint's file. `config` is the run's, in today's format."""
+    state = saved["state"]
+    if saved["format"] < 2:
+        state = state | {"loop": to_format_2(state["loop"])}
+    if saved["format"] < 3:
+        next_id = max((end for _, end in saved["segments"]), default=0)
+        state = state | {"loop": to_format_3(state["loop"], config, convert, next_id), "witness": None}
+    return dict(state)

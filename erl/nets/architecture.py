@@ -2,13 +2,17 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal
+from operator import itemgetter
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves, tree_map
 
 from erl.errors import ErlError
 from erl.nets.actors import LinearPathMLP
@@ -16,8 +20,35 @@ from erl.nets.modes import deterministic
 from erl.nets.plain import plain_layers
 
 Role = Literal["weight", "bias", "normalisation", "linear path"]
+States = Any
+"""What a module takes: a tensor, or a dict or tuple of tensors that all start with the same batch axes."""
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def map_states(function: Callable[[Tensor], Tensor], states: States) -> States:
+    return tree_map(function, states)
+
+
+def first_tensor(states: States) -> Tensor:
+    return tree_leaves(states)[0]
+
+
+def repeated(states: States, count: int) -> States:
+    """From [B, ...] to [count, B, ...], without a copy."""
+    return map_states(lambda own: own.expand(count, *own.shape), states)
+
+
+@contextmanager
+def _plain_attention() -> Iterator[None]:
+    """PyTorch's fused attention can be neither differentiated in evaluation mode nor batched over genomes."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 @dataclass(frozen=True)
@@ -53,6 +84,8 @@ class Architecture:
         self.neurons = torch.cat(list(self._number_neurons()))
         """[D]: the neuron that each entry belongs to."""
         self._vectorises = not any(isinstance(m, nn.RNNBase | nn.RNNCellBase) for m in self._module.modules())
+        attends = any(isinstance(m, nn.MultiheadAttention) for m in self._module.modules())
+        self._mode = _plain_attention if attends else nullcontext
         self._plain = plain_layers(self._module)
         self._placed: tuple[torch.device, torch.dtype] | None = None
 
@@ -73,6 +106,12 @@ class Architecture:
         return module
 
     @property
+    def main_role(self) -> Role:
+        """What an operator on weight matrices changes: those, or in a module that has none, its vectors."""
+        roles = {part.role for part in self.parts}
+        return "weight" if "weight" in roles else "bias" if "bias" in roles else "normalisation"
+
+    @property
     def has_linear_path(self) -> bool:
         return any(part.role == "linear path" for part in self.parts)
 
@@ -87,15 +126,16 @@ class Architecture:
         """[D]: 1 where an entry has one of the roles and 0 elsewhere, with the dtype and device of `like`."""
         return torch.cat([like.new_full((part.shape.numel(),), part.role in roles) for part in self.parts])
 
-    def run(self, genome: Tensor, states: Tensor) -> Tensor:
+    def run(self, genome: Tensor, states: States) -> Tensor:
         """One genome's outputs on states [B, ...]; the first, if the module returns several."""
         if self._placed != (genome.device, genome.dtype):
             self._placed = genome.device, genome.dtype
             self._module.to(*self._placed)
-        output = functional_call(self._module, self._named(genome), (states,))
+        with self._mode():
+            output = functional_call(self._module, self._named(genome), (states,))
         return output[0] if isinstance(output, tuple | list) else output
 
-    def forward(self, genomes: Tensor, states: Tensor) -> Tensor:
+    def forward(self, genomes: Tensor, states: States) -> Tensor:
         """genomes: [P, D]; states: [P, B, ...] -> [P, B, ...]."""
         if self._vectorises:
             try:
@@ -104,25 +144,25 @@ class Architecture:
                     return vmap(self.run)(genomes, states)
             except RuntimeError:  # no batching rule, or control flow on data; a real error comes again below
                 pass
-        outputs = torch.stack([self.run(genome, own) for genome, own in zip(genomes, states, strict=True)])
+        outputs = torch.stack([self.run(genome, map_states(itemgetter(k), states)) for k, genome in enumerate(genomes)])
         self._vectorises = False
         return outputs
 
-    def per_genome(self, genomes: Tensor, states: Tensor) -> Tensor:
+    def per_genome(self, genomes: Tensor, states: States) -> States:
         """States [B, ...] or [P, B, ...] as [P, B, ...].
 
         Where the first axis has length P and the module takes `states[0]` as a batch, they are per genome.
         """
-        states = states.to(genomes.device, genomes.dtype if states.is_floating_point() else None)
-        if states.ndim > 1 + states.is_floating_point() and len(states) == len(genomes):
+        states = map_states(lambda own: own.to(genomes if own.is_floating_point() else genomes.device), states)
+        if all(own.ndim > 1 + own.is_floating_point() and len(own) == len(genomes) for own in tree_leaves(states)):
             try:
                 with torch.no_grad():
-                    output = self.run(genomes[0], states[0])
-                if output.ndim > 1 and len(output) == states.shape[1]:
+                    output = self.run(genomes[0], map_states(itemgetter(0), states))
+                if output.ndim > 1 and len(output) == first_tensor(states).shape[1]:
                     return states
             except (RuntimeError, ValueError, IndexError, AssertionError):
                 pass
-        return states.expand(len(genomes), *states.shape)
+        return repeated(states, len(genomes))
 
     def _named(self, genome: Tensor) -> dict[str, Tensor]:
         pieces = genome.split([part.shape.numel() for part in self.parts])

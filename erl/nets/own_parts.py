@@ -113,7 +113,14 @@ class OwnState:
         """Returns whether the part took its state back."""
         if saved is None or not self._saves:
             return False
-        self.part.load_state_dict(_decode(saved))
+        try:
+            self.part.load_state_dict(_decode(saved))
+        except Exception as error:
+            problem = " ".join(f"{type(error).__name__}: {error}".split())
+            raise ErlError(
+                f"{self._name} no longer fits the state that it saved ({problem:.300}). "
+                "Change the class back, or start a new run from this one's policy with --init-from."
+            ) from error
         return True
 
     def _encode(self, value: Any) -> Any:

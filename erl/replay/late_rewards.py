@@ -33,12 +33,12 @@ class LateRewards:
             return episode
         terminated = episode.terminated[-1]
         if terminated.any():
-            self._terminations.append([len(episode), float(np.abs(episode.reward[-1]).sum())])
+            self._terminations.append([len(episode), float(np.abs(episode.earned).sum())])
             del self._terminations[:-_REMEMBERED]
         is_sum = self._terminations_pay_sums() | (~terminated & (len(episode) >= SHORTEST))
         is_late = episode.acting.all(axis=0) & is_sum
         reward = episode.reward.copy()
-        reward[:, is_late] = reward[-1, is_late] / len(episode)
+        reward[:, is_late] = episode.earned[is_late] / len(episode)
         return replace(episode, reward=reward)
 
     def _terminations_pay_sums(self) -> bool:

@@ -6,6 +6,8 @@ import numpy as np
 
 BINS = 65
 """One for zero, then one for each power of 4 from about 1e-19 to 1e19."""
+_CODE_GAP, _FEWEST_READINGS = 64, 100
+_ARRAYS = ("count", "total", "squares", "low", "high")
 
 
 def bin_of(values: np.ndarray) -> np.ndarray:
@@ -30,7 +32,9 @@ class Magnitudes:
     way, so a rare reward among zeros is believed at once.
     """
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self, columns: int, has_codes: bool = False) -> None:
+        """With `has_codes`, a single value far beyond most others is wild however often it comes, as 99999 may."""
+        self._has_codes = has_codes
         shape = columns, BINS
         self.count = np.zeros(shape)
         self.total = np.zeros(shape)
@@ -57,7 +61,12 @@ class Magnitudes:
         rest = count.sum(axis=1, keepdims=True) - smaller
         with np.errstate(divide="ignore", invalid="ignore"):
             needed = np.log2(reach[:, 1:] / reach_so_far[:, :-1]) - 1
-        wild = (rest < needed) & (rest < smaller)
+        is_few = rest < needed
+        if self._has_codes:
+            lowest = np.minimum.accumulate(self.low[:, :1:-1], axis=1)[:, ::-1]
+            highest = np.maximum.accumulate(self.high[:, :1:-1], axis=1)[:, ::-1]
+            is_few |= (lowest == highest) & (needed > np.log2(_CODE_GAP) - 1) & (smaller >= _FEWEST_READINGS)
+        wild = is_few & (rest < smaller)
         return np.pad(~np.logical_or.accumulate(wild, axis=1), ((0, 0), (2, 0)), constant_values=True)
 
     def summary(self) -> Summary:
@@ -71,8 +80,8 @@ class Magnitudes:
         return Summary(mean, deviation, np.where(count, low, 0), np.where(count, high, 0))
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return {name: array.copy() for name, array in vars(self).items()}
+        return {name: getattr(self, name).copy() for name in _ARRAYS}
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        for name, array in vars(self).items():
-            array[:] = state[name]
+        for name in _ARRAYS:
+            getattr(self, name)[:] = state[name]

@@ -25,7 +25,7 @@ _FIRST_ROWS = 4096
 
 class ReplayConfig(Settings):
     capacity: Count = Field(default=1_000_000, ge=2)
-    """Rows kept: one for each step, and one more for each episode."""
+    """Rows kept: one for each step, and one more for each episode. Hindsight's copies come on top."""
     own_fraction: Fraction = 0.5
     """The part of each batch that comes from the learner's own episodes. Not used with priorities."""
     prioritized: bool = False
@@ -42,6 +42,14 @@ class ReplayConfig(Settings):
     """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
     hindsight_goals: Positive = Field(default=4, le=64)
     """How many such copies each step gets. A copy takes two rows."""
+
+    @property
+    def rows_per_step(self) -> int:
+        return 1 + 2 * self.hindsight_goals * self.hindsight
+
+    @property
+    def rows(self) -> int:
+        return self.capacity * self.rows_per_step
 
 
 class Window(NamedTuple):
@@ -125,6 +133,7 @@ class Replay:
         """From new episodes' rows and their first id to more rows, which are stored after them."""
         self.oldest = self.next_id = 0
         self._late_rewards = LateRewards()
+        self._pinned = [0, 0]  # the first id and the end of the rows that are never dropped
         self._bounds = np.zeros((2, 2), np.int64)
         self._grow(_FIRST_ROWS)
 
@@ -148,16 +157,26 @@ class Replay:
                 start += len(episode) + 1
         if kept:
             first_id, rows = self.next_id, to_rows(*zip(*kept, strict=True))
-            self.append(first_id, rows)
-            if self.relabel is not None:
-                self.append(self.next_id, self.relabel(rows, first_id))
+            parts = [rows] if self.relabel is None else [rows, self.relabel(rows, first_id)]
+            start, stop = self._pinned
+            drops_pinned = (
+                start < stop and first_id + sum(len(part["age"]) for part in parts) > start + self.config.rows
+            )
+            for part in [*parts, self.read(start, stop)] if drops_pinned else parts:
+                self.append(self.next_id, part)
+            if drops_pinned:
+                self._pinned = [self.next_id - (stop - start), self.next_id]
         return ranges
+
+    def pin(self) -> None:
+        """Keep all that is stored so far for good: it is stored again whenever it would be dropped."""
+        self._pinned = [self.oldest, self.next_id]
 
     def append(self, first_id: int, rows: Rows) -> None:
         """Store rows that follow on from the newest, or that are the first of a restored memory."""
         if self.next_id == self.oldest:
             self.oldest = self.next_id = first_id
-        capacity, count, done = self.config.capacity, len(rows["age"]), 0
+        capacity, count, done = self.config.rows, len(rows["age"]), 0
         self._grow(self.next_id + count)
         while done < count:
             start = self.next_id % capacity
@@ -210,16 +229,20 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rows, which a checkpoint saves piece by piece through `read` and `append`."""
-        state = {"late_rewards": self._late_rewards.state_dict()}
+        state = {"late_rewards": self._late_rewards.state_dict(), "pinned": self._pinned}
         if self.priorities is None:
             return state
-        leaves = self.priorities.leaves[: min(self.next_id, self.size)]
+        leaves = self.priorities.leaves[torch.arange(self.oldest, self.next_id, device=self.device) % self.size]
         return state | {"priorities": leaves.float().cpu().numpy(), "peak": self.priorities.peak.item()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._pinned = state["pinned"]
         self._late_rewards.load_state_dict(state["late_rewards"])
         if self.priorities is not None:
-            self.priorities.write(0, torch.from_numpy(state["priorities"]).to(self.device))
+            saved, leaves = torch.from_numpy(state["priorities"]), self.priorities.leaves.clone()
+            rows = torch.arange(self.next_id - len(saved), self.next_id, device=self.device) % self.size
+            leaves[rows] = saved.to(leaves)
+            self.priorities.write(0, leaves)
             self.priorities.peak.fill_(state["peak"])
 
     def _grow(self, needed: int) -> None:
@@ -229,7 +252,7 @@ class Replay:
 
     def reserve(self, rows: int) -> None:
         """Allocate that many, up to the capacity. Until the memory is full no ring has wrapped, so no row moves."""
-        size, held = min(self.config.capacity, rows), min(self.next_id, self.size)
+        size, held = min(self.config.rows, rows), min(self.next_id, self.size)
         if size <= self.size:
             return
         for name, old in self.columns.items():

@@ -123,4 +123,5 @@ class Packer:
         columns = list(zip(*pieces or [self._no_steps], strict=True))
         seen = [np.concatenate([*(part[:-1] for part in parts), parts[-1][-1:]]) for parts in columns[:3]]
         rows = dict(zip(_OBSERVATIONS + _STEPS, seen + [np.concatenate(parts) for parts in columns[3:]], strict=True))
-        return replace(ending, **rows, tally=ending.tally if ending.fault else None)  # type: ignore[arg-type]
+        lacks_rows = ending.tally is not None and ending.tally.steps > len(rows["action"])
+        return replace(ending, **rows, tally=ending.tally if ending.fault or lacks_rows else None)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from erl.envs.goals import Verdicts
 from erl.episode import Episode, Job
 from erl.rollout.batch import Batch, Turn
 from erl.rollout.runner import EnvFacts
@@ -73,7 +74,7 @@ class Rollouts:
 
         return result
 
-    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """As `Runner.judge`, on any one runner."""
         return self.pool.submit("judge", achieved, desired).result()
 

@@ -5,7 +5,7 @@ import random
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,8 @@ from erl.envs.base import SlotEnv, Step
 from erl.envs.bounds import BoundsCheck
 from erl.envs.codec import TeamCodec
 from erl.envs.gathered import Gathered
-from erl.envs.goals import Judge
+from erl.envs.goals import Judge, Verdicts
+from erl.envs.layers import running_statistics
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
@@ -72,6 +73,8 @@ class EnvFacts(NamedTuple):
     """Whether it is played as a fleet, even with one slot."""
     device: str = "cpu"
     """Where its observations lie."""
+    running_statistics: str = ""
+    """The names of its wrappers that normalise by statistics of their own."""
 
 
 class Runner:
@@ -80,6 +83,7 @@ class Runner:
         self.env = env or setup.source.open(setup.seed, worker)
         self._exchanges = 0
         self._solo: Solo | None = None
+        self._judge: Judge | None = None
         self.watcher: Callable[[], None] | None = None
         """Called after every exchange."""
         self._codec = TeamCodec(self.env.spec)
@@ -109,7 +113,8 @@ class Runner:
         env = self.env
         can_pause = not self._takes_turns and not self.setup.source.is_instance
         device = env.arrays.device if isinstance(env, ArrayEnv) else "cpu"
-        return EnvFacts(env.spec, env.slots, self.cap.declared, can_pause, self._takes_turns, device)
+        normalisers = running_statistics(getattr(env, "env", None))
+        return EnvFacts(env.spec, env.slots, self.cap.declared, can_pause, self._takes_turns, device, normalisers)
 
     @cached_property
     def _takes_turns(self) -> bool:
@@ -127,11 +132,26 @@ class Runner:
                 self.fleet = None
         return self._play(batch)
 
-    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A goal env's rewards [B] and terminations [B] for pairs of goals [B, goal]."""
-        return Judge(getattr(self.env, "env", None), self.env.spec)(achieved, desired)
+    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
+        """What a goal env makes of pairs of goals [B, goal]."""
+        self._judge = self._judge or Judge(getattr(self.env, "env", None), self.env.spec, self.setup.source.copy)
+        return self._judge(achieved, desired)
+
+    def first_vectors(self, count: int) -> list[np.ndarray]:
+        """The team's, as so many episodes start. Any trouble is left for a real episode to report."""
+        vectors: list[np.ndarray] = []
+        with _own_random_state(), suppress(Exception, SystemExit):
+            for seed in range(count):
+                if isinstance(self.env, ArrayEnv):
+                    vectors.append(self.env.arrays.get(self.env.reset(seed).row.vector[0]))
+                else:
+                    self.env.reset(seed)
+                    vectors += [step.row.vector for step in self.env.recv()[:1] if step.row is not None]
+        return [vector for vector in vectors if len(vector) == self.env.spec.vector]
 
     def close(self) -> None:
+        if self._judge is not None:
+            self._judge.close()
         if self.setup.source.is_instance:
             self.cap.restore()
             return

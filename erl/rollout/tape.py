@@ -118,7 +118,9 @@ class Harvest:
     def pieces(self, team: np.ndarray, wanted: np.ndarray) -> Pieces:
         """The rows of the episodes that are `wanted` [E], sorted by their `team` [E]."""
         tape, size = self._tape, self._kept.size
-        slot, time = np.nonzero((self._kept & wanted[self._episode]).T)
+        unseen = tape.column(tape.after, "unseen")
+        stored = self._kept if unseen is None else self._kept & ~unseen
+        slot, time = np.nonzero((stored & wanted[self._episode]).T)
         steps = time * self._kept.shape[1] + slot
         steps = steps[team[self._episode.ravel()[steps]].argsort(kind="stable")]
         is_last = np.diff(self._episode.ravel()[steps], append=-1) != 0

@@ -91,7 +91,7 @@ class Checkpoints:
         def convert(genomes: np.ndarray, side: int, old: Any, new: Any) -> np.ndarray:
             return rescaled(torch.from_numpy(genomes), loop.blueprint, side, Normaliser(*old), Normaliser(*new)).numpy()
 
-        return migrated(saved["state"], saved["format"], loop.config.stored(), convert)
+        return migrated(saved, loop.config.stored(), convert)
 
     def _state_path(self, number: int) -> Path:
         return self.folder / f"state-{number:08}.safetensors"

@@ -14,6 +14,7 @@ import torch
 from erl.algorithm.health import rewards_cancel
 from erl.config.schema import Config
 from erl.envs import notices
+from erl.envs.layers import refusal_of_statistics
 from erl.envs.spaces import rebuild
 from erl.envs.unity.slots import UnitySlots
 from erl.episode import Episode, Job
@@ -57,7 +58,7 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
     source, report = env_source(config), Checkup()
     setup = Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout)
     with collecting(notices.log, report.warnings), closing(Runner(setup)) as runner:
-        spec, blueprint = runner.env.spec, runner.blueprint
+        spec, blueprint, normalisers = runner.env.spec, runner.blueprint, runner.facts().running_statistics
 
         def play(seed: int, steps: int) -> list[Episode]:
             job = Job((None,) * len(blueprint.sides), seed)
@@ -106,6 +107,8 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
         report.warnings.append(
             "One seed gave two different episodes, so runs won't repeat. Seed all randomness in reset."
         )
+    if normalisers:
+        report.problems.append(refusal_of_statistics(normalisers))
     report.warnings += _oddities(spec, episodes, len(blueprint.sides))
     for fault in [episode.fault for episode in [first, *episodes] if episode.fault][:1]:
         report.problems.append(f"in the env, {fault}. Training would drop such steps; fix the env.")
@@ -150,7 +153,7 @@ def _oddities(spec: EnvSpec, episodes: list[Episode], sides: int) -> list[str]:
     vectors, rewards = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "reward"))
     found = []
     if not rewards.any():
-        found.append("Random play met no reward at all. Learning may need --novelty or a shaped reward.")
+        found.append("Random play met no reward at all. Learning may need demonstrations or a shaped reward.")
     if spec.vector and not spec.pixels and not np.ptp(vectors, axis=0).any():
         found.append("The observation never changed.")
     if spec.pixels and not any(np.ptp(episode.pixels) for episode in episodes):

@@ -38,6 +38,8 @@ _MAY_CHANGE = (
     *("steps", "target_return", "inherited"),
     *("rollout.timeout", "rollout.retries", "learner.engine", "learner.threads"),
 )
+_LOCKED: set[Path] = set()
+"""The folders that this process holds."""
 
 
 def default_folder(env: str, seed: int, reuse: bool) -> Path:
@@ -166,12 +168,20 @@ class Folder:
             try:
                 self._lock.acquire(timeout=0)
             except filelock.Timeout:
+                if self.path.resolve() in _LOCKED:
+                    raise ErlError(
+                        f"{self.path} is in use by a Trainer of this process. Call its close(), or choose another out."
+                    ) from None
                 raise ErlError(
                     f"{self.path} is in use by another run. Wait for it, or choose another --out. "
                     f"{stale_advice(self._lock.lock_file)}"
                 ) from None
+        self._locked_as = self.path.resolve()
+        _LOCKED.add(self._locked_as)
 
     def unlock(self) -> None:
+        if self._lock.is_locked:
+            _LOCKED.discard(self._locked_as)
         self._lock.release(force=True)
 
     def clear(self, run_too: bool) -> None:

@@ -18,8 +18,9 @@ from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
 from erl.runs.shortfall import shortfall
-from erl.runs.table import Table
+from erl.runs.table import Table, read_table
 from erl.runs.tests import Choice, Test
+from erl.system import files
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -33,8 +34,15 @@ _COLUMNS = {
 
 
 def mean_return(returns: list[float]) -> float:
-    """Over the episodes that had no fault."""
-    return fmean(sound) if (sound := [value for value in returns if not np.isnan(value)]) else np.nan
+    """An episode that broke down counts as the worst of the others, so that breaking the env never pays."""
+    sound = [value for value in returns if not np.isnan(value)]
+    return fmean(sound + [min(sound)] * (len(returns) - len(sound))) if sound else np.nan
+
+
+def check_tables(folder: Path) -> None:
+    """Refuse a table that can't be read, before it could be written over."""
+    for name in _COLUMNS:
+        read_table(folder / f"{name}.csv")
 
 
 def _known(**figures: float | None) -> dict[str, float]:
@@ -137,6 +145,8 @@ def write_policy(policy: Policy, folder: Path) -> None:
         try:
             onnx_model.export_onnx(policy, folder / onnx_model.NAME)
         except Exception as error:  # such as an onnx that the old protobuf of Unity's own package can't load
+            for stale in folder / onnx_model.NAME, *folder.glob("policy-*.onnx"):
+                files.discard(stale)  # or it would be taken for this policy's
             log.warning("No %s was written: %s", onnx_model.NAME, error)
 
 
@@ -153,6 +163,7 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
         "seconds": round(seconds, 3),
         "test_return": mean_return(first),
         "test_returns": first,
+        "broken_test_episodes": int(np.isnan(first).sum()),
         **_known(success_rate=test.success_rate),
         **test.repertoire_figures,
         **({"sides": sides} if len(sides) > 1 else {}),

@@ -53,10 +53,10 @@ def workers_for_slots(config: Config, device: str) -> int:
 def replay_rows(config: Config, device: torch.device) -> int:
     """How many rows to count on. A GPU's are allocated at once, so there it is the most that a run can store."""
     replay = config.replay
-    rows = config.steps * (1 + 2 * replay.hindsight_goals * replay.hindsight)
+    rows = config.steps * replay.rows_per_step
     if device.type != "cpu":
-        rows = replay.capacity if config.demos else rows + config.steps  # each episode has a row more than steps
-    return min(replay.capacity, rows)
+        rows = replay.rows if config.demos else rows + config.steps  # each episode has a row more than steps
+    return min(replay.rows, rows)
 
 
 def reserve_replay(replay: Replay, config: Config) -> None:
@@ -92,7 +92,7 @@ def check_memory(config: Config, blueprint: Blueprint, device: torch.device) -> 
         setting, share = _culprit(config, blueprint, device)
         fix = "Lower it."
         if setting == "replay.capacity":
-            room = int(0.5 * available / row_bytes(spec, config.replay))
+            room = int(0.5 * available / row_bytes(spec, config.replay) / config.replay.rows_per_step)
             fix = f"Lower it, for example with --set {setting}={float(f'{room:.1g}'):.0f}."
         raise ErlError(
             f"this run would need about {readable_size(sum(needs.values()))} of memory, {readable_size(share)} of "

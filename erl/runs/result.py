@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from erl.config.layers import build_config
 from erl.config.schema import Config
 from erl.errors import ErlError
-from erl.export.policy import Policy, read_run
+from erl.export.policy import Policy, load_policy, read_run
 from erl.runs.curve import plot_run
 from erl.runs.folder import Folder, read_summary
 from erl.runs.table import figure, number, read_table
+from erl.runs.trust import check_trusted, code_of_policy
+from erl.settings import checked
 from erl.system.paths import user_path
 
 
@@ -29,6 +31,8 @@ class Run:
     """summary.json."""
     config: Config
     """Every setting, as in `config.learner.gamma`. `config.stored()` is the same as a dict."""
+    trusted: bool = True
+    """Whether `policy` may import code from outside the working directory."""
 
     @cached_property
     def policy(self) -> Policy:
@@ -37,6 +41,8 @@ class Run:
 
     def elite(self, behavior: ArrayLike | None) -> Policy:
         """The policy of a MAP-Elites run that is nearest to a behaviour. For None, the champion."""
+        if not self.trusted:
+            check_trusted(code_of_policy(self.config), self.path)
         actor = self.config.actor
         return read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
 
@@ -69,12 +75,29 @@ def _column(cells: list[str]) -> np.ndarray:
     return values.astype(np.int64) if all(str(cell).isdecimal() for cell in cells) else values
 
 
-def load_run(folder: str | os.PathLike[str]) -> Run:
-    """The run in a folder, finished or not. Its `policy` imports any code that its config.yaml names."""
+def load_run(folder: str | os.PathLike[str], trust: bool = False) -> Run:
+    """The run in a folder, finished or not.
+
+    Its `policy` imports the code that its config.yaml names: unless you `trust` it, only from the working directory.
+    """
     path = user_path(folder, "the folder")
     if not path.is_dir() or not Folder(path).has_config:
         raise ErlError(
             f"there is no run in {path}: its config.yaml is missing or empty. "
             "Give a run's folder; those of a study are under its runs/."
         )
-    return Run(path, read_summary(path), build_config(Folder(path).config_path))
+    return Run(path, read_summary(path), build_config(Folder(path).config_path), checked(trust, bool, "trust"))
+
+
+def open_policy(
+    path: Path, trust: bool, behavior: ArrayLike | None = None, env: Any = None, needs_env: bool = False
+) -> tuple[Policy, Any, dict[str, Any]]:
+    """The policy of a folder or a file, with `env`. Without one, a folder gives its own env and `env_kwargs`."""
+    if not path.is_dir() or not Folder(path).has_config:
+        return load_policy(path, behavior=behavior), env, {}
+    run = load_run(path, trust)
+    if env not in (None, run.config.env):
+        return run.elite(behavior), env, {}
+    if needs_env and env is None and not trust:
+        check_trusted([run.config.env], path)
+    return run.elite(behavior), run.config.env, run.config.env_kwargs

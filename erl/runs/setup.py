@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,27 +11,30 @@ from erl.algorithm.loop import Loop
 from erl.config.schema import Config
 from erl.envs import wrappers
 from erl.envs.demos import read_demos
-from erl.envs.goals import goal_columns
+from erl.envs.goals import NO_HER, goal_columns
+from erl.envs.layers import refusal_of_statistics
+from erl.envs.offsets import may_need_offsets, with_offsets
 from erl.envs.source import EnvSource
-from erl.episode import Job
+from erl.episode import Episode, Job
 from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
+from erl.replay import Replay
 from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
 from erl.runs.folder import flatten
-from erl.runs.hindsight import Hindsight, Judge, check_rewards
+from erl.runs.hindsight import Hindsight, Judge
 from erl.runs.imitation import cloned
 from erl.runs.start import Start
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
 
 log = logging.getLogger(__name__)
-_PROBE_STEPS = 20
+_PROBE_STEPS, _PROBE_RESETS = 20, 3
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -61,20 +64,35 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
 def open_rollouts(
     config: Config, workers: int | None, folder: Path | None, ray: str | None = None, start: Start | None = None
 ) -> Rollouts:
+    """Without a `start`, which fixes how observations are read, a few resets show whether any need centring."""
     source = env_source(config, None if ray else folder).resolved()
     setup = Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     if start is not None:
         setup = replace(setup, source=source.like(start.network.spec), frozen=start.network.frozen())
+    rollouts = _open_rollouts(config, setup, workers, ray)
+    spec = rollouts.facts.spec
+    if start is not None or not may_need_offsets(spec):
+        return rollouts
+    with ExitStack() as stack:
+        stack.callback(rollouts.close)
+        vectors = rollouts.pool.submit("first_vectors", _PROBE_RESETS).result()
+        if not vectors or (centred := with_offsets(spec, vectors)) == spec:
+            stack.pop_all()
+            return rollouts
+    return _open_rollouts(config, replace(setup, source=source.like(centred)), workers, ray)
+
+
+def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str | None) -> Rollouts:
     factory = functools.partial(Runner, replace(setup, may_use_gpu=not ray))
     if workers is None and not ray:
         with suppress(wire.Unsendable):
-            default = 0 if source.is_instance else resources.default_workers(config)
-            rollouts = open_rollouts(config, default, folder, start=start)
+            default = 0 if setup.source.is_instance else resources.default_workers(config)
+            rollouts = _open_rollouts(config, setup, default, ray)
             enough = resources.workers_for_slots(config, rollouts.facts.device)
             if not rollouts.facts.takes_turns or default <= enough:
                 return rollouts
             rollouts.close()
-            return open_rollouts(config, enough, folder, start=start)
+            return _open_rollouts(config, setup, enough, ray)
         workers = 0
     if not 0 <= (workers or 0) <= 1024:
         raise ErlError(f"--workers is {workers}. It should be from 0, which stays in this process, to 1024.")
@@ -111,9 +129,12 @@ def open_rollouts(
 def _check_goals(config: Config, rollouts: Rollouts) -> None:
     """Play a few random steps, which are neither counted nor stored, to see that they could be relabelled."""
     spec = rollouts.facts.spec
-    columns = goal_columns(spec)
+    goal_columns(spec)
+    if config.action_repeat > 1:
+        raise ErlError(f"--her can't recompute a sum of several steps' rewards. {NO_HER}, or action_repeat.")
+    blueprint = Blueprint(spec, config.actor, assign_sides(spec, config.sides))
     probe = Batch([Job((None,), config.seed)], limit=_PROBE_STEPS * rollouts.facts.slots)
-    check_rewards(rollouts.submit(probe)()[0], columns, rollouts.judge)
+    Hindsight(blueprint, rollouts.judge, 1, config.seed, Replay(spec, config.replay)).inspect(rollouts.submit(probe)())
 
 
 def build_loop(
@@ -121,6 +142,8 @@ def build_loop(
 ) -> Loop:
     """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
     config = config.for_env(facts.spec, facts.slots)
+    if fresh and facts.running_statistics:
+        raise ErlError(refusal_of_statistics(facts.running_statistics))
     if start is not None and not fresh:
         start.check_same_env(facts.spec)
     frozen = start.network.frozen() if start else {}
@@ -130,7 +153,7 @@ def build_loop(
     device = facts.device if device == "auto" and facts.device != "cpu" else device
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
-    demos = [episode for name in config.demos for episode in read_demos(name, facts.spec)] if fresh else []
+    demos = [e for name in config.demos for e in read_demos(name, facts.spec, config.env_kwargs)] if fresh else []
     imitates = config.demos and config.imitate_demos and config.init_from is None
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)
@@ -143,10 +166,25 @@ def build_loop(
         loop = Loop(config, network, facts.slots, facts.can_pause, facts.takes_turns)
     _say_caveats(loop)
     if config.replay.hindsight and judge is not None:
-        loop.replay.relabel = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed)
+        hindsight = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed, loop.replay)
+        loop.replay.relabel = loop.inspectors["hindsight"] = hindsight
     if demos:
-        loop.store(demos)  # no env played them, so they are not counted as steps
+        _store_demos(demos, loop)
     return loop
+
+
+def _store_demos(demos: list[Episode], loop: Loop) -> None:
+    """No env played them, so they are not counted as steps. They stay for the whole run."""
+    rows = sum(len(episode) + 1 for episode in demos)
+    if rows > loop.config.replay.capacity / 2:
+        raise ErlError(
+            f"the demonstrations take {rows:,} rows, over half of the replay memory. "
+            f"Set replay.capacity to {2 * rows:,} or more, or give fewer."
+        )
+    for inspector in loop.inspectors.values():
+        inspector.inspect(demos)
+    loop.store(demos)
+    loop.replay.pin()
 
 
 def _say_caveats(loop: Loop) -> None:

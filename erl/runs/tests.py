@@ -88,7 +88,7 @@ def play_test(loop: Loop, rollouts: Rollouts, champions: Sequence[Contender], is
         steps = sum(episode.steps for episode in episodes)
         episodes += play(range(len(episodes), config.evaluation.steps * len(episodes) // max(1, steps)))
     for fault in [episode.fault for episode in episodes if episode.fault][:1]:
-        log.warning("In a test, %s. Such episodes are left out of the test return.", fault)
+        log.warning("In a test, %s. Such an episode counts as the test's worst.", fault)
     returns = {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
     repertoire, figures = play_elites(loop, rollouts, players) if is_last else (None, {})
     return Test(returns, success_rate(episodes), repertoire, figures)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -30,18 +31,20 @@ from erl.runs.curve import write_curve
 from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
 from erl.runs.progress import TrainingDisplay
-from erl.runs.records import Records, champion_policy, summarise, write_policy
+from erl.runs.records import Records, champion_policy, check_tables, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
-from erl.runs.setup import build_loop, open_rollouts, say_choices
+from erl.runs.setup import build_loop, code_files, open_rollouts, say_choices
 from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
 from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
+from erl.runs.witness import Witness
 from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
 
 log = logging.getLogger(__name__)
+_OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
 
 class Trainer:
@@ -70,6 +73,7 @@ class Trainer:
         ray: str | None = None,
         checkpoint_seconds: float = 60.0,
         tensorboard: bool = False,
+        trust: bool = False,
         **settings: Any,
     ) -> None:
         minutes = checked(minutes, Duration | None, "minutes")
@@ -77,6 +81,7 @@ class Trainer:
         ray = checked(ray, str | None, "ray")
         overwrite = checked(overwrite or False, bool, "overwrite")
         tensorboard = checked(tensorboard or False, bool, "tensorboard")
+        self._trust = checked(trust or False, bool, "trust")
         device = str(device)
         resources.check_device(device)
         self._checkpoint_seconds = checked(checkpoint_seconds, Duration, "checkpoint_seconds")
@@ -89,6 +94,7 @@ class Trainer:
         self._status, self._resumable, self._tested = "running", True, 0
         self._result: Run | None = None
         self._final_choice: Choice | None = None
+        self._thread = threading.get_ident()
         summary = read_summary(self.path)
         policy_to_restore = self._folder.has_checkpoint and not self._folder.has_policy
         if resuming and is_complete(self.config, summary) and not policy_to_restore:
@@ -111,6 +117,9 @@ class Trainer:
         if tensorboard:
             require("tensorboard", "tensorboard")
         check_writable(self.path)
+        earlier = _OPEN.get(self.path.resolve())
+        if overwrite and earlier is not None and earlier._thread == threading.get_ident():
+            earlier.close()  # as when a notebook's cell is run again
         folder.lock_if_used()
         if resuming:
             folder.check_continuable(TO_RESTART)
@@ -128,8 +137,16 @@ class Trainer:
             self._loop.load_state_dict(state["loop"])
             self._started -= state["seconds"]
             self._tested = state["tested"]
+            check_tables(self.path)
+        self._witness = Witness.of(code_files(config), self._rollouts)
+        if state is not None and state["witness"] is not None:
+            had_failed = read_summary(self.path).get("status") == "failed"
+            self._witness = Witness(**state["witness"]).continued(
+                self._witness, self._rollouts, had_failed, self._trust
+            )
         policy_steps = read_summary(self.path).get("steps", 0) if saved else 0
         folder.lock()
+        _OPEN[self.path.resolve()] = self
         folder.clear(run_too=overwrite)
         if not saved:
             self._checkpoints.begin()
@@ -234,6 +251,7 @@ class Trainer:
                 self._interrupts.check()
         with self._interrupts.allowed():
             episodes = pending()
+        self._witness.keep_first(batch, episodes)
         self._records.add_episodes(episodes)
         reached = self.steps + sum(episode.steps for episode in episodes)
         self._test_before(reached)
@@ -314,9 +332,9 @@ class Trainer:
                 self._save()
             write_policy(self.policy, self.path)
             write_elites(self._loop, test.repertoire, self.path)
-            write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             summary = self._folder.write_summary(summarise(self._loop, self._choice, status, self.seconds, test))
             self._result = Run(self.path, summary, self.config)
+            write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             return self._result
         finally:
             self._release()
@@ -341,7 +359,7 @@ class Trainer:
             return play_test(self._loop, self._rollouts, self._choice.champions, is_last)
 
     def _save(self) -> None:
-        state = {"loop": self._loop.state_dict(), "records": self._records.state_dict()}
+        state = {"loop": self._loop.state_dict(), "records": self._records.state_dict(), "witness": vars(self._witness)}
         self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
         write_policy(self.policy, self.path)
         self._folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))

@@ -12,6 +12,7 @@ import warnings
 from typing import Any
 
 from erl.errors import EnvClosed, EnvError, ErlError
+from erl.system.library_warnings import hide_library_warnings
 from erl.workers import wire
 
 
@@ -35,6 +36,7 @@ class Child(logging.Handler):
         except EOFError:  # the pool closed before it had a job for us
             return
         sys.path[:], number, quiet, factory = pickle.loads(greeting)
+        hide_library_warnings()
         if quiet:
             warnings.simplefilter("ignore")
         for watch in self._listen, self._beat:

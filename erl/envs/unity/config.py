@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from erl.envs.unity.sensors import Kind
 from erl.errors import ErlError, did_you_mean
-from erl.settings import Count, Positive, Real, Settings, Size
+from erl.settings import Count, Positive, Real, Settings, Size, requirement
 
 
 def _words(given: Any) -> Any:
@@ -47,4 +47,4 @@ class UnityConfig(Settings):
                 raise ErlError(
                     f"env_kwargs.{key} is not a Unity setting.{did_you_mean(key, cls.model_fields)} They are {known}."
                 ) from None
-            raise ErlError(f"env_kwargs.{key} is {error['input']!r}. {error['msg']}.") from None
+            raise ErlError(f"env_kwargs.{key} is {error['input']!r}. It {requirement(error)}.") from None

@@ -1,0 +1,78 @@
+"""`erl.evaluate`: play a policy, a run or any PyTorch module in an env."""
+
+import os
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+from torch import nn
+
+from erl.envs.source import EnvSource
+from erl.envs.wrappers import as_entries
+from erl.errors import ErlError
+from erl.export.evaluation import agents_of, evaluate_module, staged
+from erl.export.module import PolicyModule
+from erl.export.policy import Policy
+from erl.runs.result import open_policy
+from erl.system.paths import user_path
+
+
+def evaluate(
+    policy: Policy | nn.Module | str | os.PathLike[str],
+    env: Any = None,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
+    side: str | None = None,
+    random_sides: Collection[str] = (),
+    max_episode_steps: int | None = None,
+    trust: bool = False,
+) -> list[float]:
+    """The returns of episodes with the seeds `seed`, `seed + 1`, ...
+
+    `policy` may also be a run's path, or a torch module that maps batches of raw observations to the env's actions.
+    `env` is anything that `train` takes; by default the env that the policy was trained in. A return is the summed
+    reward of the agents of `side`, by default the first. `random_sides` play at random. `max_episode_steps`
+    replaces both the env's time limit and the one that the policy was trained with. `wrappers`, as in a config,
+    replace those that it was trained with, of which another env gets those that it lacks. `trust` lets a run's folder
+    run code from outside the working directory.
+    """
+    _check_whole("episodes", episodes, least=0)
+    _check_whole("seed", seed, least=0)
+    if max_episode_steps is not None:
+        _check_whole("max_episode_steps", max_episode_steps, least=1)
+        max_episode_steps = int(max_episode_steps)
+    if not isinstance(env_kwargs, Mapping | None):
+        raise ErlError(f"env_kwargs is {env_kwargs!r:.60}. It should be a dict.")
+    random_sides = [random_sides] if isinstance(random_sides, str) else random_sides
+    seeds = range(seed, seed + episodes)
+    if isinstance(policy, nn.Module) and type(policy) is not PolicyModule:
+        if env is None or random_sides:
+            raise ErlError('a module needs an env, and plays all of its agents: erl.evaluate(module, "Hopper-v5").')
+        source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
+        return evaluate_module(policy, source, seeds, side, max_episode_steps)
+    if isinstance(policy, str | os.PathLike):
+        policy, env, own_kwargs = open_policy(user_path(policy, "the policy"), trust, env=env, needs_env=True)
+        env_kwargs = own_kwargs | dict(env_kwargs or {})
+    policy = _as_policy(policy)
+    agents = agents_of(side, policy._network.blueprint.sides, random_sides)
+    with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers) as stage:
+        return [episode.return_of(agents) for episode in stage.play(seeds, random_sides)]
+
+
+def _check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ErlError(f"{name} is {value!r:.60}. It should be a whole number, at least {least}.")
+
+
+def _as_policy(given: Any) -> Policy:
+    if isinstance(given, Policy):
+        return given
+    if isinstance(given, PolicyModule):
+        return Policy(given.fresh_network(), given.env_facts)
+    raise ErlError(
+        f"a {type(given).__name__} can't be evaluated. "
+        "Give a policy from erl.load_policy or run.policy, a run's path, or a torch module."
+    )
