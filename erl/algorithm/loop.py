@@ -41,6 +41,10 @@ class Inspector(Protocol):
 
 
 class Loop:
+    sides: list[Side]
+    exploration: Exploration
+    schedule: Schedule
+
     def round(self, play: Play) -> Report:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
         episodes = play(self.schedule.batch(self.config.steps - self.steps, str(self.replay.device)), self._learn)
@@ -109,7 +113,7 @@ class Loop:
         return Side(index, name, self.blueprint.sides[name], champion, Records(config.evolution.record_margin))
 
     def _latest_learner(self, side: int) -> Contender | None:
-        return self.learning and self.learning.contender(side, self.steps)
+        return self.learning.contender(side, self.steps) if self.learning else None
 
     def _population(self, side: Side) -> Population:
         coupling = Coupling(self.config, side, self.network, self.replay, self.learning)

@@ -117,7 +117,7 @@ class Schedule:
         requests += [(self._exploration, request) for request in self._exploring]
         stored, players = [], None
         for source, (job, counted_as, tag) in requests:
-            fields = vars(job) | ({"players": []} if job.players is players else {})
+            fields: dict[str, Any] = vars(job) | ({"players": []} if job.players is players else {})
             stored.append([source.key, fields, counted_as, tag])
             players = job.players
         return {"requests": stored, "longest_episode": self.longest_episode}

@@ -113,7 +113,7 @@ class Layers:
         """`folder` is that of the run whose config it is."""
         if not configs.is_older(values):
             return values
-        defaults, values = configs.migrated(values, lambda: folder and learner_state(folder))
+        defaults, values = configs.migrated(values, lambda: learner_state(folder) if folder else None)
         self.update(defaults, f"the format of {name}", is_asked=False)
         self._optional |= {tuple(key.split(".")) for key in defaults}
         return values

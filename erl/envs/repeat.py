@@ -110,8 +110,11 @@ class RepeatedArrays(Around[ArrayEnv]):
         self._steps = xp.where(stepped, 0, steps)
         self._reward = xp.where(stepped[:, None], 0.0, reward)
         self._row = merged(xp, deciding, tick.row, self._row)
-        news = {name: self._last_word(name, getattr(tick, name), stepped) for name in ("behavior", "success")}
-        return tick._replace(stepped=stepped, reward=reward, deciding=deciding, row=self._row, **news)
+        behavior = self._last_word("behavior", tick.behavior, stepped)
+        success = self._last_word("success", tick.success, stepped)
+        return tick._replace(
+            stepped=stepped, reward=reward, deciding=deciding, row=self._row, behavior=behavior, success=success
+        )
 
     def _last_word(self, name: str, said: Array | None, is_over: Array) -> Array | None:
         """Of each slot's decision so far. `said` [S] or [S, n] is this step's, and NaN where a slot says nothing."""

@@ -111,7 +111,7 @@ def wrap(env: Any, entries: Sequence[Entry], may_be_wrapped: bool = False) -> An
         wrapper = _find(entry["name"], _library(env))
         kind = _find(_CLASSES[name], _library(env)) if name in _CLASSES else wrapper
         if kind in present and name != "TimeLimit":  # most envs have one, and a second does no harm
-            present.remove(kind)  # type: ignore[arg-type]
+            present.remove(kind)
             continue
         arguments = _arguments(name, wrapper, entry)
         try:

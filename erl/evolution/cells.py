@@ -58,7 +58,7 @@ def are_wild(bounds: np.ndarray | None, behaviors: np.ndarray) -> np.ndarray:
     Stretching the cells for one such episode would merge them, and cost most of the elites.
     """
     if len(behaviors) < 2 + 2 * (bounds is None):
-        return np.zeros(len(behaviors), bool) if bounds is None else _is_beyond(behaviors, *bounds, widths=1)
+        return np.zeros(len(behaviors), bool) if bounds is None else _is_beyond(behaviors, bounds[0], bounds[1], 1)
     ordered = np.sort(behaviors, axis=0)
     low, high = ordered[1], ordered[-2]
     if bounds is None:  # a first generation shows little of the range

@@ -188,7 +188,7 @@ def plan_runs(study: Study, folder: Path, test_every: dict[str, int]) -> list[Pl
                 {"test.every": test_every.setdefault(label, max(1, layers.config().steps // _TEST_POINTS))}, ""
             )
         config = layers.config()
-        budget = config.steps, config.test.every, config.test.episodes
+        budget = config.steps, config.test.every, config.test_episodes
         if budgets.setdefault(label, budget) != budget or not config.test.episodes:
             raise ErlError(
                 f"the arms in {label} must share steps, test.every and at least one test episode, and have "

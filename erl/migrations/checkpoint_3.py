@@ -115,7 +115,7 @@ def _evaluation(old: State, config: State, new: State, population_steps: int, le
     holder, *nominees = old["contenders"]
     contenders: list[State] = []
     contenders.append(contender(holder, [value for value in holder["returns"] if not math.isnan(value)]))
-    champion = {"learner": None, "challenger": None, "finalists": [], "others": [], "seeds_matter": True}
+    champion: State = {"learner": None, "challenger": None, "finalists": [], "others": [], "seeds_matter": True}
     if contenders[0]["evidence"]:
         champion["finalists"] = [0]
         if "learning" in new:

@@ -85,7 +85,7 @@ def unity_arguments(kwargs: Values) -> Values:
 
 def _dotted(values: Values) -> Values:
     """One level down, where the sections are."""
-    flat = {}
+    flat: Values = {}
     for key, value in values.items():
         is_section = key in _SECTIONS and isinstance(value, dict)
         flat |= {f"{key}.{name}": part for name, part in value.items()} if is_section else {key: value}

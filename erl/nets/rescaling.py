@@ -11,7 +11,8 @@ from erl.nets.blueprint import Blueprint
 def rescaled(genomes: Tensor, blueprint: Blueprint, side: int, old: Normaliser, new: Normaliser) -> Tensor:
     """A side's genomes [P, D] for the `new` scales. Only built-in MLP actors can be rewritten; others stay as they are.
 
-    An old feature is `ratio * new feature + offset`, which the layers that read it can take in. Only the clipping differs.
+    An old feature is `ratio * new feature + offset`, which the layers that read it can take in.
+    Only the clipping differs.
     """
     if blueprint.beyond_kernels or np.array_equal(old, new):
         return genomes

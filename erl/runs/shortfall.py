@@ -14,7 +14,7 @@ def shortfall(loop: Loop) -> str | None:
     warm_up = loop.steps_by_source["warm-up"]
     if loop.exploration.is_warming_up:
         warm_up = max(warm_up, config.exploration.warmup_steps)
-    needs = {}
+    needs: dict[str, float] = {}
     if learning is not None and learning.can_improve and not learning.updates:
         needs["the learner made no update"] = warm_up + 2 * max(episode, learning.learner.stretch)
     if loop.populations and not loop.populations[0].evolver.generation:

@@ -48,13 +48,11 @@ def _is_here(path: Path) -> bool:
 def _is_module_here(module: str) -> bool:
     """It isn't imported to find out. A virtual environment in the working directory holds other people's code."""
     package = module.partition(".")[0]
-    origin = (
-        package.isidentifier() and package != "__main__" and getattr(importlib.util.find_spec(package), "origin", "")
-    )
-    if not origin or not Path(origin).is_absolute():
+    if not package.isidentifier() or package == "__main__":
         return False
-    installed = [*site.getsitepackages(), site.getusersitepackages(), Path(site.__file__).parent]
-    return _is_here(Path(origin)) and not any(Path(origin).is_relative_to(folder) for folder in installed)
+    origin = Path(getattr(importlib.util.find_spec(package), "origin", None) or "")
+    installed = [*site.getsitepackages(), site.getusersitepackages(), str(Path(site.__file__).parent)]
+    return origin.is_absolute() and _is_here(origin) and not any(map(origin.is_relative_to, installed))
 
 
 def _is_ufunc(module: str, name: str) -> bool:
