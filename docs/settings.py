@@ -35,6 +35,8 @@ learner:
 
 def table(title: str, prefix: str, settings: BaseModel, names: Iterable[str]) -> str:
     values = settings.model_dump(mode="json")
+    for name in getattr(settings, "on_auto", dict)():
+        values[name] = f"auto ({values[name]})"
     text = f"\n## {title}\n\n| setting | default | meaning |\n|---|---|---|\n"
     for name in names:
         default = json.dumps(values[name]).replace('"', "")

@@ -8,8 +8,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from erl.runs import trust
 from erl.workers import InlinePool
-from tests.support import isolated
+from tests.support import ROOT, isolated
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,13 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _toys_are_the_users_own(monkeypatch):
+    """As if they lay in each test's working directory."""
+    is_here = trust._is_here
+    monkeypatch.setattr(trust, "_is_here", lambda path: is_here(path) or path.is_relative_to(ROOT / "tests/toys"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Short runs, and ways to compare them."""
 
+import contextlib
 import csv
 import os
 import subprocess
@@ -12,10 +13,12 @@ from gymnasium.spaces import Box
 from safetensors.numpy import load_file
 
 import erl
+from erl.config.layers import Layers
 from erl.envs.codec import agent_spec
 from erl.envs.spaces import describe
 from erl.episode import Episode
 from erl.learners import TD3
+from erl.learners.methods import config_class_of
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.specs import EnvSpec
@@ -30,8 +33,12 @@ SMALL = {
     "learner.batch_size": 32,
     "evolution.pop_size": 4,
     "evolution.episodes": 1,
+    "evaluation.episodes": 3,
+    "evaluation.steps": 60,
+    "evaluation.brief_steps": 20,
     "test.episodes": 3,
 }
+STORE_ALL = {"evolution.replay_episodes": "all"}
 SMALL_FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
 
 
@@ -42,7 +49,19 @@ def toy(name):
 
 def small(env=None, *, steps=1500, set=None, workers=0, **options):
     """The keywords of a run with small networks."""
-    return {"env": env, "steps": steps, "set": SMALL | (set or {}), "workers": workers} | options
+    sizes = small_for(options.get("config"), options.get("learner"), set or {})
+    return {"env": env, "steps": steps, "set": sizes | (set or {}), "workers": workers} | options
+
+
+def small_for(config=None, learner=None, set=()):
+    """`SMALL`, without the settings that the chosen learner lacks."""
+    layers = Layers()
+    with contextlib.suppress(erl.ErlError):
+        config is None or layers.add(config)
+    chosen = layers.values["learner"] | (learner if isinstance(learner, dict) else {})
+    method = dict(set).get("learner.method", chosen.get("method", "sac"))
+    known = {f"learner.{name}" for name in config_class_of(method).model_fields}
+    return {key: value for key, value in SMALL.items() if key in known or not key.startswith("learner.")}
 
 
 def train(env=None, **options):

@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import erl
-from tests.support import ROOT, table
+from tests.support import ROOT, stored_rows, table
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
 
@@ -24,10 +25,21 @@ def test_a_stored_policy_acts_as_it_did(fixture):
 def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
     before = json.loads((fixture / "summary.json").read_text())
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
-        assert trainer.steps == before["steps"] and trainer._loop.learning.updates == before["updates"] > 0
+        assert (trainer.steps, trainer._loop.progress()["updates"]) == (before["steps"], before["updates"])
+        assert trainer._loop.progress()["generation"] == before["generation"]
         assert trainer.run().summary["status"] == "finished"
     assert all(old.items() <= new.items() for old, new in zip(table(fixture)[:3], table("run")[:3], strict=True))
-    assert not caplog.text
+    assert all("no generation finished" in message for message in caplog.messages)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+def test_a_resumed_run_has_its_champion_and_its_replay(fixture):
+    expected = json.loads((fixture / "expected.json").read_text())
+    stored = sum(len(load_file(path)["reward"]) for path in fixture.glob("checkpoint/replay-*"))
+    with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
+        actions = trainer.policy.predict(np.array(expected["observations"]))[0]
+        assert len(stored_rows(trainer)["reward"]) == stored > 0
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
 
 
 def test_a_stored_archive_gives_the_elite_that_it_did():

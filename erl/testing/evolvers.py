@@ -28,7 +28,8 @@ def check_evolver(method: Any, *, pop_size: int = 10, **options: Any) -> None:
     It must return finite genomes [P, D], repeat from its seed, and climb towards higher fitness. If it has `inject`,
     that must have an effect. If it has `state_dict`, it must go on exactly from there.
     """
-    config = build_config(evolution={"method": method, "pop_size": pop_size, "options": options}).evolution
+    settings = {"method": method, "pop_size": pop_size, "options": options, "island": False}
+    config = build_config(evolution=settings).evolution
     with threads(1):
         for check in _repeats, _climbs, _bears_ties, _takes_injections, _resumes:
             if problem := check(lambda: build_evolver(config, _actor(), seed=0)):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import erl
-from erl.algorithm import ranges
 from erl.config.layers import build_config, presets
+from erl.replay import ranges
 from tests.support import small, table, toy, train
 from tests.toys.simple import Match
 
@@ -43,11 +43,9 @@ def test_a_users_operators_reach_training_from_a_file():
 def test_generations_record_what_evolution_did():
     run = train(Match, steps=3000, set=EVOLVING)
     rows = table(run.path, "generations")
-    main = [row for row in rows if row["population"] == "population"]
-    assert {row["injected"] for row in main[1:]} <= {"elite", "selected", "dropped"}
-    assert not any(row["injected"] for row in rows if row["population"] == "island")
+    assert {row["injected"] for row in rows} <= {"elite", "selected", "dropped"}
     assert all(float(row["diversity"]) > 0 for row in rows)
-    assert {sum(int(v or 0) for k, v in row.items() if k.startswith("tries/")) for row in main[1:]} == {2}
+    assert max(sum(int(v or 0) for k, v in row.items() if k.startswith("tries/")) for row in rows) == 2
     latest_champion = table(run.path, "champions")[-1]
     assert latest_champion["ancestry"] == " > ".join(run.summary["champion_ancestry"])
     assert latest_champion["source"] == run.summary["champion_source"]
@@ -56,18 +54,49 @@ def test_generations_record_what_evolution_did():
 def test_the_island_has_no_learner_ancestry():
     trainer = erl.Trainer(**small(Match, steps=3000, set=EVOLVING))
     trainer.run()
-    roots = {p.name: {r.ancestry[0] for r in p.lineage.records.values()} for p in trainer._loop.populations[0]}
-    assert roots["island"] == {"random weights"} and any("learner" in root for root in roots["population"])
+    coupling = trainer._loop.populations[0].coupling
+    roots = [coupling.ancestry(row)[0] for row in range(4)]
+    assert roots[:2] == ["random weights"] * 2 and "learner" in roots[-1]
+
+
+def test_an_evolver_of_the_users_own_is_run_from_the_start():
+    class Counting(erl.evolution.SSNE):
+        asked = 0
+
+        def ask(self, context):
+            Counting.asked += 1
+            return super().ask(context)
+
+    run = train(Match, evolution={"method": Counting})
+    assert Counting.asked >= run.summary["generation"] >= 2
+
+
+def test_an_evolvers_genomes_keep_their_meaning_as_the_scales_move():
+    class Growing(Match):
+        size = 1.0
+
+        def observe(self):
+            self.size *= 1.003
+            return super().observe() * np.float32(self.size)
+
+    met = set()
+    with erl.Trainer(**small(Growing, set=EVOLVING)) as trainer:
+        first = trainer.round() and trainer._loop.network.normaliser.scale.copy()
+        while not trainer.done:
+            trainer.round()
+            jobs = [request.job for _, request in trainer._loop.schedule.planned if request.counted_as == "island"]
+            met |= {job.players[0].normaliser.scale.tobytes() for job in jobs}
+    assert len(met) == 1 and (trainer._loop.network.normaliser.scale < first / 3).all()
 
 
 def test_operators_see_the_states_that_a_parent_and_its_ancestors_met():
     trainer = erl.Trainer(**small(Match, config="ga", set={"evolution.memory": 25}))
     trainer.run()
     loop = trainer._loop
-    population = loop.populations[0][0]
+    population = loop.populations[0]
     for member in population.evolver.members:
         if member.kind == "child":
-            memory = population.lineage.records[member.id].memory
+            memory = population.coupling._lineage.records[member.id].memory
             assert sum(stop - start for start, stop in memory) == 25
             assert memory[0][0] < loop.replay.next_id - 25  # inherited
             states = population.coupling.states.draw([[memory]], 25, np.random.default_rng(0))[0]
@@ -97,7 +126,7 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
         **small(Telling, config="ga", novelty=True, set={"novelty.descriptor": descriptor, "novelty.capacity": 30})
     )
     trainer.run()
-    assert trainer._loop.populations[0][0].behaviors.mix.archive._stored.shape == (30, width)
+    assert trainer._loop.populations[0].behaviors.mix.archive._stored.shape == (30, width)
 
 
 @pytest.mark.slow

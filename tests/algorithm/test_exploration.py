@@ -5,13 +5,7 @@ import pytest
 
 import erl
 from tests.support import small, stored_rows
-from tests.toys.simple import Match
-
-
-class Silent(Match):
-    def step(self, action):
-        seen, _, *rest = super().step(action)
-        return seen, 0.0, *rest
+from tests.toys.simple import Match, Silent
 
 
 @pytest.mark.parametrize(("env", "wander", "part"), [(Silent, 0.5, 0.5), (Silent, 0, 0), (Match, 0.5, 0)])
@@ -37,5 +31,5 @@ def test_the_noise_has_a_wider_range_only_while_rewards_are_flat(env, wander, mo
     with erl.Trainer(**small(env, steps=3000, pop_size=0, set=settings)) as trainer:
         for _ in range(5):
             trainer.round()
-        deviations = [trainer._loop._exploration.spare(0).job.noise for _ in range(500)]
+        deviations = [trainer._loop.exploration.next_request().job.noise for _ in range(500)]
     assert max(deviations) == pytest.approx(most, rel=0.05) and np.median(deviations) == pytest.approx(0.2, rel=0.2)

@@ -37,22 +37,7 @@ def test_where_seeds_change_nothing_every_child_is_compared():
 def test_the_island_starts_varied_whatever_the_run_starts_from():
     first = train(Match, steps=100, out="first")
     rows = table(train(Match, init_from=first.path, set=EVOLVING).path, "generations")
-    diversity = {row["population"]: float(row["diversity"]) for row in rows if row["generation"] == "1"}
-    assert diversity["island"] > 0.1
-
-
-def test_the_islands_encoder_and_scales_never_move_and_the_populations_follow_the_learner():
-    options = small(Match, steps=1000, set=EVOLVING | {"actor.memory": "gru", "actor.sequence_length": 2})
-    options["set"] |= {"rollout.round_steps": 60, "learner.updates_per_step": 0.05}
-    met = {"island": set(), "population": set()}
-    with erl.Trainer(**options) as trainer:
-        while not trainer.done:
-            trainer.round()
-            for source, request in trainer._loop.schedule.planned:
-                if source.name in met:
-                    _, encoder, normaliser = request.job.players[0]
-                    met[source.name].add(encoder.tobytes() + normaliser.scale.tobytes())
-    assert len(met["island"]) == 1 < len(met["population"])
+    assert float(rows[0]["diversity"]) > 0.1
 
 
 def test_a_genome_whose_fitness_is_unknown_becomes_a_parent_and_never_an_elite():
@@ -69,9 +54,10 @@ def test_all_members_of_a_generation_meet_the_same_opponent():
     options = small(Lists, env_kwargs={"zero_sum": True}, sides=["agent_0", "agent_1"], steps=800, set=settings)
     opponents = {}
     with erl.Trainer(**options) as trainer:
-        population, rival = trainer._loop.populations[0][0], trainer._loop.sides[1].champion
+        population, rival = trainer._loop.populations[0], trainer._loop.sides[1].champion
         while not trainer.done:
-            rival.holder.player = rival.holder.player._replace(genome=rival.holder.player.genome + 1e-3)
+            for own in rival.finalists:
+                own.player = own.player._replace(genome=own.player.genome + 1e-3)
             trainer.round()
             met = {
                 r.job.players[1].genome.tobytes()
@@ -82,12 +68,13 @@ def test_all_members_of_a_generation_meet_the_same_opponent():
     assert max(map(len, opponents.values())) == 1 < len(set.union(*opponents.values()))
 
 
-@pytest.mark.parametrize("actor", [{}, {"history": 3, "layer_norm": True}, {"hidden": ()}])
+@pytest.mark.parametrize("actor", [{}, {"history": 3, "layer_norm": True}, {"hidden": ()}, {"linear_path": True}])
 def test_a_genome_that_is_rewritten_for_other_scales_acts_as_before(actor):
     spaces = [(Box(-9, 9, (size,)), Box(-1, 1, (2,))) for size in (3, 4, 3, 2)]
     blueprint, rng = blueprint_of(*spaces, sides={"x": ["a3"], "y": ["a[012]"]}, **actor), np.random.default_rng(0)
     old, new = (Normaliser(*np.tile(rng.uniform(0.3, 2, (2, 7)), 2)[:, :12].astype("f")) for _ in range(2))
     network, seen = TeamNetwork(blueprint, seed=0), torch.randn(5, 12)
+    network.genome.data += 0.1 * torch.randn_like(network.genome)  # a linear path starts at zero
 
     def outputs():
         memory = torch.zeros(5, network.memory_size)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from erl.algorithm.scales import RunningScales
+from erl.algorithm.scales import Scales
 from erl.storage import load_tree, save_tree
 from tests.support import blueprint_of, random_episode
 
@@ -17,7 +17,7 @@ def episodes(count=50, steps=20, seed=0, terminates=True, blueprint=BLUEPRINT):
 
 
 def scales_of(*rounds, blueprint=BLUEPRINT):
-    scales = RunningScales(blueprint)
+    scales = Scales(blueprint)
     for played in rounds:
         scales.add(played)
     return scales
@@ -87,7 +87,7 @@ def test_agents_that_share_an_actor_share_their_scales():
 def test_restored_scales_go_on_exactly(saved_after, tmp_path):
     before, after = episodes(saved_after), episodes(seed=1)
     save_tree(tmp_path / "scales", scales_of(before).state_dict())
-    restored = RunningScales(BLUEPRINT)
+    restored = Scales(BLUEPRINT)
     restored.load_state_dict(load_tree(tmp_path / "scales"))
     restored.add(after)
     assert figures(restored) == figures(scales_of(before, after))

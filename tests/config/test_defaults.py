@@ -1,4 +1,4 @@
-"""SAC is the default, and whatever was written for TD3 keeps it."""
+"""SAC is the default, and no setting changes another."""
 
 from pathlib import Path
 
@@ -19,11 +19,37 @@ def test_a_preset_named_after_a_paper_keeps_its_learner(preset):
     assert build_config(preset).learner.method == "td3"
 
 
-@pytest.mark.parametrize("text", ["learner: {target_noise: 0.2}", "learner: {n_step: auto}", "format: 1"])
-def test_a_file_written_for_td3_gets_td3_and_the_actor_that_went_with_it(text):
+@pytest.mark.parametrize("text", ["format: 2\nlearner: {target_noise: 0.2}", "format: 1"])
+def test_a_file_of_an_older_format_that_meant_td3_gets_td3_and_the_actor_that_went_with_it(text):
     Path("old.yaml").write_text(text)
     config, old = build_config("old.yaml"), build_config("td3-ssne")
     assert (config.learner.method, config.actor, config.rollout) == ("td3", old.actor, old.rollout)
+
+
+@pytest.mark.parametrize(
+    "change", [{"learner.method": "td3"}, {"learner.enabled": False}, {"learner.gradient_clip": 1}, {"per": True}]
+)
+def test_a_setting_changes_no_other_section(change):
+    options = change if "per" in change else {"set": change}
+    usual, changed = build_config().stored(), build_config(**options).stored()
+    assert [name for name in usual if usual[name] != changed[name]] == ["replay" if "per" in change else "learner"]
+    assert changed["learner"]["method"] == change.get("learner.method", "sac")
+
+
+@pytest.mark.parametrize(
+    ("preset", "options", "message"),
+    [
+        ("default", {"set": {"learner.target_noise": 0.1}}, "is a setting of td3, and learner.method is sac"),
+        ("ppo", {"set": {"learner.critic_hidden": [8]}}, "is a setting of .*sac.*, and learner.method is ppo"),
+        *((preset, {"per": True}, "replay.prioritized .* would do nothing") for preset in ("ppo", "impala", "es")),
+        *((preset, {"her": True}, "replay.hindsight .* would do nothing") for preset in ("ppo", "impala", "ga")),
+        ("sac", {"novelty": True}, "novelty.enabled .* would do nothing: this preset has no population"),
+        ("cma", {"set": {"evolution.mutations": "gaussian"}}, "evolution.mutations .* would do nothing"),
+    ],
+)
+def test_what_cannot_take_effect_is_refused_by_name(preset, options, message):
+    with pytest.raises(erl.ErlError, match=message):
+        build_config(preset, **options)
 
 
 def test_an_old_runs_config_repeats_it_with_its_learner():
@@ -33,7 +59,7 @@ def test_an_old_runs_config_repeats_it_with_its_learner():
 def test_the_command_that_began_an_old_run_continues_it():
     erl.train("Pendulum-v1", config="td3-ssne", steps=400, out="run", workers=0)
     path = Path("run/config.yaml")
-    path.write_text(path.read_text().replace("format: 2", "format: 1").replace("  method: td3\n", ""))
+    path.write_text(path.read_text().replace("format: 3", "format: 1").replace("  method: td3\n", ""))
     run = erl.train("Pendulum-v1", config="default", steps=600, out="run", resume=True, workers=0)
     assert (run.config.learner.method, run.summary["steps"]) == ("td3", 600)
 

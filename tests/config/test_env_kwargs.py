@@ -9,7 +9,7 @@ import erl
 from erl.config import yaml_text
 from erl.config.layers import build_config
 from erl.config.paths import is_free_form, with_paths
-from erl.system.plain import from_plain, untyped
+from erl.system.plain import from_plain
 from tests.support import train
 from tests.toys.simple import Match
 
@@ -55,13 +55,6 @@ def test_a_resumed_or_evaluated_env_gets_the_same_arguments_passed_again_or_not(
     assert SEEN[-4:] == [repr(KWARGS)] * 4
     with pytest.raises(erl.ErlError, match=r"env_kwargs\.goal was"):
         erl.train(resume=run.path, env_kwargs={"goal": (2, 4)})
-
-
-def test_a_run_that_stored_lists_resumes_with_its_tuples():
-    file = train(recording, steps=100, env_kwargs=KWARGS, out="run").path / "config.yaml"
-    file.write_text(yaml_text.dump(yaml_text.read(file)[0] | {"env_kwargs": untyped(KWARGS)}))
-    assert train(recording, steps=200, env_kwargs=KWARGS, out="run", resume=True).summary["steps"] == 200
-    assert SEEN[-1] == repr(KWARGS)
 
 
 @pytest.mark.parametrize("value", [Rules(), [1, {"rules": Rules()}], json.loads, np.zeros(60_000)], ids=type)

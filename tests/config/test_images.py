@@ -24,5 +24,5 @@ def test_large_images_get_lighter_updates_unless_those_are_set(side, source, bat
     spec = blueprint_of((Box(0, 255, (4, side, side), np.uint8), Discrete(2))).spec
     config = build_config(source)
     for own in config, build_config(config.stored()):
-        learner = own.for_spec(spec).learner
+        learner = own.for_env(spec, slots=1).learner
         assert (learner.batch_size, learner.updates_per_step) == (batch_size, updates_per_step)

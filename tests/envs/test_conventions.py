@@ -133,10 +133,9 @@ def test_an_action_masks_method_is_obeyed(make):
         (lambda: VecMonitor(VecNormalize(DummyVecEnv([Match]))), "VecNormalize"),
     ],
 )
-def test_running_statistics_are_warned_of(make, name, caplog):
-    random_play(make)
-    (message,) = [message for message in caplog.messages if "wrapped in" in message]
-    assert f"wrapped in {name}," in message and "erl normalises" in message
+def test_running_statistics_are_refused_since_the_policy_would_lack_them(make, name):
+    with pytest.raises(ErlError, match=f"wrapped in {name},.*erl normalises"):
+        train(make)
 
 
 @pytest.mark.parametrize("shape", [(6, 8, 3), (3, 6, 8)])

@@ -138,3 +138,31 @@ def test_demonstrations_that_cannot_be_read_are_explained(name, message, monkeyp
     Path("text.npz").write_text("hello")
     with pytest.raises(erl.ErlError, match=message):
         train("Pendulum-v1", demos=name)
+
+
+def test_next_observations_that_differ_by_rounding_keep_an_episode_whole():
+    arrays = pendulum_arrays()
+    np.savez("demos.npz", **arrays | {"next_observations": arrays["next_observations"].round(5)})
+    assert list(map(len, read_demos("demos.npz", EnvSource("Pendulum-v1").open().spec))) == [5, 5, 5]
+
+
+def test_demos_outlast_the_steps_that_come_after_them():
+    np.savez("demos.npz", **(arrays := pendulum_arrays()))
+    options = small("Pendulum-v1", demos="demos.npz", imitate_demos=False, pop_size=0, set={"replay.capacity": 500})
+    with erl.Trainer(**options) as trainer:
+        trainer.run()
+        held = trainer._loop.replay.columns["vector"]
+    assert {row.tobytes() for row in arrays["observations"]} <= {row.tobytes() for row in np.asarray(held)}
+
+
+def test_a_file_of_demos_is_known_by_its_suffix_in_any_case_and_a_missing_array_lists_the_others():
+    spec, arrays = EnvSource("Pendulum-v1").open().spec, pendulum_arrays()
+    with open("DEMOS.NPZ", "wb") as file:
+        np.savez(file, **arrays)
+    assert len(read_demos("DEMOS.NPZ", spec)) == 3
+    np.save("demos.npy", arrays["actions"])
+    with pytest.raises(erl.ErlError, match=r"takes only \.npz files"):
+        read_demos("demos.npy", spec)
+    np.savez("other.npz", paid=arrays.pop("rewards"), **arrays)
+    with pytest.raises(erl.ErlError, match=r"rewards.*paid"):
+        read_demos("other.npz", spec)

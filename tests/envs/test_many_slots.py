@@ -21,7 +21,7 @@ from erl.rollout.batch import Batch
 from erl.rollout.runner import Runner, Setup
 from erl.rollout.tape import Tape
 from tests.cli.inline import inline
-from tests.support import ROOT, SMALL_FLAGS, small, stored_rows, train
+from tests.support import ROOT, SMALL_FLAGS, STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Poisoned
 from tests.toys.playing import random_play, untrained
 from tests.toys.simple import Match
@@ -176,7 +176,7 @@ def test_a_wrong_shape_names_the_space():
 def test_tensors_reach_the_replay_as_the_env_gave_them(env, mode, as_tensors, monkeypatch):
     if as_tensors:
         monkeypatch.setattr("erl.envs.vector.arrays_for", lambda sample: Tensors("cpu"))
-    with erl.Trainer(**small(env, env_kwargs={"mode": mode}, set={"evolution.step_share": 0.5})) as trainer:
+    with erl.Trainer(**small(env, env_kwargs={"mode": mode}, set=STORE_ALL | {"evolution.step_share": 0.5})) as trainer:
         run, rows = trainer.run(), stored_rows(trainer)
     now = np.flatnonzero(rows["remaining"][:, 0])
     assert len(now) == 1500 and run.summary["generation"] > 1

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 import erl
 from erl.envs.spaces import describe, rebuild
-from tests.support import small, stored_rows, train
+from tests.support import STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Old, Spaces, Units
 from tests.toys.simple import Match
 
@@ -40,8 +40,10 @@ ACTIONS = [
 
 
 def rows_of(env, steps=500, set=None, **options):
-    trainer = erl.Trainer(**small(env, steps=steps, set={"test.episodes": 0} | (set or {}), **options))
-    trainer.run()
+    trainer = erl.Trainer(**small(env, steps=steps, set=STORE_ALL | (set or {}), **options))
+    while not trainer.done:
+        trainer.round()
+    trainer.close()
     return stored_rows(trainer), trainer
 
 
@@ -53,7 +55,8 @@ def test_a_space_survives_its_description(space):
 @pytest.mark.parametrize("space", OBSERVATIONS, ids=str)
 def test_observations_are_stored_as_gymnasium_flattens_them(space):
     rows, trainer = rows_of(env := Spaces(observation_space=space))
-    np.testing.assert_allclose(rows["vector"], [flatten(space, seen) for seen in env.seen], rtol=1e-6)
+    played = env.seen[-len(rows["vector"]) :]  # 64-bit observations are first looked at for an offset
+    np.testing.assert_allclose(rows["vector"], [flatten(space, seen) for seen in played], rtol=1e-6)
     assert env.action_space.contains(erl.load_policy(trainer.path).act(space.sample()))
 
 

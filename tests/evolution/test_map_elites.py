@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from scipy.stats import binned_statistic_dd
 
 import erl
 from erl.evolution import Context, MapElites
+from tests.support import train
+from tests.toys.simple import Match
 
 SQUARE = [[-1, 1], [-1, 1]]
 
@@ -66,3 +69,28 @@ def test_a_wrong_behaviour_is_refused_and_the_generation_can_be_told_again(behav
         evolver.tell(np.zeros(40), behaviors=behaviors)
     evolver.tell(np.zeros(40), behaviors=np.zeros((40, 2)))
     assert evolver.generation == 3
+
+
+class Plane(Match):
+    """Says where its actions have led, and on one episode something far off."""
+
+    def __init__(self, wild=0.0):
+        super().__init__(length=3)
+        self.wild, self.episodes = wild, 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"behavior": action + (self.wild if self.episodes == 500 else 0)}
+
+
+def test_one_wild_behaviour_costs_the_archive_that_episode_and_no_more():
+    def elites(wild):
+        settings = {"learner.enabled": False, "evolution.options": {"cells": 50}, "evolution.pop_size": 20}
+        run = train(Plane, config="map-elites", steps=2400, env_kwargs={"wild": wild}, set=settings)
+        return len(load_file(run.path / "archive.safetensors")["fitness"])
+
+    assert min(elites(1000), elites(np.nan)) >= 0.8 * elites(0) > 10

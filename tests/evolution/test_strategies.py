@@ -6,9 +6,8 @@ from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 from erl import seeds
-from erl.evolution import CMA, ES, SSNE, Architecture, Context
+from erl.evolution import CMA, ES, SSNE, Architecture, Context, linear_mutation
 from erl.evolution.distances import action_distances
-from erl.nets.linear import can_hold_linear, expressed, linear_actor
 from erl.nets.team import SideActor, TeamNetwork
 from erl.testing import check_evolver
 from tests.support import blueprint_of, table, train
@@ -98,23 +97,29 @@ def test_pairing_by_distance_crosses_the_two_that_act_most_unlike():
     assert distances[0, 1] == pytest.approx(9 * (1 + 1 + 4) / 3)
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh", "elu"])
-@pytest.mark.parametrize("layer_norm", [False, True])
-def test_a_linear_actor_inside_the_runs_network_acts_as_it_does_alone(activation, layer_norm):
+def test_a_linear_mutation_changes_the_linear_path_and_nothing_else():
     agents = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (4,)), Discrete(3))
-    blueprint = blueprint_of(*agents, activation=activation, layer_norm=layer_norm)
-    small, whole = Architecture(linear_actor(blueprint, 0)), Architecture(SideActor(TeamNetwork(blueprint, 0), 0))
-    generator = torch.Generator().manual_seed(0)
-    weights = 0.5 * torch.randn(4, small.size, generator=generator)
-    states = torch.cat([torch.randn(4, 50, 7, generator=generator), torch.ones(4, 50, 5)], dim=2)
-    actions = whole.forward(expressed(weights, blueprint, 0), states)
-    torch.testing.assert_close(actions, small.forward(weights, states), atol=0.02, rtol=0)
+    actor = SideActor(TeamNetwork(blueprint_of(*agents, linear_path=True), 0), 0)
+    arch, parents = Architecture(actor), torch.stack([actor.fresh_genome(seed) for seed in range(4)])
+    children = linear_mutation(parents, arch, rng=torch.Generator().manual_seed(0))
+    assert torch.equal(children != parents, arch.mask("linear path", like=parents).bool().expand(4, -1))
+    assert (children != parents).sum(dim=1).tolist() == [3 * 2 + 4 * 3] * 4
 
 
-def test_an_actor_too_narrow_for_a_linear_one_gets_an_island_of_whole_actors():
-    assert not can_hold_linear(blueprint_of(hidden=(4,)))
-    run = train(Match, set={"actor.hidden": [4], "evolution.step_share": 0.7})
-    assert any(row["population"] == "island" for row in table(run.path, "generations"))
+def test_an_actor_with_no_linear_path_gets_an_island_of_whole_actors():
+    run = train(Match, set={"actor.linear_path": False, "evolution.step_share": 0.7})
+    assert run.summary["island_steps"] > 0 and "tries/linear" not in table(run.path, "generations")[-1]
+
+
+@pytest.mark.parametrize("method", [ES, CMA])
+@pytest.mark.parametrize("fitness", ["flat", "endless slope", "bowl"])
+def test_a_search_that_degenerates_starts_again(method, fitness):
+    evolver = method(zeros(2), pop_size=6, seed=0)
+    for _ in range(1500):
+        genomes = evolver.ask()
+        assert genomes.isfinite().all() and genomes.std(dim=0).max() > 0
+        scores = {"flat": torch.zeros(6), "endless slope": genomes[:, 0], "bowl": -genomes.square().sum(dim=1)}
+        evolver.tell(scores[fitness])
 
 
 @pytest.mark.parametrize("preset", ["es", "cma"])

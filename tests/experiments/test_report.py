@@ -85,3 +85,24 @@ def test_a_study_has_seeds_enough_for_a_verdict_and_records_its_commands():
 def test_a_studys_only_arm_is_named_by_what_was_asked_of_it():
     inline("ablate", "--env", toy("simple.Match"), "--pop-sizes", "0", "--seeds", "0", "--steps", "30", "--out", "one")
     assert [result.arm for result in load_results([Path("one")])] == ["default, pop_size=0"]
+
+
+def test_a_verdict_allows_for_the_number_of_comparisons():
+    many = {f"like a, {k}": LOW for k in range(8)}
+    assert "and clearly beats" in erl.report(made_up({"a": LOW, "b": HIGH}, "two")).conclusion
+    assert "doesn't clearly beat" in erl.report(made_up({"a": LOW, "b": HIGH} | many, "ten")).conclusion
+
+
+def test_a_results_table_that_someone_has_added_to_is_never_overwritten():
+    path = erl.report(made_up({"a": LOW})).path / "results.csv"
+    path.write_text(edited := path.read_text().replace("\n", ",note\n"))
+    with pytest.raises(erl.ErlError, match=r"results\.csv has been edited since erl wrote it"):
+        erl.report("study")
+    assert path.read_text() == edited
+
+
+@pytest.mark.usefixtures("inline_studies")
+def test_a_study_in_which_nothing_evolved_says_so():
+    settings = {"exploration.warmup_steps": 100, "test.episodes": 1, "learner.updates_per_step": 0.01}
+    report = erl.ablate("Pendulum-v1", pop_sizes=[0, 20], seeds=[0], steps=600, set=settings, out="study")
+    assert "generation" in report.conclusion and [row["generations"] for row in report.rows] == [0, 0]

@@ -38,6 +38,7 @@ CASES |= {
     },
     "td3, normalised": {"actor": NORMED_ACTOR, "learner": {"critic_activation": "elu", "critic_layer_norm": True}},
     "sac, three unlike layers": {"method": "sac", "actor": NORMED_ACTOR, "learner": {"critic_hidden": (40, 9, 24)}},
+    "sac, clipped": {"method": "sac", "learner": {"gradient_clip": 0.01}},
     "sac, one critic": {"method": "sac", "learner": {"critics": 1, "critic_hidden": 20, "actor_period": 1}},
     "sac, three blended critics": {
         "method": "sac",

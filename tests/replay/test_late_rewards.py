@@ -39,6 +39,16 @@ def test_a_reward_that_a_state_may_explain_stays_where_it_was_paid(episode):
     np.testing.assert_equal(stored(episode), episode.reward)
 
 
+@pytest.mark.parametrize(("payment", "is_spread"), [(lambda length: 1.5 * length, True), (lambda _: 100, False)])
+def test_a_payment_for_a_fall_is_spread_if_it_is_a_sum_and_never_if_it_is_a_prize(payment, is_spread):
+    replay = Replay(SPEC, ReplayConfig())
+    for length in range(10, 40):
+        episode = paid_last(length, terminates=True)
+        episode.reward[-1] = payment(length)
+        ((first, _),) = replay.add([episode], [True])
+    np.testing.assert_allclose(replay.read(first, first + length)["reward"], 1.5 if is_spread else episode.reward)
+
+
 def test_td3_and_whoever_turns_it_off_keep_the_rewards_as_paid():
     assert stored(paid_last(), spread_late_rewards=False)[-1] == 50
     assert not build_config("erl").replay.spread_late_rewards

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
 from erl.envs.arrays import Arrays, Tensors, Tick
@@ -15,13 +16,18 @@ from tests.support import blueprint_of, random_episode
 AGENTS = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (2,)), Tuple([Box(-1, 1, (1,)), Discrete(4)]))
 
 
-@pytest.mark.parametrize("actor", [{}, {"history": 3, "layer_norm": True, "activation": "elu", "zero_biases": False}])
+@pytest.mark.parametrize(
+    "actor", [{}, {"linear_path": False}, {"history": 3, "layer_norm": True, "activation": "elu", "zero_biases": False}]
+)
 def test_compiled_acting_equals_pytorchs(actor):
     blueprint, rng = (
         blueprint_of(*AGENTS, AGENTS[0], sides={"x": ["a1"], "y": ["a0", "a2"]}, **actor),
         np.random.default_rng(0),
     )
     spec, network = blueprint.spec, TeamNetwork(blueprint, seed=0)
+    network.genome += 0.1 * torch.randn(
+        len(network.genome), generator=torch.Generator().manual_seed(0)
+    )  # a linear path starts at zero
     players, episode = [network.player(0), network.player(1)], random_episode(spec, 20, rng)
     players = [p._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))) for p in players]
     noise, results = rng.normal(0, 0.3, (20, spec.action)).astype("f"), []

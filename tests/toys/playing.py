@@ -24,4 +24,5 @@ def untrained(env, facts=None, flat_stacks=False, **setup):
     network.genome.mul_(3)
     network.normalise_with(Normaliser(*np.random.default_rng(0).uniform(0.5, 1, (2, network.spec.vector)).astype("f")))
     usual = {"name": source.name, "kwargs": {}, "action_bounds": None, "max_episode_steps": None}
+    usual |= {"action_repeat": 1, "wrappers": [], "wrappers_in_play": []}
     return Policy(network, usual | (facts or {}))

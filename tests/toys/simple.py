@@ -2,7 +2,7 @@
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 
 class Match(gymnasium.Env):
@@ -68,3 +68,26 @@ class Counted(Match):
     def step(self, action):
         Counted.steps += 1
         return super().step(action)
+
+
+class Silent(Match):
+    """Never pays."""
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, 0.0, *rest
+
+
+class Gamble(gymnasium.Env):
+    """One step. Action 0 pays nothing. Action 1 mostly pays 1, and -3 on average."""
+
+    observation_space = Box(-1, 1, (1,), np.float32)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        prize = -200.0 if self.np_random.random() < 0.02 else 1.0
+        return np.zeros(1, np.float32), prize * action, True, False, {}

@@ -61,6 +61,86 @@ def test_a_copy_terminates_where_the_env_would_under_its_goal():
     np.testing.assert_equal(rows["terminal"][copies, 0], rows["vector"][copies + 1, TIME] == 5)
 
 
+class Unspoken(Point):
+    """A goal ends its episode, and only `step` knows."""
+
+    compute_terminated = None
+
+    def step(self, action):
+        self.t += 1
+        self.at = self.at + np.float32(0.3) * action
+        reward = self.compute_reward(self.at, self.goal, {})
+        return self.observe(), reward, reward == 0, self.t == 12, {}
+
+
+def test_without_compute_terminated_a_copy_ends_at_its_goal_if_real_steps_do():
+    rows, _, copies, _ = first_round(Unspoken, radius=0.6)
+    assert rows["terminal"][copies].any()
+    np.testing.assert_equal(rows["terminal"][copies], rows["reward"][copies] == 0)
+
+
+class Batched(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (np.linalg.norm(achieved_goal - desired_goal, axis=1) > self.radius)
+
+    def step(self, action):
+        self.t += 1
+        self.at = self.at + np.float32(0.3) * action
+        return self.observe(), self.compute_reward(self.at[None], self.goal[None], [{}])[0], False, self.t == 12, {}
+
+
+def test_a_reward_that_is_written_for_batches_gives_the_same_copies():
+    np.testing.assert_equal(first_round(Batched)[0], first_round(Point)[0])
+
+
+class Restless(Point):
+    """Asked whether a goal is reached, it takes another."""
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        self.goal = self.goal + np.float32(not info)
+        return False
+
+    def step(self, action):
+        self.t += 1
+        self.at = self.at + np.float32(0.3) * action
+        return self.observe(), self.compute_reward(self.at, self.goal, {}), False, self.t == 12, {}
+
+
+def test_asking_about_a_goal_leaves_the_live_env_alone():
+    env = Restless()
+    with erl.Trainer(**small(env, set=HER)) as trainer:
+        trainer.round()
+    assert np.abs(env.goal).max() <= 1
+
+
+class LaterPenalised(Point):
+    played = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.played += 1
+        return observation, reward - 5 * (self.played % 900 == 0), *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (LaterPenalised, {}),
+        (lambda: gymnasium.wrappers.TransformReward(Point(radius=0.5), lambda paid: paid or 100), {}),
+        (Point, {"action_repeat": 2}),
+    ],
+)
+def test_one_real_step_that_cannot_be_recomputed_ends_the_run(env, settings):
+    with pytest.raises(erl.ErlError, match="--her"):
+        train(env, steps=2000, pop_size=0, set=HER | {"evolution.trial_share": 0} | settings)
+
+
+def test_the_capacity_counts_real_steps():
+    with erl.Trainer(**small(POINT, steps=1000, pop_size=0, set=HER | {"replay.capacity": 1000})) as trainer:
+        trainer.run()
+    assert trainer._loop.replay.oldest == 0
+
+
 def test_a_copy_keeps_the_history_of_its_step():
     rows, real, copies, trainer = first_round(settings={"actor.history": 3})
     for ahead in 0, 1:
@@ -80,7 +160,7 @@ def test_hindsight_solves_a_task_that_is_too_sparse_without_it():
 
 
 def test_the_populations_steps_are_relabelled_too_and_a_resume_on_a_worker_is_exact():
-    settings = HER | {"evolution.step_share": 0.5}
+    settings = HER | {"evolution.step_share": 0.5, "evolution.replay_episodes": "all"}
     with erl.Trainer(**small(POINT, set=settings, out="straight")) as trainer:
         run = trainer.run()
     assert run.summary["population_steps"] > 0 and len(trainer.replay) > 4 * trainer.steps

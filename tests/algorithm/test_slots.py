@@ -86,10 +86,8 @@ def test_it_learns_in_many_slots(config):
         "es": {"evolution.pop_size": 16},
     }[config]
     options = small(Match, num_envs=16, config=config, steps=8000, set=settings)
-    for key in ["actor.hidden"] * (config == "es") + ["learner.critic_hidden", "learner.batch_size"] * (
-        config != "default"
-    ):
-        del options["set"][key]
+    if config == "es":
+        del options["set"]["actor.hidden"]
     assert erl.train(**options).summary["test_return"] > -1.5  # doing nothing gets -3.3
 
 
