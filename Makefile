@@ -40,9 +40,10 @@ board: $(VENV)/.board
 bench: $(VENV)/.bench .venv-mlagents/.done
 	for name in learner operators repertoires runs overlap slots pong unity; do $(MEASURE) benchmarks/$$name.py || exit; done
 
+# make bench-learning COMMIT=HEAD~3
 bench-learning: $(VENV)/.core
-	rm -rf build/earlier && mkdir -p build/earlier && git archive f05c43d | tar -x -C build/earlier
-	$(MEASURE) benchmarks/time_to_return.py build/earlier
+	rm -rf build/earlier && mkdir -p build/earlier && git archive $(or $(COMMIT),HEAD) | tar -x -C build/earlier
+	$(MEASURE) benchmarks/time_to_return.py build/earlier $(ARGS)
 
 test-gpu: $(VENV)/.dev $(VENV)/.warp
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'

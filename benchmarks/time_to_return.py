@@ -1,62 +1,49 @@
-"""Seconds to a good return, beside the default of commit f05c43d: `python benchmarks/time_to_return.py CHECKOUT`.
+"""Steps and CPU seconds until the default first tests at a good return, here and in another checkout of erl."""
 
-CHECKOUT holds that commit. Each time is a median number of steps to the first test that reaches the goal, over that
-version's steps a second. Only the rates are measured here, side by side on one core. Today's steps are read from the
-study `mujoco`, and the earlier ones are from that commit's study of the same name.
-"""
-
-import csv
-import math
+import argparse
+import json
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
-
-import harness
+from statistics import median
 
 ROOT = Path(__file__).parents[1]
-GOALS_AND_EARLIER_STEPS = {
-    "HalfCheetah-v5": (7000, 250_000),
-    "Hopper-v5": (3000, 200_000),
-    "Walker2d-v5": (4000, 350_000),
-    "Ant-v5": (3500, 800_000),
-}
-RATE = """
-import sys, tempfile, time, erl
-with tempfile.TemporaryDirectory() as out, erl.Trainer(sys.argv[1], out=out, workers=0, test={"every": 0}) as trainer:
-    marks = []
-    for until in 10_000, 35_000:
-        while trainer.steps < until:
-            trainer.round()
-        marks.append((trainer.steps, time.process_time()))
-print((marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1]))
+GOALS = {"HalfCheetah-v5": 7000, "Hopper-v5": 3000, "Walker2d-v5": 4000, "Ant-v5": 3500}
+RUN = """
+import json, math, sys, tempfile, time, erl
+env, goal, steps, seed = json.loads(sys.argv[1])
+reached = [math.inf, math.inf]
+with tempfile.TemporaryDirectory() as out:
+    with erl.Trainer(env, steps=steps, seed=seed, out=out, workers=0, test={"every": steps // 20}) as trainer:
+        while not trainer.done:
+            if trainer.round().get("test_return", -math.inf) >= goal:
+                reached = [trainer.steps, time.process_time()]
+                trainer.stop()
+print(json.dumps(reached))
 """
 
 
-def rate(checkout: Path, env: str) -> float:
-    variables = os.environ | {"PYTHONPATH": str(checkout)}
-    return float(subprocess.check_output([sys.executable, "-c", RATE, env], cwd=checkout, env=variables, text=True))
+def steps_and_seconds(checkout: Path, env: str, steps: int, seed: int) -> list[float]:
+    """Infinite where the goal was not reached. The seconds include the tests."""
+    command = [sys.executable, "-P", "-c", RUN, json.dumps([env, GOALS[env], steps, seed])]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"})
+    return list(json.loads(output))
 
 
-def steps_today(env: str, goal: float) -> float:
-    """Infinite if most seeds never got there."""
-    first: dict[str, float] = {}
-    for row in csv.DictReader((ROOT / "results/studies/mujoco/curves.csv").read_text().splitlines()):
-        if row["env"] == env:
-            steps = float(row["steps"]) if float(row["test_return"]) >= goal else math.inf
-            first[row["seed"]] = min(steps, first.get(row["seed"], math.inf))
-    return median(first.values())
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=lambda text: Path(text).absolute())
+    parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=GOALS)
+    parser.add_argument("--steps", type=int, default=400_000, help="the most for a run")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
+    options = parser.parse_args()
+    for env in options.envs:
+        for name, checkout in ("here", ROOT), ("there", options.checkout):
+            runs = [steps_and_seconds(checkout, env, options.steps, seed) for seed in options.seeds]
+            steps, seconds = map(median, zip(*runs, strict=True))
+            print(f"{env} to {GOALS[env]:,}, {name}: {steps:,.0f} steps, {seconds:,.0f} seconds", flush=True)
 
 
 if __name__ == "__main__":
-    harness.pin(1)
-    checkouts, figures = {"today": ROOT, "earlier": Path(sys.argv[1]).absolute()}, {}
-    for env, (goal, earlier) in GOALS_AND_EARLIER_STEPS.items():
-        rates = harness.race({name: partial(rate, path, env) for name, path in checkouts.items()}, 1, warm_up=False)
-        steps = {"today": steps_today(env, goal), "earlier": earlier}
-        seconds = {name: steps[name] / rates[name] for name in checkouts}
-        figures[env] = {"steps": steps, "seconds": seconds, "sooner": seconds["earlier"] / seconds["today"]}
-    ratios = [own["sooner"] for own in figures.values()]
-    harness.record("time_to_return", figures | {"sooner": geometric_mean(ratios) if all(ratios) else 0})
+    main()

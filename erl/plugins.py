@@ -73,7 +73,7 @@ def gather_files(references: Iterable[str]) -> dict[str, bytes]:
         if isinstance(file, str) and file.endswith(".py") and name.partition(".")[0] != "erl":
             depth = name.count(".") + file.endswith("__init__.py")
             paths |= {Path(file)} if folders & set(Path(file).parents[depth : depth + 1]) else set()
-    return {str(path): path.read_bytes() for path in paths}
+    return {str(path): _COPIES.get(path, path).read_bytes() for path in paths}
 
 
 def receive_files(files: Mapping[str, bytes]) -> None:

@@ -134,7 +134,7 @@ def test_an_action_masks_method_is_obeyed(make):
     ],
 )
 def test_running_statistics_are_refused_since_the_policy_would_lack_them(make, name):
-    with pytest.raises(ErlError, match=f"wrapped in {name},.*erl normalises"):
+    with pytest.raises(erl.ErlError, match=f"wrapped in {name},.*erl normalises"):
         train(make)
 
 

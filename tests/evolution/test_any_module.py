@@ -3,9 +3,9 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parameters_to_vector
 
 from erl.evolution import Architecture, distillation_crossover, proximal_mutation, ssne_mutation
-from erl.nets import flat
 
 
 class Attending(nn.Module):
@@ -44,15 +44,16 @@ def generator():
     ],
 )
 def test_operators_that_take_gradients_change_transformers_and_modules_of_dict_states(module, states):
-    arch, (mothers, fathers) = Architecture(module()), (flat.genome_of(module())[None] for _ in range(2))
+    def critic(_, actions):
+        return actions[:, 0]
+
+    arch = Architecture(module())
+    mothers, fathers = (parameters_to_vector(module().parameters()).detach()[None] for _ in range(2))
     mutants = proximal_mutation(mothers, arch, states, rng=generator())
-    children = distillation_crossover(
-        mothers, fathers, arch, states, lambda _, actions: actions.sum(1), rng=generator()
-    )
+    children = distillation_crossover(mothers, fathers, arch, states, critic, rng=generator())
     for offspring in mutants, children:
-        assert (
-            offspring.isfinite().all() and not torch.equal(offspring, mothers) and not torch.equal(offspring, fathers)
-        )
+        assert offspring.isfinite().all()
+        assert not torch.equal(offspring, mothers) and not torch.equal(offspring, fathers)
 
 
 def test_ssnes_mutation_changes_a_module_that_has_only_vectors():

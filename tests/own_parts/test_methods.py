@@ -14,7 +14,7 @@ from erl.config.layers import build_config
 from erl.runs.records import _COLUMNS
 from erl.runs.setup import code_files
 from tests.cli.inline import inline
-from tests.support import ROOT, SMALL, assert_same_run, stop_at, table, toy, train
+from tests.support import STORE_ALL, ROOT, SMALL, assert_same_run, stop_at, table, toy, train
 from tests.toys.parts import Climber, Imitator, SavedClimber, SavedImitator
 from tests.toys.simple import Match
 from tests.toys.teams import Lists, Shifts
@@ -59,7 +59,7 @@ def test_own_parts_resume_exactly_from_any_round(env):
 def test_a_project_runs_from_the_command_line_and_resumes_with_a_worker_after_a_move(monkeypatch):
     monkeypatch.chdir(home := project("p"))
     flags = [word for key, value in (SHARED | IN_A_FILE).items() for word in ("--set", f"{key}={value}")]
-    result = inline("run", "--env", "simple.py:Match", "--steps", 700, "--workers", 0, "--out", "run", *flags)
+    result = inline("run", "--env", "simple.py:Match", "--steps", 900, "--workers", 0, "--out", "run", *flags)
     assert (result.returncode, result.stderr) == (0, "")
     monkeypatch.chdir(home.rename(home.with_name("q")))
     with erl.Trainer(resume="run", steps=1000, workers=1) as trainer:
@@ -173,7 +173,8 @@ def test_an_evolver_gets_the_learners_states_and_critic():
             actions = self.actor(context.states)
             assert (context.states.shape[1], actions.shape[1]) == (self.actor.in_features, self.actor.out_features)
             if context.critic is not None:
-                seen.append(torch.equal(context.critic(context.states, actions), context.states[:, 0] + actions[:, 0]))
+                gain = context.critic(context.states, actions) - context.critic(context.states, 0 * actions)
+                seen.append(torch.allclose(gain, actions[:, 0], atol=1e-5))
             return super().ask(context)
 
     own_run({"evolution.method": Curious, "learner.method": Valuing})
@@ -261,7 +262,7 @@ def test_a_wrong_class_or_option_is_named_before_any_training(settings, message)
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("evolution.method=my.py:Short", "Short.ask returned [3, 418]. It should return a tensor [4, 418]"),
+        ("evolution.method=my.py:Short", "Short.ask returned [3, 422]. It should return a tensor [4, 422]"),
         ("evolution.method=my.py:Silent", "Silent.ask returned a NoneType"),
         ("evolution.method=my.py:Infinite", "NaN or infinity"),
         ("learner.method=my.py:Bare", "It should return a dict of numbers"),
@@ -286,9 +287,9 @@ def test_a_callback_sees_the_runs_parts_and_changes_nothing_by_looking():
         seen.update(values=trainer.critic(batch.states, batch.actions), genomes=trainer.genomes.clone())
         trainer.genomes.zero_()
 
-    options = {"steps": 1500, "set": {"learner.gamma": 0, "evolution.step_share": 0.5}}
+    options = {"steps": 1500, "set": STORE_ALL | {"learner.gamma": 0, "evolution.step_share": 0.5}}
     assert_same_run(train(Match, callback=look, **options).path, train(Match, **options).path)
-    assert seen["stored"] == seen["steps"] == 1500 and seen["genomes"].shape == (4, 418)
+    assert seen["stored"] == seen["steps"] == 1500 and seen["genomes"].shape == (4, 422)
     assert isinstance(seen["learner"], erl.learners.SAC)
     errors = seen["values"] - seen["batch"].rewards  # with no discount, a value is a reward in the env's units
     assert errors.std() < 0.5 * seen["batch"].rewards.std()

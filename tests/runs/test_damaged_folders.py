@@ -104,12 +104,13 @@ def test_lost_rows_are_named(runs, damage, caplog):
     assert steps == [row["steps"] for row in table(runs / "longer")][-len(steps) :]
 
 
-def test_a_table_that_a_spreadsheet_saved_is_kept(runs):
+def test_a_table_that_was_saved_with_semicolons_is_named_and_kept(runs):
     file = Path(shutil.copytree(runs / "finished", "run"), "metrics.csv")
     saved = file.read_text().replace(",", ";")
     file.write_text(saved)
-    erl.train(resume="run", steps=900, workers=0)
-    assert next(Path("run").glob("metrics.until-*.csv")).read_text() == saved
+    with pytest.raises(erl.ErlError, match=r"metrics\.csv: it has no column steps.*with commas between cells"):
+        erl.train(resume="run", steps=900, workers=0)
+    assert file.read_text() == saved
 
 
 def test_other_files_in_the_folder_stay(runs):
@@ -177,7 +178,7 @@ def paths_in(home):
         "init_from": f"{home}/earlier",
         "demos": [f"{home}/earlier"],
         "actor": {"factory": f"{home}/own.py:f", "encoder_factory": f"{home}/own.py:f"},
-        "learner": {"critic_factory": f"{home}/own.py:f"},
+        "learner": {"method": "td3", "critic_factory": f"{home}/own.py:f"},
         "evolution": {"mutations": [{"name": f"{home}/own.py:f", "k": 1}], "crossovers": [f"{home}/own.py:f"]},
         "novelty": {"descriptor": f"{home}/own.py:f"},
     }
