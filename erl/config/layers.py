@@ -240,13 +240,17 @@ class Layers:
         return f"learner.{key} ({origin}) is a setting of {whose}, and learner.method is {reference_to(method)}. {fix}"
 
     def _actor(self) -> Any:
-        """A run that starts from a policy needs that policy's network, so it is the default."""
+        """A run that starts from a policy needs that policy's network, so that replaces a preset's."""
         section, start = self.values["actor"], self.values["init_from"]
         if isinstance(section, dict) and isinstance(start, str | Path):
             with suppress(ErlError):  # it is explained when the run starts; a resumed run has its own copy
                 theirs = read_actor(Path(start))
-                return section | {key: value for key, value in theirs.items() if not self.was_set("actor", key)}
+                return section | {key: value for key, value in theirs.items() if self._is_presets("actor", key)}
         return section
+
+    def _is_presets(self, *key: str) -> bool:
+        """Whether nothing but the defaults and presets have set it."""
+        return self._origins.get(key, str(PRESETS)).startswith(str(PRESETS))
 
     def _has_own_method(self, section: str) -> bool:
         method = self.values[section].get("method", "")

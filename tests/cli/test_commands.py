@@ -3,6 +3,7 @@ import pty
 import re
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -11,10 +12,12 @@ from tests.support import SMALL_FLAGS, cli, command
 
 
 def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
-    result = cli("run", "--env", "HalfCheetah-v4", "--steps", "3k", *SMALL_FLAGS)
+    result = cli(
+        "run", "--env", "HalfCheetah-v4", "--steps", "7k", *SMALL_FLAGS, "--set", "learner.updates_per_step=0.1"
+    )
     assert result.returncode == 0
     assert [line for line in result.stderr.splitlines() if not line.startswith("Compiling")] == []
-    assert re.search(r"3,000/3,000 steps .* steps/s .* left  champion .* learner", result.stdout)
+    assert re.search(r"7,000/7,000 steps .* steps/s .* left  champion .* learner", result.stdout)
     assert "Test return" in result.stdout and "\x1b" not in result.stdout
     assert os.listdir(tmp_path) == ["runs"]
     played = inline("play", result.stdout.split("erl play ")[1].strip(), "--episodes", "2")
@@ -23,9 +26,10 @@ def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
 
 def test_a_terminal_gets_a_live_display():
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 120))
     words = command("run", "--env", "Pendulum-v1", "--steps", "300", "--workers", "0", *SMALL_FLAGS)
-    subprocess.run(words, stdout=theirs, env=os.environ | {"TERM": "xterm", "TTY_COMPATIBLE": "1"}, check=True)
-    assert b"\x1b[?25l" in os.read(ours, 10_000)
+    subprocess.run(words, stdout=theirs, check=True)
+    assert re.search(rb"\r\S+ 300/300 steps", os.read(ours, 10_000))
 
 
 def test_mujoco_writes_no_log_when_it_is_upset(tmp_path):

@@ -12,7 +12,7 @@ import erl
 from erl.experiments import figures
 from erl.experiments.results import load_results
 from tests.cli.inline import inline
-from tests.support import SMALL_FLAGS, toy
+from tests.support import toy
 
 
 def made_up(returns_by_arm, folder="study"):
@@ -73,7 +73,8 @@ def test_each_of_six_arms_has_a_panel_with_its_learner_beside_its_champion(layou
 @pytest.mark.usefixtures("inline_studies")
 def test_a_study_has_seeds_enough_for_a_verdict_and_records_its_commands():
     flags = ["--env", toy("simple.Match"), "--vary", "env_kwargs.length=1,30", "--steps", "30", "--out", "my study"]
-    said = inline("ablate", *flags, *SMALL_FLAGS).stdout
+    untrained = ["--set", "evolution.pop_size=0", "--set", "learner.updates_per_step=0", "--set", "test.episodes=3"]
+    said = inline("ablate", *flags, *untrained).stdout
     assert "“env_kwargs.length=1” scores highest" in said and "clearly beats “env_kwargs.length=30”" in said
     erl.ablate("Pendulum-v1", seeds=[0], steps=5, set={"test.episodes": 1}, out="my study")
     written = Path("my study/report.md").read_text()

@@ -48,7 +48,7 @@ def test_every_arm_gets_the_same_steps_seeds_and_test_points(whole):
         )
         assert (row["population_share"] > 0) == (row["pop_size"] > 0)
     assert whole.rows[3]["test_return"] == train(Match, steps=2000, pop_size=3, seed=1).summary["test_return"]
-    assert {path.name for path in whole.path.glob("figures/*")} == {
+    assert {path.name for path in whole.path.glob("figures/[a-z]*")} == {
         f"{name}.{kind}" for name in ("steps", "time", "iqm", "arms", "population_size") for kind in ("png", "pdf")
     }
     assert "too few seeds to tell" in (whole.path / "report.md").read_text()
@@ -175,4 +175,4 @@ def test_a_stored_study_still_opens():
 def test_the_example_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["population_size.py", MATCH, "100"])
     runpy.run_path(str(ROOT / "examples/population_size.py"))
-    assert capsys.readouterr().out.count("finished") == 20
+    assert capsys.readouterr().out.count("  finished  ") == 20

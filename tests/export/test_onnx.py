@@ -16,15 +16,16 @@ from erl.nets.team import TeamNetwork
 from erl.specs import EnvSpec
 from tests.support import ROOT, blueprint_of, cli
 from tests.toys import modules
+from tests.toys.playing import USUAL_FACTS
 
 
 def exported(blueprint):
     network = TeamNetwork(blueprint, seed=0)
-    network.genome.mul_(3)
+    network.genome.mul_(3).add_(0.01)  # a linear path starts at zero
     network.normalise_with(
         Normaliser(*np.random.default_rng(0).uniform(0.5, 2, (2, blueprint.spec.vector)).astype("f"))
     )
-    export_onnx(policy := Policy(network, {}), Path("policy.onnx"))
+    export_onnx(policy := Policy(network, USUAL_FACTS), Path("policy.onnx"))
     return policy, onnxruntime.InferenceSession("policy.onnx")
 
 

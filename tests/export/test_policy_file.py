@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 import erl
-from erl.export.policy_file import read_policy, write_policy
+from erl.export.policy_file import Distribution, read_policy, write_policy
 from erl.nets.team import TeamNetwork
 from tests.support import ROOT, blueprint_of, train
+from tests.toys.playing import USUAL_FACTS
 from tests.toys.simple import Match
 
 GOOD = ROOT / "tests/fixtures/format-1/policy.safetensors"
@@ -97,7 +98,7 @@ ACTORS = st.fixed_dictionaries(
 @given(st.lists(st.tuples(OBSERVED, ACTED), min_size=1, max_size=3), ACTORS)
 def test_whatever_was_saved_loads(spaces, actor):
     network = TeamNetwork(blueprint_of(*spaces, **actor), seed=1)
-    write_policy(Path("policy.safetensors"), network, {})
+    write_policy(Path("policy.safetensors"), network, USUAL_FACTS, Distribution())
     loaded = read_policy(Path("policy.safetensors"), None, None)[0]
     np.testing.assert_equal(loaded.players(), network.players())
 

@@ -14,7 +14,7 @@ from erl.config.layers import build_config
 from erl.runs.records import _COLUMNS
 from erl.runs.setup import code_files
 from tests.cli.inline import inline
-from tests.support import STORE_ALL, ROOT, SMALL, assert_same_run, stop_at, table, toy, train
+from tests.support import ROOT, SMALL, STORE_ALL, assert_same_run, stop_at, table, toy, train
 from tests.toys.parts import Climber, Imitator, SavedClimber, SavedImitator
 from tests.toys.simple import Match
 from tests.toys.teams import Lists, Shifts

@@ -25,9 +25,7 @@ def test_compiled_acting_equals_pytorchs(actor):
         np.random.default_rng(0),
     )
     spec, network = blueprint.spec, TeamNetwork(blueprint, seed=0)
-    network.genome += 0.1 * torch.randn(
-        len(network.genome), generator=torch.Generator().manual_seed(0)
-    )  # a linear path starts at zero
+    network.genome += torch.tensor(rng.normal(0, 0.1, len(network.genome)))  # a linear path starts at zero
     players, episode = [network.player(0), network.player(1)], random_episode(spec, 20, rng)
     players = [p._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))) for p in players]
     noise, results = rng.normal(0, 0.3, (20, spec.action)).astype("f"), []

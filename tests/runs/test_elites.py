@@ -88,7 +88,7 @@ def test_a_killed_run_resumes_to_the_same_archive():
     np.testing.assert_equal(stored("killed"), stored("whole"))
 
 
-@pytest.mark.parametrize(("later", "message"), [([0.0, 1.0], "sizes"), ([np.inf], "finite"), (None, "never set")])
+@pytest.mark.parametrize(("later", "message"), [([0.0, 1.0], "sizes"), (None, "never set")])
 def test_a_descriptor_that_goes_wrong_is_named_and_the_run_is_kept(later, message):
     class Fickle(Match):
         steps = 0

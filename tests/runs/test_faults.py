@@ -16,6 +16,7 @@ from tests.support import (
     ROOT,
     SMALL,
     SMALL_FLAGS,
+    STORE_ALL,
     assert_same_run,
     small,
     start,
@@ -92,7 +93,7 @@ def test_an_exception_shows_the_users_traceback_and_the_run_resumes(mishaps, wor
     ],
 )
 def test_a_value_that_is_not_finite_is_named_and_goes_no_further(what, value, named, caplog):
-    trainer = erl.Trainer(**small(lambda: Poisoned(what, value), set={"evolution.step_share": 0.5}))
+    trainer = erl.Trainer(**small(lambda: Poisoned(what, value), set=STORE_ALL | {"evolution.step_share": 0.5}))
     summary, rows = trainer.run().summary, stored_rows(trainer)
     assert f"{named} at step 4" in caplog.text and summary["faults"] > 5
     assert all(np.isfinite(array).all() for array in [*rows.values(), *trainer._loop.network.normaliser])
@@ -108,7 +109,7 @@ def test_an_env_that_only_ever_fails_ends_the_run():
 
 def test_a_diverged_learner_is_reported_and_never_injected(caplog):
     wild = {"learner.critic_lr": 1e12, "learner.actor_lr": 1e12, "evolution.step_share": 0.5}
-    trainer = erl.Trainer(**small(Match, set=wild))
+    trainer = erl.Trainer(**small(Match, steps=3000, set=wild))
     assert trainer.run().summary["learner_restarts"] == 4 and "diverged" in caplog.text
     assert trainer.genomes.abs().max() < 100
     with pytest.raises(erl.ErlError, match=r"learner\.critic_lr"):

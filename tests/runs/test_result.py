@@ -1,4 +1,4 @@
-import builtins
+import sys
 
 import numpy as np
 import pandas
@@ -45,7 +45,7 @@ def test_progress_is_silent_unless_asked_for_and_one_line_in_a_notebook(capsys, 
     assert capsys.readouterr().out == ""
     train(MATCH, steps=400, progress=True)
     assert capsys.readouterr().out.splitlines()[-1].startswith("400/400 steps")
-    monkeypatch.setattr(builtins, "get_ipython", type("ZMQInteractiveShell", (), {}), raising=False)
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
     train(MATCH, steps=400, progress=True)
     shown = capsys.readouterr().out
-    assert shown.count("\n") == 1 and shown.split("\r")[-1].startswith("████████████ 400/400 steps")
+    assert shown.count("\n") == 1 and shown.split("\r")[-1].lstrip("█#").startswith(" 400/400 steps")

@@ -7,7 +7,7 @@ import torch
 
 import erl
 from tests.support import assert_same_run, cli, small, table, toy, train
-from tests.toys.simple import Counted, Match
+from tests.toys.simple import Counted, Match, Silent
 
 
 @pytest.mark.slow
@@ -28,7 +28,7 @@ def test_every_step_is_counted_and_tests_are_not():
     rows = table(run.path)
     assert run.summary["steps"] == int(rows[-1]["steps"]) == 1234
     assert [int(row["steps"]) for row in rows if row["test_return"]] == [500, 1000, 1234]
-    assert Counted.steps == 1234 + 3 * 3 * 10
+    assert Counted.steps == 1234 + run.summary["final_evaluation_steps"] + 3 * 3 * 10
 
 
 def test_testing_changes_nothing():
@@ -92,7 +92,7 @@ def test_a_fixed_share_of_steps_goes_to_the_population(share):
 
 
 def test_trials_keep_to_a_fixed_share_without_a_learner():
-    run = train(Match, steps=4300, set={"learner.enabled": False, "evolution.trial_share": 0.05})
+    run = train(Silent, steps=4300, set={"learner.enabled": False, "evolution.trial_share": 0.05})
     assert float(table(run.path)[-1]["trial_steps"]) / 4000 == pytest.approx(0.05, abs=0.02)
 
 

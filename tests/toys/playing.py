@@ -10,6 +10,9 @@ from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 
+USUAL_FACTS = {"kwargs": {}, "action_bounds": None, "max_episode_steps": None, "action_repeat": 1}
+USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": []}
+
 
 def random_play(env, episodes=1, cap=None):
     with closing(Runner(Setup(EnvSource(env), rollout=RolloutConfig(max_episode_steps=cap)))) as runner:
@@ -21,8 +24,6 @@ def untrained(env, facts=None, flat_stacks=False, **setup):
     source = EnvSource(env, flat_stacks=flat_stacks)
     with closing(Runner(Setup(source, **setup))) as runner:
         network = TeamNetwork(runner.blueprint, seed=0)
-    network.genome.mul_(3)
+    network.genome.mul_(3).add_(0.01)  # a linear path starts at zero
     network.normalise_with(Normaliser(*np.random.default_rng(0).uniform(0.5, 1, (2, network.spec.vector)).astype("f")))
-    usual = {"name": source.name, "kwargs": {}, "action_bounds": None, "max_episode_steps": None}
-    usual |= {"action_repeat": 1, "wrappers": [], "wrappers_in_play": []}
-    return Policy(network, usual | (facts or {}))
+    return Policy(network, USUAL_FACTS | {"name": source.name} | (facts or {}))
