@@ -24,6 +24,8 @@ IN_MEMORY = "<python>"
 
 _FILE_MODULE = "_erl_user_"
 _COPIES: dict[Path, Path] = {}
+_LOADED: dict[str, tuple[Path, bytes]] = {}
+"""Each module that was loaded from a file, with what that file held."""
 
 
 def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -107,7 +109,16 @@ def _load_file(path: Path) -> ModuleType:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f", line {lines[-1]}" if lines else ""
         raise ErlError(f"{path}{where} can't be imported: {type(error).__name__}: {error}. Fix that file.") from error
+    _LOADED[name] = path, path.read_bytes()
     return module
+
+
+def forget_edited_files() -> None:
+    """So that a notebook's next run gets the code that is in its files now, as that run's workers will."""
+    for name, (path, code) in list(_LOADED.items()):
+        if not path.is_file() or path.read_bytes() != code:
+            del _LOADED[name]
+            sys.modules.pop(name, None)
 
 
 def reference_to(target: Any) -> str:

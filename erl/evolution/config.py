@@ -64,8 +64,8 @@ class EvolutionConfig(Settings):
     """A record passes the one before by this part of the range from the learner's lowest return to the best."""
     turn_steps: Positive = 10_000
     """About the most steps that the population plays before the learner may go on, for each of an env's slots."""
-    trial_share: Fraction = 0.03
-    """The part of the steps in which the learner and the champion are evaluated. `auto` is the default."""
+    trial_share: Size = Field(default=0.03, le=0.5)
+    """The part of the steps in which the learner and the champion are evaluated, up to half. `auto` is the default."""
     replay_episodes: Literal["better", "all"] = "better"
     """What the learner trains on beside its own episodes: those of island members who beat its record, or all."""
     inject_period: Count = 1

@@ -111,6 +111,8 @@ def _migrate_evolution(own: Values, defaults: Values, method: str, has_learner: 
     """At a fixed share the learner goes on training on all episodes. Without a learner there was no island."""
     if own.get("evolution.trial_share") == "auto":
         del own["evolution.trial_share"]
+    if isinstance(share := own.get("evolution.trial_share"), int | float):
+        own["evolution.trial_share"] = min(share, 0.5)
     if own.get("evolution.step_share", "auto") != "auto" or method == "impala":
         defaults["evolution.replay_episodes"] = "all"
     if not has_learner:

@@ -23,6 +23,7 @@ from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
 from erl.learners.experience import Experience
 from erl.learners.learner import Critic
+from erl.plugins import forget_edited_files
 from erl.replay.memory import row_bytes
 from erl.rollout.batch import Batch
 from erl.runs import resources
@@ -89,6 +90,7 @@ class Trainer:
         self._deadline = self._started + 60 * (math.inf if minutes is None else minutes)
         self._interrupts = Interrupts()
         resume = False if resume is None else resume
+        forget_edited_files()
         self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume, overwrite)
         self.path: Path = self._folder.path
         self._status, self._resumable, self._tested = "running", True, 0

@@ -27,6 +27,7 @@ from tests.toys.simple import Match
 from tests.toys.teams import Lists, Shifts
 
 OWN = {"actor.factory": toy("modules.own_actor"), "learner.critic_factory": modules.OwnCritic}
+OWN |= {"learner.method": "td3"}
 CAMERAS = Dict(a=Box(0, 255, (8, 8, 3), np.uint8), b=Box(0, 1, (1, 8, 8)), c=Box(-1, 1, (2,)))
 LSTM = {"actor.memory": "lstm", "actor.sequence_length": 5, "actor.memory_size": 16}
 CASES = {

@@ -57,8 +57,10 @@ def test_a_callback_sees_each_tests_result_once():
 
 
 def test_trials_cannot_take_all_steps_from_a_learner_alone():
-    run = train(Match, steps=800, set={"evolution.pop_size": 0, "evolution.trial_share": 1})
+    run = train(Match, steps=1000, set={"evolution.pop_size": 0, "evolution.trial_share": 0.5})
     assert run.summary["status"] == "finished" and any(row["exploration_return"] for row in table(run.path))
+    with pytest.raises(erl.ErlError, match="trial_share"):
+        train(Match, set={"evolution.trial_share": 1})
 
 
 def test_the_updates_are_those_of_the_learners_steps_before_its_last_round():

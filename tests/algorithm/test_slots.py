@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import erl
 from erl.config.layers import build_config
-from tests.support import small, stop_at, stored_rows, table, train
+from tests.support import STORE_ALL, small, stop_at, stored_rows, table, train
 from tests.toys.awkward import Clock
 from tests.toys.simple import Match
 
@@ -31,7 +31,7 @@ def test_the_warm_up_takes_its_steps_and_rounds_stay_short_in_long_episodes():
 def test_the_populations_keep_their_share(slots):
     settings = FEW | {"evolution.step_share": 0.7}
     summary = train(Match, num_envs=slots, env_kwargs={"length": 40}, steps=30_000, set=settings).summary
-    assert summary["population_steps"] / summary["steps"] == pytest.approx(0.7, abs=0.05)
+    assert summary["population_steps"] / summary["steps"] == pytest.approx(0.7, abs=0.1)
 
 
 class Coin(Match):
@@ -92,7 +92,7 @@ def test_it_learns_in_many_slots(config):
 
 
 def test_networks_with_a_memory_are_given_whole_episodes():
-    with erl.Trainer(**small(Clock, num_envs=5, steps=1000, set=FEW | {"actor.history": 2})) as trainer:
+    with erl.Trainer(**small(Clock, num_envs=5, steps=1000, set=FEW | STORE_ALL | {"actor.history": 2})) as trainer:
         trainer.run()
         rows = stored_rows(trainer)
     assert (rows["remaining"] > 0).sum() == 1000

@@ -11,6 +11,7 @@ from erl.evolution.operators import BUILT_IN
 from tests.toys.modules import MODULES
 
 OPERATORS = {f"{name} {kind}": (kind, function) for kind, named in BUILT_IN.items() for name, function in named.items()}
+del OPERATORS["linear mutation"]  # it needs erl's own actor
 
 
 def apply(operator, arch, parents, states, seed):

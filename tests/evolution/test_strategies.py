@@ -108,7 +108,7 @@ def test_a_linear_mutation_changes_the_linear_path_and_nothing_else():
 
 def test_an_actor_with_no_linear_path_gets_an_island_of_whole_actors():
     run = train(Match, set={"actor.linear_path": False, "evolution.step_share": 0.7})
-    assert run.summary["island_steps"] > 0 and "tries/linear" not in table(run.path, "generations")[-1]
+    assert run.metrics["island_steps"][-1] > 0 and "tries/linear" not in table(run.path, "generations")[-1]
 
 
 @pytest.mark.parametrize("method", [ES, CMA])

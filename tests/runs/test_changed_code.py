@@ -31,7 +31,7 @@ import pathlib, torch
 pathlib.Path(__file__).with_name("imported").touch()
 
 def build(inputs, outputs):
-    return torch.nn.Linear(inputs, outputs)
+    return torch.nn.Linear(inputs.shape[0], outputs.shape[0])
 """
 
 
