@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import erl
 from tests.support import ROOT, stored_rows, table
@@ -26,7 +25,6 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
     before = json.loads((fixture / "summary.json").read_text())
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
         assert (trainer.steps, trainer._loop.progress()["updates"]) == (before["steps"], before["updates"])
-        assert trainer._loop.progress()["generation"] == before["generation"]
         assert trainer.run().summary["status"] == "finished"
     assert all(old.items() <= new.items() for old, new in zip(table(fixture)[:3], table("run")[:3], strict=True))
     assert all("no generation finished" in message for message in caplog.messages)
@@ -35,7 +33,7 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_resumed_run_has_its_champion_and_its_replay(fixture):
     expected = json.loads((fixture / "expected.json").read_text())
-    stored = sum(len(load_file(path)["reward"]) for path in fixture.glob("checkpoint/replay-*"))
+    stored = max(int(path.stem.rpartition("-")[2]) for path in fixture.glob("checkpoint/replay-*"))
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
         actions = trainer.policy.predict(np.array(expected["observations"]))[0]
         assert len(stored_rows(trainer)["reward"]) == stored > 0

@@ -92,7 +92,10 @@ def row_bytes(spec: EnvSpec, config: ReplayConfig) -> int:
 
 def _concatenate(parts: list[Any]) -> Any:
     """Observations and actions that come from a device stay there."""
-    return torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+    device = next((part.device for part in parts if isinstance(part, Tensor)), None)
+    if device is None:
+        return np.concatenate(parts)
+    return torch.cat([torch.as_tensor(part, device=device) for part in parts])
 
 
 def to_rows(episodes: Sequence[Episode], own: Sequence[bool]) -> Rows:

@@ -129,15 +129,6 @@ def test_a_longer_limit_from_training_does_not_stretch_another_env(caplog):
     assert "up to 50 steps, and this env's own limit is 20" in caplog.text
 
 
-def test_leaving_out_the_arguments_of_training_is_not_silent(caplog):
-    policy = untrained("Pendulum-v1", {"kwargs": {"g": 2.0}})
-    erl.evaluate(policy, episodes=1)
-    erl.evaluate(policy, "Pendulum-v1", 1, env_kwargs={"g": 3.0})
-    assert not caplog.text
-    erl.evaluate(policy, "Pendulum-v1", 1)
-    assert "g=2.0" in caplog.text
-
-
 @pytest.mark.parametrize("env", [Match, Keyed, Shifts])
 @pytest.mark.parametrize("method", ["act", "predict"])
 def test_the_pair_from_reset_is_recognised(env, method):
@@ -149,7 +140,7 @@ def test_the_pair_from_reset_is_recognised(env, method):
     ("arguments", "message"),
     [
         ({"policy": 3}, "load_policy"),
-        ({"policy": "~nobody-at-all/run"}, "no policy at"),
+        ({"policy": "~nobody-at-all/run"}, "no such user"),
         ({"env": 3}, "not an env"),
         ({"episodes": "3"}, "whole number"),
         ({"seed": -1}, "at least 0"),

@@ -107,7 +107,7 @@ def test_another_machine_is_sent_the_methods_files(monkeypatch):
     home = project("p")
     (home / "mine.py").write_text("from parts import SavedImitator as Mine")
     settings = {"evolution.method": f"{home}/parts.py:SavedClimber", "learner.method": f"{home}/mine.py:Mine"}
-    config = build_config(set=SHARED | settings, env=toy("simple.Match"), steps=600)
+    config = build_config(set=SHARED | settings, env=toy("simple.Match"), steps=1000)
     files = code_files(config)
     assert {"mine.py", "parts.py"} <= {Path(name).name for name in files}
     shutil.rmtree(home)

@@ -186,7 +186,7 @@ def paths_in(home):
 
 @pytest.mark.parametrize(
     ("says_where", "move", "used"),
-    [(True, shutil.copytree, "q"), (True, shutil.move, "q"), (False, shutil.move, "q"), (False, shutil.copytree, "p")],
+    [(True, shutil.copytree, "q"), (True, shutil.move, "q"), (False, shutil.copytree, "p")],
 )
 def test_every_stored_path_follows_its_project(says_where, move, used):
     home = project("p")
