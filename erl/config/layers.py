@@ -1,8 +1,7 @@
 """Build a config from layers: the defaults, presets and files, then flags. Errors name where a value came from."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from erl.config import yaml_text
 from erl.config.effects import idle_settings
+from erl.config.explaining import dotted, explain
 from erl.config.paths import WRITTEN_IN, Locate, beside, is_free_form, near_run, with_paths
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
@@ -18,10 +18,9 @@ from erl.errors import ErlError, did_you_mean
 from erl.evolution.config import NoveltyConfig
 from erl.export.policy_file import read_actor
 from erl.learners.config import ADAPTED, LearnerConfig
-from erl.learners.methods import METHODS, built_in_name, config_class_of, methods_with
+from erl.learners.methods import built_in_name, config_class_of, methods_with
 from erl.migrations import configs
 from erl.plugins import reference_to
-from erl.settings import requirement
 from erl.storage import DamagedFile, load_tree
 from erl.system.paths import user_path
 from erl.system.plain import from_plain, is_deeper, is_tagged
@@ -58,16 +57,6 @@ def find_file(name: Any, folder: Path, known: Mapping[str, Path], argument: str 
     hint = did_you_mean(path.stem, known) or did_you_mean(path.name, neighbours)
     names = ", ".join(preset for preset in known if "/" not in preset)
     raise _NoSuchFile(f"{name} is neither a preset nor a file.{hint} The presets are {names}.")
-
-
-def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        yield prefix + name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from setting_names(field.annotation, f"{prefix}{name}.")
-    if model is LearnerConfig:
-        for method in METHODS.values():
-            yield from setting_names(method.config_class, prefix)
 
 
 def parse_assignment(text: str, flag: str = "--set") -> tuple[str, Any]:
@@ -175,7 +164,7 @@ class Layers:
                 origin = name if line is None else f"{name}, line {line}"
                 if is_deeper(value, yaml_text.MOST_DEPTH - len(key)):
                     problem = f"it is nested over {yaml_text.MOST_DEPTH} deep, the limit"
-                    raise ErlError(f"can't read {_dotted(key):.60} ({origin:.200}): {problem}. Flatten it.")
+                    raise ErlError(f"can't read {dotted(key):.60} ({origin:.200}): {problem}. Flatten it.")
                 for length in range(len(section) + 1, len(key) + 1):
                     self._origins[key[:length]] = origin
                 self._optional.discard(key)
@@ -184,7 +173,7 @@ class Layers:
                 if _is_section(key, value):
                     merge(value, key, as_written)
                 elif key in seen:
-                    raise ErlError(f"{_dotted(key)} is repeated ({seen[key]} and {origin}). Keep one.")
+                    raise ErlError(f"{dotted(key)} is repeated ({seen[key]} and {origin}). Keep one.")
                 elif is_free_form(key[:-1]):
                     seen[key] = origin
                     into[key[-1]] = from_plain(value)
@@ -208,7 +197,7 @@ class Layers:
         try:
             config = Config.model_validate(values)
         except ValidationError as failure:
-            raise ErlError(self._explain(failure.errors())) from None
+            raise ErlError(explain(failure.errors(), self._origins, self._has_own_method)) from None
         for name, problem in idle_settings(config, self._was_asked):
             raise ErlError(f"{name} ({self._origins[tuple(name.split('.'))]}) would do nothing: {problem}.")
         return config
@@ -256,36 +245,6 @@ class Layers:
         method = self.values[section].get("method", "")
         return callable(method) or ":" in str(method)
 
-    def _explain(self, errors: list[Any]) -> str:
-        """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
-        error = min(errors, key=lambda e: e["type"] != "extra_forbidden")
-        known = list(setting_names())
-        place = error["loc"]  # it may go on past the setting, into a list or a union's member
-        starts = [place[:length] for length in range(len(place), 0, -1)]
-        setting = next((key for key in starts if key in self._origins or _dotted(key) in known), place[:1])
-        origin = next((self._origins[key] for key in starts if key in self._origins), "the defaults")
-        from_constant = error["type"] != "missing" and setting not in self._origins and len(setting) > 2  # of a ramp
-        name = _dotted(setting[:-1] if from_constant else setting)
-
-        if error["type"] == "value_error" and isinstance(error["ctx"]["error"], ErlError):
-            return f"{name} ({origin}): {error['ctx']['error']}"
-        if error["type"] == "extra_forbidden":
-            below = [key for key in self._origins if key[: len(place)] == place]
-            typed = _dotted(max(below, key=len, default=place))
-            hint = _nearest_setting(typed, known)
-            if len(place) == 2 and self._has_own_method(place[0]):
-                hint = f" For an argument of your own class, write {place[0]}.options.{place[1]}."
-            return f"{name} is not a setting ({origin}).{hint}"
-        if error["type"] == "missing":
-            return f"{name} is missing ({origin}). Give every part of it."
-        alternatives = [e for e in errors if e["loc"][: len(setting)] == setting and e["input"] is error["input"]]
-        wanted = " or ".join(dict.fromkeys(map(requirement, alternatives)))
-        example = next((other for other in known if other.startswith(f"{name}.")), name)
-        wanted = re.sub(r"a valid dictionary or instance of \w+", f"a section of settings, such as {example}", wanted)
-        hint = did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", wanted))
-        hint = configs.upgrade_step(name, error["input"]) or hint
-        return f"{name} is {error['input']!r:.60} ({origin}). It {wanted}.{hint}"
-
 
 def learner_state(folder: Path) -> dict[str, Any] | None:
     """From the newest checkpoint of the run in `folder` that can be read."""
@@ -293,18 +252,6 @@ def learner_state(folder: Path) -> dict[str, Any] | None:
         with suppress(DamagedFile):
             return configs.learner_in(load_tree(path))
     return None
-
-
-def _dotted(key: Key) -> str:
-    return ".".join(map(str, key))
-
-
-def _nearest_setting(typed: str, known: list[str]) -> str:
-    """A sentence that offers one; first, a setting of the same name in another section."""
-    namesakes = [name for name in known if name.endswith("." + typed.rpartition(".")[2])]
-    if namesakes:
-        return did_you_mean(typed, namesakes) or f" Did you mean {namesakes[0]}?"
-    return did_you_mean(typed, known) or " docs/settings.md lists them."
 
 
 def _is_section(key: Key, value: Any) -> bool:

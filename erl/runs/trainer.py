@@ -7,22 +7,14 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from erl import seeds
-from erl.algorithm.loop import Loop
 from erl.config.layers import ConfigSource
 from erl.episode import Episode
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
-from erl.learners.experience import Experience
-from erl.learners.learner import Critic
 from erl.plugins import forget_edited_files
 from erl.replay.memory import row_bytes
 from erl.rollout.batch import Batch
@@ -31,6 +23,7 @@ from erl.runs.checkpoint import Checkpoints
 from erl.runs.curve import write_curve
 from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
+from erl.runs.parts import Parts
 from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, check_tables, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
@@ -48,7 +41,7 @@ log = logging.getLogger(__name__)
 _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()
 
 
-class Trainer:
+class Trainer(Parts):
     """`train`, a round at a time.
 
         with erl.Trainer("Hopper-v5", steps=100_000) as trainer:
@@ -195,40 +188,6 @@ class Trainer:
     @property
     def _choice(self) -> Choice:
         return self._final_choice or Choice(self._loop.best())
-
-    @property
-    def learner(self) -> Any:
-        """The learner: a built-in one, or the object of your own class. None in a run without one."""
-        learning = self._live_loop.learning
-        return learning and getattr(learning.learner, "own", learning.learner)
-
-    @cached_property
-    def replay(self) -> Experience:
-        """The replay memory, with `len` and `sample(size)`. Sampling from it changes nothing in the run."""
-        loop = self._live_loop
-        return Experience(loop.replay, loop.network, self.config.learner.gamma, seeds.derive(self.config.seed, "look"))
-
-    @property
-    def critic(self) -> Critic | None:
-        """`critic(states, actions)`: the learner's values [B] for the first side, in the env's own units; or None."""
-        learning = self._live_loop.learning
-        if learning is None or (scaled := learning.learner.critic(side=0)) is None:
-            return None
-        return lambda states, actions: scaled(states, actions) / learning.learner.reward_scale
-
-    @property
-    def genomes(self) -> Tensor:
-        """[P, D]: a copy of the population's current generation, of the first side. With no population, P is 0."""
-        loop = self._live_loop
-        if not loop.populations:
-            return torch.zeros(0, len(loop.network.player(0).genome))
-        return torch.tensor(loop.populations[0].genomes)
-
-    @property
-    def _live_loop(self) -> Loop:
-        if not hasattr(self, "_loop"):
-            raise ErlError(f"the run in {self.path} is complete, so its parts were not loaded. Give it more steps.")
-        return self._loop
 
     def round(self) -> dict[str, Any]:
         """Play and learn for one round, and return its metrics."""

@@ -18,6 +18,7 @@ from tests.support import SMALL_FLAGS, small, stored_rows, train
 from tests.toys.awkward import Clock
 from tests.toys.playing import random_play
 from tests.toys.simple import Match
+from tests.toys.teams import Shifts
 
 
 def other_task(num_envs):
@@ -117,3 +118,16 @@ def test_the_command_line_shows_an_envs_own_warnings(tmp_path):
     with warnings.catch_warnings(record=True) as shown:
         inline("run", "--env", "own.py:make", "--steps", 10, "--workers", 0, *SMALL_FLAGS)
     assert "the sensor is cold" in [str(warning.message) for warning in shown]
+
+
+class MasksByMethod(Shifts):
+    def observe(self, agents):
+        return super().observe(agents)[0], {agent: {} for agent in agents}
+
+    def action_masks(self):
+        return {"steady": [1, 0, 1]}
+
+
+def test_a_teams_action_masks_method_is_obeyed():
+    chosen = np.concatenate([episode.action[:, 1:4] for episode in random_play(MasksByMethod, episodes=10)])
+    assert chosen.any(axis=0).tolist() == [True, False, True]

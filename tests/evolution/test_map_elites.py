@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 from scipy.stats import binned_statistic_dd
 
 import erl
-from erl.evolution import Context, MapElites
+from erl.evolution import Context, MapElites, cells
 from tests.support import train
 from tests.toys.simple import Match
 
@@ -94,3 +94,11 @@ def test_one_wild_behaviour_costs_the_archive_that_episode_and_no_more():
         return len(load_file(run.path / "archive.safetensors")["fitness"])
 
     assert min(elites(1000), elites(np.nan)) >= 0.8 * elites(0) > 10
+
+
+def test_centroids_never_take_all_distances_at_once(monkeypatch):
+    sizes, vq = [], cells.vq
+    monkeypatch.setattr(cells, "_DISTANCES_AT_ONCE", 10_000)
+    monkeypatch.setattr(cells, "vq", lambda some, centroids, **_: sizes.append(len(some)) or vq(some, centroids))
+    cells.Cells(np.array([[0] * 5, [1] * 5]), count=100, seed=0)
+    assert 0 < max(sizes) * 100 <= 10_000

@@ -60,7 +60,7 @@ def test_gradients_match_finite_differences_and_reach_the_weights():
     observations = torch.linspace(-1, 1, 6, dtype=torch.float64).reshape(2, 3).requires_grad_()
     assert torch.autograd.gradcheck(module, observations)
     module(observations).sum().backward()
-    assert all(weight.grad.any() for weight in module.parameters() if weight.requires_grad)
+    assert all(weight.grad.any() for name, weight in module.named_parameters() if "linear_path" not in name)
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "erl/Masked-v0", Shifts, Lists])

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,10 @@ from erl.export.onnx_model import export_onnx
 from erl.export.policy import Policy
 from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.team import TeamNetwork
+from erl.runs.records import write_policy
 from erl.specs import EnvSpec
-from tests.support import ROOT, blueprint_of, cli
+from tests.envs.test_same_task import TimeStamped
+from tests.support import ROOT, blueprint_of, cli, train
 from tests.toys import modules
 from tests.toys.playing import USUAL_FACTS
 
@@ -119,3 +122,21 @@ def test_the_command_exports_a_run():
         None, {"obs_0": np.array(expected["observations"], "f")}
     )
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+
+
+def test_a_run_whose_export_fails_keeps_no_older_model(monkeypatch, caplog):
+    monkeypatch.setattr("erl.export.onnx_model.export_onnx", lambda *_: 1 / 0)
+    blueprint = blueprint_of()
+    blueprint = replace(blueprint, spec=replace(blueprint.spec, unity={"behavior": "Ball"}))
+    Path("policy.onnx").write_text("an earlier policy")
+    write_policy(Policy(TeamNetwork(blueprint, seed=0), USUAL_FACTS), Path())
+    assert not Path("policy.onnx").exists() and "No policy.onnx was written" in caplog.text
+
+
+def test_time_stamps_reach_the_model_whole():
+    policy = train(TimeStamped, steps=400).policy
+    export_onnx(policy, Path("policy.onnx"))
+    seen = 1.7e9 + np.array([[0.5, -0.5], [-0.5, 0.5]])
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs_0": seen})
+    np.testing.assert_allclose(actions, policy.predict(seen)[0], atol=1e-5)
+    assert np.ptp(actions, axis=0).all()

@@ -30,7 +30,7 @@ def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
     model.set_logger(log := Logger(None, []))
     model.train(1)
 
-    blueprint = blueprint_of((Box(-9, 9, (4,)), Discrete(2)), hidden=(64, 64), layer_norm=False)
+    blueprint = blueprint_of((Box(-9, 9, (4,)), Discrete(2)), hidden=(64, 64), layer_norm=False, linear_path=False)
     learner = learner_of(blueprint, method=DQN, engine="torch", double=False, dueling=False, n_step=1, gamma=0.9)
     learner.network.genome.copy_(flat.bind(model.q_net, "cpu"))
     learner.nets.target_team.genome.copy_(flat.bind(model.q_net_target, "cpu"))

@@ -99,8 +99,8 @@ def test_stretches_have_one_length_go_on_with_their_episode_and_play_no_step_twi
     trainer = erl.Trainer(**options("a2c", Clock, steps=1000, set={"test.episodes": 0}))
     read = trainer.learner.read
     trainer.learner.read = lambda ids, replay: batches.append(replay.columns["reward"][ids, 0]) or read(ids, replay)
-    trainer.run()
-    assert {len(batch) for batch in batches} == {16} and Clock.steps == 1000
+    evaluated = trainer.run().summary["final_evaluation_steps"]
+    assert {len(batch) for batch in batches} == {16} and Clock.steps == 1000 + evaluated
     assert torch.cat(batches).tolist() == [t % 50 + 1 for t in range(16 * len(batches))]
     assert {row["exploration_return"] for row in table(trainer.path)} == {"", "1275.0"}
 

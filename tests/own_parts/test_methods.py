@@ -302,3 +302,10 @@ def test_parts_that_a_run_lacks_are_none_or_empty():
         trainer.round()
         assert isinstance(trainer.learner, SavedImitator) and trainer.critic is None and len(trainer.genomes) == 0
         assert set(np.unique(trainer.replay.sample(200).discounts)) == {0, np.float32(0.99)}
+
+
+def test_a_class_that_no_longer_fits_its_checkpoint_is_named(monkeypatch):
+    train(Match, steps=500, evolution={"method": SavedClimber}, out="run")
+    monkeypatch.setattr(SavedClimber, "load_state_dict", lambda _, state: state["renamed"])
+    with pytest.raises(erl.ErlError, match=r"SavedClimber no longer fits the state that it saved \(KeyError"):
+        erl.train(resume="run", steps=700, workers=0)

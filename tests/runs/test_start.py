@@ -87,3 +87,32 @@ def test_frozen_weights_reach_the_workers_and_outlive_the_run_that_they_came_fro
 def test_starting_from_a_policy_with_another_action_repeat_is_not_silent(caplog):
     train(Match, init_from=train(Match, steps=20, action_repeat=2).path, steps=20)
     assert "trained with action_repeat=2, and this run has 1" in caplog.text
+
+
+def good_module():
+    module = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+    module.load_state_dict({"0.weight": 1.3 * torch.eye(2), "0.bias": torch.zeros(2)})
+    return module
+
+
+def test_a_resume_inside_the_warm_up_keeps_the_start_of_a_run_with_no_learner():
+    options = {"config": "es", "init_from": good_module().state_dict(), "set": {"actor.hidden": []}, "steps": 900}
+    unbroken = train(Match, **options)
+    train(Match, **options, out="broken", callback=lambda trainer: trainer.stop())
+    assert_same_run(erl.train(Match, resume="broken", workers=0).path, unbroken.path)
+    assert unbroken.summary["test_return"] > -0.5
+
+
+@pytest.mark.parametrize("size", [1e-4, 10])
+def test_a_start_acts_as_it_was_given_and_the_scales_then_follow_the_run(size):
+    def env():
+        return TransformObservation(Match(), lambda seen: np.float32(size) * seen, Box(-size, size, (2,)))
+
+    module = good_module()
+    module[0].weight.data /= size
+    seen = np.float32([0.3, -0.6]) * np.float32(size)
+    with erl.Trainer(**small(env, init_from=module.state_dict(), pop_size=0, set={"actor.hidden": []})) as trainer:
+        while trainer._loop.exploration.is_warming_up:
+            trainer.round()
+        np.testing.assert_allclose(trainer.policy.act(seen), np.tanh([0.39, -0.78]), atol=1e-4)
+        np.testing.assert_allclose(trainer._loop.network.normaliser.scale, 3**0.5 / size, rtol=0.15)

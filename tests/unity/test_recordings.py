@@ -6,6 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import erl
+from erl.envs.demos import read_demos
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.demos import demo_episodes, read_demo
 from erl.specs import EnvSpec
@@ -77,6 +78,8 @@ def test_a_recording_of_raw_images_is_read_in_the_order_that_is_set(caplog):
     header, brain, record = (varint(len(part)) + part for part in (header, brain, record))
     (path := Path("look.demo")).write_bytes(header.ljust(33, b"\0") + brain + record)
     np.testing.assert_array_equal(read_demo(path, UnityConfig(image_order="chw")).records[0].observations[0], red)
+    spec = EnvSpec((read_demo(path, UnityConfig(image_order="chw")).behavior.agent("agent"),))
+    read_demos(str(path), spec, {"image_order": "chw"})
     assert not caplog.text
     read_demo(path)
     assert "env_kwargs.image_order=chw" in caplog.text

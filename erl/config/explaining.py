@@ -1,0 +1,68 @@
+"""Why a config was refused, in the user's terms, and where the value came from."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from erl.config.schema import Config
+from erl.config.yaml_text import Key
+from erl.errors import ErlError, did_you_mean
+from erl.learners.config import LearnerConfig
+from erl.learners.methods import METHODS
+from erl.migrations import configs
+from erl.settings import requirement
+
+
+def explain(errors: list[Any], origins: Mapping[Key, str], has_own_method: Callable[[str], bool]) -> str:
+    """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
+    error = min(errors, key=lambda e: e["type"] != "extra_forbidden")
+    known = list(setting_names())
+    place = error["loc"]  # it may go on past the setting, into a list or a union's member
+    starts = [place[:length] for length in range(len(place), 0, -1)]
+    setting = next((key for key in starts if key in origins or dotted(key) in known), place[:1])
+    origin = next((origins[key] for key in starts if key in origins), "the defaults")
+    from_constant = error["type"] != "missing" and setting not in origins and len(setting) > 2  # of a ramp
+    name = dotted(setting[:-1] if from_constant else setting)
+
+    if error["type"] == "value_error" and isinstance(error["ctx"]["error"], ErlError):
+        return f"{name} ({origin}): {error['ctx']['error']}"
+    if error["type"] == "extra_forbidden":
+        below = [key for key in origins if key[: len(place)] == place]
+        typed = dotted(max(below, key=len, default=place))
+        hint = _nearest_setting(typed, known)
+        if len(place) == 2 and has_own_method(place[0]):
+            hint = f" For an argument of your own class, write {place[0]}.options.{place[1]}."
+        return f"{name} is not a setting ({origin}).{hint}"
+    if error["type"] == "missing":
+        return f"{name} is missing ({origin}). Give every part of it."
+    alternatives = [e for e in errors if e["loc"][: len(setting)] == setting and e["input"] is error["input"]]
+    wanted = " or ".join(dict.fromkeys(map(requirement, alternatives)))
+    example = next((other for other in known if other.startswith(f"{name}.")), name)
+    wanted = re.sub(r"a valid dictionary or instance of \w+", f"a section of settings, such as {example}", wanted)
+    hint = did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", wanted))
+    hint = configs.upgrade_step(name, error["input"]) or hint
+    return f"{name} is {error['input']!r:.60} ({origin}). It {wanted}.{hint}"
+
+
+def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from setting_names(field.annotation, f"{prefix}{name}.")
+    if model is LearnerConfig:
+        for method in METHODS.values():
+            yield from setting_names(method.config_class, prefix)
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def _nearest_setting(typed: str, known: list[str]) -> str:
+    """A sentence that offers one; first, a setting of the same name in another section."""
+    namesakes = [name for name in known if name.endswith("." + typed.rpartition(".")[2])]
+    if namesakes:
+        return did_you_mean(typed, namesakes) or f" Did you mean {namesakes[0]}?"
+    return did_you_mean(typed, known) or " docs/settings.md lists them."
