@@ -38,7 +38,8 @@ def ours(learner: str, env: str, steps: int, seed: int) -> dict[str, Any]:
             while not run.done:
                 run.round()
             seconds = time.process_time() - start
-            policies = {"learner_return": Policy(run.learner.network, run.policy._env), "champion_return": run.policy}
+            saved = run.finish().policy
+            policies = {"learner_return": Policy(run.learner.network, saved._env), "champion_return": saved}
             returns = {name: fmean(erl.evaluate(own, env, EPISODES, TEST_SEED)) for name, own in policies.items()}
     return {"seconds": seconds, **returns}
 
