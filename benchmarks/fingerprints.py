@@ -20,10 +20,11 @@ SMALL = {
     "exploration.warmup_steps": 300,
     "rollout.round_steps": 200,
     "actor.hidden": [16, 16],
-    "learner.critic_hidden": [32, 32],
-    "learner.batch_size": 32,
+    "evaluation.steps": 100,
     "test.episodes": 2,
 }
+SMALL_CRITICS = {"learner.critic_hidden": [32, 32], "learner.batch_size": 32}
+WITHOUT_CRITICS = {"dqn": {}, "ppo": {"learner.batch_steps": 256}, "a2c": {}, "impala": {"learner.lag": 1}}
 RUNS: dict[str, dict[str, Any]] = {
     "default": {"env": "Hopper-v5", "steps": 12_000},
     "pendulum": {"env": "Pendulum-v1", "steps": 8000, "pop_size": 3},
@@ -34,6 +35,13 @@ RUNS: dict[str, dict[str, Any]] = {
     "team": {"env": TEAM},
     "sides": {"env": LISTS, "env_kwargs": {"zero_sum": True}, "sides": ["agent_0", "agent_1"]},
     "recurrent": {"env": "erl/Cue-v0", "steps": 1500, "set": {"actor.memory": "gru", "actor.sequence_length": 3}},
+    **{name: {"env": "CartPole-v1", "config": name} for name in WITHOUT_CRITICS},
+    **{f"{name} team": {"env": TEAM, "config": name, "steps": 900} for name in ("ppo", "impala")},
+    **{
+        f"{name} torch": {"env": "erl/Masked-v0", "config": name, "steps": 800, "set": {"learner.engine": "torch"}}
+        for name in ("sac", "td3", "dqn")
+    },
+    "sub-policies": {"env": MATCH, "steps": 900, "set": {"actor.sub_policies": 2}},
     "slots": {"env": "gymnasium:make_vec", "env_kwargs": {"id": "CartPole-v1", "num_envs": 8}},
 }
 COLUMNS = "steps", "population_steps", "trial_steps", "updates", "critic_loss", "champion_return", "best_fitness"
@@ -44,7 +52,8 @@ def digest(data: bytes) -> str:
 
 
 def fingerprint(options: dict[str, Any]) -> str:
-    options = {"steps": 3000} | options | {"set": SMALL | options.get("set", {})}
+    sizes = SMALL | WITHOUT_CRITICS.get(options.get("config", ""), SMALL_CRITICS)
+    options = {"steps": 3000} | options | {"set": sizes | options.get("set", {})}
     with tempfile.TemporaryDirectory() as folder:
         erl.train(out=folder, workers=0, **options)
         weights = load_file(Path(folder, "policy.safetensors"))
