@@ -36,6 +36,11 @@ class Player(NamedTuple):
         genome, encoder, normaliser = state
         return cls(genome, encoder, Normaliser(*normaliser))
 
+    def with_weights(self, weights: np.ndarray) -> "Player":
+        """With another genome; and another encoder, if `weights` go on past the genome."""
+        genome, encoder = np.split(weights.copy(), [len(self.genome)])
+        return self._replace(genome=genome, encoder=encoder if len(encoder) else self.encoder)
+
     def equals(self, other: "Player") -> bool:
         return np.array_equal(self.genome, other.genome) and self.sees_as(other)
 
@@ -49,7 +54,7 @@ class Sampling(NamedTuple):
     scale: np.ndarray
     """[action] float32: the deviation of each continuous value, and the temperature of each logit."""
     epsilon: float = 0.0
-    """The chance that a choice is made at random among the allowed ones."""
+    """The probability that a choice is made at random among the allowed ones."""
 
 
 class Place(NamedTuple):

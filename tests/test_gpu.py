@@ -36,16 +36,16 @@ def on_gpu(learner, replay):
 @pytest.mark.parametrize("case", CASES)
 def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
     reference, replay = build("torch", **CASES[case])
-    (learner, memory), start = on_gpu(reference, replay), reference.nets.critic.weights.clone()
+    (learner, memory), start = on_gpu(reference, replay), reference.nets.weights["critic"].params.clone()
     reference.train(replay, 26, 0)
     learner.train(memory, 26, 0)
     assert learner.engine.name == "cuda-graph"
-    expected = reference.nets.critic.weights
-    assert (learner.nets.critic.weights.cpu() - expected).norm() < 0.05 * (expected - start).norm()
+    expected = reference.nets.weights["critic"].params
+    assert (learner.nets.weights["critic"].params.cpu() - expected).norm() < 0.05 * (expected - start).norm()
     torch.cuda.set_sync_debug_mode("error")
     try:
         for stages in learner.engine._graphs:
-            learner.engine.captured_function(memory, learner.rule(memory, 0), stages)()
+            learner.engine.captured_function(memory, stages)()
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

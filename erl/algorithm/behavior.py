@@ -96,11 +96,11 @@ class Behaviors:
         if described:
             self._coupling.evolver.check_behaviors(np.array(described))
 
-    def tell(self, fitness: np.ndarray, described: list[list[list[float]]]) -> None:
-        """Tell the evolver of a generation, given the descriptors of each member's episodes."""
+    def score(self, fitness: np.ndarray, described: list[list[list[float]]]) -> tuple[np.ndarray | None, np.ndarray]:
+        """A generation's scores with novelty, if any, and its behaviours, from each member's episodes' descriptors."""
         behaviors = self._actions_on_probes() if self._describe is None else _mean_descriptors(described, self._sizes)
         scores = self.mix.scores(fitness, behaviors) if self.mix else None
-        self._coupling.evolver.tell(fitness, scores, behaviors)
+        return scores, behaviors
 
     def report(self) -> dict[str, float]:
         return {"reward_weight": self.mix.reward_weight} if self.mix else {}

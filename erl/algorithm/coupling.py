@@ -34,11 +34,12 @@ class Coupling:
     def __init__(
         self, config: Config, side: Side, network: TeamNetwork, replay: Replay, learning: Learning | None
     ) -> None:
-        self._config = config
+        self.config = config
         self._side = side
         self._learning = learning
         self._network = TeamNetwork(network.blueprint, seed=0, device=network.genome.device)
         self._network.load_state_dict(network.state_dict())
+        self._evolves_encoder = learning is None and config.evolution.evolve_encoder and len(network.encoding) > 0
         self.states = States(replay, self._network)
         self.evolver = self._new_evolver()
         is_trained = config.init_from and not self.evolver.has_island
@@ -52,18 +53,19 @@ class Coupling:
     def begin(self, network: TeamNetwork) -> None:
         """The warm-up has ended, and its scales are the population's from now on. `network` has the start in them."""
         self._network.load_state_dict(network.state_dict())
-        if self._config.init_from:
+        if self.config.init_from:
             self.evolver = self._new_evolver()
 
     def _new_evolver(self) -> Evolver:
         """It starts from the initial policy if there is one, and else from random genomes."""
-        actor, size = SideActor(self._network, self._side.index), self._config.evolution.pop_size
-        seed = seeds.derive(seeds.derive(self._config.seed, "side", self._side.index), "population")
-        if self._config.init_from:
-            initial = torch.from_numpy(self.host().genome).repeat(size, 1)
+        actor = SideActor(self._network, self._side.index, self._evolves_encoder)
+        size = self.config.evolution.pop_size
+        seed = seeds.derive(seeds.derive(self.config.seed, "side", self._side.index), "population")
+        if self.config.init_from:
+            initial = self._weights_of(self.host()).repeat(size, 1)
         else:
             initial = torch.stack([actor.fresh_genome(seeds.derive(seed, "member", k)) for k in range(size)])
-        return build_evolver(self._config.evolution, actor, seed, initial.to(self._network.genome.device))
+        return build_evolver(self.config.evolution, actor, seed, initial.to(self._network.genome.device))
 
     @property
     def learner_can_improve(self) -> bool:
@@ -79,7 +81,7 @@ class Coupling:
 
     def ask(self) -> tuple[Tensor, Contender | None]:
         """The next generation [P, D], and the learner's actor if that is in it."""
-        settings, champion = self._config.evolution, self._side.champion
+        settings, champion = self.config.evolution, self._side.champion
         learner = champion.latest()
         if self._learning is not None and self._network.blueprint.beyond_kernels:
             self._network.load_state_dict(self._learning.learner.averaged.state_dict())
@@ -108,7 +110,12 @@ class Coupling:
 
     def _converted(self, outsider: Contender) -> Tensor:
         player = in_scales(outsider.player, self._network.blueprint, self._side.index, self._network.normaliser)
-        return torch.from_numpy(player.genome)
+        return self._weights_of(player)
+
+    def _weights_of(self, player: Player) -> Tensor:
+        """Those that evolve."""
+        parts = [player.genome, player.encoder] if self._evolves_encoder else [player.genome]
+        return torch.cat([torch.from_numpy(part) for part in parts])
 
     def _note(self, number: int | None, outsider: Contender) -> None:
         if number is not None:

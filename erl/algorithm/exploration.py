@@ -30,7 +30,7 @@ class Exploration(Source):
     def __init__(self, config: Config, sides: Sequence[Side], learning: Learning | None, can_pause: bool) -> None:
         """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
         self.is_warming_up = True
-        self._config = config
+        self.config = config
         self._sides = sides
         self._learning = learning
         self._stretch = learning.learner.stretch if learning and can_pause else 0
@@ -43,12 +43,12 @@ class Exploration(Source):
 
     @property
     def warm_up_left(self) -> int:
-        return max(1, self._config.exploration.warmup_steps - self.steps) if self.is_warming_up else 0
+        return max(1, self.config.exploration.warmup_steps - self.steps) if self.is_warming_up else 0
 
     @property
     def needs_whole_episodes(self) -> bool:
         """Pieces would not do for relabelling, for a network that looks back, or for a reward that may be spread."""
-        config, learning = self._config, self._learning
+        config, learning = self.config, self._learning
         spreads = config.replay.spread_late_rewards and learning is not None and not learning.learner.stretch
         looks_back = config.actor.history > 1 or bool(config.actor.memory) or config.actor.sub_policies > 1
         return config.replay.hindsight or looks_back or (spreads and not self._is_paid_early)
@@ -60,12 +60,12 @@ class Exploration(Source):
         if self._stretch and not self.is_warming_up:
             request = self.next_request()
             return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
-        steps = min(self._config.rollout.round_steps, self.warm_up_left or math.inf)
+        steps = min(self.config.rollout.round_steps, self.warm_up_left or math.inf)
         count = round(steps / self._length) if self._length else 1
         return [self.next_request() for _ in range(max(1, count))]
 
     def next_request(self) -> Request:
-        config, learning = self._config, self._learning
+        config, learning = self.config, self._learning
         if self.is_warming_up:
             players = tuple(side.champion.start.player if config.init_from else None for side in self._sides)
             return Request(noisy_job(players, self._next_seed(), config.exploration, steps=0), "warm-up")
@@ -76,7 +76,7 @@ class Exploration(Source):
 
     def _learners_request(self, learning: Learning) -> Request:
         """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
-        noise, learner = self._config.exploration, learning.learner
+        noise, learner = self.config.exploration, learning.learner
         players, sampling = learner.explorers(), learner.sampling(learning.steps)
         may_wander = noise.wander > 0 and sampling is None and not learner.blueprint.spec.mask
         job: Job
@@ -95,7 +95,7 @@ class Exploration(Source):
 
     def _next_seed(self) -> int:
         self._seeds += 1
-        return seeds.episode_seed(self._config.seed, "episode", self._seeds)
+        return seeds.episode_seed(self.config.seed, "episode", self._seeds)
 
     def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
         episodes = [outcome.episode for outcome in outcomes]
@@ -109,7 +109,7 @@ class Exploration(Source):
         if ended and self._learning is not None and not self.is_warming_up:
             report.metrics["exploration_return"] = fmean(episode[1] for episode in ended)
         if self.is_warming_up and any(map(len, episodes)):
-            self.is_warming_up = self.steps < self._config.exploration.warmup_steps
+            self.is_warming_up = self.steps < self.config.exploration.warmup_steps
         if not self.is_warming_up:
             for side in self._sides:
                 side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
@@ -130,7 +130,7 @@ class Exploration(Source):
         """Keep the latest two, and as many more as it takes to hold a full evaluation's steps."""
         recent = self._recent + ended
         steps_from_last = np.cumsum([episode[0] for episode in reversed(recent)])
-        count = max(2, 1 + int(steps_from_last.searchsorted(self._config.evaluation.steps)))
+        count = max(2, 1 + int(steps_from_last.searchsorted(self.config.evaluation.steps)))
         self._recent = recent[-count:]
 
     def state_dict(self) -> dict[str, Any]:

@@ -19,12 +19,15 @@ from erl.replay import Replay
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
+_METRICS_PERIOD = 500  # updates
 _IMAGE_BURST = 2  # updates on images are slow, and a stop must not wait for many
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
 
 class Learning:
     def __init__(self, learner: Learner, replay: Replay, config: Config) -> None:
+        if not learner.learns_from_all and (config.replay.prioritized or config.replay.hindsight):
+            raise ErlError("an on-policy learner samples nothing, so --per and --her would do nothing. Drop them.")
         self.learner = learner
         self.takes_all_episodes = config.evolution.replay_episodes == "all"
         self.steps = 0
@@ -34,7 +37,7 @@ class Learning:
         self.metrics: dict[str, float] = {"critic_loss": math.nan}
         """Those of the latest update."""
         self._earned_updates = 0.0
-        self._config = config
+        self.config = config
         self._experience = Experience(replay, learner.network, config.learner.gamma, config.seed)
 
     @property
@@ -43,11 +46,16 @@ class Learning:
 
     @property
     def can_improve(self) -> bool:
-        return self._config.learner.updates_per_step > 0 and not self.given_up
+        return self.config.learner.updates_per_step > 0 and not self.given_up
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+        self._experience.gamma = config.learner.gamma
+        self.learner.reconfigure(config.learner)
 
     def count(self, steps: int) -> None:
         self.steps += steps
-        self._earned_updates += steps * self._config.learner.updates_per_step
+        self._earned_updates += steps * self.config.learner.updates_per_step
         self._experience.steps = self.steps
 
     def begin(self) -> None:
@@ -61,6 +69,8 @@ class Learning:
             return False
         count = min(due, _IMAGE_BURST if self.learner.blueprint.spec.pixels else BURST)
         self.metrics |= self.learner.update(self._experience, count)
+        if -self.updates % _METRICS_PERIOD < count:
+            self.metrics |= self.learner.measure(self._experience)
         self.updates += count
         return True
 
@@ -74,9 +84,9 @@ class Learning:
             for start, stop in episode.pieces()
         ]
         if played and self.can_improve:
-            lesson = self.learner.observe(played, self._experience)
-            self.updates += lesson.updates
-            self.metrics |= lesson.figures
+            updates, metrics = self.learner.observe(played, self._experience)
+            self.updates += updates
+            self.metrics |= metrics
 
     def contender(self, side: int, run_steps: int) -> Contender | None:
         """Its averaged actor as it is now. A learner that has diverged never plays."""
@@ -85,7 +95,7 @@ class Learning:
         return Contender(self.learner.averaged.player(side), "learner", [f"the learner at step {run_steps}"])
 
     def actor_updates(self, steps: int) -> int:
-        return round(steps * self._config.learner.updates_per_step / self.learner.actor_period)
+        return round(steps * self.config.learner.actor_updates_per_step)
 
     def improve(self, side: int, genomes: Tensor, steps: int) -> Tensor:
         return self.learner.improve(side, genomes, self._experience, steps)
@@ -94,13 +104,13 @@ class Learning:
         """Take a trained actor. It rests for a warm-up's length, while its new critic learns."""
         network = self.learner.network
         players = [in_scales(player, network.blueprint, k, network.normaliser) for k, player in enumerate(players)]
-        self.learner.restart(players, self.restarts, rest_until=self.steps + self._config.exploration.warmup_steps)
+        self.learner.restart(players, self.restarts, rest_until=self.steps + self.config.exploration.warmup_steps)
 
     def restart(self, champions: Sequence[Player], run_steps: int) -> None:
         """After it has diverged."""
         self.restarts += 1
         self.start_from(champions)
-        if self.given_up and not self._config.evolution.pop_size:
+        if self.given_up and not self.config.evolution.pop_size:
             raise ErlError(f"the learner diverged {self.restarts} times by step {run_steps:,}. {_ADVICE}")
         outcome = "Evolution goes on without it" if self.given_up else "It starts again from the champion"
         log.warning("The learner diverged at step %s. %s. %s", f"{run_steps:,}", outcome, _ADVICE)

@@ -134,6 +134,14 @@ class Loop:
     def steps(self) -> int:
         return self.steps_by_source.total()
 
+    def reconfigure(self, config: Config) -> None:
+        """Go on with other settings. Only those that `erl.config.changes` allows may differ."""
+        self.config = self.exploration.config = config
+        for population in self.populations:
+            population.config = population.coupling.config = config
+        if self.learning is not None:
+            self.learning.reconfigure(config)
+
     def store(self, episodes: Sequence[Episode], own: Sequence[bool] = ()) -> list[tuple[int, int]]:
         """Put episodes in the replay memory, and return their ids. `own` marks the learner's; by default none is."""
         self.scales.add([thinned(episode) for episode in episodes])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Population(Source):
         self.behaviors = Behaviors(config.novelty, coupling) if is_described else None
         self.genomes = np.zeros((0, self.evolver.arch.size), np.float32)
         """[P, D]: the generation that is playing, or else the last one that did."""
-        self._config = config
+        self.config = config
         self._sides = sides
         self._exploration = exploration
         self._store = store
@@ -67,7 +68,7 @@ class Population(Source):
         """With no learner waiting it plays all that it has. Else it plays a turn, which may end within a generation."""
         if not self.coupling.learner_can_improve:
             return self._requests(now, slots=now.free_slots)
-        settings = self._config.evolution
+        settings = self.config.evolution
         if self.steps >= self._turn_ends_at:
             if not self._is_its_turn(now):
                 return []
@@ -76,7 +77,7 @@ class Population(Source):
         return self._requests(now, slots)[: math.ceil((self._turn_ends_at - self.steps) / now.longest_episode)]
 
     def _is_its_turn(self, now: Situation) -> bool:
-        settings, records = self._config.evolution, self.side.records
+        settings, records = self.config.evolution, self.side.records
         stall = records.population_stall(self.steps) + min(self._generation_steps or math.inf, settings.turn_steps)
         share = self.steps * len(self._sides) / now.steps
         return is_populations_turn(settings, share, int(stall), records.learner_stall(self._exploration.steps))
@@ -100,7 +101,7 @@ class Population(Source):
 
     def _enough(self, to_fill_slots: int) -> Enough:
         """For a fitness. Where seeds have never changed a return, a second episode would say nothing."""
-        episodes, brief = self._config.evolution.episodes, self._config.evaluation
+        episodes, brief = self.config.evolution.episodes, self.config.evaluation
         if episodes != "auto":
             return Enough(max(episodes, to_fill_slots), steps=0)
         may_vary = self.side.champion.seeds_matter or not self.evolver.generation
@@ -137,10 +138,9 @@ class Population(Source):
             if self._may_beat_learner(generation, row):
                 self.coupling.remember(row, self._store([episode]))
         self._nominate(generation, fitness)
-        if self.behaviors is None:
-            self.evolver.tell(fitness)
-        else:
-            self.behaviors.tell(fitness, generation.behaviors)
+        lengths = np.array([fmean(result.steps for result in of_member) for of_member in results])
+        scores, behaviors = self.behaviors.score(fitness, generation.behaviors) if self.behaviors else (None, None)
+        self.evolver.tell(fitness, scores, behaviors, lengths)
         self._generation, self._turn_ends_at = None, self.steps
         self._generation_steps = sum(result.steps for own in results for result in own)
         report.generations.append(row_of_generation := self._row(fitness, report.steps))
@@ -167,7 +167,7 @@ class Population(Source):
     def _player(self, generation: Generation, row: int) -> Player:
         if generation.learner is not None and self.coupling.is_injected(row):
             return generation.learner.player
-        return generation.players[self.side.index]._replace(genome=self.genomes[row].copy())
+        return generation.players[self.side.index].with_weights(self.genomes[row])
 
     def _source(self, row: int) -> str:
         return "island" if self.coupling.is_island(row) else "population"

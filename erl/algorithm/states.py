@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.nets.team import Percepts, TeamNetwork
+from erl.nets.team import Observations, TeamNetwork
 from erl.replay import Replay, ranges
 from erl.replay.ranges import Ranges
 
@@ -27,7 +27,7 @@ class States:
         blueprint = self.network.blueprint
         pieces = rows.split(_ENCODED_AT_ONCE if blueprint.beyond_kernels else len(rows))
         windows = (self._replay.window(piece, blueprint.window) for piece in pieces)
-        features = torch.cat([self.network.features(Percepts(*window)) for window in windows])
+        features = torch.cat([self.network.features(Observations(*window)) for window in windows])
         states = torch.cat([features, self._replay.columns["mask"][rows]], dim=1)
         return states.unflatten(0, (len(families), count))
 

@@ -65,6 +65,11 @@ class ImagesConfig(Settings):
     """Likewise."""
 
 
+class Change(Settings):
+    steps: Count
+    set: FreeForm
+
+
 class Config(Settings):
     format: Positive = FORMAT
     """The version of this file's format. A file that names an older one keeps that one's defaults."""
@@ -96,6 +101,8 @@ class Config(Settings):
     """Demonstrations: `.npz` files, Unity's `.demo` recordings, folders of those, or Minari datasets as `minari:ID`."""
     imitate_demos: bool = True
     """Start from an actor that is fitted to their actions, unless there is an `init_from`."""
+    changes: tuple[Change, ...] = ()
+    """Each `{steps: N, set: {KEY: VALUE}}` holds from the first round that begins at step N or later."""
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()

@@ -47,7 +47,7 @@ class EvolutionConfig(Settings):
     crossovers: Operators = ()
     """Likewise. Without any, spare places go to mutants of the elites."""
     mutation_rate: Fraction = 1.0
-    """The chance that a non-elite is mutated."""
+    """The probability that a non-elite is mutated."""
     pairing: Literal["elite", "fitness", "distance"] = "elite"
     """Cross an elite with a tournament winner, the pairs of highest summed fitness, or those that act most unlike."""
     adapt: Fraction = 0.4
@@ -76,6 +76,8 @@ class EvolutionConfig(Settings):
     """SSNE keeps most of its places for members with no learner ancestry."""
     island_search: Literal["linear", "same"] = "linear"
     """The island's newcomers are linear actors, where the actor has a linear path; or whole new ones."""
+    evolve_encoder: bool = True
+    """With no learner to train them, the cameras and the recurrent core are part of the genome."""
     memory: Positive = 8000
     """Recent states that each actor remembers for the operators."""
 

@@ -82,6 +82,7 @@ class Evolver(ABC):
         self._ids = 0
         self._seeds_matter = False
         self._behaviors: np.ndarray | None = None
+        self._lengths: np.ndarray | None = None
 
     @property
     def best(self) -> Tensor:
@@ -103,16 +104,19 @@ class Evolver(ABC):
         fitness: ArrayLike | Tensor,
         scores: ArrayLike | Tensor | None = None,
         behaviors: ArrayLike | Tensor | None = None,
+        lengths: ArrayLike | Tensor | None = None,
     ) -> None:
         """Give each genome's fitness: higher is better, and NaN is worst.
 
         `scores`, such as a mix of fitness and novelty, choose parents in its place. Elites go by fitness.
         `behaviors` [P, n] say how each genome behaved, for the evolvers that ask. One that is not finite ranks last.
+        `lengths` [P] are their episodes' mean steps, likewise.
         """
         if self._asked is None:
             raise ErlError("there is no generation to tell about. Call ask() before each tell().")
         values = self._numbers(fitness, "fitness")
         order = values if scores is None else self._numbers(scores, "score")
+        self._lengths = None if lengths is None else self._numbers(lengths, "length")
         if self.needs_behaviors:
             self._behaviors = self._as_behaviors(behaviors, np.isfinite(values))
             values = np.where(np.isfinite(self._behaviors).all(axis=1), values, np.nan)

@@ -25,7 +25,8 @@ class OwnEvolver(Evolver):
         super().__init__(actor, pop_size, seed)
         with self._seeded("build"):
             self.own = build()
-        self.needs_behaviors = "behaviors" in inspect.signature(self.own.tell).parameters
+        self._asks_for = inspect.signature(self.own.tell).parameters
+        self.needs_behaviors = "behaviors" in self._asks_for
         self._name = type(self.own).__name__
         self._state = OwnState(self.own, "evolver")
         self.caveats = self._state.caveats
@@ -76,7 +77,8 @@ class OwnEvolver(Evolver):
         failed = np.isnan(fitness) | np.isnan(scores)
         worst = scores[~failed].min() if not failed.all() else 0.0
         if self._awaits_fitness:  # not after a resume that restarted it
-            more = {} if self._behaviors is None else {"behaviors": torch.tensor(self._behaviors).to(genomes)}
+            offered = {"behaviors": self._behaviors, "lengths": self._lengths}
+            more = {name: torch.tensor(part).to(genomes) for name, part in offered.items() if name in self._asks_for}
             with self._seeded("tell"):
                 self.own.tell(torch.tensor(np.where(failed, worst, scores)).to(genomes), **more)
         self._awaits_fitness = False

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from erl.config.comparing import differences
 from erl.config.layers import build_config
 from erl.errors import EnvError, ErlError, require
 from erl.experiments import results
@@ -18,7 +19,7 @@ from erl.experiments.reporting import Report, check_target, report
 from erl.experiments.service import RunService, read_files, write_files
 from erl.experiments.study import Plan, factors_in, load_study, plan_runs
 from erl.runs import resources
-from erl.runs.folder import Folder, changes, read_summary
+from erl.runs.folder import Folder, read_summary
 from erl.runs.records import check_tables
 from erl.runs.request import PathLike, check_runnable, is_complete, stored_config
 from erl.runs.setup import build_loop, code_files, env_source, open_rollouts
@@ -191,8 +192,8 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]
             check_runnable(config)
             results.read_plan(out / plan.folder)
             stored = Folder(out / plan.folder).config_path
-            if stored.is_file() and stored.stat().st_size and (differences := changes(build_config(stored), config)):
-                raise ErlError(f"{'; '.join(differences)}. Keep the study's settings, or choose another --out.")
+            if stored.is_file() and stored.stat().st_size and (changed := differences(build_config(stored), config)):
+                raise ErlError(f"{'; '.join(changed.values())}. Keep the study's settings, or choose another --out.")
             if plan.folder.parent in built or _is_complete(plan, out):
                 continue
             built.add(plan.folder.parent)

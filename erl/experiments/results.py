@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from erl.config import yaml_text
+from erl.config.comparing import flatten
 from erl.config.paths import WRITTEN_IN
 from erl.errors import ErlError
 from erl.experiments.study import Plan, env_label
 from erl.migrations.studies import FORMAT, migrated
-from erl.runs.folder import flatten, read_summary
+from erl.runs.folder import read_summary
 from erl.runs.table import number, read_table
 from erl.storage import write_atomically
 

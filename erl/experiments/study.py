@@ -13,11 +13,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError
 
 from erl.config import yaml_text
+from erl.config.comparing import flatten
 from erl.config.layers import FLAGS, PRESETS, Layers, find_file
 from erl.config.paths import beside
 from erl.config.schema import Config
 from erl.errors import ErlError, did_you_mean
-from erl.runs.folder import flatten
 from erl.runs.request import PathLike
 from erl.settings import Count, Positive, Real, Settings, requirement
 from erl.system.plain import from_plain, untyped

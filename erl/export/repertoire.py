@@ -33,8 +33,9 @@ class Repertoire:
     scales: np.ndarray
     """These two are what all the genomes see through."""
 
-    def player(self, row: int) -> Player:
-        return Player(self.genomes[row].copy(), self.encoder, Normaliser(*self.scales))
+    def player(self, row: int, like: Player) -> Player:
+        """A genome that is longer than that of `like` ends with its own encoder."""
+        return Player(like.genome, self.encoder, Normaliser(*self.scales)).with_weights(self.genomes[row])
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
@@ -66,7 +67,8 @@ def load_elite(network: TeamNetwork, run: Path, behavior: ArrayLike) -> None:
     """Give the network the weights of the nearest elite. `run` is a run's folder, or the policy file in one."""
     path = (run if run.is_dir() else run.parent) / NAME
     repertoire = read_repertoire(path)
-    elite, own = repertoire.player(nearest_row(repertoire.behaviors, repertoire.bounds, behavior)), network.player(0)
+    own = network.player(0)
+    elite = repertoire.player(nearest_row(repertoire.behaviors, repertoire.bounds, behavior), like=own)
     if [np.shape(part) for part in elite] != [np.shape(part) for part in own]:
         raise ErlError(f"the elites in {path} don't fit the policy beside it. Copy both from the same run.")
     network.load(0, elite)

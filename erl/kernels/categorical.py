@@ -15,8 +15,8 @@ def _atom(index: int, atoms: int) -> np.float32:
 
 
 @kernel
-def distribution(logits: np.ndarray, chance: np.ndarray, mean: np.ndarray, spare: np.ndarray) -> None:
-    """Write each column's softmax into `chance`, and its expected return into `mean` [B]. `spare` is room for [B]."""
+def distribution(logits: np.ndarray, probs: np.ndarray, mean: np.ndarray, spare: np.ndarray) -> None:
+    """Write each column's softmax into `probs`, and its expected return into `mean` [B]. `spare` is room for [B]."""
     atoms, size = logits.shape
     for b in range(size):
         mean[b] = logits[0, b]
@@ -28,7 +28,7 @@ def distribution(logits: np.ndarray, chance: np.ndarray, mean: np.ndarray, spare
     for j in range(atoms):
         for b in range(size):
             weight = exp(logits[j, b] - top[b])
-            chance[j, b] = weight
+            probs[j, b] = weight
             total[b] += weight
     for b in range(size):
         mean[b] = 0
@@ -36,13 +36,13 @@ def distribution(logits: np.ndarray, chance: np.ndarray, mean: np.ndarray, spare
     for j in range(atoms):
         atom = _atom(j, atoms)
         for b in range(size):
-            share = chance[j, b] * spare[b]
-            chance[j, b] = share
+            share = probs[j, b] * spare[b]
+            probs[j, b] = share
             mean[b] += share * atom
 
 
 @kernel
-def trust(means: np.ndarray, twin: int, pessimism: float, out: np.ndarray) -> None:
+def critic_weights(means: np.ndarray, twin: int, pessimism: float, out: np.ndarray) -> None:
     """A twin's weight [B] among means [twins, B]: the lowest gets `pessimism`, and all share the rest."""
     even = f32((1 - pessimism) / len(means))
     for b in range(len(out)):
@@ -53,9 +53,9 @@ def trust(means: np.ndarray, twin: int, pessimism: float, out: np.ndarray) -> No
 
 
 @kernel
-def project(chance: np.ndarray, reward: np.ndarray, discount: np.ndarray, out: np.ndarray) -> None:
+def project(probs: np.ndarray, reward: np.ndarray, discount: np.ndarray, out: np.ndarray) -> None:
     """Move each atom z to reward + discount z, and split its mass between the two nearest atoms."""
-    atoms, size = chance.shape
+    atoms, size = probs.shape
     per_unit = f32((atoms - 1) / (2 * VALUE_BOUND))
     for j in range(atoms):
         for b in range(size):
@@ -66,30 +66,30 @@ def project(chance: np.ndarray, reward: np.ndarray, discount: np.ndarray, out: n
             position = (reward[b] + discount[b] * atom + f32(VALUE_BOUND)) * per_unit
             position = min(max(position, f32(0)), f32(atoms - 1))
             below = np.uintp(min(max(int(position), 0), atoms - 2))  # even a NaN stays inside the array
-            upper = chance[j, b] * (position - f32(below))
-            out[below, b] += chance[j, b] - upper
+            upper = probs[j, b] * (position - f32(below))
+            out[below, b] += probs[j, b] - upper
             out[below + np.uintp(1), b] += upper
 
 
 @kernel
-def cross_entropy_backward(chance: np.ndarray, target: np.ndarray, weight: np.ndarray, error: np.ndarray) -> None:
-    """Replace `chance` with the weighted loss's gradient at the logits. `error` [B] gets the gap between the means."""
-    atoms, size = chance.shape
+def cross_entropy_backward(probs: np.ndarray, target: np.ndarray, weight: np.ndarray, error: np.ndarray) -> None:
+    """Replace `probs` with the weighted loss's gradient at the logits. `error` [B] gets the gap between the means."""
+    atoms, size = probs.shape
     for b in range(size):
         error[b] = 0
     for j in range(atoms):
         atom = _atom(j, atoms)
         for b in range(size):
-            gap = chance[j, b] - target[j, b]
+            gap = probs[j, b] - target[j, b]
             error[b] += gap * atom
-            chance[j, b] = gap * weight[b]
+            probs[j, b] = gap * weight[b]
 
 
 @kernel
-def mean_backward(chance: np.ndarray, mean: np.ndarray, grad: np.ndarray) -> None:
-    """Replace `chance` with the gradient at the logits, given the mean's, `grad` [B]."""
-    atoms, size = chance.shape
+def mean_backward(probs: np.ndarray, mean: np.ndarray, grad: np.ndarray) -> None:
+    """Replace `probs` with the gradient at the logits, given the mean's, `grad` [B]."""
+    atoms, size = probs.shape
     for j in range(atoms):
         atom = _atom(j, atoms)
         for b in range(size):
-            chance[j, b] *= (atom - mean[b]) * grad[b]
+            probs[j, b] *= (atom - mean[b]) * grad[b]

@@ -1,6 +1,6 @@
 """Many DQN updates of one agent in one call.
 
-`erl.learners.dqn.reference` is the same algorithm in PyTorch, and the place to read it first.
+`erl.learners.dqn` is the same algorithm in PyTorch, and the place to read it first.
 """
 
 from typing import NamedTuple

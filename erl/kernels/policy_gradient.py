@@ -1,6 +1,6 @@
 """Many minibatch steps of one agent's policy and value function in one call.
 
-`erl.learners.policy_gradient.losses` is the same loss in PyTorch, and the place to read it first.
+`erl.learners.ppo` is the same loss in PyTorch, and the place to read it first.
 """
 
 import math
@@ -15,7 +15,7 @@ from erl.kernels.optimiser import Trained, descend
 from erl.kernels.trained_mlp import TrainedMlp
 
 FARTHEST_TAIL = 10.0
-"""In deviations. Beyond it the chance of being clipped would soon round to zero."""
+"""In deviations. Beyond it the probability of being clipped would soon round to zero."""
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -44,7 +44,7 @@ class Steps(NamedTuple):
 class Work(NamedTuple):
     features: np.ndarray  # [features, B]
     grad: np.ndarray  # [action, B]
-    slopes: np.ndarray  # [3, action]: of one step's log chance by outputs and log deviations, and of its entropy
+    slopes: np.ndarray  # [3, action]: of one step's log probability by outputs and log deviations, and of its entropy
     losses: np.ndarray  # [3]: the latest minibatch's policy loss, value loss and entropy
 
 
@@ -101,14 +101,14 @@ def _policy_gradient(
         work.losses[2] += log_std.params[j] + 0.5 + LOG_ROOT_TWO_PI
     for b in range(size):
         row = rows[b]
-        log_chance = _clipped_gaussian(raw, b, log_std.params, steps.action[row], work.slopes)
+        log_prob = _clipped_gaussian(raw, b, log_std.params, steps.action[row], work.slopes)
         j = continuous
         while j < len(raw):
             chosen, entropy = _choice(raw, b, j, branch_stop[j], steps.mask[row], steps.action[row], work.slopes)
-            log_chance += chosen
+            log_prob += chosen
             work.losses[2] += entropy / size
             j = branch_stop[j]
-        ratio = np.float64(exp(f32(log_chance - steps.old_log_chance[row])))
+        ratio = np.float64(exp(f32(log_prob - steps.old_log_chance[row])))
         advantage = (steps.advantage[row] - centre) / spread
         clipped = min(max(ratio, 1 - rule.clip), 1 + rule.clip)
         work.losses[0] -= min(ratio * advantage, clipped * advantage) / size
@@ -131,7 +131,7 @@ def _moments(values: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
 
 @stage
 def _clipped_gaussian(raw: np.ndarray, b: int, log_std: np.ndarray, action: np.ndarray, slopes: np.ndarray) -> float:
-    """The log chance of a step's continuous values. Writes their slopes."""
+    """The log probability of a step's continuous values. Writes their slopes."""
     total = 0.0
     for j in range(len(log_std)):
         mean, inverse_std = tanh(raw[j, b]), exp(-log_std[j])
@@ -153,7 +153,7 @@ def _clipped_gaussian(raw: np.ndarray, b: int, log_std: np.ndarray, action: np.n
 def _choice(
     raw: np.ndarray, b: int, start: int, stop: int, mask: np.ndarray, action: np.ndarray, slopes: np.ndarray
 ) -> tuple[float, float]:
-    """A branch's log chance and entropy. Writes their slopes."""
+    """A branch's log probability and entropy. Writes their slopes."""
     top, total, chosen, entropy = f32(-np.inf), 0.0, 0.0, 0.0
     for j in range(start, stop):
         top = max(top, raw[j, b]) if mask[j] else top
@@ -166,7 +166,7 @@ def _choice(
             chosen += action[j] * (raw[j, b] - log_total)
             entropy -= slopes[0, j] / total * (raw[j, b] - log_total)
     for j in range(start, stop):
-        chance = slopes[0, j] / total
-        slopes[0, j] = action[j] - chance if mask[j] else 0
-        slopes[2, j] = -chance * (raw[j, b] - log_total + entropy) if mask[j] else 0
+        prob = slopes[0, j] / total
+        slopes[0, j] = action[j] - prob if mask[j] else 0
+        slopes[2, j] = -prob * (raw[j, b] - log_total + entropy) if mask[j] else 0
     return chosen, entropy

@@ -1,6 +1,6 @@
 """Many SAC updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.sac.reference` is the same algorithm in PyTorch, and the place to read it first. The functions that
+`erl.learners.sac` is the same algorithm in PyTorch, and the place to read it first. The functions that
 take a `twin` write only that critic's parameters and its own row of each of the `Twins` arrays, so a second thread
 may take a twin, and the result is the same.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.batch_norm import input_gradient, normed_backward, normed_forward, rescale_units
 from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
-from erl.kernels.categorical import cross_entropy_backward, distribution, mean_backward, project, trust
+from erl.kernels.categorical import critic_weights, cross_entropy_backward, distribution, mean_backward, project
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import choose, choose_backward
 from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
@@ -64,7 +64,7 @@ class Policy(NamedTuple):
     deviation_tape: Tape
     temperature: Trained  # [N * 2]: the log of each agent's, for continuous values and for choices
     action: np.ndarray  # [action, B]
-    surplus: np.ndarray  # [N, 2, B]: entropy beyond its target
+    excess: np.ndarray  # [N, 2, B]: entropy beyond its target
     room: np.ndarray  # [4, action, B]
     spare: np.ndarray  # as long as either network's parameters
 
@@ -77,7 +77,7 @@ class Twins(NamedTuple):
     running: np.ndarray  # [N, K, hidden layers, 2, width]
     statistics: np.ndarray  # [K, hidden layers, 2, width]: the batch's
     tape: np.ndarray  # [K, layers, 2, room]
-    chance: np.ndarray  # [4, K, atoms, B]: now, n steps on, the twins' blend of that, and the target
+    probs: np.ndarray  # [4, K, atoms, B]: now, n steps on, the twins' blend of that, and the target
     mean: np.ndarray  # [2, K, B]: now, and n steps on
     error: np.ndarray  # [K, B]
     slope: np.ndarray  # [K, action, B]
@@ -169,21 +169,21 @@ def _continuous(layout: Layout, agent: int) -> int:
 def _draw(
     policy: Policy, layout: Layout, rule: Rule, agent: int, features: np.ndarray, mask: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Write an agent's action and surplus entropy. Returns its noisy outputs and its deviation head's."""
+    """Write an agent's action and excess entropy. Returns its noisy outputs and its deviation head's."""
     features = own_features(features, layout, agent)
     mask, noise = own_action(mask, layout, agent), own_action(noise, layout, agent)
     start, n = layout.agents[agent, ACTION_START], _continuous(layout, agent)
     raw = forward(policy.actor.params, policy.actor_layers[agent], features, policy.actor_tape)
     spread = forward(policy.deviation.params, policy.deviation_layers[agent], features, policy.deviation_tape)
-    drawn, slope, surplus = policy.room[0, : len(raw)], policy.room[1], policy.surplus[agent]
+    drawn, slope, excess = policy.room[0, : len(raw)], policy.room[1], policy.excess[agent]
     place(raw, drawn, np.intp(0))
-    gaussian_noise(drawn[:n], spread, noise, rule.entropy, surplus[CONTINUOUS])
+    gaussian_noise(drawn[:n], spread, noise, rule.entropy, excess[CONTINUOUS])
     for b in range(raw.shape[1]):
-        surplus[DISCRETE, b] = 0
+        excess[DISCRETE, b] = 0
     j = n
     while j < len(raw):
         stop = layout.branch_stop[start + j] - start
-        choice_entropy(raw[j:stop], mask[j:stop], rule.choice_entropy, surplus[DISCRETE], slope[j:stop])
+        choice_entropy(raw[j:stop], mask[j:stop], rule.choice_entropy, excess[DISCRETE], slope[j:stop])
         j = stop
     gumbel = policy.room[2, : len(raw)]
     for j in range(len(raw)):
@@ -205,7 +205,7 @@ def _update_critics(policy: Policy, twins: Twins, layout: Layout, rule: Rule, ba
         for kind in range(2):
             temperature = np.exp(policy.temperature.params[2 * agent + kind])
             for b in range(size):
-                batch.reward[agent, b] += batch.discount[agent, b] * temperature * policy.surplus[agent, kind, b]
+                batch.reward[agent, b] += batch.discount[agent, b] * temperature * policy.excess[agent, kind, b]
     twins.critic.steps[0] += 1
     twins.loss[0] = 0
     for b in range(size):
@@ -230,7 +230,7 @@ def _predict(twins: Twins, agent: int, twin: int) -> None:
     for when in _LATER, _NOW:
         params = twins.critic.target if when == _LATER else twins.critic.params
         logits = normed_forward(params, layers, x, tape, statistics, np.bool_(True), when * size, size, twins.how)
-        distribution(logits, twins.chance[when, twin], twins.mean[when, twin], twins.room[twin])
+        distribution(logits, twins.probs[when, twin], twins.mean[when, twin], twins.room[twin])
     polyak(twins.running[agent, twin].reshape(-1), statistics.reshape(-1), np.float64(MOMENTUM))
 
 
@@ -238,11 +238,11 @@ def _predict(twins: Twins, agent: int, twin: int) -> None:
 def _fit(twins: Twins, agent: int, twin: int, rule: Rule, batch: Batch) -> None:
     """One step of a critic towards the projected target, which its own target network then follows."""
     critic, layers, weight = twins.critic, twins.layers[agent, twin], twins.room[twin]
-    grad, blend, target = twins.chance[_NOW, twin], twins.chance[_BLEND, twin], twins.chance[_TARGET, twin]
+    grad, blend, target = twins.probs[_NOW, twin], twins.probs[_BLEND, twin], twins.probs[_TARGET, twin]
     atoms, size = grad.shape
     for other in range(len(twins.tape)):
-        trust(twins.mean[_LATER], other, rule.pessimism, weight)
-        later = twins.chance[_LATER, other]
+        critic_weights(twins.mean[_LATER], other, rule.pessimism, weight)
+        later = twins.probs[_LATER, other]
         for j in range(atoms):
             for b in range(size):
                 blend[j, b] = (blend[j, b] if other else f32(0)) + later[j, b] * weight[b]
@@ -306,7 +306,7 @@ def _update_actors(policy: Policy, twins: Twins, layout: Layout, rule: Rule, bat
         for kind in range(2):
             total = f32(0)
             for b in range(size):
-                total += policy.surplus[agent, kind, b] * acting[b]
+                total += policy.excess[agent, kind, b] * acting[b]
             policy.temperature.grads[2 * agent + kind] = total / f32(size)
 
 
@@ -318,14 +318,14 @@ def _judge(twins: Twins, agent: int, twin: int) -> None:
     logits = normed_forward(
         twins.critic.params, layers, x, twins.tape[twin], running, np.bool_(False), np.intp(0), size, twins.how
     )
-    distribution(logits, twins.chance[_NOW, twin], twins.mean[_NOW, twin], twins.room[twin])
+    distribution(logits, twins.probs[_NOW, twin], twins.mean[_NOW, twin], twins.room[twin])
 
 
 @stage
 def _slope(twins: Twins, agent: int, twin: int, rule: Rule, first: int, width: int) -> None:
     """A critic's part in the value's gradient at the agent's action, which is `width` inputs from `first` on."""
-    critic, layers, grad = twins.critic, twins.layers[agent, twin], twins.chance[_NOW, twin]
-    trust(twins.mean[_NOW], twin, rule.actor_pessimism, twins.room[twin])
+    critic, layers, grad = twins.critic, twins.layers[agent, twin], twins.probs[_NOW, twin]
+    critic_weights(twins.mean[_NOW], twin, rule.actor_pessimism, twins.room[twin])
     mean_backward(grad, twins.mean[_NOW, twin], twins.room[twin])
     x, running = twins.single[: layers[0, INPUTS]], twins.running[agent, twin]
     grad = normed_backward(critic.params, layers, x, twins.tape[twin], running, grad, critic.grads[:0], twins.how)

@@ -1,6 +1,6 @@
 """A stochastic policy's actions and entropy, and their gradients. Arrays are [agent's action, B].
 
-Entropy is kept as a surplus [2, B] over its target: that of the continuous values, and that of the choices.
+Entropy is kept as a excess [2, B] over its target: that of the continuous values, and that of the choices.
 """
 
 import math
@@ -17,17 +17,17 @@ _CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 @kernel
-def gaussian_noise(raw: np.ndarray, spread: np.ndarray, noise: np.ndarray, target: float, surplus: np.ndarray) -> None:
-    """Add scaled `noise` to the mean `raw`. `surplus` [B] gets -log π of its tanh, less `target` for each value."""
-    for b in range(len(surplus)):
-        surplus[b] = 0
+def gaussian_noise(raw: np.ndarray, spread: np.ndarray, noise: np.ndarray, target: float, excess: np.ndarray) -> None:
+    """Add scaled `noise` to the mean `raw`. `excess` [B] gets -log π of its tanh, less `target` for each value."""
+    for b in range(len(excess)):
+        excess[b] = 0
     for j in range(len(raw)):
-        for b in range(len(surplus)):
+        for b in range(len(excess)):
             log_std = f32(LOG_STD_MIDDLE) + f32(LOG_STD_REACH) * tanh(spread[j, b])
             drawn = raw[j, b] + exp(log_std) * noise[j, b]
             raw[j, b] = drawn
             squashing = f32(2) * (abs(drawn) + log1p(exp(f32(-2) * abs(drawn))))
-            surplus[b] += f32(0.5) * noise[j, b] * noise[j, b] + log_std - squashing + f32(_CONSTANT - target)
+            excess[b] += f32(0.5) * noise[j, b] * noise[j, b] + log_std - squashing + f32(_CONSTANT - target)
 
 
 @kernel
@@ -51,12 +51,12 @@ def gaussian_backward(
 
 
 @kernel
-def choice_entropy(logits: np.ndarray, mask: np.ndarray, target: float, surplus: np.ndarray, slope: np.ndarray) -> None:
-    """Add one branch's entropy to `surplus` [B], less `target` of the most that its allowed options could have.
+def choice_entropy(logits: np.ndarray, mask: np.ndarray, target: float, excess: np.ndarray, slope: np.ndarray) -> None:
+    """Add one branch's entropy to `excess` [B], less `target` of the most that its allowed options could have.
 
     `slope` gets the entropy's gradient at the logits.
     """
-    for b in range(len(surplus)):
+    for b in range(len(excess)):
         top, allowed = f32(-np.inf), 0
         for k in range(len(logits)):
             if mask[k, b]:
@@ -69,6 +69,6 @@ def choice_entropy(logits: np.ndarray, mask: np.ndarray, target: float, surplus:
             mean += slope[k, b] * logits[k, b]
         if allowed:
             mean /= total
-            surplus[b] += np.log(total) + top - mean - f32(target) * np.log(f32(allowed))
+            excess[b] += np.log(total) + top - mean - f32(target) * np.log(f32(allowed))
             for k in range(len(logits)):
                 slope[k, b] *= (mean - logits[k, b]) / total

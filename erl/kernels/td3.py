@@ -1,6 +1,6 @@
 """Many TD3 updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.td3.reference` is the same algorithm in PyTorch, and the place to read it first.
+`erl.learners.td3` is the same algorithm in PyTorch, and the place to read it first.
 """
 
 from typing import NamedTuple

@@ -1,11 +1,17 @@
-"""The settings that all learners have. Each method's own class adds to them."""
+"""The settings that several learners have. Each method's own class adds to them."""
 
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field, model_validator
+from torch import nn
 
+from erl.errors import ErlError
+from erl.nets import flat
+from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
-from erl.settings import Fraction, FreeForm, Function, Positive, Settings, Size
+from erl.settings import Fraction, FreeForm, Function, Positive, Ramp, Settings, Size, Widths
 
 ADAPTED = ("updates_per_step", "batch_size")
 """The settings that an off-policy learner may leave on `auto`, for the run to choose."""
@@ -13,7 +19,7 @@ ADAPTED = ("updates_per_step", "batch_size")
 
 class LearnerConfig(Settings):
     is_off_policy: ClassVar[bool] = True
-    takes_priorities: ClassVar[bool] = False
+    takes_priorities: ClassVar[bool] = True
 
     enabled: bool = True
     """False leaves evolution alone."""
@@ -39,6 +45,10 @@ class LearnerConfig(Settings):
         """The settings that are left for the run to choose. Until it has, they hold their usual values."""
         names = [key for key in ADAPTED if key in type(self).model_fields and key not in self.model_fields_set]
         return dict.fromkeys(names if self.is_off_policy else (), "auto")
+
+    @property
+    def actor_updates_per_step(self) -> float:
+        return self.updates_per_step
 
     def arguments(self) -> dict[str, Any]:
         """What the method's class is called with, beside the actor and the seed."""
@@ -71,3 +81,94 @@ class EngineConfig(LearnerConfig):
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return blueprint.beyond_kernels
+
+
+class ActorCriticConfig(EngineConfig):
+    gpu_work: ClassVar[int] = 100_000_000
+    """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
+
+    batch_size: Positive = 128
+    """Transitions in each update. `auto` is 128, or `images.batch_size` for large images."""
+    critics: Positive = 2
+    """The target takes their minimum: 1 is DDPG and 2 is TD3."""
+    critic_hidden: Widths = (128, 128)
+    """Widths of a critic's hidden layers."""
+    critic_view: Literal["central", "local"] = "central"
+    """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
+    actor_lr: Ramp = Ramp(start=5e-4, end=1e-4, steps=1_000_000)
+    """AdamW's rate for the actor, or for each sub-policy."""
+    critic_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
+    """For the critics and the encoder."""
+    master_lr: Ramp = Ramp.constant(3e-4)
+    """For the master of the sub-policies."""
+    weight_decay: Size = 0.01
+    """Decoupled, as in AdamW."""
+    gradient_clip: Size = 0.0
+    """The greatest norm of each network's gradient. 0 is no limit."""
+    actor_period: Positive = 2
+    """Critic updates for each actor update."""
+    tau: Fraction = 0.01
+    """How far the targets move at each of their updates. 1 is a hard update."""
+
+    @property
+    def actor_updates_per_step(self) -> float:
+        return self.updates_per_step / self.actor_period
+
+    @property
+    def critic_outputs(self) -> int:
+        return 1
+
+    def critic_views(self, blueprint: Blueprint) -> list[tuple[slice, slice]]:
+        """The feature and action columns that each agent's critics see."""
+        columns = list(zip(blueprint.feature_columns, blueprint.spec.action_columns, strict=True))
+        everything = slice(0, columns[-1][0].stop), slice(0, columns[-1][1].stop)
+        return [everything] * len(columns) if self.critic_view == "central" else columns
+
+    def critic_widths(self, blueprint: Blueprint) -> list[list[int]]:
+        """Of every built-in critic: the first agent's twins, then the next one's."""
+        return [widths for widths in self._agents_widths(blueprint) for _ in range(self.critics)]
+
+    def _agents_widths(self, blueprint: Blueprint) -> list[list[int]]:
+        inputs = [sum(span.stop - span.start for span in view) for view in self.critic_views(blueprint)]
+        return [[width, *self.critic_hidden, self.critic_outputs] for width in inputs]
+
+    def critic_weights(self, blueprint: Blueprint) -> int:
+        return self.critics * sum(a * b for widths in self._agents_widths(blueprint) for a, b in pairwise(widths))
+
+    def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
+        spec = blueprint.spec
+        floats = blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(self.critic_hidden) + 200 * spec.action
+        return {
+            "learner.critic_hidden": self.critic_weights(blueprint) * 4 * 8,
+            "learner.batch_size": self.batch_size * floats * 4,
+        }
+
+    def suits_gpu(self, blueprint: Blueprint) -> bool:
+        is_heavy = blueprint.spec.pixels > 0 or self.critic_weights(blueprint) * self.batch_size > self.gpu_work
+        return is_heavy and self.engine != "numba"
+
+
+class ValuedConfig(EngineConfig):
+    """For a learner with a value of the state beside the actor: DQN and the policy gradients."""
+
+    value_hidden: Widths = (64, 64)
+    """Widths of the hidden layers of the network that values a state. It has the actor's activation."""
+    gradient_clip: Size = 0.5
+    """The greatest norm of each network's gradient. 0 is no limit."""
+
+    def value_widths(self, blueprint: Blueprint) -> list[int]:
+        """It sees the whole team, and gives a value for each agent."""
+        return [blueprint.feature_columns[-1].stop, *self.value_hidden, len(blueprint.spec.agents)]
+
+    def value_network(self, blueprint: Blueprint, seed: int) -> nn.Sequential:
+        if blueprint.config.sub_policies > 1:
+            raise ErlError(f"{self.method!s} can't train actor.sub_policies. Set learner.method to sac or td3.")
+        with flat.seeded(seed + 1):
+            return mlp(self.value_widths(blueprint), blueprint.config.activation, layer_norm=False)
+
+    def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
+        widths = np.array(self.value_widths(blueprint), float)
+        return super().memory_needs(blueprint) | {"learner.value_hidden": int(widths[:-1] @ widths[1:]) * 4 * 8}
+
+    def beyond_numba(self, blueprint: Blueprint) -> str | None:
+        return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)

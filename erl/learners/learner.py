@@ -1,20 +1,26 @@
-"""What the loop asks of a learner."""
+"""What the loop asks of a learner, and what all learners do alike: keep, save and restart their networks."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
+from erl import seeds
 from erl.episode import Job, Normaliser, Player, Sampling
+from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience
 from erl.nets.team import LearnerActor, TeamNetwork
+from erl.nets.weights import Networks
 
 BURST = 50
 """The most updates that the loop asks for at once. A run can be interrupted between two bursts."""
 Critic = Callable[[Tensor, Tensor], Tensor]
 """states [B, n], actions [B, m] -> values [B]."""
+Metrics = dict[str, float]
+"""For metrics.csv."""
+_LARGEST_WEIGHT = 1e6
 
 
 class Played(NamedTuple):
@@ -25,58 +31,84 @@ class Played(NamedTuple):
     """Where its steps lie in the replay memory: the first id, and the one after the last."""
 
 
-class Lesson(NamedTuple):
-    updates: int
-    figures: dict[str, float]
-
-
-class Learner(ABC):
-    """Improves an actor from experience. Only `update` and the saved state have no default.
+class Learner:
+    """Improves an actor from experience. The options are the settings of its `config_class`.
 
     An off-policy learner trains in `update`, while the next episodes are being played. An on-policy one trains in
     `observe`, so that the episodes planned right after it are played by its latest weights.
     """
 
     config_class: ClassVar[type[LearnerConfig]] = LearnerConfig
-    engine_name: str = "torch"
-    learns_from_all: ClassVar[bool] = True
-    """False if others' episodes teach it little. It then starts again from a champion that clearly beats it."""
-    actor_period: int = 1
-    """Updates for each step of the actor."""
-    stretch: int = 0
+    counters: ClassVar[tuple[str, ...]] = ("bursts", "reward_scale", "actor_rests_until")
+    """The attributes that are saved beside the networks."""
+    learns_from_all = True
+    """False if others' episodes teach it little. It then starts again from a member who sets a record."""
+    stretch = 0
     """Above 0, it plays exactly this many steps between two calls of `observe`, where the env can be paused."""
+    engine: Any = None
+    """Does the arithmetic of the updates. Without one, the learner's own PyTorch code does."""
 
-    def __init__(self, actor: LearnerActor, seed: int) -> None:
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         self.seed = seed
-        self.blueprint = actor.network.blueprint
+        self.config = self.config_class(**options)
         self.network: TeamNetwork = actor.network
         """The weights that are being trained."""
-        self.averaged: TeamNetwork = actor.network
-        """The weights that are tried as a champion and injected: a running average, where the learner keeps one."""
+        self.blueprint, self.spec, self.device = self.network.blueprint, self.network.spec, self.network.genome.device
+        self.agents = range(len(self.spec.agents))
+        self.nets = self.build_networks(seed)
         self.reward_scale = 1.0
         """What the learner multiplies rewards by."""
+        self.bursts = 0
+        self.actor_rests_until = 0
+        """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
+        self.engine = self.choose_engine()
 
-    @abstractmethod
-    def update(self, replay: Experience, count: int) -> dict[str, float]:
-        """Make `count` updates. The figures go to metrics.csv."""
+    def build_networks(self, seed: int) -> Networks:
+        """Untrained ones, around `self.network`."""
+        return Networks(self.network, seed)
 
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]:
-        """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""
+    def choose_engine(self) -> Any:
+        return None
 
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def can_compile(self) -> bool:
+        """Whether a Numba kernel is to do the arithmetic."""
+        obstacle = self.config.beyond_numba(self.blueprint) or (self.device.type != "cpu" and f"--device {self.device}")
+        wanted = getattr(self.config, "engine", "torch")
+        if obstacle and wanted == "numba":
+            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
+        return not obstacle and wanted != "torch"
 
-    def begin(self, replay: Experience) -> None:  # noqa: B027
+    @property
+    def engine_name(self) -> str:
+        return str(self.engine.name) if self.engine else "torch"
+
+    @property
+    def averaged(self) -> TeamNetwork:
+        """The weights that are evaluated and injected: a running average, where the learner keeps one."""
+        return self.network
+
+    def reconfigure(self, config: LearnerConfig) -> None:
+        """Go on with other settings, which change no shape."""
+        self.config = config
+        self.engine = self.choose_engine()
+
+    def begin(self, replay: Experience) -> None:
         """The warm-up has just ended, and `replay` holds it."""
 
     def due(self, owed: int) -> int:
         """How many updates it wants now, when `updates_per_step` owes it this many."""
         return owed
 
-    def observe(self, played: Sequence[Played], replay: Experience) -> Lesson:
-        """Take a round's sampled episodes, before the next round is planned."""
-        return Lesson(0, {})
+    def update(self, replay: Experience, count: int) -> Metrics:
+        raise NotImplementedError
+
+    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+        """Take a round's sampled episodes, before the next round is planned. Returns the updates that it made."""
+        return 0, {}
+
+    def measure(self, replay: Experience) -> Metrics:
+        """More metrics than `update` gives, which cost a pass of their own. It changes nothing."""
+        return {}
 
     def sampling(self, steps: int) -> Sampling | None:
         """How its own episodes draw their actions. None is the run's exploration noise."""
@@ -102,16 +134,33 @@ class Learner(ABC):
         """A side's genomes [P, D] after so many gradient steps up the critic. Unchanged, where it can't."""
         return genomes
 
+    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
+        """The run's latest scales. A learner that wants rewards of a size near 1 takes `reward_scale` too."""
+        self.network.normalise_with(normaliser)
+        self.averaged.normalise_with(normaliser)
+
     @property
     def diverged(self) -> bool:
-        return not bool(self.network.genome.isfinite().all())
+        return not all(bool((weights.params.abs() < _LARGEST_WEIGHT).all()) for weights in self.nets.weights.values())
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         """Take these weights and forget all else. The actor may stand still until step `rest_until`."""
         for side, player in enumerate(players):
             self.network.load(side, player)
+        self.actor_rests_until = rest_until
+        self.nets.take(self.build_networks(seeds.derive(self.seed, "restart", attempt)))
 
-    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
-        """The run's latest scales. A learner that wants rewards of a size near 1 takes `reward_scale` too."""
-        self.network.normalise_with(normaliser)
-        self.averaged.normalise_with(normaliser)
+    def state_dict(self) -> dict[str, Any]:
+        """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""
+        weights = {
+            name: {key: tensor.cpu().numpy().copy() for key, tensor in tensors.items()}
+            for name, tensors in self.nets.tensors().items()
+        }
+        return {"weights": weights} | {name: getattr(self, name) for name in self.counters}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, tensors in self.nets.tensors().items():
+            for key, tensor in tensors.items():
+                tensor.copy_(torch.from_numpy(state["weights"][name][key]))
+        for name in self.counters:
+            setattr(self, name, state[name])

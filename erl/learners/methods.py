@@ -1,5 +1,6 @@
 """From `learner.method` to its settings and to a learner."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -7,13 +8,14 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from erl.learners.config import LearnerConfig
 from erl.learners.dqn import DQN
+from erl.learners.impala import IMPALA
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
-from erl.learners.policy_gradient import A2C, IMPALA, PPO
+from erl.learners.ppo import A2C, PPO
 from erl.learners.sac import SAC
 from erl.learners.td3 import TD3
 from erl.nets.own_parts import find_method, prepare_call
-from erl.nets.team import LearnerActor, TeamNetwork
+from erl.nets.team import LearnerActor, LearnerEncoder, TeamNetwork
 from erl.settings import Ramp
 
 METHODS: dict[str, type[Learner]] = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO, "a2c": A2C, "impala": IMPALA}
@@ -52,12 +54,16 @@ LearnerSection = Annotated[SerializeAsAny[LearnerConfig], BeforeValidator(sectio
 
 def build_learner(config: LearnerConfig, network: TeamNetwork, seed: int) -> Learner:
     """A learner that trains `network` in place."""
-    method: Any = find_method("learner.method", config.method, METHODS, needs=["update"])
+    method: Any = find_method("learner.method", config.method, METHODS, needs=[])
+    if not hasattr(method, "learn"):
+        find_method("learner.method", method, METHODS, needs=["update"])
     actor = LearnerActor(network)
-    is_learner = Learner in getattr(method, "__mro__", ())
-    given_seed = seed if is_learner else seed % 2**32  # many generators take no more
-    build = prepare_call("learner", method, {"actor": actor, "seed": given_seed}, config.arguments())
-    return build() if is_learner else OwnLearner(actor, seed, build)
+    if Learner in getattr(method, "__mro__", ()):
+        return prepare_call("learner", method, {"actor": actor, "seed": seed}, config.arguments())()
+    supplied = {"actor": actor, "seed": seed % 2**32}  # many generators take no more
+    if trains_encoder := "encoder" in inspect.signature(method).parameters and "encoder" not in config.options:
+        supplied["encoder"] = LearnerEncoder(network)
+    return OwnLearner(actor, seed, prepare_call("learner", method, supplied, config.arguments()), trains_encoder)
 
 
 def _completed(value: Any, config_class: type[LearnerConfig], key: str) -> Any:

@@ -4,48 +4,104 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.episode import Player
+from erl.episode import Player, Sampling
 from erl.errors import ErlError
 from erl.learners.experience import Experience
-from erl.learners.learner import Critic, Learner
+from erl.learners.learner import Critic, Learner, Metrics, Played
 from erl.nets import flat
 from erl.nets.own_parts import OwnState, seeded_globally
 from erl.nets.team import LearnerActor
+from erl.settings import Positive, checked
 
 _RUN_COLUMNS = ("steps", "generation", "updates", "seconds", "diversity", "faults", "success_rate")
+_NO_STEPS = np.zeros(0, np.int64)
 _RUN_SUFFIXES = ("_steps", "_fitness", "_return")
 
 
 class OwnLearner(Learner):
-    """`build()` gives an object with `update`, and perhaps `critic`, `state_dict` and `load_state_dict`."""
+    """`build()` gives an object with `update` or `learn`. It may have `sampling`, `critic` and a saved state too."""
 
-    def __init__(self, actor: LearnerActor, seed: int, build: Callable[[], Any]) -> None:
+    def __init__(self, actor: LearnerActor, seed: int, build: Callable[[], Any], trains_encoder: bool) -> None:
         super().__init__(actor, seed)
         if len(self.blueprint.sides) > 1:
             raise ErlError("a learner of your own trains one side. Drop `sides`, or use a built-in learner.method.")
         self._actor = actor
         self._build = build
         self._calls = 0
+        self._fresh = _NO_STEPS  # the ids of those that an on-policy learner has yet to learn from
         self.own = self._new(attempt=0)
         self._name = type(self.own).__name__
         self._state = OwnState(self.own, "learner")
         self._has_critic = _takes_two(getattr(self.own, "critic", None))
+        self.learns_from_all = hasattr(self.own, "update")
+        if not self.learns_from_all:
+            self.stretch = checked(getattr(self.own, "batch_steps", None), Positive, f"{self._name}.batch_steps")
+            if not hasattr(self.own, "sampling"):
+                raise ErlError(f"{self._name} has learn and no sampling. Say there how its actions are drawn.")
         self.caveats = list(self._state.caveats)
         if getattr(self.own, "critic", None) is not None and not self._has_critic:
             self.caveats.append(f"{self._name}.critic doesn't take (states, actions), so evolution goes without it.")
-        if len(self.network.encoding):
-            self.caveats.append(f"{self._name} trains the actor alone. The encoder of images or memory stays as it is.")
+        if len(self.network.encoding) and not trains_encoder:
+            self.caveats.append(f"{self._name} takes no `encoder`, so that of images or memory stays as it is.")
 
-    def update(self, replay: Experience, count: int) -> dict[str, float]:
+    def due(self, owed: int) -> int:
+        return owed if self.learns_from_all else 0
+
+    def update(self, replay: Experience, count: int) -> Metrics:
+        metrics = self._call("update", replay, count)
+        if replay.memory.config.prioritized and not replay.has_updated_priorities:
+            raise ErlError(
+                f"--per would do nothing, since {self._name}.update never calls replay.update_priorities(ids, errors). "
+                "Call it there, or drop --per."
+            )
+        return metrics
+
+    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+        if self.learns_from_all:
+            return 0, {}
+        self._fresh = np.concatenate([self._fresh, *(np.arange(*piece.ids) for piece in played)])
+        if len(self._fresh) < self.stretch:
+            return 0, {}
+        ids, self._fresh = self._fresh[self._fresh >= replay.memory.oldest], _NO_STEPS
+        return 1, self._call("learn", replay.read(ids))
+
+    def _call(self, method: str, *arguments: Any) -> Metrics:
         self._calls += 1
         with seeded_globally(seeds.derive(self.seed, "update", self._calls)), torch.enable_grad():
-            figures = self.own.update(replay, count)
+            metrics = getattr(self.own, method)(*arguments)
+        self._rebind()
+        return _as_metrics(metrics, f"{self._name}.{method}")
+
+    def _rebind(self) -> None:
+        """An optimiser or a move may have given the parameters storage of their own."""
         flat.rebind(self._actor, self.network.genome)
-        return _as_figures(figures, self._name)
+        flat.rebind(self.network.encoders, self.network.encoding)
+
+    @torch.no_grad()
+    def sampling(self, steps: int) -> Sampling | None:
+        if not hasattr(self.own, "sampling"):
+            return None
+        given = self.own.sampling()
+        try:
+            return _sampling_from(self._actor.continuous.cpu(), **given)
+        except (TypeError, ValueError, RuntimeError):
+            got = " ".join(repr(given).split())
+            raise ErlError(
+                f"{self._name}.sampling returned {got:.60}. It should return a dict with any of std, temperature and "
+                f"epsilon. The first two are each a number, or {self.spec.action} of them, and none is negative."
+            ) from None
+
+    def learned_sampling(self) -> Sampling | None:
+        return None if self.learns_from_all else self.sampling(steps=0)
+
+    @property
+    def diverged(self) -> bool:
+        return not bool(self.network.genome.isfinite().all() and self.network.encoding.isfinite().all())
 
     def critic(self, side: int) -> Critic | None:
         return self._value if self._has_critic else None
@@ -60,15 +116,21 @@ class OwnLearner(Learner):
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         self._rebuild(players[0], attempt)
+        self._fresh = _NO_STEPS
 
     def state_dict(self) -> dict[str, Any]:
-        return {"players": self.network.players(), "calls": self._calls, "own": self._state.save()}
+        return {
+            "players": self.network.players(),
+            "calls": self._calls,
+            "fresh": self._fresh,
+            "own": self._state.save(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._calls = state["calls"]
+        self._calls, self._fresh = state["calls"], state["fresh"]
         self._rebuild(Player.from_state(state["players"][0]), attempt=0)
         self._state.load(state["own"])
-        flat.rebind(self._actor, self.network.genome)
+        self._rebind()
 
     def _rebuild(self, player: Player, attempt: int) -> None:
         self.network.load(0, player)  # so that any copies of the actor are of the trained one
@@ -78,8 +140,16 @@ class OwnLearner(Learner):
     def _new(self, attempt: int) -> Any:
         with seeded_globally(seeds.derive(self.seed, "own learner", attempt)):
             own = self._build()
-        flat.rebind(self._actor, self.network.genome)
+        self._rebind()
         return own
+
+
+def _sampling_from(is_continuous: Tensor, std: Any = 0.0, temperature: Any = 0.0, epsilon: Any = 0.0) -> Sampling:
+    std, temperature = (torch.as_tensor(given, dtype=torch.float32).cpu() for given in (std, temperature))
+    scale = torch.where(is_continuous, std, temperature).reshape(len(is_continuous))
+    if (scale < 0).any() or not 0 <= epsilon <= 1:
+        raise ValueError
+    return Sampling(scale.numpy().copy(), float(epsilon))
 
 
 def _takes_two(critic: Any) -> bool:
@@ -90,19 +160,19 @@ def _takes_two(critic: Any) -> bool:
     return True
 
 
-def _as_figures(figures: Any, name: str) -> dict[str, float]:
+def _as_metrics(metrics: Any, name: str) -> dict[str, float]:
     try:
-        given: Mapping[Any, Any] = {} if figures is None else figures
+        given: Mapping[Any, Any] = {} if metrics is None else metrics
         return {_column(str(key)): _number(value) for key, value in given.items()}
     except (AttributeError, TypeError, ValueError, RuntimeError):
-        got = " ".join(repr(figures).split())
+        got = " ".join(repr(metrics).split())
         raise ErlError(
-            f"{name}.update returned {got:.60}. It should return a dict of numbers, such as {{'loss': 0.3}}."
+            f"{name} returned {got:.60}. It should return a dict of numbers, such as {{'loss': 0.3}}."
         ) from None
 
 
 def _column(name: str) -> str:
-    """A figure never takes the place of one of the run's own."""
+    """A metric never takes the place of one of the run's own."""
     return f"learner/{name}" if name in _RUN_COLUMNS or name.endswith(_RUN_SUFFIXES) else name
 
 

@@ -93,13 +93,16 @@ def _exploration(old: State, steps: State, sides: int) -> State:
 
 def _learning(old: State, config: State, steps: int) -> State:
     """Its schedules followed all of the run's steps, and go on from there."""
+    learner = {"exploded": False, "fresh": np.zeros(0, np.int64)} | old["learner"]
+    if "played_chances" in learner:
+        learner["behavior_log_probs"] = learner.pop("played_chances")
     return {
-        "learner": {"exploded": False} | old["learner"],
+        "learner": learner,
         "steps": steps,
         "updates": old["updates"],
         "earned_updates": old["updates"] or steps * config["learner"]["updates_per_step"],
         "restarts": old["restarts"],
-        "metrics": old["figures"],
+        "metrics": [[name, value] for name, value in old["figures"] if name != "policy_loss"],
         "draws": old["draws"],
     }
 

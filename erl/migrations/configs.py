@@ -32,6 +32,7 @@ _FORMAT_1_DEFAULTS: Values = {
 _FORMAT_2_DEFAULTS: Values = {
     "actor.linear_path": False,
     "novelty.enabled": False,
+    "evolution.evolve_encoder": False,
     "test.episodes": 10,
     "evolution.island_search": "linear",
     "rollout.update_slots": 64,

@@ -1,11 +1,13 @@
 """Actors: from an agent's features [B, features] to raw outputs [B, action], which `heads` makes actions."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from erl.nets import flat
 from erl.nets.blueprint import Activation, Blueprint
 from erl.nets.factories import build_module, check_output, unit_box
 from erl.specs import AgentSpec
@@ -100,3 +102,14 @@ def build_actor(blueprint: Blueprint, agent: AgentSpec, output_scale: float = 1.
     if config.sub_policies == 1:
         return one()
     return SubPolicies(built_in(config.sub_policies), [one() for _ in range(config.sub_policies)], widths[0])
+
+
+@torch.no_grad()
+def make_orthogonal(network: nn.Sequential, last_gain: float, seed: int) -> None:
+    """New weights, as policy gradients like them (Engstrom et al., 2020)."""
+    layers = [layer for layer in network if isinstance(layer, nn.Linear)]
+    with flat.seeded(seed):
+        for layer in layers:
+            gain = last_gain if layer is layers[-1] else math.sqrt(2)
+            layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
+            layer.bias.zero_()

@@ -1,7 +1,8 @@
 """A whole team's encoders and actors. Each side's actors are one genome."""
 
 import copy
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,20 +15,27 @@ from erl.nets.actors import build_actor
 from erl.nets.blueprint import Blueprint
 from erl.nets.encoder import Encoder
 from erl.nets.heads import probabilities, to_action
-from erl.specs import spans
+from erl.specs import EnvSpec, spans
 
 
 def normalise(vector: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return ((vector - shift) * scale).clamp(-OBSERVATION_CLIP, OBSERVATION_CLIP)
 
 
-class Percepts(NamedTuple):
+class Observations(NamedTuple):
     """Windows of rows as `Encoder.forward` takes them, for the whole team."""
 
     vector: Tensor
     pixels: Tensor
     last: Tensor
     age: Tensor
+
+
+def _encode(encoders: Sequence[Any], spec: EnvSpec, scaled: Sequence[Tensor]) -> Tensor:
+    """With each agent's encoder."""
+    vector, pixels, last, age = scaled
+    parts = zip(encoders, spec.vector_columns, spec.pixel_columns, strict=True)
+    return torch.cat([encoder(vector[..., v], pixels[..., p], last, age) for encoder, v, p in parts], dim=1)
 
 
 class TeamNetwork(nn.Module):
@@ -91,11 +99,16 @@ class TeamNetwork(nn.Module):
         self.shift.copy_(torch.from_numpy(normaliser.shift))
         self.scale.copy_(torch.from_numpy(normaliser.scale))
 
-    def features(self, seen: Percepts) -> Tensor:
+    def scaled(self, seen: Observations) -> Observations:
+        """From stored rows: normalised vectors, and pixels in [0, 1]."""
+        return seen._replace(vector=normalise(seen.vector, self.shift, self.scale), pixels=seen.pixels / 255)
+
+    def encode(self, scaled: Observations) -> Tensor:
+        return _encode(self._encoder_of, self.spec, scaled)
+
+    def features(self, seen: Observations) -> Tensor:
         """[B, features] of all agents, from stored rows."""
-        vector, pixels = normalise(seen.vector, self.shift, self.scale), seen.pixels / 255
-        parts = zip(self._encoder_of, self.spec.vector_columns, self.spec.pixel_columns, strict=True)
-        return torch.cat([encode(vector[..., v], pixels[..., p], seen.last, seen.age) for encode, v, p in parts], dim=1)
+        return self.encode(self.scaled(seen))
 
     def step(self, agent: int, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """One agent's features and next memory, from its own columns: raw `vector`, and `pixels` in [0, 1]."""
@@ -150,16 +163,29 @@ class LearnerActor(TeamActors):
         return actions.reshape(*features.shape[:-1], self.out_features)
 
 
+class LearnerEncoder(nn.Module):
+    """The team's cameras and memory as a learner trains them: a sample's `observations` to features [B, n]."""
+
+    def __init__(self, team: TeamNetwork) -> None:
+        super().__init__()
+        self.encoders, self._blueprint = team.encoders, team.blueprint
+
+    def forward(self, observations: Sequence[Tensor]) -> Tensor:
+        return _encode([self.encoders[k] for k in self._blueprint.actor_of], self._blueprint.spec, observations)
+
+
 class SideActor(nn.Module):
     """One side as the operators see it: states [B, features + mask] to its agents' actions.
 
     A discrete choice comes as probabilities, so that a small change to a genome is a small change in actions.
+    `with_encoders` puts their weights after the actors', so that they evolve too. The states are encoded already.
     """
 
-    def __init__(self, team: TeamNetwork, side: int) -> None:
+    def __init__(self, team: TeamNetwork, side: int, with_encoders: bool = False) -> None:
         super().__init__()
         self.blueprint, self.side = team.blueprint, side
         self.actors = copy.deepcopy(team.actors[team.blueprint.side_actors[side]])
+        self.encoders = copy.deepcopy(team.encoders[team.blueprint.side_actors[side]]) if with_encoders else None
         self.in_features = team.blueprint.feature_columns[-1].stop + team.spec.mask
         self.out_features = sum(team.spec.agents[i].action for i in list(team.blueprint.sides.values())[side])
 
@@ -167,13 +193,16 @@ class SideActor(nn.Module):
     def as_sequential(self) -> nn.Module:
         """The same function as a Sequential, where it is one."""
         spec = self.blueprint.spec
-        return nn.Sequential(self.actors[0], nn.Tanh()) if len(spec.agents) == 1 and not spec.mask else self
+        is_plain = len(spec.agents) == 1 and not spec.mask and self.encoders is None
+        return nn.Sequential(self.actors[0], nn.Tanh()) if is_plain else self
 
     def fresh_genome(self, seed: int, output_scale: float = 1.0) -> Tensor:
         """That of newly initialised actors."""
         with flat.seeded(seed):
             agents = self.blueprint.actors[self.blueprint.side_actors[self.side]]
             actors = nn.ModuleList(build_actor(self.blueprint, agent, output_scale) for agent in agents)
+            if self.encoders is not None:
+                actors.extend(Encoder(self.blueprint, agent) for agent in agents)
         return flat.bind(actors, "cpu")
 
     def forward(self, states: Tensor) -> Tensor:

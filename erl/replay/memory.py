@@ -195,11 +195,20 @@ class Replay:
         rows = torch.arange(start, stop, device=self.device) % self.size
         return {name: self.columns[name].index_select(0, rows).cpu().numpy() for name in names or self.columns}
 
+    def own_rows(self, batch_size: int) -> int:
+        """How many of a batch come from the learner's own episodes."""
+        return round(self.config.own_fraction * batch_size)
+
     def draw(self, uniform: Tensor, own: int, beta: float | Tensor) -> tuple[Tensor, Tensor]:
         """Rows and importance weights, from float64 numbers [B] in [0, 1). The first `own` are the learner's."""
         if self.priorities is not None:
             return self.priorities.draw(uniform, beta)
         return self.draw_uniformly(uniform, own), torch.ones(len(uniform), device=self.device)
+
+    def prioritize(self, rows: Tensor, errors: Tensor) -> None:
+        """Give rows [B] the priorities of their TD errors [B], if it samples by priority."""
+        if self.priorities is not None:
+            self.priorities.update(rows, errors, self.config.alpha, self.config.epsilon)
 
     def draw_uniformly(self, uniform: Tensor, own: int = 0) -> Tensor:
         """Rows [B], whatever their priorities."""

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from erl.engines.eager import EagerEngine
+from erl.engines.graphed import GraphedEngine
 from erl.errors import ErlError
-from erl.learners.actor_critic.graphed import GraphedEngine
-from erl.learners.actor_critic.learner import ActorCritic
+from erl.learners import SAC, TD3, Learner
 from erl.learners.experience import Experience
 from erl.learners.methods import METHODS
 from erl.runs.checkup import Checkup, collecting
@@ -66,7 +67,7 @@ def _try(method: str, options: dict[str, Any], device: str, report: Checkup) -> 
     learner = trainer.learner
     if learner.diverged:
         raise FloatingPointError("its weights diverged")
-    if not isinstance(learner, ActorCritic) or learner.engine_name == "torch":
+    if not isinstance(learner, SAC | TD3) or learner.engine_name == "torch":
         return f"trains on {learner.engine_name}"
     gap, speed, eager_speed = _compare(learner, trainer.replay)
     if not gap <= _TOLERANCE:
@@ -74,12 +75,12 @@ def _try(method: str, options: dict[str, Any], device: str, report: Checkup) -> 
     return f"{learner.engine_name}, {gap:.2%} from eager PyTorch, {speed:,.0f} updates/s against {eager_speed:,.0f}"
 
 
-def _compare(learner: ActorCritic, replay: Experience) -> tuple[float, float, float]:
+def _compare(learner: Learner, replay: Experience) -> tuple[float, float, float]:
     """How far the two engines' weights end apart, as a share of how far they moved; and each one's updates/s."""
     start, before, fast = learner.state_dict(), _weights(learner), learner.engine
     priorities = replay.memory.state_dict()
     results, speeds = [], []
-    for engine in fast, learner.eager_engine():
+    for engine in fast, EagerEngine(learner):
         learner.engine = engine
         learner.load_state_dict(start)
         replay.memory.load_state_dict(priorities)
@@ -93,5 +94,5 @@ def _compare(learner: ActorCritic, replay: Experience) -> tuple[float, float, fl
     return float(gap), speeds[0], speeds[1]
 
 
-def _weights(learner: ActorCritic) -> np.ndarray:
+def _weights(learner: Learner) -> np.ndarray:
     return np.concatenate([weights.params.cpu().numpy() for weights in learner.nets.weights.values()])

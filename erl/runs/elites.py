@@ -49,7 +49,7 @@ def play_elites(
     fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
     for first in range(0, len(archive), _AT_ONCE):
         rows = range(len(archive))[first : first + _AT_ONCE]
-        teams = [population.side.against(repertoire.player(row), champions) for row in rows]
+        teams = [population.side.against(repertoire.player(row, like=champions[0]), champions) for row in rows]
         starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
         episodes = rollouts.submit(Batch(list(map(Job, teams, starts))))()
         population.behaviors.inspect(episodes)

@@ -13,13 +13,11 @@ from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.export import policy_file
-from erl.learners.config import ADAPTED
 from erl.runs import checkpoint
 from erl.runs.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
 from erl.system.locks import stale_advice
 from erl.system.paths import shell_words
-from erl.system.plain import is_tagged
 
 FORMAT = 1
 _START = "checkpoint/start.safetensors"
@@ -34,10 +32,6 @@ _FILES = (
     "config.yaml",
 )
 """In the order of their removal, so that a run which is half removed can't be taken for a whole one."""
-_MAY_CHANGE = (
-    *("steps", "target_return", "inherited"),
-    *("rollout.timeout", "rollout.retries", "learner.engine", "learner.threads"),
-)
 _LOCKED: set[Path] = set()
 """The folders that this process holds."""
 
@@ -63,41 +57,6 @@ def read_summary(folder: Path) -> dict[str, Any]:
         return {}
     whole = isinstance(summary, dict) and "status" in summary and isinstance(summary.get("steps"), int)
     return summary if whole else {}
-
-
-def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict) and not is_tagged(value):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def changes(before: Config, after: Config) -> list[str]:
-    """The differences that would make a resumed run another run. Files may have moved."""
-    old, new = flatten(before.stored()), flatten(after.stored())
-    return [
-        f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
-        for key in old | new
-        if key not in _MAY_CHANGE and not _is_same(key, old.get(key), new.get(key))
-    ]
-
-
-def _is_same(key: str, old: Any, new: Any) -> bool:
-    """Code and builds are the same in any folder. So is data that has gone from where it was."""
-    if key.removeprefix("learner.") in ADAPTED and "auto" in (old, new):
-        return True
-    if key in ("init_from", "demos") and old and new:
-        olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))
-        pairs = zip(olds, news, strict=False)
-        return len(olds) == len(news) and all(a == b or (a.name == b.name and not a.exists()) for a, b in pairs)
-    folders = r"""[^"]*[/\\](?=[^"/\\]*\.py[:"])|(?<=unity:)[^"]*[/\\]"""
-    first, second = (json.dumps(value, ensure_ascii=False) for value in (old, new))
-    if key.startswith("env_kwargs."):
-        return first == second
-    return re.sub(folders, "", first) == re.sub(folders, "", second)
 
 
 class Folder:

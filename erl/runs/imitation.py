@@ -11,7 +11,7 @@ from erl.algorithm.scales import Scales
 from erl.episode import Episode
 from erl.nets import flat
 from erl.nets.blueprint import Blueprint
-from erl.nets.team import LearnerActor, Percepts, TeamNetwork
+from erl.nets.team import LearnerActor, Observations, TeamNetwork
 from erl.replay import Replay, ReplayConfig
 
 _BATCH, _RATE, _CLONING_UPDATES = 128, 3e-3, 1000
@@ -71,5 +71,5 @@ class Imitation:
     def _sample(self, size: int) -> tuple[Tensor, Tensor]:
         """The network's outputs and the stored actions, both [size, action]."""
         rows = self._memory.draw_uniformly(torch.from_numpy(self._rng.random(size)))
-        seen = Percepts(*self._memory.window(rows, self._network.blueprint.window))
+        seen = Observations(*self._memory.window(rows, self._network.blueprint.window))
         return self._actor(self._network.features(seen)), self._memory.columns["action"][rows]

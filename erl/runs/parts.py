@@ -26,9 +26,14 @@ class Parts:
         learning = self._live_loop.learning
         return learning and getattr(learning.learner, "own", learning.learner)
 
-    @cached_property
+    @property
     def replay(self) -> Experience:
         """The replay memory, with `len` and `sample(size)`. Sampling from it changes nothing in the run."""
+        self._experience.gamma = self.config.learner.gamma
+        return self._experience
+
+    @cached_property
+    def _experience(self) -> Experience:
         loop = self._live_loop
         return Experience(loop.replay, loop.network, self.config.learner.gamma, seeds.derive(self.config.seed, "look"))
 

@@ -1,15 +1,20 @@
 """Work out what a call to `train` asks for: which config, in which folder, and whether anything is left to do."""
 
+import logging
 import os
+from collections.abc import Set
 from typing import Any
 
+from erl.config.changes import can_change, in_effect, with_change
+from erl.config.comparing import differences
 from erl.config.layers import ConfigSource, build_config, build_layers
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
-from erl.runs.folder import Folder, changes, default_folder
+from erl.runs.folder import Folder, default_folder, read_summary
 from erl.system.paths import shell_words, user_path
 
+log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 TO_RESTART = "start again with --overwrite in place of --resume"
 
@@ -76,13 +81,34 @@ def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[
         layers = build_layers(source, **settings)
         layers.inherit(stored, "env", "steps", "seed")
         config = layers.config()
-    if differences := changes(stored, config):
+    if config.changes == stored.changes[: len(config.changes)]:  # the rest were made during the run
+        config = config.model_copy(update={"changes": stored.changes})
+    changed = differences(stored, config)
+    if fixed := [words for key, words in changed.items() if not can_change(key)]:
         raise ErlError(
-            f"the config of {folder.path} has changed: {'; '.join(differences)}. Resume it as it was, with "
+            f"the config of {folder.path} has changed: {'; '.join(fixed)}. Resume it as it was, with "
             f"--resume {shell_words(folder.path)} alone, or start a new run with another --out."
         )
     check_runnable(config)
-    return config
+    return _as_change(stored, config, changed.keys(), folder) if changed else config
+
+
+def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) -> Config:
+    """The run's own config, in which the values `given` for those keys hold from where it stopped."""
+    values, latest = given.stored(), in_effect(stored).stored()
+    names = {(section, name) for section, name, *_ in (key.split(".") for key in keys)}
+    config = given
+    for section, name in names:
+        original = getattr(config, section).model_copy(update={name: getattr(getattr(stored, section), name)})
+        config = config.model_copy(update={section: original})
+    new = {
+        f"{part}.{name}": values[part][name] for part, name in sorted(names) if values[part][name] != latest[part][name]
+    }
+    if not new:
+        return config
+    steps = read_summary(folder.path).get("steps", 0)
+    log.info("From step %s on, these change: %s.", f"{steps:,}", ", ".join(new))
+    return with_change(config, steps, new)
 
 
 def is_complete(config: Config, summary: dict[str, Any]) -> bool:

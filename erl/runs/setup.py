@@ -8,6 +8,7 @@ from pathlib import Path
 
 from erl import seeds
 from erl.algorithm.loop import Loop
+from erl.config.comparing import flatten
 from erl.config.schema import Config
 from erl.envs import wrappers
 from erl.envs.demos import read_demos
@@ -26,7 +27,6 @@ from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
-from erl.runs.folder import flatten
 from erl.runs.hindsight import Hindsight, Judge
 from erl.runs.imitation import cloned
 from erl.runs.start import Start

@@ -5,12 +5,13 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from erl.config.changes import in_effect, with_change
 from erl.config.layers import ConfigSource
 from erl.episode import Episode
 from erl.errors import EnvClosed, ErlError, require
@@ -108,6 +109,7 @@ class Trainer(Parts):
     ) -> None:
         """Nothing in the folder changes until the env, the config and any checkpoint have all proved sound."""
         config, folder = self.config, self._folder
+        in_effect(config)
         self._stack.callback(folder.unlock)
         if tensorboard:
             require("tensorboard", "tensorboard")
@@ -145,9 +147,11 @@ class Trainer(Parts):
         folder.clear(run_too=overwrite)
         if not saved:
             self._checkpoints.begin()
-        self.config = config.for_env(facts.spec, facts.slots)
+        self._stored_config = self.config = config.for_env(facts.spec, facts.slots)
         say_choices(config, self.config)
-        folder.write_config(self.config)
+        folder.write_config(self._stored_config)
+        self._changes_made = 0
+        self._make_due_changes()
         if not saved:
             self.policy.save(folder.start_path)
         folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
@@ -194,6 +198,7 @@ class Trainer(Parts):
         if self.done:
             raise ErlError("this run is done, and has no more rounds. Check trainer.done, then call trainer.finish().")
         with self._interrupts.held(), resources.threads(1):
+            self._make_due_changes()
             report = self._loop.round(self._play)
             self._resumable = False  # until the tables have caught up with the loop
             self._records.add_round(report, self.seconds)
@@ -203,6 +208,23 @@ class Trainer(Parts):
             self._check_end()
             self._interrupts.check()
         return self.metrics
+
+    def set(self, settings: Mapping[str, Any]) -> None:
+        """Change settings from the next round on, as in `trainer.set({"learner.gamma": 0.98})`.
+
+        They may change no shape. The run's config records each change with its step, under `changes`.
+        """
+        if self.done:
+            raise ErlError("this run is done, so its settings can't change. Resume it with more steps first.")
+        self._stored_config = with_change(self._stored_config, self.steps, settings)
+        self._folder.write_config(self._stored_config)
+        self._make_due_changes()
+
+    def _make_due_changes(self) -> None:
+        due = sum(change.steps <= self.steps for change in self._stored_config.changes)
+        if due != self._changes_made:
+            self.config, self._changes_made = in_effect(self._stored_config, self.steps), due
+            self._loop.reconfigure(self.config)
 
     def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:
         """The first half of a round, in which the run can still be saved, tested and interrupted."""
@@ -294,7 +316,7 @@ class Trainer(Parts):
             write_policy(self.policy, self.path)
             write_elites(self._loop, test.repertoire, self.path)
             summary = self._folder.write_summary(summarise(self._loop, self._choice, status, self.seconds, test))
-            self._result = Run(self.path, summary, self.config)
+            self._result = Run(self.path, summary, self._stored_config)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             return self._result
         finally:

@@ -83,7 +83,7 @@ def _resumes(build: Build) -> str | None:
         original.inject(genomes[0] + 0.1)
         genomes = _evolve(original, 1)
         if moment == "after tell":
-            original.tell(_fitness(genomes), behaviors=genomes[:, :2])
+            original.tell(_fitness(genomes), behaviors=genomes[:, :2], lengths=torch.ones(len(genomes)))
         restored.load_state_dict(_through_a_file(original.state_dict()))
         if not torch.equal(_evolve(original, 3), _evolve(restored, 3)):
             return (
@@ -97,12 +97,12 @@ def _evolve(evolver: Evolver, generations: int, fitness: Callable[[Tensor], Tens
     """The generation [P, D] that is asked for after so many more have been told."""
     for _ in range(generations):
         genomes = _ask(evolver)
-        evolver.tell((fitness or _fitness)(genomes), behaviors=genomes[:, :2])
+        evolver.tell((fitness or _fitness)(genomes), behaviors=genomes[:, :2], lengths=torch.ones(len(genomes)))
     return _ask(evolver)
 
 
 def _ask(evolver: Evolver) -> Tensor:
-    """Every other generation has no learner to draw on, as the island has none."""
+    """Every other generation has no learner to draw on."""
     states = torch.randn(32, _FEATURES, generator=torch.Generator().manual_seed(evolver.generation))
     if evolver.generation % 2 == 0 and not evolver.needs_critic():
         return evolver.ask(Context(states))

@@ -10,12 +10,15 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from erl.errors import ErlError
+from erl.export.policy import Policy
 from erl.runs.trainer import Trainer
 
 _SIZE, _LENGTH = 4, 10
 _ROUND = 200  # steps
 _GAIN = 0.2
 """In reward per step, of which the best is 1. A round's mean varies by about 0.04."""
+_PLACES = np.eye(4, dtype=np.float32)
+_CLEAR_PUSH, _STEADY_ROUNDS = 0.2, 8
 Start = Callable[..., Trainer]
 
 
@@ -43,12 +46,44 @@ class _Signs(gymnasium.Env):
         return self._seen.copy()
 
 
+class _Doors(gymnasium.Env):
+    """In a hall, a higher action costs more, and leads more often to the rich room and less often to the poor one.
+
+    From the first hall the episode goes on, so the cost is worth paying. In the second it terminates, and the room is
+    only seen. Episodes also start in the rooms, so that their values are known.
+    """
+
+    OPEN_HALL, LAST_HALL, RICH, POOR = range(4)
+    observation_space = Box(0, 1, (4,))
+
+    def __init__(self, discrete: bool) -> None:
+        self.action_space = Discrete(2) if discrete else Box(-1, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place = self.np_random.choice(4, p=[0.45, 0.45, 0.05, 0.05])
+        return _PLACES[self._place].copy(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        place, push = self._place, _push(action)
+        if place in (self.RICH, self.POOR):
+            return _PLACES[place].copy(), 1.0 if place == self.RICH else -1.0, True, False, {}
+        self._place = self.RICH if self.np_random.uniform(-1, 1) < push else self.POOR
+        return _PLACES[self._place].copy(), -0.4 * push, bool(place == self.LAST_HALL), False, {}
+
+
+def _push(action: Any) -> float:
+    """From -1 to 1."""
+    return float(action[0]) if np.ndim(action) else 2.0 * action - 1
+
+
 def check_learner(method: Any, *, discrete: bool = False, steps: int = 10_000, **options: Any) -> None:
     """Raise an ErlError that says what is wrong with a learner's class. `options` are as `learner.options`.
 
-    It must return figures, repeat from its seed, and improve its actor within `steps` steps of an easy task, whose
+    It must return metrics, repeat from its seed, and improve its actor within `steps` steps of an easy task, whose
     actions are continuous unless `discrete`. If it has a critic, that must give a finite value for each state. If it
-    has `state_dict`, it must go on exactly from there.
+    has `state_dict`, it must go on exactly from there. In a second task of as many steps, it must give up a reward for
+    a larger one a step later, and expect none after a termination.
     """
     settings: dict[str, Any] = {
         "env_kwargs": {"discrete": discrete},
@@ -58,6 +93,7 @@ def check_learner(method: Any, *, discrete: bool = False, steps: int = 10_000, *
         "actor": {"hidden": [32]},
         "exploration": {"warmup_steps": _ROUND},
         "rollout": {"round_steps": _ROUND},
+        "evaluation": {"episodes": 1, "steps": 0},
         "test": {"episodes": 0},
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -69,6 +105,10 @@ def check_learner(method: Any, *, discrete: bool = False, steps: int = 10_000, *
             returns = _play(trainer, rounds=4)
             saves = hasattr(trainer.learner, "state_dict")
             problem = _bad_critic(trainer) or _no_repeat(start, returns, saves) or _no_gain(trainer, returns[0])
+        if not problem:
+            settings["learner"]["gamma"] = 0.95
+            with Trainer(_Doors, out=Path(folder, "doors"), workers=0, device="cpu", **settings) as trainer:
+                problem = _bad_bootstrap(trainer)
     if problem:
         raise ErlError(f"{getattr(method, '__name__', method)} {problem}")
 
@@ -99,6 +139,27 @@ def _no_gain(trainer: Trainer, first: float) -> str | None:
     return (
         f"doesn't learn: in {trainer.steps:,} steps its reward went from {first:.2f} to {latest:.2f}, of at most 1. "
         "update should train the very actor that the class was given, in place, towards higher reward."
+    )
+
+
+def _bad_bootstrap(trainer: Trainer) -> str | None:
+    """It passes once its actor has been right in both halls for several rounds on end."""
+    steady = 0
+    while steady < _STEADY_ROUNDS and not trainer.done:
+        if "exploration_return" in trainer.round():
+            policy = Policy(trainer._loop.network, trainer.policy._env)
+            in_open, in_last = (_push(policy.act(_PLACES[hall])) for hall in (_Doors.OPEN_HALL, _Doors.LAST_HALL))
+            steady = steady + 1 if in_open > _CLEAR_PUSH and in_last < -_CLEAR_PUSH else 0
+    if steady:
+        return None
+    if in_open <= _CLEAR_PUSH:
+        return (
+            "doesn't bootstrap: it won't give up 0.4 now for 1 a step later. "
+            "A step's target should be its reward plus its discount times the next state's value."
+        )
+    return (
+        "bootstraps through a termination: it pays for a state that it only sees as the episode ends. "
+        "Multiply the next state's value by batch.discounts, which is 0 there."
     )
 
 

@@ -5,8 +5,9 @@ import re
 import pytest
 import torch
 
+from erl.engines.eager import EagerEngine
+from erl.engines.graphed import GraphedEngine
 from erl.learners import TD3
-from erl.learners.actor_critic.graphed import GraphedEngine
 from erl.runs import device_check
 from tests.cli.inline import inline
 from tests.learners.test_devices import raises
@@ -20,7 +21,7 @@ def graphed(monkeypatch):
     monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
 
     def check(capture):
-        monkeypatch.setattr(TD3, "choose_engine", lambda self: GraphedEngine(self.eager_engine(), capture))
+        monkeypatch.setattr(TD3, "choose_engine", lambda self: GraphedEngine(EagerEngine(self), capture))
         return inline("check", "--device", "cpu")
 
     return check

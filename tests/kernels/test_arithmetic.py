@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from erl.kernels import compiler, mlp, optimiser, products, tiles
 from erl.kernels.activations import TANH, activate, exp, log1p
 from erl.kernels.layout import mlp_tables
-from erl.learners.networks import Weights
 from erl.nets import actors, flat
+from erl.nets.weights import Weights
 
 
 def test_tanh_is_within_its_stated_error():

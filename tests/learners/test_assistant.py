@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from erl.engines import assistant
 from erl.kernels.board import OPEN, new_board
-from erl.learners import SAC, assistant
+from erl.learners import SAC
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode
 

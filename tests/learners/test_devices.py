@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from erl.algorithm.states import States
 from erl.config.layers import build_config
-from erl.learners.actor_critic.eager import Stages
-from erl.learners.actor_critic.graphed import GraphedEngine
+from erl.engines.eager import Stages
+from erl.engines.graphed import GraphedEngine
 from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device
@@ -49,7 +49,7 @@ def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, 
     learner = learner_of(blueprint, device="meta", method=METHODS[method], **settings)
     engine = GraphedEngine(learner.engine)
     engine._draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(1, np.random.default_rng(0))]
-    function = engine.captured_function(replay, learner.rule(replay, 0), Stages(True, True, True))
+    function = engine.captured_function(replay, Stages(True, True, True))
     with OnlyOnMeta() as watch:
         function()
     assert watch.count > 100

@@ -12,6 +12,7 @@ from erl.learners import DQN
 from erl.learners.experience import Experience
 from erl.nets import flat
 from erl.nets.heads import to_action
+from erl.nets.weights import gradients
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import Noise
@@ -38,10 +39,10 @@ def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
     for seen, action, later, done, reward in zip(*(column.numpy() for column in batch[:5]), strict=True):
         rows = np.stack([seen, later]), np.zeros((2, 0), np.uint8), np.ones((2, 2), bool), np.eye(2, dtype="f")[action]
         replay.add([Episode(*rows, reward[None], np.ones((1, 1), bool), done[None] > 0)], [True])
-    loss, _ = learner.engine.loss(replay, learner.rule(replay, 0), torch.arange(0, 128, 2), torch.ones(64))
+    loss, _ = learner.loss(replay, torch.arange(0, 128, 2), torch.ones(64))
     assert loss.item() == pytest.approx(log.name_to_value["train/loss"], rel=1e-5) and batch.dones.any()
     theirs = torch.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()])
-    torch.testing.assert_close(learner.nets.gradients(loss)["actor"], theirs)
+    torch.testing.assert_close(gradients(loss, actor=learner.network.actors)["actor"], theirs)
 
 
 def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
@@ -51,8 +52,8 @@ def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
     memory.add(episodes, [k % 2 == 0 for k in range(50)])
     learner = learner_of(blueprint, seed=1, method=DQN, engine=engine, batch_size=32, **options)
     start = learner.state_dict()["weights"]
-    figures = learner.update(Experience(memory, learner.network, 0.99, 0), 20)
-    return start, learner.state_dict()["weights"], figures
+    metrics = learner.update(Experience(memory, learner.network, 0.99, 0), 20)
+    return start, learner.state_dict()["weights"], metrics
 
 
 @pytest.mark.parametrize(
@@ -66,12 +67,12 @@ def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
     ids=str,
 )
 def test_the_engines_agree(case):
-    (start, expected, figures), (_, got, compiled) = trained("torch", **case), trained("numba", **case)
+    (start, expected, metrics), (_, got, compiled) = trained("torch", **case), trained("numba", **case)
     for name in "actor", "value":
         for part in "params", "target":
             gap, change = (np.linalg.norm(expected[name][part] - other[name][part]) for other in (got, start))
             assert gap <= 0.02 * change, (name, part)
-    assert compiled["critic_loss"] == pytest.approx(figures["critic_loss"], rel=1e-2)
+    assert compiled["critic_loss"] == pytest.approx(metrics["critic_loss"], rel=1e-2)
 
 
 def test_a_random_choice_is_an_allowed_one_and_comes_as_often_as_epsilon():

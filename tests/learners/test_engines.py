@@ -87,9 +87,9 @@ def test_improving_genomes_raises_their_value_and_leaves_the_learner_alone(engin
     states = experience.sample(200).states
     (improved,) = learner.improve(0, genome[None].clone(), experience, 30)
     np.testing.assert_equal(learner.state_dict()["weights"], before)
-    value = learner.value(0, states, learner.network.actor(0)(states).tanh()).mean()
+    value = learner.critic(0)(states, learner.network.actor(0)(states).tanh()).mean()
     genome.copy_(improved)
-    assert learner.value(0, states, learner.network.actor(0)(states).tanh()).mean() > value
+    assert learner.critic(0)(states, learner.network.actor(0)(states).tanh()).mean() > value
 
 
 @both_methods
@@ -105,10 +105,10 @@ def test_all_that_decides_the_actions_rests_after_a_restart(method):
     learner, replay = build("torch", method, actor={"memory": "gru", "sequence_length": 2, "sub_policies": 2})
     (before,) = learner.network.players()
     learner.restart([before], attempt=1, rest_until=100)
-    critics = learner.nets.critic.weights.clone()
+    critics = learner.nets.weights["critic"].params.clone()
     learner.train(replay, 4, steps=99)
     np.testing.assert_equal([learner.network.player(0), learner.averaged.player(0)], [before, before])
-    assert not torch.equal(learner.nets.critic.weights, critics)
+    assert not torch.equal(learner.nets.weights["critic"].params, critics)
     learner.train(replay, 4, steps=100)
     assert all((now != then).mean() > 0.5 for now, then in zip(learner.averaged.player(0)[:2], before, strict=False))
 
@@ -117,7 +117,7 @@ def test_all_that_decides_the_actions_rests_after_a_restart(method):
 def test_a_restart_forgets_a_divergence(method):
     (learner, replay), (untouched, _) = build("numba", method), build("numba", method)
     players = learner.network.players()
-    learner.nets.critic.weights[0] = np.nan
+    learner.nets.weights["critic"].params[0] = np.nan
     learner.train(replay, 4, steps=0)
     assert learner.diverged
     for own in learner, untouched:
@@ -129,10 +129,10 @@ def test_a_restart_forgets_a_divergence(method):
 @pytest.mark.parametrize(("rate", "size", "explodes"), [(1e-3, 1, False), (10, 1, True), (0, 1000, True)])
 def test_values_far_beyond_any_return_are_a_divergence(rate, size, explodes):
     learner, replay = build("numba", learner={"critic_lr": rate, "gamma": 0.9})
-    learner.nets.weights["critic"].restart(learner.nets.critic.weights * size)
+    learner.nets.weights["critic"].restart(learner.nets.weights["critic"].params * size)
     for _ in range(5):
         learner.update(Experience(replay, learner.network, 0.9, 0), 2)
-    assert learner.nets.critic.weights.abs().max() <= 1000 and learner.diverged == explodes
+    assert learner.nets.weights["critic"].params.abs().max() <= 1000 and learner.diverged == explodes
 
 
 def test_a_run_says_that_priorities_leave_no_part_of_a_batch_to_the_learner(caplog):

@@ -12,10 +12,11 @@ from stable_baselines3.common.logger import Logger
 
 from erl.episode import Job, Sampling
 from erl.learners.experience import Experience
+from erl.learners.impala import vtrace
 from erl.learners.learner import Played
 from erl.learners.methods import METHODS
-from erl.learners.policy_gradient import losses
-from erl.learners.policy_gradient.targets import Trajectory, gae, vtrace
+from erl.learners.ppo import Trajectory, clipped_surrogate, gae, standardised
+from erl.nets.distributions import log_prob_and_entropy
 from erl.nets.heads import to_action
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.config import ExplorationConfig
@@ -62,7 +63,7 @@ def test_on_its_own_steps_vtrace_is_the_n_step_return():
     steps = random_trajectory(0)._replace(discount=np.full((12, 1), 0.9, "f"), goes_on=np.ones((12, 1), "f"))
     steps.goes_on[-1], steps.next_value[:-1] = 0, steps.value[1:]
     expected = 0.9 ** np.arange(12) @ steps.reward + 0.9**12 * steps.next_value[-1]
-    np.testing.assert_allclose(vtrace(steps, np.ones((12, 1), "f"), 1, 1, 1).value[0], expected, atol=1e-5)
+    np.testing.assert_allclose(vtrace(steps, np.ones((12, 1), "f"), 1, 1, 1)[1][0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
@@ -87,9 +88,9 @@ def test_the_losses_and_their_gradients_equal_stable_baselines3s(method, env):
     action = torch.eye(2)[batch.actions.long()[:, 0]] if is_discrete else batch.actions
     raw = last(policy.mlp_extractor.forward_actor(batch.observations))
     log_std, everyone = getattr(policy, "log_std", torch.zeros(0)), torch.ones(64)
-    log_chance, entropy = losses.chance_and_entropy(raw, log_std, action, torch.ones_like(action).bool(), agent)
-    advantage = losses.standardised(batch.advantages, everyone) if method is PPO else batch.advantages
-    surrogate = losses.clipped_surrogate(log_chance - batch.old_log_prob, advantage, 0.1).mean()
+    log_prob, entropy = log_prob_and_entropy(raw, log_std, action, torch.ones_like(action).bool(), agent)
+    advantage = standardised(batch.advantages, everyone) if method is PPO else batch.advantages
+    surrogate = clipped_surrogate(log_prob - batch.old_log_prob, advantage, 0.1).mean()
     (gradient,) = torch.autograd.grad(surrogate - 0.1 * entropy.mean(), last.weight)
     torch.testing.assert_close(gradient, their_gradient, atol=1e-4, rtol=1e-3)
     assert -entropy.mean().item() == pytest.approx(log.name_to_value["train/entropy_loss"], abs=1e-5)
@@ -98,7 +99,7 @@ def test_the_losses_and_their_gradients_equal_stable_baselines3s(method, env):
         assert 0 < log.name_to_value["train/clip_fraction"] < 1
 
 
-def test_actions_are_drawn_with_the_chances_that_the_loss_gives_them():
+def test_actions_are_drawn_with_the_probabilities_that_the_loss_gives_them():
     blueprint = blueprint_of((Box(-1, 1), gymnasium.spaces.Tuple([Box(-1, 1), Discrete(3)])))
     job = Job((object(),), seed=0, sampling=Sampling(np.float32([0.7, 1, 1, 1])))
     noise, agent = Noise(blueprint, ExplorationConfig(), job), blueprint.spec.agents[0]
@@ -106,13 +107,13 @@ def test_actions_are_drawn_with_the_chances_that_the_loss_gives_them():
     raw = torch.tensor([0.8, 0.5, 2, -0.5]).expand(len(draws), 4)
     mask = torch.tensor([True, True, False, True]).expand(len(draws), 4)
     actions = to_action(raw, agent, mask, draws)
-    log_chance, _ = losses.chance_and_entropy(raw, torch.tensor([0.7]).log(), actions, mask, agent)
+    log_prob, _ = log_prob_and_entropy(raw, torch.tensor([0.7]).log(), actions, mask, agent)
 
     at_bound = (actions[:, 0] == 1) & (actions[:, 3] == 1)
-    assert at_bound.float().mean() == pytest.approx(float(log_chance[at_bound][0].exp()), rel=0.05)
+    assert at_bound.float().mean() == pytest.approx(float(log_prob[at_bound][0].exp()), rel=0.05)
     inside = (actions[:, 0].abs() < 1) & (actions[:, 1] == 1)
     density = stats.norm(np.tanh(0.8), 0.7).pdf(actions[inside, 0]) / (1 + np.exp(-1))
-    np.testing.assert_allclose(log_chance[inside].exp(), density, rtol=1e-4)
+    np.testing.assert_allclose(log_prob[inside].exp(), density, rtol=1e-4)
 
 
 def taught(method, engine, agents, **actor):
@@ -127,21 +128,21 @@ def taught(method, engine, agents, **actor):
         for episode in episodes:
             episode.action[:, 0] = (1.5 * episode.action[:, 0]).clip(-1, 1)
         job = Job(learner.explorers(), 0, sampling=learner.sampling(0))
-        figures = learner.observe([Played(job, ids) for ids in memory.add(episodes, [True] * 7)], replay).figures
+        metrics = learner.observe([Played(job, ids) for ids in memory.add(episodes, [True] * 7)], replay)[1]
         if count := learner.due(0):
-            figures = learner.update(replay, count)
-    return start, learner.state_dict()["weights"], figures
+            metrics = learner.update(replay, count)
+    return start, learner.state_dict()["weights"], metrics
 
 
 @pytest.mark.parametrize("method", ["ppo", "a2c", "impala"])
 @pytest.mark.parametrize("case", [(PLAIN, {"activation": "tanh", "layer_norm": False}), (MIXED, {"history": 2})])
 def test_the_engines_agree(method, case):
     agent, actor = case
-    (start, expected, figures), (_, got, compiled) = (taught(method, e, [agent], **actor) for e in ("torch", "numba"))
+    (start, expected, metrics), (_, got, compiled) = (taught(method, e, [agent], **actor) for e in ("torch", "numba"))
     for name in "actor", "value", "log_std":
         gap, change = (np.linalg.norm(expected[name]["params"] - other[name]["params"]) for other in (got, start))
         assert gap <= 0.02 * change and change > 0, name
-    assert compiled == pytest.approx(figures, rel=1e-2, abs=1e-4)
+    assert compiled == pytest.approx(metrics, rel=1e-2, abs=1e-4)
 
 
 def test_a_team_with_absences_and_a_memory_trains_all_its_parts():

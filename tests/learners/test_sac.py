@@ -8,10 +8,11 @@ from gymnasium.spaces import Box
 from torch import distributions
 
 import erl
-from erl.learners.sac import losses
-from erl.learners.sac.networks import NormedLayer
-from erl.learners.sac.returns import LARGEST_RETURN, ReturnScale
+from erl.learners.sac import project
+from erl.nets.critics import NormedLayer
+from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.replay import Replay, ReplayConfig
+from erl.replay.return_scale import LARGEST_RETURN, ReturnScale
 from tests.algorithm.test_scales import BLUEPRINT, paying
 from tests.learners.test_engines import MIXED, build
 from tests.support import assert_same_run, table, train
@@ -24,7 +25,7 @@ QUICK = SAC | {"learner.gamma": 0.5, "learner.actor_lr": 3e-3, "learner.critic_l
 
 def test_the_squashed_gaussians_density_is_pytorchs():
     mean, spread, noise = torch.randn(3, 50, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    drawn, entropy = losses.gaussian_draw(mean, spread / 3, noise)
+    drawn, entropy = squashed_gaussian(mean, spread / 3, noise)
     normal = distributions.Normal(mean, (drawn - mean) / noise)
     squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
     torch.testing.assert_close(entropy, -squashed.log_prob(drawn.tanh()))
@@ -32,13 +33,13 @@ def test_the_squashed_gaussians_density_is_pytorchs():
 
 def test_only_allowed_options_count_towards_a_choices_entropy():
     logits = torch.tensor([[0.3, 9.0, -1.0]])
-    surplus = losses.choice_surplus(logits, torch.tensor([[True, False, True]]), target=0.5)
-    torch.testing.assert_close(surplus, distributions.Categorical(logits=logits[:, ::2]).entropy() - np.log(2) / 2)
+    entropy = categorical_entropy(logits, torch.tensor([[True, False, True]]))
+    torch.testing.assert_close(entropy, distributions.Categorical(logits=logits[:, ::2]).entropy())
 
 
 def test_a_projection_splits_mass_between_neighbours_and_keeps_it_inside():
-    atoms, chance = torch.tensor([-1.0, 0, 1]), torch.tensor([[0.0, 0.4, 0.6]] * 3)
-    projected = losses.project(chance, atoms, reward=torch.tensor([0.25, -0.5, 7]), discount=torch.tensor([0.5, 0, 1]))
+    atoms, probs = torch.tensor([-1.0, 0, 1]), torch.tensor([[0.0, 0.4, 0.6]] * 3)
+    projected = project(probs, atoms, reward=torch.tensor([0.25, -0.5, 7]), discount=torch.tensor([0.5, 0, 1]))
     torch.testing.assert_close(projected, torch.tensor([[0, 0.45, 0.55], [0.5, 0.5, 0], [0, 0, 1]]))
 
 
@@ -51,11 +52,11 @@ def test_a_layer_is_pytorchs_batch_norm():
 
 def test_units_keep_their_length_and_entropies_reach_their_targets():
     learner, replay = build("numba", "sac", [MIXED], learner={"temperature_lr": 0.05, "actor_lr": 5e-3, "gamma": 0.5})
-    surplus = []
+    excess = []
     for _ in range(30):
         learner.train(replay, 50, steps=0)
-        surplus.append(learner.engine._policy.surplus[0].mean(axis=1))
-    np.testing.assert_allclose(np.mean(surplus[15:], axis=0), 0, atol=0.15)
+        excess.append(learner.engine._policy.excess[0].mean(axis=1))
+    np.testing.assert_allclose(np.mean(excess[15:], axis=0), 0, atol=0.15)
     for layer in learner.nets.critic.critics[1].hidden:
         np.testing.assert_allclose(layer.weight.detach().norm(dim=1), 1, atol=1e-5)
 

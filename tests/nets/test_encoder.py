@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from erl.envs.observations import ObservationCodec
 from erl.envs.spaces import describe
-from erl.nets.team import Percepts, TeamNetwork
+from erl.nets.team import Observations, TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, random_episode
 
@@ -36,7 +36,7 @@ def test_features_from_replay_equal_those_met_while_acting(space, actor):
         for vector, pixels in zip(torch.tensor(episode.vector), torch.tensor(episode.pixels), strict=True):
             features, memory = network.encoders[0].step(vector[None], pixels[None] / 255, memory)
             met.append(features)
-    rebuilt = network.features(Percepts(*replay.window(torch.arange(replay.next_id), blueprint.window)))
+    rebuilt = network.features(Observations(*replay.window(torch.arange(replay.next_id), blueprint.window)))
     torch.testing.assert_close(rebuilt, torch.cat(met), atol=1e-5, rtol=0)
 
 

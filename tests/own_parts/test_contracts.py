@@ -1,4 +1,7 @@
+import dataclasses
 import os
+import runpy
+import types
 
 import pytest
 import torch
@@ -7,6 +10,7 @@ import erl
 from erl.evolution import methods as evolvers
 from erl.learners import methods as learners
 from erl.testing import check_evolver, check_learner
+from tests.support import ROOT
 from tests.toys.parts import Climber, Imitator, SavedClimber, SavedImitator
 
 
@@ -15,16 +19,34 @@ def test_a_sound_evolver_passes(method):
     check_evolver(method)
 
 
-@pytest.mark.parametrize("method", [*learners.METHODS.values(), Imitator, SavedImitator])
+@pytest.mark.parametrize("method", learners.METHODS.values())
 def test_a_sound_learner_passes_and_leaves_no_file(method):
     check_learner(method, discrete=method is learners.METHODS["dqn"])
     assert not os.listdir()
 
 
+DDPG, PPO = (
+    runpy.run_path(str(ROOT / f"examples/own_{file}.py"))[name] for file, name in (("learner", "DDPG"), ("ppo", "PPO"))
+)
+
+
 def test_a_learner_is_checked_with_discrete_actions_and_its_options():
-    check_learner(SavedImitator, discrete=True)
+    check_learner(PPO, discrete=True)
     with pytest.raises(erl.ErlError, match="doesn't learn"):
-        check_learner(SavedImitator, discrete=True, steps=2000, lr=0)
+        check_learner(PPO, discrete=True, steps=2000, lr=0)
+
+
+@pytest.mark.parametrize(("discount", "message"), [(0, "doesn't bootstrap"), (0.9, "bootstraps through a termination")])
+def test_a_learner_that_ignores_the_discounts_fails(discount, message):
+    class Careless(DDPG):
+        def update(self, replay, count):
+            def sample(size):
+                return dataclasses.replace(replay.sample(size), discounts=discount)
+
+            return super().update(types.SimpleNamespace(sample=sample), count // 2)
+
+    with pytest.raises(erl.ErlError, match=message):
+        check_learner(Careless, steps=3000)
 
 
 def unseeded(*shape):

@@ -1,0 +1,53 @@
+"""Settings that change during a run. A config lists each change with its step, so it still repeats the run."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from erl.config.layers import build_config
+from erl.config.schema import Change, Config
+from erl.errors import ErlError
+
+_FIXED_OF_LEARNER = (
+    *("enabled", "method", "options", "engine", "threads", "batch_steps", "stretches", "temperature", "deviation"),
+    *("critics", "critic_hidden", "critic_view", "critic_activation", "critic_layer_norm", "critic_factory"),
+    *("atoms", "deviation_hidden", "value_hidden", "dueling"),
+)
+_CHANGEABLE = {
+    "exploration": ("sigma", "scale", "wander"),
+    "evolution": ("step_share", "least_share", "stall_ratio", "turn_steps", "inject_period"),
+}
+
+
+def can_change(key: str) -> bool:
+    section, name, *_ = [*key.split("."), ""]
+    return name not in ("", *_FIXED_OF_LEARNER) if section == "learner" else name in _CHANGEABLE.get(section, ())
+
+
+def in_effect(config: Config, steps: float = math.inf) -> Config:
+    """With the changes that are due once the run has made so many steps."""
+    for change in sorted(config.changes, key=lambda change: change.steps):
+        if change.steps <= steps:
+            config = _changed(config, change.set)
+    return config
+
+
+def with_change(config: Config, steps: int, settings: Mapping[str, Any]) -> Config:
+    """With one more change, whose values are checked and made plain."""
+    if not isinstance(settings, Mapping):
+        raise ErlError(f'set got {settings!r:.60}. It takes a dict, as in trainer.set({{"learner.gamma": 0.98}}).')
+    stored = _changed(in_effect(config, steps), settings).stored()
+    names = (str(key).split(".")[:2] for key in settings)
+    plain = {f"{section}.{name}": stored[section][name] for section, name in names}
+    return config.model_copy(update={"changes": (*config.changes, Change(steps=steps, set=plain))})
+
+
+def _changed(config: Config, settings: Mapping[str, Any]) -> Config:
+    changed = build_config(config, set=settings)
+    for key, value in settings.items():
+        if not can_change(str(key)) or (value == "auto" and str(key).startswith("learner.")):
+            raise ErlError(
+                f"{key} can't change to {value!r:.60} during a run. The learner's rates, discount and other numbers "
+                "that change no shape can, as can the noise's size and the population's share. Start a new run for it."
+            )
+    return config.model_copy(update={name: getattr(changed, name) for name in ("learner", *_CHANGEABLE)})

@@ -1,0 +1,189 @@
+"""Double, dueling DQN (Mnih et al., 2015). The genome is the network that ranks the actions, and so acts greedily.
+
+In a team, each agent learns the value of its own choices, for its own reward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from erl import seeds
+from erl.engines.dqn import NumbaEngine
+from erl.episode import Normaliser, Sampling
+from erl.errors import ErlError
+from erl.learners.config import ValuedConfig
+from erl.learners.experience import Experience, features_at
+from erl.learners.learner import Critic, Learner, Metrics
+from erl.nets.heads import centre_branches, to_action
+from erl.nets.team import TeamNetwork
+from erl.nets.weights import Networks, gradients
+from erl.replay import Replay
+from erl.settings import Fraction, Function, Positive, Ramp, Size, Widths
+from erl.specs import AgentSpec, spans
+
+_VALUE_SCALE = 0.1
+"""Multiplies rewards of a size near 1, so that the values of a hundred steps' worth stay near 10."""
+
+
+class DQNConfig(ValuedConfig):
+    method: Function = "dqn"
+    batch_size: Positive = 64
+    """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
+    n_step: Positive = 3
+    """Steps of reward before the target bootstraps."""
+    lr: Ramp = Ramp.constant(5e-4)
+    """Adam's rate."""
+    epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
+    """The probability that a choice is random, in the learner's own episodes."""
+    double: bool = True
+    """The trained network picks the next action, and the target network values it."""
+    dueling: bool = True
+    """The actor gives advantages, and a second network the state's value."""
+    value_hidden: Widths = (64,)
+    """Widths of that network's hidden layers."""
+    target_period: Positive = 1
+    """Updates between two moves of the targets."""
+    tau: Fraction = 0.01
+    """How far they move then. 1 is a hard update."""
+    gradient_clip: Size = 10.0
+    """The greatest norm of each network's gradient. 0 is no limit."""
+
+
+class DQNNetworks(Networks):
+    def __init__(self, team: TeamNetwork, config: DQNConfig, seed: int) -> None:
+        super().__init__(team, seed)
+        self.value, self.target_value = (config.value_network(team.blueprint, seed) for _ in range(2))
+        self.add("value", self.value, self.target_value)
+
+
+def dueling_q(advantages: Tensor, value: Tensor, agent: AgentSpec) -> Tensor:
+    """Q = V + A - mean A in each branch (Wang et al., 2016; Tavakoli et al., 2018). [B, action] and [B]."""
+    return value[:, None] + centre_branches(advantages, agent)
+
+
+def q_of_action(q: Tensor, action: Tensor, agent: AgentSpec) -> Tensor:
+    """[B, branches]: each branch's value of a one-hot action. Both are [B, action]."""
+    return torch.stack([(q * action)[:, branch].sum(dim=1) for branch in spans(agent.branches)], dim=1)
+
+
+def advantages_of(team: TeamNetwork, features: Tensor) -> list[Tensor]:
+    """Each agent's [B, action]: its actor's outputs."""
+    return [team.actor(i)(features[:, columns]) for i, columns in enumerate(team.blueprint.feature_columns)]
+
+
+class Schedules(NamedTuple):
+    """What changes during a run."""
+
+    reward_scale: float
+    beta: float
+    lr: float
+    actor_lr: float
+
+
+class DQN(Learner):
+    config_class = DQNConfig
+    config: DQNConfig
+    nets: DQNNetworks
+
+    def build_networks(self, seed: int) -> DQNNetworks:
+        if any(agent.continuous for agent in self.spec.agents):
+            raise ErlError(
+                "dqn makes only discrete choices, and this env has continuous actions. "
+                "Set learner.method to sac, td3, ppo, a2c or impala."
+            )
+        return DQNNetworks(self.network, self.config, seed)
+
+    def choose_engine(self) -> NumbaEngine | None:
+        return NumbaEngine(self) if self.can_compile() else None
+
+    def sampling(self, steps: int) -> Sampling:
+        """Epsilon-greedy."""
+        return Sampling(np.zeros(self.spec.action, np.float32), self.config.epsilon.at(steps))
+
+    def update(self, replay: Experience, count: int) -> Metrics:
+        self.bursts += 1
+        uniform = seeds.generator(self.seed, "burst", self.bursts).random((count, self.config.batch_size))
+        now = self.schedules(replay.memory, replay.steps)
+        return {"critic_loss": (self.engine or self).burst(replay.memory, now, uniform)}
+
+    def schedules(self, replay: Replay, steps: int) -> Schedules:
+        lr = self.config.lr.at(steps)
+        return Schedules(self.reward_scale, replay.config.beta.at(steps), lr, lr * (steps >= self.actor_rests_until))
+
+    @torch.enable_grad()
+    def burst(self, replay: Replay, now: Schedules, uniform: np.ndarray) -> float:
+        """An update for each row of uniform [updates, B]. Returns the last one's mean squared TD error."""
+        nets, config = self.nets, self.config
+        for numbers in torch.from_numpy(uniform).to(replay.device):
+            rows, weight = replay.draw(numbers, replay.own_rows(len(numbers)), now.beta)
+            loss, errors = self.loss(replay, rows, weight)
+            replay.prioritize(rows, errors.abs().mean(dim=1))
+            grads = gradients(loss, actor=nets.team.actors, encoder=nets.team.encoders, value=nets.value)
+            for name, grad in grads.items():
+                weights = nets.weights[name]
+                weights.descend(grad, now.lr if name == "value" else now.actor_lr, 0, config.gradient_clip)
+                weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
+        return float(errors.square().mean())
+
+    def loss(self, replay: Replay, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The Huber loss, and the TD errors [B, all agents' branches]."""
+        batch = replay.transitions(rows, self.config.n_step, self.config.gamma)
+        targets = batch.reward * self.reward_scale + batch.discount * self.next_values(replay, batch.next_rows)
+        q = self.q_values(self.network, self.nets.value, features_at(self.network, replay, rows))
+        parts = []
+        for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
+            parts.append((q_of_action(q[i], batch.action[:, columns], agent) - targets[:, [i]]) * batch.acting[:, [i]])
+        errors = torch.cat(parts, dim=1)
+        losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+        return (losses * weight[:, None]).mean(), errors.detach()
+
+    @torch.no_grad()
+    def next_values(self, replay: Replay, rows: Tensor) -> Tensor:
+        """[B, N]: the value of the best allowed action, as a mean over branches (van Hasselt et al., 2016)."""
+        team, target = self.network, self.nets.target_team
+        q = self.q_values(target, self.nets.target_value, features_at(target, replay, rows))
+        ranks = advantages_of(team, features_at(team, replay, rows)) if self.config.double else q
+        mask, values = replay.columns["mask"][rows], []
+        for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
+            best = to_action(ranks[i], agent, mask[:, columns])
+            values.append(q_of_action(q[i], best, agent).mean(dim=1))
+        return torch.stack(values, dim=1)
+
+    def q_values(self, team: TeamNetwork, value: nn.Module, features: Tensor) -> list[Tensor]:
+        """Each agent's [B, action]. Without `dueling`, the actor's outputs are the values."""
+        advantages = advantages_of(team, features)
+        if not self.config.dueling:
+            return advantages
+        return [dueling_q(*each) for each in zip(advantages, value(features).T, self.spec.agents, strict=True)]
+
+    def critic(self, side: int) -> Critic:
+        """The expected Q of a side's choices, which come as probabilities."""
+        agents, members = self.spec.agents, list(self.blueprint.sides.values())[side]
+
+        def expected_q(states: Tensor, actions: Tensor) -> Tensor:
+            features = states[:, : self.blueprint.feature_columns[-1].stop]  # operators' states end with the mask
+            q = self.q_values(self.network, self.nets.value, features)
+            choices = zip(members, actions.split([agents[i].action for i in members], dim=1), strict=True)
+            return torch.stack([q_of_action(q[i], probs, agents[i]).mean(dim=1) for i, probs in choices]).sum(dim=0)
+
+        return expected_q
+
+    @torch.no_grad()
+    def measure(self, replay: Experience) -> Metrics:
+        """The first agent's value of its stored actions."""
+        memory, size = replay.memory, self.config.batch_size
+        rows = memory.draw_uniformly(torch.arange(size, device=self.device) / size)
+        rows = rows[memory.columns["remaining"][rows, 0] > 0]
+        q = self.q_values(self.network, self.nets.value, features_at(self.network, memory, rows))[0]
+        action = memory.columns["action"][rows, self.spec.action_columns[0]]
+        return {"q_value": float(q_of_action(q, action, self.spec.agents[0]).mean()) / self.reward_scale}
+
+    @property
+    def averaged(self) -> TeamNetwork:
+        return self.nets.target_team
+
+    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
+        super().rescale(normaliser, reward_scale)
+        self.reward_scale = reward_scale * _VALUE_SCALE

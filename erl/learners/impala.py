@@ -1,0 +1,113 @@
+"""IMPALA (Espeholt et al., 2018): A2C that learns while others play, with V-trace to correct for who played."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from erl.engines.policy_gradient import backward_sums
+from erl.episode import Player, Sampling
+from erl.learners.experience import Experience, actions_at, features_in_parts
+from erl.learners.learner import Learner, Metrics, Played
+from erl.learners.ppo import A2C, PolicyGradientConfig, Trajectory
+from erl.nets.distributions import team_log_probs
+from erl.nets.team import LearnerActor, TeamNetwork
+from erl.replay import Replay
+from erl.settings import Count, Function, Positive, Ramp, Size
+
+
+class IMPALAConfig(PolicyGradientConfig):
+    method: Function = "impala"
+    batch_steps: Positive = 128
+    """Fresh steps in each batch."""
+    lr: Ramp = Ramp.constant(2e-3)
+    """Adam's rate."""
+    lag: Count = Field(default=0, le=100)
+    """Rounds by which the players' weights are held back. They lag by one more, since playing overlaps learning."""
+    most_rho: Size = 1.0
+    """V-trace's bound on the ratio that weights an error."""
+    most_c: Size = 1.0
+    """Its bound on the ratio that carries an error back."""
+
+
+def vtrace(
+    steps: Trajectory, ratio: np.ndarray, lam: float, most_rho: float, most_c: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Advantages, and the value's targets. `ratio` is the learner's probability of each action over the player's."""
+    rho = ratio.clip(max=most_rho)
+    correction = rho * steps.td_error
+    backward_sums(correction, lam * ratio.clip(max=most_c) * steps.discount * steps.goes_on)
+    next_correction = np.roll(correction, -1, axis=0) * steps.goes_on
+    return rho * (steps.td_error + steps.discount * next_correction), steps.value + correction
+
+
+class IMPALA(A2C):
+    config_class = IMPALAConfig
+    config: IMPALAConfig
+    counters = (*Learner.counters, "queue", "behavior_log_probs")
+
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.queue = np.zeros(0, np.int64)
+        """The ids of the steps that wait to be learned from, oldest first."""
+        self.behavior_log_probs = np.zeros((0, len(self.agents)), np.float32)
+        """[steps, N]: for each of them, the log probability that its player gave the action."""
+        self._behavior_policy = TeamNetwork(self.blueprint, seed, self.device)
+        self._behavior_policy.load_state_dict(self.network.state_dict())
+        self._earlier: list[tuple[Player, ...]] = []
+
+    def explorers(self) -> tuple[Player, ...]:
+        return self._earlier[0] if self._earlier else self.network.players()
+
+    def member_sampling(self, steps: int) -> Sampling:
+        return self.sampling(steps)
+
+    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+        pieces = sorted((piece for piece in played if piece.ids[1] > piece.ids[0]), key=lambda piece: piece.ids)
+        queue = np.concatenate([self.queue, *(np.arange(*piece.ids) for piece in pieces)])
+        new_log_probs = [self._log_probs_of(piece, replay.memory) for piece in pieces]
+        log_probs = np.concatenate([self.behavior_log_probs, *new_log_probs])
+        is_stored = queue >= replay.memory.oldest
+        self.queue, self.behavior_log_probs = queue[is_stored], log_probs[is_stored]
+        self._earlier = [*self._earlier, self.network.players()][-self.config.lag - 1 :]
+        return 0, {}
+
+    def due(self, owed: int) -> int:
+        return len(self.queue) // self.config.batch_steps
+
+    def update(self, replay: Experience, count: int) -> Metrics:
+        config = self.config
+        for _ in range(count):
+            ids, self.queue = np.split(self.queue, [config.batch_steps])
+            behavior_log_prob, self.behavior_log_probs = np.split(self.behavior_log_probs, [config.batch_steps])
+            batch, trajectory = self.read(ids, replay.memory)
+            ratio = np.exp((batch.old_log_prob.cpu().numpy() - behavior_log_prob).clip(max=80))
+            targets = vtrace(trajectory, ratio, config.trace_decay, config.most_rho, config.most_c)
+            _, metrics = self.learn(batch, trajectory, targets, replay)
+        return metrics
+
+    @torch.no_grad()
+    def _log_probs_of(self, played: Played, replay: Replay) -> np.ndarray:
+        """[T, N]. A job holds all that its actions were drawn from, so workers need not record them."""
+        policy, job = self._behavior_policy, played.job
+        for side, player in enumerate(job.players):
+            assert player is not None
+            policy.load(side, player)
+        assert job.sampling is not None
+        log_std = torch.from_numpy(job.sampling.scale[self.is_continuous]).to(self.device).log()
+        rows = torch.arange(*played.ids, device=self.device) % replay.size
+        features = features_in_parts(policy, replay, rows)
+        return team_log_probs(policy, log_std, features, *actions_at(replay, rows))[0].cpu().numpy()
+
+    def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
+        super().restart(players, attempt, rest_until)
+        self._earlier = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"earlier": self._earlier}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._earlier = [tuple(map(Player.from_state, players)) for players in state["earlier"]]

@@ -1,0 +1,282 @@
+"""PPO (Schulman et al., 2017) and A2C (Mnih et al., 2016), which learn only from steps that they have just played."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from erl import seeds
+from erl.engines.policy_gradient import NumbaEngine, backward_sums
+from erl.episode import Normaliser, Player, Sampling
+from erl.learners.config import ValuedConfig
+from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
+from erl.learners.learner import Learner, Metrics, Played
+from erl.nets.actors import make_orthogonal
+from erl.nets.distributions import team_log_probs
+from erl.nets.team import LearnerActor, TeamNetwork
+from erl.nets.weights import Networks, gradients
+from erl.replay import Replay
+from erl.settings import Fraction, Function, Positive, Ramp, Size
+
+_USUAL_VALUE, _LONGEST_HORIZON = 2, 100
+"""Rewards are scaled so that a horizon's worth is near the range of the tanh units that values are made of."""
+NO_STEPS = np.zeros(0, np.int64)
+
+
+class PolicyGradientConfig(ValuedConfig):
+    is_off_policy: ClassVar[bool] = False
+    takes_priorities: ClassVar[bool] = False
+
+    batch_steps: Positive = 2048
+    """Fresh steps in each batch."""
+    lr: Ramp = Ramp.constant(3e-4)
+    """Adam's rate."""
+    trace_decay: Fraction = 0.95
+    """Lambda: how far advantages follow the rewards that came, and not the values."""
+    entropy_bonus: Size = 0.0
+    """The entropy's weight in the loss."""
+    value_weight: Size = 0.5
+    """That of the value's squared error."""
+    standardise: bool = True
+    """Give each minibatch's advantages a mean of 0 and a deviation of 1."""
+    deviation: Size = Field(default=0.5, gt=0)
+    """The policy's first deviation, of continuous actions in [-1, 1]. It is learned, and the same in every state."""
+
+
+class PPOConfig(PolicyGradientConfig):
+    method: Function = "ppo"
+    batch_size: Positive = 64
+    """Steps in each minibatch."""
+    epochs: Positive = Field(default=10, le=10_000)
+    """Passes over each batch."""
+    clip: Size = 0.2
+    """How far from 1 the ratio of an action's new probability to its old one is still rewarded."""
+    stretches: bool = True
+    """Pause an episode where a batch ends, in a second copy of the env. Otherwise a batch is whole episodes."""
+
+
+class A2CConfig(PolicyGradientConfig):
+    method: Function = "a2c"
+    batch_steps: Positive = 128
+    """Fresh steps in each batch."""
+    lr: Ramp = Ramp.constant(2e-3)
+    """Adam's rate."""
+    stretches: bool = True
+    """Pause an episode where a batch ends, in a second copy of the env. Otherwise a batch is whole episodes."""
+
+
+class PPONetworks(Networks):
+    """A Gaussian or a softmax around the actor's outputs, and a value function of the whole team."""
+
+    def __init__(self, team: TeamNetwork, config: PolicyGradientConfig, seed: int) -> None:
+        super().__init__(team, seed)
+        self.value = config.value_network(team.blueprint, seed)
+        self.add("value", self.value)
+        make_orthogonal(self.value, last_gain=1.0, seed=seed)
+        continuous = sum(agent.continuous for agent in team.spec.agents)
+        self.log_std = team.genome.new_full([continuous], math.log(config.deviation))
+        self.add("log_std", self.log_std)
+
+
+class Trajectory(NamedTuple):
+    """Each is float32 [T, N]: steps in order, by agent."""
+
+    reward: np.ndarray
+    value: np.ndarray
+    next_value: np.ndarray
+    """Of the observation that followed, even where that is the last of its episode or stretch."""
+    discount: np.ndarray
+    """0 after a termination. A time limit keeps gamma."""
+    goes_on: np.ndarray
+    """1 where the next row is the same agent's next step, and else 0."""
+
+    @property
+    def td_error(self) -> np.ndarray:
+        return self.reward + self.discount * self.next_value - self.value
+
+
+def gae(steps: Trajectory, lam: float) -> tuple[np.ndarray, np.ndarray]:
+    """Advantages A[t] = td_error[t] + gamma lam A[t + 1] (Schulman et al., 2016), and the value's targets."""
+    advantage = steps.td_error
+    backward_sums(advantage, lam * steps.discount * steps.goes_on)
+    return advantage, advantage + steps.value
+
+
+def mean_of(values: Tensor, acting: Tensor) -> Tensor:
+    """Over the steps [B, N] at which an agent acted."""
+    return (values * acting).sum() / acting.sum()
+
+
+def standardised(advantage: Tensor, acting: Tensor) -> Tensor:
+    centred = advantage - mean_of(advantage, acting)
+    variance = (centred.square() * acting).sum() / (acting.sum() - 1).clamp(min=1)
+    return centred / (variance.sqrt() + 1e-8)
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's loss for each step (Schulman et al., 2017). At a ratio of 1 its gradient is that of -log π A."""
+    ratio = log_ratio.clamp(max=80).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+class Batch(NamedTuple):
+    """T steps to learn from."""
+
+    rows: Tensor  # [T], in the replay memory
+    features: Tensor  # [T, features], through the encoder as it was before any update
+    action: Tensor  # [T, action]
+    mask: Tensor  # [T, action]
+    acting: Tensor  # [T, N]
+    old_log_prob: Tensor  # [T, N]
+    advantage: Tensor  # [T, N]
+    value_target: Tensor  # [T, N]
+
+
+class PPO(Learner):
+    config_class: ClassVar[type[PolicyGradientConfig]] = PPOConfig
+    config: Any
+    nets: PPONetworks
+    counters = (*Learner.counters, "fresh")
+    learns_from_all = False
+
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        for number, module in enumerate(actor.actors):
+            if isinstance(module, nn.Sequential):  # a user's module keeps its weights
+                make_orthogonal(module, last_gain=0.01, seed=seed + number + 1)
+        super().__init__(actor, seed, **options)
+        self.is_continuous = actor.continuous.cpu().numpy()
+        self.stretch = self.config.batch_steps if getattr(self.config, "stretches", False) else 0
+        self.fresh = NO_STEPS
+        """The ids of the steps that wait to be learned from."""
+
+    def build_networks(self, seed: int) -> PPONetworks:
+        return PPONetworks(self.network, self.config, seed)
+
+    def choose_engine(self) -> NumbaEngine | None:
+        return NumbaEngine(self) if self.can_compile() else None
+
+    def sampling(self, steps: int) -> Sampling:
+        scale = np.ones(self.spec.action, np.float32)
+        scale[self.is_continuous] = self.nets.log_std.exp().cpu().numpy()
+        return Sampling(scale)
+
+    def learned_sampling(self) -> Sampling:
+        return self.sampling(steps=0)
+
+    def due(self, owed: int) -> int:
+        return 0
+
+    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+        self.fresh = np.concatenate([self.fresh, *(np.arange(*piece.ids) for piece in played)])
+        if len(self.fresh) < self.config.batch_steps:
+            return 0, {}
+        ids, self.fresh = self.fresh[self.fresh >= replay.memory.oldest], NO_STEPS
+        self.bursts += 1
+        batch, trajectory = self.read(ids, replay.memory)
+        return self.learn(batch, trajectory, gae(trajectory, self.config.trace_decay), replay)
+
+    @torch.no_grad()
+    def read(self, ids: np.ndarray, replay: Replay) -> tuple[Batch, Trajectory]:
+        """The stored steps with those rising ids [T], as the networks see them now. The targets are left at zero."""
+        seen = np.union1d(ids, ids + 1)
+        now = torch.from_numpy(seen.searchsorted(ids)).to(self.device)
+        seen_rows = torch.from_numpy(seen % replay.size).to(self.device)
+        features = features_in_parts(self.network, replay, seen_rows)
+        values, rows = self.nets.value(features), seen_rows[now]
+        action, mask = actions_at(replay, rows)
+        log_prob, _ = team_log_probs(self.network, self.nets.log_std, features[now], action, mask)
+
+        reward, remaining, terminal = (replay.columns[name][rows] for name in ("reward", "remaining", "terminal"))
+        is_followed = np.append(np.diff(ids) == 1, False)[:, None]
+        trajectory = Trajectory(
+            reward=reward.cpu().numpy() * np.float32(self.reward_scale),
+            value=values[now].cpu().numpy(),
+            next_value=values[now + 1].cpu().numpy(),
+            discount=np.float32(self.config.gamma) * ~(terminal & (remaining == 1)).cpu().numpy(),
+            goes_on=((remaining > 1).cpu().numpy() & is_followed).astype(np.float32),
+        )
+        zeros = torch.zeros_like(log_prob)
+        return Batch(rows, features[now], action, mask, remaining > 0, log_prob, zeros, zeros), trajectory
+
+    def learn(
+        self, batch: Batch, trajectory: Trajectory, targets: tuple[np.ndarray, np.ndarray], replay: Experience
+    ) -> tuple[int, Metrics]:
+        """`targets` are the advantages and the value's targets."""
+        advantage, value_target = (torch.from_numpy(target).to(self.device) for target in targets)
+        batch = batch._replace(advantage=advantage, value_target=value_target)
+        minibatches, clip = self.minibatches(len(batch.rows))
+        settings = batch, minibatches, self.config.lr.at(replay.steps), clip
+        losses = self.engine.fit(*settings) if self.engine else self.fit(replay.memory, *settings)
+        metrics = dict(zip(["actor_loss", "critic_loss", "entropy"], losses, strict=True))
+        acting = batch.acting.cpu().numpy()
+        wanted, expected = targets[1][acting], trajectory.value[acting]
+        metrics["explained_variance"] = 1 - float((wanted - expected).var()) / max(float(wanted.var()), 1e-12)
+        return len(minibatches), metrics | self.policy_change(batch, replay.memory)
+
+    def minibatches(self, size: int) -> tuple[np.ndarray, float]:
+        """Places [updates, B] in a batch, and the ratio's clip. An epoch leaves out steps that fill no minibatch."""
+        rng, width = seeds.generator(self.seed, "epochs", self.bursts), min(self.config.batch_size, size)
+        epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
+        return np.concatenate(epochs).reshape(-1, width), self.config.clip
+
+    @torch.enable_grad()
+    def fit(self, replay: Replay, batch: Batch, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
+        """One update on each minibatch. Returns the last one's `losses`."""
+        nets, config = self.nets, self.config
+        for places in torch.from_numpy(minibatches).to(self.device):
+            log_std = nets.log_std.detach().requires_grad_()
+            policy, value, entropy = self.losses(replay, Batch(*(part[places] for part in batch)), log_std, clip)
+            loss = policy + config.value_weight * value - config.entropy_bonus * entropy
+            parts = {"actor": nets.team.actors, "encoder": nets.team.encoders, "value": nets.value}
+            for name, grad in gradients(loss, **parts, log_std=log_std).items():
+                nets.weights[name].descend(grad, lr, 0, config.gradient_clip)
+        return torch.stack([policy, value, entropy]).tolist()
+
+    def losses(self, replay: Replay, batch: Batch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The clipped surrogate, the value's mean squared error, and the entropy."""
+        features, acting = features_at(self.network, replay, batch.rows), batch.acting
+        log_prob, entropy = team_log_probs(self.network, log_std, features, batch.action, batch.mask)
+        is_standardised = self.config.standardise and len(batch.rows) > 1
+        advantage = standardised(batch.advantage, acting) if is_standardised else batch.advantage
+        surrogate = clipped_surrogate((log_prob - batch.old_log_prob) * acting, advantage, clip)
+        error = self.nets.value(features) - batch.value_target
+        return mean_of(surrogate, acting), mean_of(error.square(), acting), mean_of(entropy, acting)
+
+    @torch.no_grad()
+    def policy_change(self, batch: Batch, replay: Replay) -> Metrics:
+        """Over the whole batch, once its last epoch is done."""
+        features = features_in_parts(self.network, replay, batch.rows)
+        log_prob, _ = team_log_probs(self.network, self.nets.log_std, features, batch.action, batch.mask)
+        log_ratio = (log_prob - batch.old_log_prob)[batch.acting]
+        return {
+            "approx_kl": float((log_ratio.expm1() - log_ratio).mean()),
+            "clip_fraction": float((log_ratio.expm1().abs() > self.config.clip).float().mean()),
+        }
+
+    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
+        super().rescale(normaliser, reward_scale)
+        self.reward_scale = reward_scale * _USUAL_VALUE * max(1 - self.config.gamma, 1 / _LONGEST_HORIZON)
+
+    def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
+        """A sound value function and deviation are kept: they are a far better start than new ones."""
+        if self.diverged:
+            super().restart(players, attempt, rest_until)
+        for side, player in enumerate(players):
+            self.network.load(side, player)
+        self.fresh = NO_STEPS
+
+
+class A2C(PPO):
+    """PPO with a single update on the whole of each batch, in which the ratio is 1."""
+
+    config_class: ClassVar[type[PolicyGradientConfig]] = A2CConfig
+
+    def minibatches(self, size: int) -> tuple[np.ndarray, float]:
+        return np.arange(size)[None], 1.0
+
+    def policy_change(self, batch: Batch, replay: Replay) -> Metrics:
+        return {}

@@ -1,0 +1,340 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with the categorical, batch-normalised critics of XQC."""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from erl.engines.eager import Draws, Engine, Stages
+from erl.engines.sac import NumbaEngine
+from erl.episode import Sampling
+from erl.learners import actor_critic
+from erl.learners.config import ActorCriticConfig
+from erl.learners.experience import Experience, features_at
+from erl.learners.learner import Learner, Metrics
+from erl.nets import flat
+from erl.nets.actors import mlp
+from erl.nets.blueprint import Blueprint
+from erl.nets.critics import CategoricalCritic, NormedLayer, add_critics
+from erl.nets.distributions import categorical_entropy, squashed_gaussian
+from erl.nets.heads import straight_through, to_action
+from erl.nets.team import LearnerActor, TeamNetwork
+from erl.nets.weights import Networks, clipped, gradients
+from erl.replay import Replay
+from erl.replay.memory import Transitions
+from erl.replay.return_scale import VALUE_BOUND, ReturnScale
+from erl.settings import Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
+from erl.specs import spans
+
+_BATCH_NORM_MOMENTUM = 0.01
+_AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
+
+
+class SACConfig(ActorCriticConfig):
+    gpu_work: ClassVar[int] = 15_000_000  # its critics and their targets each see a batch of twice the size
+
+    method: Function = "sac"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the Numba engine's large products, where the CPU has bfloat16. `auto` takes that where it is faster."""
+    n_step: Widths = Field(default=(1, 3), min_length=1)
+    """Steps of reward before the target bootstraps. Several values share each batch equally."""
+    critics: Positive = 2
+    """How many critics each agent has."""
+    critic_hidden: Widths = Field(default=(128, 128), min_length=1)
+    """Widths of a critic's hidden layers."""
+    atoms: Positive = Field(default=48, ge=2)
+    """How many returns a critic's distribution is over."""
+    pessimism: Fraction = 1.0
+    """The weight of the lowest critic in the target. The critics share the rest equally."""
+    actor_pessimism: Fraction = 0.0
+    """The same, in the value that the actor climbs."""
+    actor_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
+    """AdamW's rate for the actor, or for each sub-policy."""
+    actor_period: Positive = 2
+    """Critic updates for each actor update."""
+    tau: Fraction = 0.02
+    """How far the target critics move at each update."""
+    averaging: Positive = 1000
+    """The most actor updates that its running average spans. That average is what is evaluated and saved."""
+    deviation_hidden: Widths = (32,)
+    """Widths of the hidden layers of the network that gives the policy's deviations."""
+    entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
+    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait."""
+    choice_entropy: Fraction = 0.3
+    """The same for discrete choices, as a part of the most that they could have."""
+    temperature: Size = Field(default=0.01, gt=0)
+    """The entropy's first weight, in scaled rewards."""
+    temperature_lr: Size = 3e-3
+    """Adam's rate for its logarithm."""
+    logit_penalty: Size = 0.01
+    """Weight of the squared logits, beside the entropy's."""
+
+    @property
+    def critic_outputs(self) -> int:
+        return self.atoms
+
+    def horizons(self) -> list[int]:
+        """The most steps of reward that each row of a batch sums."""
+        return [self.n_step[row % len(self.n_step)] for row in range(self.batch_size)]
+
+    def deviation_widths(self, blueprint: Blueprint) -> list[list[int]]:
+        """Of the network beside each actor that gives its standard deviations. They are no part of the genome."""
+        return [[blueprint.features(agent), *self.deviation_hidden, agent.action] for agent in blueprint.actors]
+
+
+class SACNetworks(Networks):
+    def __init__(self, team: TeamNetwork, config: SACConfig, seed: int) -> None:
+        super().__init__(team, seed)
+        device, agents, hidden = team.genome.device, len(team.spec.agents), config.critic_hidden
+
+        def build(features: int, action: int) -> nn.Module:
+            return CategoricalCritic([features + action, *hidden, config.atoms], VALUE_BOUND)
+
+        views = config.critic_views(team.blueprint)
+        self.critic, self.target_critic = add_critics(self, views, config.critics, build, seed)
+        self.atoms = torch.linspace(-VALUE_BOUND, VALUE_BOUND, config.atoms, device=device)
+        self.running = torch.zeros(agents, config.critics, len(hidden), 2, max(hidden), device=device)
+        self.running[..., 1, :] = 1  # batch norm's means, then its variances
+
+        with flat.seeded(seed + 2):
+            heads = [mlp(widths, "relu", False) for widths in config.deviation_widths(team.blueprint)]
+        for parameter in (parameter for head in heads for parameter in head[-1].parameters()):
+            nn.init.zeros_(parameter)  # so that the deviations start alike in every state
+        self.deviations = nn.ModuleList(heads)
+        self.log_temperature = torch.full((agents * 2,), math.log(config.temperature), device=device)
+        """Each agent's for its continuous values, then for its choices."""
+        self.add("deviation", self.deviations)
+        self.add("temperature", self.log_temperature)
+
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        return super().tensors() | {"batch_norm": {"running": self.running}}
+
+
+def critic_weights(means: Tensor, pessimism: float) -> Tensor:
+    """[critics, B], for those means: the lowest gets `pessimism`, and all share the rest."""
+    critics = torch.arange(len(means), device=means.device)
+    return (1 - pessimism) / len(means) + pessimism * (means.argmin(dim=0) == critics[:, None])
+
+
+def project(probs: Tensor, atoms: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+    """Move each atom z to reward + discount z, and split its mass between the two nearest (Bellemare et al., 2017).
+
+    probs: [B, atoms]; reward, discount: [B].
+    """
+    moved = (reward[:, None] + discount[:, None] * atoms).clamp(atoms[0], atoms[-1])
+    nearness = 1 - (moved[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])
+    return (probs[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
+
+
+class Schedules(NamedTuple):
+    """What changes during a run. Under a CUDA graph these are tensors."""
+
+    reward_scale: float
+    beta: float
+    actor_lr: float
+    critic_lr: float
+    master_lr: float
+    encoder_lr: float
+    temperature_lr: float
+    entropy: float
+    averaging: float
+
+
+class PolicySample(NamedTuple):
+    action: Tensor  # [B, action]
+    entropy: Tensor  # [B]
+    excess_entropy: Tensor  # [B, 2]: beyond its target, of the continuous values and of the choices
+    logits: Tensor  # [B, options]
+    master_loss: Tensor
+
+
+class SAC(Learner):
+    config_class, schedules_class = SACConfig, Schedules
+    config: SACConfig
+    nets: SACNetworks
+    begin = actor_critic.note_sampling
+    train = actor_critic.train
+    improve = actor_critic.improve
+    critic = actor_critic.critic_of_side
+
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.actors = actor_critic.Actors(self.network)
+        self.returns = ReturnScale(self.config.gamma)
+
+    def build_networks(self, seed: int) -> SACNetworks:
+        return SACNetworks(self.network, self.config, seed)
+
+    def choose_engine(self) -> Engine:
+        self._horizons = torch.tensor(self.config.horizons(), device=self.device)
+        return actor_critic.choose_engine(self, NumbaEngine)
+
+    def update(self, replay: Experience, count: int) -> Metrics:
+        self.returns.gamma = self.config.gamma
+        self.reward_scale = self.returns.follow(replay.memory)
+        return {"critic_loss": self.train(replay.memory, count, replay.steps)}
+
+    def schedules(self, replay: Replay, steps: int) -> Schedules:
+        config = self.config
+        span = min(_AVERAGED_PART * steps * config.updates_per_step / config.actor_period, config.averaging)
+        return Schedules(
+            **actor_critic.shared_schedules(self, replay, steps),
+            temperature_lr=config.temperature_lr * (steps >= self.actor_rests_until),
+            entropy=config.entropy.at(steps),
+            averaging=1 / max(span, 1),
+        )
+
+    def draw(self, updates: int, rng: np.random.Generator) -> Draws:
+        uniform = rng.random((updates, self.config.batch_size))
+        noise = rng.standard_normal((2, updates, self.actors.noise_width, self.config.batch_size), np.float32)
+        for choice in [*self.spec.branch_columns, slice(self.spec.action, None)]:
+            noise[:, :, choice] = actor_critic.gumbel(rng, noise[:, :, choice].shape)
+        return Draws(uniform, target_noise=noise[0], actor_noise=noise[1])
+
+    def stages(self, number: int) -> Stages:
+        return Stages(critics=True, actors=number % self.config.actor_period == 0, targets=True)
+
+    def step(self, replay: Replay, now: Schedules, draws: list[Tensor], stages: Stages) -> Tensor:
+        """One update, which never waits for the device. Returns the mean squared TD error."""
+        uniform, target_noise, actor_noise = draws[0], draws[1].T, draws[2].T
+        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
+        batch = replay.transitions(rows, max(self.config.n_step), self.config.gamma, self._horizons)
+        features = features_at(self.network, replay, rows)
+        error = weight.new_zeros(1, len(rows))
+        if stages.critics:
+            error = self.update_critics(replay, now, batch, features, weight, target_noise)
+            replay.prioritize(rows, error.abs().mean(dim=0))
+        if stages.actors:
+            self.update_actors(now, batch, features.detach(), replay.columns["mask"][rows], actor_noise, stages)
+        return error.square().mean()
+
+    def sample(self, i: int, now: Schedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
+        """Agent i's: a squashed Gaussian for continuous values, and Gumbel-softmax for choices (Jang et al., 2017)."""
+        agent, columns = self.spec.agents[i], self.spec.action_columns[i]
+        n = agent.continuous
+        raw, master_loss = self.actors.outputs(i, features, noise)
+        spread = self.nets.deviations[self.blueprint.actor_of[i]](features[:, self.blueprint.feature_columns[i]])
+        mask, noise = mask[:, columns], noise[:, columns]
+        values, entropies = squashed_gaussian(raw[:, :n], spread[:, :n], noise[:, :n])
+        noisy = torch.cat([values, raw[:, n:] + noise[:, n:]], dim=1)
+        entropy, of_values = entropies.detach().sum(dim=1), (entropies - now.entropy).sum(dim=1)
+        of_choices = torch.zeros_like(of_values)
+        for branch in spans(agent.branches, n):
+            of_branch = categorical_entropy(raw[:, branch], mask[:, branch])
+            target_entropy = self.config.choice_entropy * mask[:, branch].sum(dim=1).clamp(min=1).log()
+            entropy, of_choices = entropy + of_branch.detach(), of_choices + (of_branch - target_entropy)
+        action = to_action(noisy, agent, mask, pick=straight_through)
+        return PolicySample(action, entropy, torch.stack([of_values, of_choices], dim=1), raw[:, n:], master_loss)
+
+    def temperatures(self, i: int) -> Tensor:
+        return self.nets.log_temperature.view(-1, 2)[i].exp()
+
+    def q_value(self, i: int, features: Tensor, action: Tensor, twin: int = 0) -> Tensor:
+        """[B]: the mean of a critic's distribution, on its running statistics."""
+        logits = self.nets.critic.twin(i, twin, features, action, self.nets.running[i, twin], False)
+        return logits.softmax(dim=1) @ self.nets.atoms
+
+    @torch.no_grad()
+    def target_probs(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        """[B, atoms]: the target critics' distribution n steps on, which is the second half of the joint batch."""
+        critic, unused = self.nets.target_critic, self.nets.running[i, 0].clone()
+        logits = torch.stack([critic.twin(i, twin, features, action, unused, True) for twin in range(critic.twins)])
+        probs = logits[:, len(features) // 2 :].softmax(dim=2)
+        return (probs * critic_weights(probs @ self.nets.atoms, self.config.pessimism)[..., None]).sum(dim=0)
+
+    def update_critics(
+        self, replay: Replay, now: Schedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
+    ) -> Tensor:
+        """Cross-entropy to the soft Bellman target. Returns the TD errors [agents * critics, B] of the means."""
+        nets, config = self.nets, self.config
+        with torch.no_grad():
+            later, mask = features_at(nets.team, replay, batch.next_rows), replay.columns["mask"][batch.next_rows]
+            samples = [self.sample(i, now, later, mask, noise) for i in self.agents]
+            next_action = torch.cat([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
+        joint = torch.cat([features, later]), torch.cat([batch.action, next_action])  # both share their statistics
+        loss, errors = weight.new_zeros(()), []
+        for i in self.agents:
+            bonus = batch.discount[:, i] * (samples[i].excess_entropy @ self.temperatures(i))
+            reward = batch.reward[:, i] * now.reward_scale + bonus
+            target = project(self.target_probs(i, *joint), nets.atoms, reward, batch.discount[:, i])
+            for twin in range(config.critics):
+                statistics = nets.running[i, twin].clone()
+                logits = nets.critic.twin(i, twin, *joint, statistics, True)[: len(weight)]
+                nets.running[i, twin].lerp_(statistics, _BATCH_NORM_MOMENTUM)
+                cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)
+                loss = loss + (cross_entropy * weight * batch.acting[:, i]).mean()
+                errors.append((logits.detach().softmax(dim=1) - target) @ nets.atoms * batch.acting[:, i])
+
+        grads = gradients(loss, critic=nets.critic, encoder=nets.team.encoders)
+        of_each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
+        grad = torch.cat([clipped(part, config.gradient_clip) for part in of_each])
+        nets.weights["critic"].descend(grad, now.critic_lr, config.weight_decay)
+        if "encoder" in grads:
+            nets.weights["encoder"].descend(grads["encoder"], now.encoder_lr, config.weight_decay, config.gradient_clip)
+        for layer in nets.critic.modules():
+            if isinstance(layer, NormedLayer):
+                layer.rescale()
+        nets.weights["critic"].follow(config.tau)
+        return torch.stack(errors)
+
+    def actor_loss(
+        self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
+    ) -> tuple[Tensor, list[PolicySample]]:
+        """-(Q + temperature * entropy), summed over the agents."""
+        loss, samples = features.new_zeros(()), []
+        for i in self.agents:
+            temperatures = self.temperatures(i)
+            samples.append(sample := self.sample(i, now, features, mask, noise))
+            action = actor_critic.with_action(batch.action, self.spec.action_columns[i], sample.action)
+            values = torch.stack([self.q_value(i, features, action, twin) for twin in range(self.config.critics)])
+            value = (values * critic_weights(values, self.config.actor_pessimism)).sum(dim=0)
+            penalty = self.config.logit_penalty * temperatures[1] * sample.logits.square().sum(dim=1)
+            per_step = penalty - value - sample.excess_entropy @ temperatures
+            loss = loss + (per_step * batch.acting[:, i]).mean() + sample.master_loss
+        return loss, samples
+
+    def update_actors(
+        self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor, stages: Stages
+    ) -> None:
+        weights, decay, clip = self.nets.weights, self.config.weight_decay, self.config.gradient_clip
+        loss, samples = self.actor_loss(now, batch, features, mask, noise)
+        grads = gradients(loss, actor=self.network.actors, deviation=self.nets.deviations)
+        weights["actor"].descend(grads["actor"], self.actors.learning_rates(now), decay, clip)
+        if stages.targets:  # else a member of the population is being improved
+            excess = [(samples[i].excess_entropy.detach() * batch.acting[:, i, None]).mean(dim=0) for i in self.agents]
+            weights["deviation"].descend(grads["deviation"], now.actor_lr, decay, clip)
+            weights["temperature"].descend(torch.cat(excess), now.temperature_lr, decay=0)
+            weights["actor"].follow(now.averaging)
+            weights["encoder"].follow(now.averaging)
+
+    @torch.no_grad()
+    def measure(self, replay: Experience) -> Metrics:
+        """All but the loss are the first agent's."""
+        batch, features, mask, noise = actor_critic.probe(self, replay.memory)
+        loss, samples = self.actor_loss(self.schedules(replay.memory, replay.steps), batch, features, mask, noise)
+        acting = batch.acting[:, 0]
+        return {
+            "actor_loss": float(loss),
+            "q_value": float(self.q_value(0, features, batch.action)[acting].mean()) / self.reward_scale,
+            "entropy": float(samples[0].entropy[acting].mean()),
+            "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),
+        }
+
+    @property
+    def averaged(self) -> TeamNetwork:
+        return self.nets.target_team
+
+    def learned_sampling(self) -> Sampling | None:
+        """The softmax of its logits. A continuous action's deviation comes from a network that isn't saved."""
+        is_continuous = any(agent.continuous for agent in self.spec.agents)
+        return None if is_continuous else Sampling(np.ones(self.spec.action, np.float32))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"returns": self.returns.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.returns.load_state_dict(state["returns"])

@@ -1,0 +1,66 @@
+"""Log probabilities and entropies of actions, as pure functions of tensors."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from erl.nets.team import TeamNetwork
+from erl.specs import AgentSpec, spans
+
+_LOG_STD_MIDDLE, _LOG_STD_REACH = -1.5, 3.5
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FARTHEST_TAIL = 10.0  # standard deviations
+
+
+def squashed_gaussian(mean: Tensor, spread: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A sample before tanh, and -log π of its tanh (Haarnoja et al., 2018). All are [B, continuous values]."""
+    log_std = _LOG_STD_MIDDLE + _LOG_STD_REACH * spread.tanh()
+    sample = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - sample - nn.functional.softplus(-2 * sample))  # log(1 - tanh²)
+    return sample, 0.5 * (noise.square() + math.log(2 * math.pi)) + log_std + log_slope
+
+
+def categorical_entropy(logits: Tensor, allowed: Tensor) -> Tensor:
+    """[B], over the allowed options. Both are [B, options]."""
+    log_probs = logits.masked_fill(~allowed, -1e30).log_softmax(dim=1)
+    return -(log_probs.exp() * log_probs * allowed).sum(dim=1)
+
+
+def clipped_gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> Tensor:
+    """The log probability under clip(N(mean, std), -1, 1). A bound has all the mass beyond it (Fujita and Maeda, 2018).
+
+    mean, action: [B, values]; log_std: [values].
+    """
+    z = (action - mean) / log_std.exp()
+    inside = -0.5 * z.square() - log_std - _LOG_ROOT_TWO_PI
+    beyond = torch.special.log_ndtr(-(z * action).clamp(max=_FARTHEST_TAIL))
+    return torch.where(action.abs() < 1, inside, beyond).sum(dim=1)
+
+
+def log_prob_and_entropy(
+    raw: Tensor, log_std: Tensor, action: Tensor, mask: Tensor, agent: AgentSpec
+) -> tuple[Tensor, Tensor]:
+    """An action's log probability [B], and the entropy [B] before clipping. raw, action, mask: [B, action]."""
+    values = slice(agent.continuous)
+    log_prob = clipped_gaussian(raw[:, values].tanh(), log_std, action[:, values])
+    entropy = (log_std + 0.5 + _LOG_ROOT_TWO_PI).sum().expand(len(raw))
+    for branch in spans(agent.branches, agent.continuous):
+        allowed = mask[:, branch]
+        log_probs = raw[:, branch].masked_fill(~allowed, -1e30).log_softmax(dim=1).masked_fill(~allowed, 0)
+        log_prob = log_prob + (log_probs * action[:, branch]).sum(dim=1)
+        entropy = entropy - (log_probs.exp() * log_probs).sum(dim=1)
+    return log_prob, entropy
+
+
+def team_log_probs(
+    team: TeamNetwork, log_std: Tensor, features: Tensor, action: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`log_prob_and_entropy` of each agent: [B, N]. log_std: [all agents' continuous values]."""
+    spec, results = team.spec, []
+    std_columns = spans(agent.continuous for agent in spec.agents)
+    for i, (agent, columns) in enumerate(zip(spec.agents, spec.action_columns, strict=True)):
+        raw = team.actor(i)(features[:, team.blueprint.feature_columns[i]])
+        results.append(log_prob_and_entropy(raw, log_std[std_columns[i]], action[:, columns], mask[:, columns], agent))
+    log_probs, entropies = zip(*results, strict=True)
+    return torch.stack(log_probs, dim=1), torch.stack(entropies, dim=1)

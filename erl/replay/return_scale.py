@@ -1,0 +1,66 @@
+"""The reward scale that keeps every return among a categorical critic's atoms."""
+
+from typing import Any
+
+import numpy as np
+
+from erl.replay.magnitudes import BINS, Magnitudes, bin_of
+from erl.replay.memory import Replay
+
+VALUE_BOUND = 5.0
+"""The atoms lie from minus this to this."""
+LARGEST_RETURN = 0.8 * VALUE_BOUND
+"""What the largest discounted return so far is scaled to, which leaves room for a better one."""
+_LONGEST_HORIZON = 1000
+"""Steps that an episode is taken to go on for after its time limit, where the discount is next to 1."""
+
+
+class ReturnScale:
+    def __init__(self, gamma: float) -> None:
+        self.gamma = gamma
+        self._read_until = 0
+        self._rewards = Magnitudes(1)
+        self._peaks = np.zeros(BINS)
+        """The largest returns, each filed under the largest reward in it: it is believed only if that is."""
+
+    def follow(self, memory: Replay) -> float:
+        """Take in the rows that are new. Returns the scale, which is 1 while every reward has been zero."""
+        if self._read_until < memory.next_id:
+            start = max(self._read_until, memory.oldest)
+            rows = memory.read(start, memory.next_id, names=["reward", "remaining", "terminal", "own"])
+            is_own = rows.pop("own") | (not self._read_until)  # the first are the warm-up's
+            self._read_until = memory.next_id
+            for reward, remaining, terminal in zip(*(column.T for column in rows.values()), strict=True):
+                acting = remaining > 0
+                self._add(reward[acting].astype(np.float64), remaining[acting], terminal[acting], is_own[acting])
+        peak = float(self._peaks[self._rewards.believed()[0]].max())
+        return LARGEST_RETURN / peak if peak else 1.0
+
+    def _add(self, reward: np.ndarray, remaining: np.ndarray, terminal: np.ndarray, is_own: np.ndarray) -> None:
+        """One agent's steps, which are whole lives. After a time limit, rewards go on at that life's mean.
+
+        Others' losses are left out, and fall off the support: a population's worst would squeeze all that matters.
+        """
+        self._rewards.add(reward[:, None])
+        horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
+        start = 0
+        while start < len(reward):
+            life = reward[start : start + remaining[start]].tolist()
+            lowest, highest = min(life), max(life)
+            largest = max(highest, -lowest)
+            to_come = 0.0 if terminal[start] else horizon * sum(life) / len(life)
+            for paid in reversed(life):
+                to_come = paid + self.gamma * to_come
+                lowest, highest = min(lowest, to_come), max(highest, to_come)
+            peak = max(highest, -lowest) if is_own[start] else highest
+            place = bin_of(np.array(largest))
+            self._peaks[place] = max(self._peaks[place], peak)
+            start += len(life)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"read_until": self._read_until, "rewards": self._rewards.state_dict(), "peaks": self._peaks.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._read_until = state["read_until"]
+        self._rewards.load_state_dict(state["rewards"])
+        self._peaks = state["peaks"].copy()
