@@ -9,13 +9,16 @@ FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_e
 	tests/evolution/test_operators.py tests/learners/test_engines.py tests/algorithm/test_champion.py \
 	tests/test_formats.py tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
-.PHONY: quickstart test test-fast test-slow lint docs board bench bench-learning test-gpu bench-gpu
+.PHONY: quickstart test test-fast test-integration test-slow lint docs board bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
 
-test: lint docs .venv-mlagents/.done
+test: lint docs
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-integration: $(VENV)/.dev .venv-mlagents/.done
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "(integration or isolated) and not slow" $(ARGS)
 
 test-fast: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(FAST) $(ARGS)

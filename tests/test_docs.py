@@ -37,9 +37,9 @@ def test_the_python_on_a_page_runs(page, monkeypatch):
 
 @pytest.mark.usefixtures("inline_studies")
 def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
-    """Only the install is left out, and the study is shortened."""
-    said, variables = "", {}
-    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 8k", "--steps 100")
+    """Only the install is left out, and the study has two seeds and fewer steps."""
+    warnings, variables = "", {}
+    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 8k", "--steps 6k --num-seeds 2")
     for language, file, code in re.findall(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL)[1:]:
         if file:
             Path(file).write_text(code)
@@ -49,10 +49,11 @@ def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
             python, dash_m, package, *words = shlex.split(code)
             result = inline(*words, *["--workers", 0] * (words[0] == "run"))
             assert [python, dash_m, package] == ["python", "-m", "erl"] and result.returncode == 0, result.stderr
-            said += result.stdout
-    assert "warning" not in said and variables["run"].summary["success_rate"] >= 0.8
+            warnings += result.stderr
+    assert "warning" not in warnings and variables["run"].summary["success_rate"] >= 0.8
     assert variables["actions"][0, 0] < 0 < variables["actions"][0, 1]
-    assert Path("puck.gif").stat().st_size and "10 runs of 100 steps" in Path("discount/report.html").read_text()
+    assert Path("puck.gif").stat().st_size
+    assert "“learner.gamma=0.95” scores highest" in Path("discount/report.html").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))

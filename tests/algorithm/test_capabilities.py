@@ -38,6 +38,7 @@ CASES = {
     "history": ("erl/Cue-v0", {"actor.history": 3}),
     "gru": ("erl/Cue-v0", {"actor.memory": "gru", "actor.sequence_length": 5, "actor.memory_size": 8}),
     "own networks": (Match, OWN),
+    "own actor under SAC": (Match, {"actor.factory": toy("modules.own_actor")}),
     "sub-policies": ("erl/Regimes-v0", {"actor.sub_policies": 2}),
     "team": (Shifts, {"actor.share": False}),
     "sides": (
@@ -101,7 +102,7 @@ def test_a_cue_is_recalled_only_with_memory(memory):
 
 @pytest.mark.slow
 def test_two_regimes_are_solved_with_both_sub_policies():
-    run = score("erl/Regimes-v0", 5000, **{"actor.sub_policies": 2, "learner.gamma": 0.5, "learner.penalty": 0.01})
+    run = score("erl/Regimes-v0", 5000, **{"actor.sub_policies": 2, "learner.gamma": 0.5})
     states = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
     assert run.summary["test_return"] > 26
     assert 0.15 < run.policy._network.actor(0).logits(states).argmax(dim=1).float().mean() < 0.85

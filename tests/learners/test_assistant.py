@@ -6,13 +6,14 @@ import torch
 
 from erl.engines import assistant
 from erl.kernels.board import OPEN, new_board
+from erl.kernels.products import aligned_zeros
 from erl.learners import SAC
 from erl.replay import Replay, ReplayConfig
-from tests.support import blueprint_of, learner_of, random_episode
+from tests.support import blueprint_of, learner_of, random_episode, wait_for
 
 
 @pytest.mark.parametrize("options", [{}, {"critics": 3}, {"precision": "bfloat16"}])
-def test_a_second_thread_takes_twins_and_changes_no_bit(options, monkeypatch):
+def test_a_second_thread_changes_no_bit(options, monkeypatch):
     monkeypatch.setattr(assistant, "_BUSY", 0)
 
     def trained(cores):
@@ -24,6 +25,17 @@ def test_a_second_thread_takes_twins_and_changes_no_bit(options, monkeypatch):
         return torch.cat([weights.params for weights in learner.nets.weights.values()])
 
     assert torch.equal(trained(cores=1), trained(cores=2))
+
+
+def test_a_second_thread_really_does_some_of_the_work(monkeypatch):
+    monkeypatch.setattr(assistant, "_BUSY", 0)
+    monkeypatch.setattr(assistant, "usable_cores", lambda: 2)
+    blueprint = blueprint_of()
+    learner, replay = learner_of(blueprint, method=SAC), Replay(blueprint.spec, ReplayConfig())
+    replay.add([random_episode(blueprint.spec, 200, np.random.default_rng(0))], [True])
+    engine = learner.engine
+    engine._assistants_twins = engine._assistants_twins._replace(room=aligned_zeros(engine._twins.room.shape))
+    wait_for(lambda: learner.train(replay, 100, 1000) and engine._assistants_twins.room.any())
 
 
 def test_an_assistant_with_no_core_of_its_own_comes_ever_more_rarely(monkeypatch):

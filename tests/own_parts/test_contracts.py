@@ -43,7 +43,7 @@ def test_a_learner_that_ignores_the_discounts_fails(discount, message):
             def sample(size):
                 return dataclasses.replace(replay.sample(size), discounts=discount)
 
-            return super().update(types.SimpleNamespace(sample=sample), count // 2)
+            return super().update(types.SimpleNamespace(sample=sample), count // 2 + 1)
 
     with pytest.raises(erl.ErlError, match=message):
         check_learner(Careless, steps=3000)

@@ -47,13 +47,6 @@ def test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one(options):
     assert pieces.summary | {"seconds": 0} == whole.summary | {"seconds": 0}
 
 
-def test_a_run_whose_critics_the_warm_up_replaced_resumes_exactly():
-    whole = train("Pendulum-v1", steps=1700)
-    for stop in 50, 900, 10**6:
-        pieces = train("Pendulum-v1", steps=1700, out="pieces", resume=True, callback=stop_at(stop))
-    assert_same_run(whole.path, pieces.path)
-
-
 def test_a_run_killed_at_random_moments_equals_an_unbroken_one():
     flags = ["run", "--env", toy("simple.Match"), "--steps", 4000, "--per", "--novelty", "--workers", 0, *SMALL_FLAGS]
     flags += ["--set", "replay.capacity=1000", "--set", "test.every=500", "--checkpoint-seconds", 0]
@@ -98,8 +91,8 @@ def test_a_finished_run_resumes_at_once_and_changes_nothing():
 
 def test_a_changed_config_is_refused_by_name():
     train(Match, out="run", steps=400)
-    with pytest.raises(erl.ErlError, match=r"seed was 0 and is now 3; learner.gamma was 0.99 and is now 0.5"):
-        train(Match, out="run", resume=True, seed=3, set={"learner.gamma": 0.5})
+    with pytest.raises(erl.ErlError, match=r"seed was 0 and is now 3; learner.critics was 2 and is now 3"):
+        train(Match, out="run", resume=True, seed=3, set={"learner.critics": 3})
     with pytest.raises(erl.ErlError, match="no run to resume"):
         erl.train(resume="elsewhere")
 

@@ -10,6 +10,8 @@ import pytest
 import erl
 from tests.support import ROOT, SMALL, toy
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def example(monkeypatch):

@@ -16,7 +16,10 @@ from tests.support import ROOT, SMALL, isolated
 from tests.unity.launcher import HERE, build
 
 ORACLE = ROOT / ".venv-mlagents"
-pytestmark = [pytest.mark.isolated, pytest.mark.skipif(not ORACLE.is_dir(), reason="make test builds .venv-mlagents")]
+pytestmark = [
+    pytest.mark.isolated,
+    pytest.mark.skipif(not ORACLE.is_dir(), reason="make test-integration builds .venv-mlagents"),
+]
 
 
 @pytest.mark.parametrize(
