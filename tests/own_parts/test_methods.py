@@ -186,7 +186,7 @@ def test_what_an_own_learner_goes_without_is_said(caplog):
         critic = nn.Linear(4, 1)
 
     assert own_run({"learner.method": Joined, "actor.memory": "gru"}, steps=600).summary["generation"] > 0
-    assert "Joined.critic doesn't take (states, actions)" in caplog.text and "The encoder" in caplog.text
+    assert "Joined.critic doesn't take (states, actions)" in caplog.text and "takes no `encoder`" in caplog.text
 
 
 @pytest.mark.parametrize(
