@@ -34,7 +34,7 @@ from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
 from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
 from erl.runs.witness import Witness
-from erl.settings import Count, Duration, check_callback, checked
+from erl.settings import Count, Duration, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
 
@@ -347,16 +347,3 @@ class Trainer(Parts):
         write_policy(self.policy, self.path)
         self._folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
         self._saved = time.monotonic()
-
-
-def train(
-    env: Any = None, *, callback: Callable[[Trainer], Any] | None = None, progress: bool = False, **options: Any
-) -> Run:
-    """Train on `env`: a name as for `--env`, a factory or an env. The options are `Trainer`'s.
-
-    `callback(trainer)` is called after each round, and may call `trainer.stop()`. `progress` shows a bar in a terminal
-    or a notebook, and a line every ten seconds anywhere else.
-    """
-    check_callback(callback)
-    progress = checked(progress or False, bool, "progress")
-    return Trainer(env, **options).run(callback, progress)
