@@ -84,12 +84,12 @@ def profile(width: int, batch: int) -> dict[str, float]:
     learner, rng, count = td3_learner(width, batch), np.random.default_rng(0), 200
     engine: Any = learner.engine
     replay = filled_replay(learner.blueprint.spec)
-    memory = view_of(replay, *engine._normaliser)
+    memory = view_of(replay, *engine._inputs.normaliser)
 
     def sample() -> None:
         for uniform in rng.random((count, batch)):
-            sampling.draw_uniformly(memory, uniform, 0, engine._batch)
-            sampling.gather(memory, engine._layout, 0.99, 1.0, engine._batch)
+            sampling.draw_uniformly(memory, uniform, 0, engine._inputs.batch)
+            sampling.gather(memory, engine._inputs.layout, 0.99, 1.0, engine._inputs.batch)
 
     def descend() -> None:
         for net in [engine._critic, engine._critic, engine._actor] * (count // 2):

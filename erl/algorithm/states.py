@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.nets.team import Observations, TeamNetwork
+from erl.learners.experience import features_at
+from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ranges
 from erl.replay.ranges import Ranges
 
@@ -26,8 +27,7 @@ class States:
         rows = torch.from_numpy(ids).to(self._replay.device) % self._replay.size
         blueprint = self.network.blueprint
         pieces = rows.split(_ENCODED_AT_ONCE if blueprint.beyond_kernels else len(rows))
-        windows = (self._replay.window(piece, blueprint.window) for piece in pieces)
-        features = torch.cat([self.network.features(Observations(*window)) for window in windows])
+        features = torch.cat([features_at(self.network, self._replay, piece) for piece in pieces])
         states = torch.cat([features, self._replay.columns["mask"][rows]], dim=1)
         return states.unflatten(0, (len(families), count))
 

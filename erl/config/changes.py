@@ -1,10 +1,10 @@
 """Settings that change during a run. A config lists each change with its step, so it still repeats the run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from erl.config.layers import build_config
+from erl.config.layers import Layers
 from erl.config.schema import Change, Config
 from erl.errors import ErlError
 
@@ -26,25 +26,35 @@ def can_change(key: str) -> bool:
 
 def in_effect(config: Config, steps: float = math.inf) -> Config:
     """With the changes that are due once the run has made so many steps."""
-    for change in sorted(config.changes, key=lambda change: change.steps):
-        if change.steps <= steps:
-            config = _changed(config, change.set)
-    return config
+    return _changed(config, _due(config, steps))
+
+
+def _due(config: Config, steps: float) -> list[Mapping[str, Any]]:
+    return [change.set for change in sorted(config.changes, key=lambda change: change.steps) if change.steps <= steps]
 
 
 def with_change(config: Config, steps: int, settings: Mapping[str, Any]) -> Config:
     """With one more change, whose values are checked and made plain."""
     if not isinstance(settings, Mapping):
         raise ErlError(f'set got {settings!r:.60}. It takes a dict, as in trainer.set({{"learner.gamma": 0.98}}).')
-    stored = _changed(in_effect(config, steps), settings).stored()
+    stored = _changed(config, [*_due(config, steps), settings]).model_dump(
+        mode="json", include={"learner", *_CHANGEABLE}
+    )
     names = (str(key).split(".")[:2] for key in settings)
     plain = {f"{section}.{name}": stored[section][name] for section, name in names}
     return config.model_copy(update={"changes": (*config.changes, Change(steps=steps, set=plain))})
 
 
-def _changed(config: Config, settings: Mapping[str, Any]) -> Config:
-    changed = build_config(config, set=settings)
-    for key, value in settings.items():
+def _changed(config: Config, changes: Sequence[Mapping[str, Any]]) -> Config:
+    """The config is validated once, however many changes there are."""
+    if not changes:
+        return config
+    layers = Layers()
+    layers.add(config.model_copy(update={"changes": ()}))
+    for settings in changes:
+        layers.set(settings)
+    changed = layers.config()
+    for key, value in (item for settings in changes for item in settings.items()):
         if not can_change(str(key)) or (value == "auto" and str(key).startswith("learner.")):
             raise ErlError(
                 f"{key} can't change to {value!r:.60} during a run. The learner's rates, discount and other numbers "

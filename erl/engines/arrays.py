@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from erl.kernels.layout import mlp_tables
+from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
 from erl.kernels.optimiser import Trained
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sampling import Memory
+from erl.kernels.sampling import Memory, new_batch
 from erl.kernels.trained_mlp import TrainedMlp
 from erl.nets.blueprint import Blueprint
 from erl.nets.weights import Networks, Weights
@@ -51,13 +51,19 @@ def actor_and_value(nets: Networks, config: Any, batch: int) -> tuple[TrainedMlp
     )
 
 
-def rule_of(kind: Any, config: Any, replay: Replay, **given: Any) -> Any:
-    """A kernel's `Rule`. A field that is not `given` is the setting of its name."""
-    sampling = replay.config
-    values = dict(config) | {
-        "alpha": sampling.alpha,
-        "epsilon": sampling.epsilon,
-        "own": replay.own_rows(config.batch_size),
-    }
-    values |= {"central": values.get("critic_view") == "central"} | given
-    return kind(*(values[name] for name in kind._fields))
+class Inputs:
+    """What every off-policy kernel takes: the replay memory, the team's layout, its rule, and room for a batch."""
+
+    def __init__(self, learner: Any, horizons: np.ndarray) -> None:
+        """horizons: [B], the most steps of reward that each row of a batch sums."""
+        team, blueprint, spec = learner.network, learner.blueprint, learner.spec
+        self.normaliser = team.shift.numpy(), team.scale.numpy()
+        self.layout = team_layout(spec, blueprint.config.history)
+        self.batch = new_batch(blueprint.feature_columns[-1].stop, spec.action, len(spec.agents), horizons)
+        self._settings = dict(learner.config) | {"central": getattr(learner.config, "critic_view", "") == "central"}
+
+    def of(self, replay: Replay, rule: Any, now: Any, **given: Any) -> tuple[Memory, Any, Any, Any]:
+        """A field of the kernel's `rule` that is neither in `now` nor `given` is the setting of its name."""
+        sampling = {"alpha": replay.config.alpha, "epsilon": replay.config.epsilon}
+        values = self._settings | sampling | {"own": replay.own_rows(self._settings["batch_size"])} | vars(now) | given
+        return view_of(replay, *self.normaliser), self.layout, rule(*map(values.__getitem__, rule._fields)), self.batch

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from erl.engines.arrays import actor_and_value, rule_of, view_of
+from erl.engines.arrays import Inputs, actor_and_value
 from erl.kernels.compiler import announcing
 from erl.kernels.dqn import Rule, Work, burst
-from erl.kernels.layout import team_layout
 from erl.kernels.products import aligned_zeros
-from erl.kernels.sampling import new_batch
 from erl.replay import Replay
 
 
@@ -17,20 +15,15 @@ class NumbaEngine:
     name = "numba"
 
     def __init__(self, learner: Any) -> None:
-        nets, config = learner.nets, learner.config
-        self._config = config
-        blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
-        self._networks = actor_and_value(nets, config, size)
-        self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
-        self._layout = team_layout(spec, blueprint.config.history)
+        config, spec, size = learner.config, learner.spec, learner.config.batch_size
+        self._actor, self._value = actor_and_value(learner.nets, config, size)
         self._branches = len(spec.branch_columns)
-        self._batch = new_batch(blueprint.feature_columns[-1].stop, spec.action, 1, np.full(size, config.n_step))
+        self._inputs = Inputs(learner, np.full(size, config.n_step))
         action = spec.action, size
         self._work = Work(*map(aligned_zeros, [action, action, action, (1, size), (size,), (size,), (1,)]))
 
     def burst(self, replay: Replay, now: Any, uniform: np.ndarray) -> float:
-        rule = rule_of(Rule, self._config, replay, **now._asdict())
-        memory = view_of(replay, *self._normaliser)
+        inputs = self._inputs.of(replay, Rule, now)
         with announcing("the learner"):
-            burst(*self._networks, memory, self._layout, rule, self._batch, self._work, uniform, self._branches)
+            burst(self._actor, self._value, *inputs, self._work, uniform, self._branches)
         return float(self._work.loss[0])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import astuple, fields
 from typing import Any
 
 import torch
@@ -42,13 +43,13 @@ class GraphedEngine:
         self._capture: Capture | None = capture
         self._graphs: dict[Stages, Callable[[], object]] = {}
         self._learner = eager.learner
-        self._now = self._learner.network.genome.new_zeros(len(self._learner.schedules_class._fields))
+        self._now = self._learner.network.genome.new_zeros(len(fields(self._learner.schedules_class)))
         self._loss = self._learner.network.genome.new_zeros(())
         self._draws: list[Tensor] = []
         self._made_for: object = None
 
     def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
-        self._now.copy_(torch.tensor(now))
+        self._now.copy_(torch.tensor(astuple(now)))
         if (layout := (replay.pools.data_ptr(), replay.size)) != self._made_for:
             self._graphs, self._made_for = {}, layout
         with torch.cuda.device(replay.device) if replay.device.type == "cuda" else nullcontext():

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from erl.engines.arrays import actor_tables, rule_of, trained, view_of
+from erl.engines.arrays import Inputs, actor_tables, trained
 from erl.engines.assistant import Assistant
 from erl.engines.eager import Draws
 from erl.kernels.batch_norm import normed_tables
 from erl.kernels.board import new_board
 from erl.kernels.compiler import announcing
-from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.layout import mlp_tables
 from erl.kernels.mlp import new_tape
 from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
 from erl.kernels.sac import Policy, Rule, Twins, burst
-from erl.kernels.sampling import new_batch
 from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.replay import Replay
 
@@ -25,23 +24,18 @@ class NumbaEngine:
 
     def __init__(self, learner: Any) -> None:
         nets, config = learner.nets, learner.config
-        self._config = config
-        blueprint, spec = nets.team.blueprint, nets.team.spec
+        self._penalty = config.logit_penalty
         bfloat16 = config.precision == "bfloat16" or (config.precision == "auto" and BFLOAT16_IS_FASTER)
         how = new_arithmetic(config.threads > 1, bfloat16)
         self._policy = _policy(nets, config, how)
         self._twins = _twins(nets, config, how)
         self._assistants_twins = self._twins._replace(how=new_arithmetic(how.blas, bfloat16))
         self._assistant = Assistant(self._twins.board)
-        self._normaliser = nets.team.shift.numpy(), nets.team.scale.numpy()
-        self._layout = team_layout(spec, blueprint.config.history)
-        features = blueprint.feature_columns[-1].stop
-        self._batch = new_batch(features, spec.action, len(spec.agents), np.array(config.horizons()))
+        self._inputs = Inputs(learner, np.array(config.horizons()))
 
     def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
-        rule = rule_of(Rule, self._config, replay, **now._asdict(), penalty=self._config.logit_penalty)
-        memory = view_of(replay, *self._normaliser)
-        shared = memory, self._layout, rule, self._batch, *draws, actor_only
+        inputs = self._inputs.of(replay, Rule, now, penalty=self._penalty)
+        shared = *inputs, *draws, actor_only
         assist = partial(burst, self._policy, self._assistants_twins, *shared, True)
         with announcing("the learner"), self._assistant.helping(assist):
             burst(self._policy, self._twins, *shared, False)

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ from erl.replay import Replay
 from erl.replay.memory import Transitions
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """What changes during a run. Under a CUDA graph these are tensors."""
+
+    reward_scale: float
+    beta: float
+    actor_lr: float
+    critic_lr: float
+    master_lr: float
+    encoder_lr: float
 
 
 def choose_engine(learner: Any, compiled: Callable[[Any], Engine]) -> Engine:
@@ -133,6 +146,6 @@ class Actors:
         usage = logits.softmax(dim=1).mean(dim=0)
         return raw, 0.002 * logits.square().sum(dim=1).mean() + 0.5 * (usage * (usage + 1e-8).log()).sum()
 
-    def learning_rates(self, now: Any) -> Tensor:
+    def learning_rates(self, now: Schedules) -> Tensor:
         """Of each weight in the genome."""
         return now.actor_lr + self._is_master * (now.master_lr - now.actor_lr)

@@ -3,7 +3,7 @@
 In a team, each agent learns the value of its own choices, for its own reward.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -73,7 +73,8 @@ def advantages_of(team: TeamNetwork, features: Tensor) -> list[Tensor]:
     return [team.actor(i)(features[:, columns]) for i, columns in enumerate(team.blueprint.feature_columns)]
 
 
-class Schedules(NamedTuple):
+@dataclass(frozen=True)
+class Schedules:
     """What changes during a run."""
 
     reward_scale: float

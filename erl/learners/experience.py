@@ -81,7 +81,8 @@ class Experience:
         """`size` steps with replacement, uniformly or by priority. Returns stop early where an episode does."""
         if not len(self):
             raise ErlError("the replay memory is still empty. Play a round before you sample from it.")
-        n_step = checked(n_step, Positive, "n_step")
+        if type(n_step) is not int or n_step < 1:  # `checked` is too slow to ask at every update
+            n_step = checked(n_step, Positive, "n_step")
         self.draws += 1
         uniform = torch.from_numpy(seeds.generator(self._seed, "sample", self.draws).random(size))
         rows, weights = self.memory.draw(uniform.to(self.memory.device), 0, self.memory.config.beta.at(self.steps))

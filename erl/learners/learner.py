@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ Critic = Callable[[Tensor, Tensor], Tensor]
 """states [B, n], actions [B, m] -> values [B]."""
 Metrics = dict[str, float]
 """For metrics.csv."""
+NO_STEPS = np.zeros(0, np.int64)
 _LARGEST_WEIGHT = 1e6
 
 
@@ -59,6 +61,8 @@ class Learner:
         self.reward_scale = 1.0
         """What the learner multiplies rewards by."""
         self.bursts = 0
+        self.fresh = NO_STEPS
+        """The ids of the steps that an on-policy learner has yet to learn from."""
         self.actor_rests_until = 0
         """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
         self.engine = self.choose_engine()
@@ -105,6 +109,14 @@ class Learner:
     def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
         """Take a round's sampled episodes, before the next round is planned. Returns the updates that it made."""
         return 0, {}
+
+    def fresh_batch(self, played: Sequence[Played], replay: Experience, size: int) -> np.ndarray:
+        """For `observe`: the ids of the steps played since the last batch, once there are `size` of them."""
+        self.fresh = np.concatenate([self.fresh, *(np.arange(*piece.ids) for piece in played)])
+        if len(self.fresh) < size:
+            return NO_STEPS
+        ids, self.fresh = self.fresh[self.fresh >= replay.memory.oldest], NO_STEPS
+        return ids
 
     def measure(self, replay: Experience) -> Metrics:
         """More metrics than `update` gives, which cost a pass of their own. It changes nothing."""

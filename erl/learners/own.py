@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +11,13 @@ from erl import seeds
 from erl.episode import Player, Sampling
 from erl.errors import ErlError
 from erl.learners.experience import Experience
-from erl.learners.learner import Critic, Learner, Metrics, Played
+from erl.learners.learner import NO_STEPS, Critic, Learner, Metrics, Played
 from erl.nets import flat
 from erl.nets.own_parts import OwnState, seeded_globally
 from erl.nets.team import LearnerActor
 from erl.settings import Positive, checked
 
 _RUN_COLUMNS = ("steps", "generation", "updates", "seconds", "diversity", "faults", "success_rate")
-_NO_STEPS = np.zeros(0, np.int64)
 _RUN_SUFFIXES = ("_steps", "_fitness", "_return")
 
 
@@ -33,7 +31,6 @@ class OwnLearner(Learner):
         self._actor = actor
         self._build = build
         self._calls = 0
-        self._fresh = _NO_STEPS  # the ids of those that an on-policy learner has yet to learn from
         self.own = self._new(attempt=0)
         self._name = type(self.own).__name__
         self._state = OwnState(self.own, "learner")
@@ -62,13 +59,8 @@ class OwnLearner(Learner):
         return metrics
 
     def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
-        if self.learns_from_all:
-            return 0, {}
-        self._fresh = np.concatenate([self._fresh, *(np.arange(*piece.ids) for piece in played)])
-        if len(self._fresh) < self.stretch:
-            return 0, {}
-        ids, self._fresh = self._fresh[self._fresh >= replay.memory.oldest], _NO_STEPS
-        return 1, self._call("learn", replay.read(ids))
+        ids = NO_STEPS if self.learns_from_all else self.fresh_batch(played, replay, self.stretch)
+        return (1, self._call("learn", replay.read(ids))) if len(ids) else (0, {})
 
     def _call(self, method: str, *arguments: Any) -> Metrics:
         self._calls += 1
@@ -116,18 +108,18 @@ class OwnLearner(Learner):
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         self._rebuild(players[0], attempt)
-        self._fresh = _NO_STEPS
+        self.fresh = NO_STEPS
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "players": self.network.players(),
             "calls": self._calls,
-            "fresh": self._fresh,
+            "fresh": self.fresh,
             "own": self._state.save(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._calls, self._fresh = state["calls"], state["fresh"]
+        self._calls, self.fresh = state["calls"], state["fresh"]
         self._rebuild(Player.from_state(state["players"][0]), attempt=0)
         self._state.load(state["own"])
         self._rebind()

@@ -14,7 +14,7 @@ from erl.engines.policy_gradient import NumbaEngine, backward_sums
 from erl.episode import Normaliser, Player, Sampling
 from erl.learners.config import ValuedConfig
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
-from erl.learners.learner import Learner, Metrics, Played
+from erl.learners.learner import NO_STEPS, Learner, Metrics, Played
 from erl.nets.actors import make_orthogonal
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
@@ -24,7 +24,6 @@ from erl.settings import Fraction, Function, Positive, Ramp, Size
 
 _USUAL_VALUE, _LONGEST_HORIZON = 2, 100
 """Rewards are scaled so that a horizon's worth is near the range of the tanh units that values are made of."""
-NO_STEPS = np.zeros(0, np.int64)
 
 
 class PolicyGradientConfig(ValuedConfig):
@@ -150,8 +149,6 @@ class PPO(Learner):
         super().__init__(actor, seed, **options)
         self.is_continuous = actor.continuous.cpu().numpy()
         self.stretch = self.config.batch_steps if getattr(self.config, "stretches", False) else 0
-        self.fresh = NO_STEPS
-        """The ids of the steps that wait to be learned from."""
 
     def build_networks(self, seed: int) -> PPONetworks:
         return PPONetworks(self.network, self.config, seed)
@@ -171,10 +168,9 @@ class PPO(Learner):
         return 0
 
     def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
-        self.fresh = np.concatenate([self.fresh, *(np.arange(*piece.ids) for piece in played)])
-        if len(self.fresh) < self.config.batch_steps:
+        ids = self.fresh_batch(played, replay, self.config.batch_steps)
+        if not len(ids):
             return 0, {}
-        ids, self.fresh = self.fresh[self.fresh >= replay.memory.oldest], NO_STEPS
         self.bursts += 1
         batch, trajectory = self.read(ids, replay.memory)
         return self.learn(batch, trajectory, gae(trajectory, self.config.trace_decay), replay)

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the categorical, batch-normalised critics of XQC."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -129,15 +130,8 @@ def project(probs: Tensor, atoms: Tensor, reward: Tensor, discount: Tensor) -> T
     return (probs[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
 
 
-class Schedules(NamedTuple):
-    """What changes during a run. Under a CUDA graph these are tensors."""
-
-    reward_scale: float
-    beta: float
-    actor_lr: float
-    critic_lr: float
-    master_lr: float
-    encoder_lr: float
+@dataclass(frozen=True)
+class Schedules(actor_critic.Schedules):
     temperature_lr: float
     entropy: float
     averaging: float

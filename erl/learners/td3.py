@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -103,15 +104,8 @@ def critic_loss(error: Tensor, weight: Tensor, huber: float) -> Tensor:
     return (losses * weight).mean(dim=1).sum()
 
 
-class Schedules(NamedTuple):
-    """What changes during a run. Under a CUDA graph these are tensors."""
-
-    reward_scale: float
-    beta: float
-    actor_lr: float
-    critic_lr: float
-    master_lr: float
-    encoder_lr: float
+@dataclass(frozen=True)
+class Schedules(actor_critic.Schedules):
     penalty: float
 
 

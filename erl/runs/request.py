@@ -104,11 +104,14 @@ def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) ->
     new = {
         f"{part}.{name}": values[part][name] for part, name in sorted(names) if values[part][name] != latest[part][name]
     }
+    summary = read_summary(folder.path)
     if not new:
         return config
-    steps = read_summary(folder.path).get("steps", 0)
-    log.info("From step %s on, these change: %s.", f"{steps:,}", ", ".join(new))
-    return with_change(config, steps, new)
+    steps = summary.get("steps", 0)
+    config = with_change(config, steps, new)
+    if not is_complete(config, summary):
+        log.info("From step %s on, these change: %s.", f"{steps:,}", ", ".join(new))
+    return config
 
 
 def is_complete(config: Config, summary: dict[str, Any]) -> bool:
