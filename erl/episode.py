@@ -89,7 +89,7 @@ class Job:
     """Above 0, play exactly this many steps: from `place` if there is one, and through as many episodes as it takes."""
     place: Place | None = None
     correlation: float | None = None
-    """Takes the place of the run's, for Gaussian noise."""
+    """Takes the place of the run's, for Gaussian noise. It is also the probability that a choice's noise is held."""
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Job":

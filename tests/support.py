@@ -59,8 +59,8 @@ def small_for(config=None, learner=None, set=()):
     with contextlib.suppress(erl.ErlError):
         config is None or layers.add(config)
     chosen = layers.values["learner"] | (learner if isinstance(learner, dict) else {})
-    method = dict(set).get("learner.method", chosen.get("method", "sac"))
-    known = {f"learner.{name}" for name in config_class_of(method).model_fields}
+    method = dict(set).get("learner.method", chosen.get("method", "auto"))
+    known = {f"learner.{name}" for name in config_class_of("dqn" if method == "auto" else method).model_fields}
     return {key: value for key, value in SMALL.items() if key in known or not key.startswith("learner.")}
 
 

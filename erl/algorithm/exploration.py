@@ -1,10 +1,9 @@
 """The warm-up, and then the learner's own episodes. With no learner, the champions fill spare slots in its place."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Any
 
 import numpy as np
@@ -38,6 +37,7 @@ class Exploration(Source):
         self._seeds = 0
         self._length = 0.0  # the mean of its latest round's episodes
         self._recent: list[list[float]] = []  # the steps and each side's return, of its latest episodes
+        self._random_return: float | None = None  # the median of the first
         self._rewards_are_flat = False  # most of its latest steps paid just what the one before did
         self._is_paid_early = False  # any step but an episode's last has ever paid
 
@@ -78,20 +78,20 @@ class Exploration(Source):
         """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
         noise, learner = self.config.exploration, learning.learner
         players, sampling = learner.explorers(), learner.sampling(learning.steps)
-        may_wander = noise.wander > 0 and sampling is None and not learner.blueprint.spec.mask
+        may_wander = noise.wander > 0 and learner.learns_from_all
         job: Job
-        if may_wander and self._returns_tie() and self._next_seed() / 2**31 < noise.wander:
+        if may_wander and self._has_found_nothing() and self._next_seed() / 2**31 < noise.wander:
             return Request(wandering_job(players, self._next_seed()), "explore", _WALK)
-        if may_wander and self._rewards_are_flat:
+        if may_wander and self._rewards_are_flat and sampling is None:
             job = bold_job(players, self._next_seed(), noise, learning.steps)
         else:
             job = replace(noisy_job(players, self._next_seed(), noise, learning.steps), sampling=sampling)
         return Request(job, "explore")
 
-    def _returns_tie(self) -> bool:
-        """Whether half of its recent episodes or more have one and the same return."""
-        counts = Counter(sum(episode[1:]) for episode in self._recent)
-        return max(counts.values(), default=0) >= max(2, len(self._recent) / 2)
+    def _has_found_nothing(self) -> bool:
+        """Whether half of its recent episodes or more have the very return that random play had."""
+        count = sum(sum(episode[1:]) == self._random_return for episode in self._recent)
+        return count >= max(2, len(self._recent) / 2)
 
     def _next_seed(self) -> int:
         self._seeds += 1
@@ -111,6 +111,8 @@ class Exploration(Source):
         if self.is_warming_up and any(map(len, episodes)):
             self.is_warming_up = self.steps < self.config.exploration.warmup_steps
         if not self.is_warming_up:
+            if self._random_return is None and self._recent:
+                self._random_return = median_low(sum(episode[1:]) for episode in self._recent)
             for side in self._sides:
                 side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
 
@@ -141,6 +143,7 @@ class Exploration(Source):
             "seeds": self._seeds,
             "length": self._length,
             "recent": self._recent,
+            "random_return": self._random_return,
             "rewards_are_flat": self._rewards_are_flat,
             "is_paid_early": self._is_paid_early,
         }
@@ -152,5 +155,6 @@ class Exploration(Source):
         self._seeds = state["seeds"]
         self._length = state["length"]
         self._recent = state["recent"]
+        self._random_return = state["random_return"]
         self._rewards_are_flat = state["rewards_are_flat"]
         self._is_paid_early = state["is_paid_early"]

@@ -59,7 +59,8 @@ class Learning:
         self._experience.steps = self.steps
 
     def begin(self) -> None:
-        """The warm-up has ended."""
+        """The warm-up has ended, and has settled what its steps earn."""
+        self._earned_updates = self.steps * self.config.learner.updates_per_step
         self.learner.begin(self._experience)
 
     def update(self) -> bool:

@@ -19,11 +19,14 @@ from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Row, Source
 from erl.config.schema import Config
 from erl.episode import Episode, Normaliser
+from erl.learners.learner import RewardScale
 from erl.learners.methods import build_learner
 from erl.nets.rescaling import in_scales
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay
+from erl.replay.lengths import Lengths
 from erl.rollout.batch import Batch
+from erl.rollout.runner import EnvFacts
 from erl.rollout.turns import Turns
 
 Play = Callable[[Batch, Callable[[], bool]], list[Episode]]
@@ -72,18 +75,19 @@ class Loop:
         self.can_be_saved = True
         return report
 
-    def __init__(
-        self, config: Config, network: TeamNetwork, slots: int = 1, can_pause: bool = False, takes_turns: bool = False
-    ) -> None:
-        """`network` holds the weights to start from, and the learner trains it. The rest is as in `EnvFacts`."""
+    def __init__(self, config: Config, network: TeamNetwork, facts: EnvFacts) -> None:
+        """`network` holds the weights to start from, and the learner trains it."""
         self.config = config
-        self.slots = slots
+        self.slots = slots = facts.slots
         self.network = network
         self.blueprint = network.blueprint
         self.replay = Replay(network.spec, config.replay, network.genome.device)
         self.health = Health(one_side=len(self.blueprint.sides) == 1)
         self.inspectors: dict[str, Inspector] = {}
         """By their names in a checkpoint."""
+        self.on_warmed_up: Callable[[], None] = lambda: None
+        """Called once the settings on `auto` have their values. It may still `reconfigure` them."""
+        self.lengths = Lengths(config.rollout.max_episode_steps or facts.time_limit)
         self.scales = Scales(self.blueprint)
         if config.init_from or not config.rollout.normalise_observations:
             self.scales.fixed_normaliser = network.normaliser
@@ -97,11 +101,11 @@ class Loop:
             self.learning = Learning(build_learner(config.learner, network, config.seed), self.replay, config)
             if config.init_from:
                 self.learning.start_from([side.champion.start.player for side in self.sides])
-        can_pause &= self.blueprint.window == 1  # a memory would be lost at each pause
+        can_pause = facts.can_pause and self.blueprint.window == 1  # a memory would be lost at each pause
         self.exploration = Exploration(config, self.sides, self.learning, can_pause)
         self.populations = [self._population(side) for side in self.sides if config.evolution.pop_size]
         self.evaluations = [self._evaluation(side) for side in self.sides]
-        turns = self._turns(slots) if takes_turns else None
+        turns = self._turns(slots) if facts.takes_turns else None
         self.schedule = Schedule([*self.evaluations, *self.populations], self.exploration, slots, turns)
         self.schedule.plan(self.steps)
 
@@ -144,6 +148,7 @@ class Loop:
 
     def store(self, episodes: Sequence[Episode], own: Sequence[bool] = ()) -> list[tuple[int, int]]:
         """Put episodes in the replay memory, and return their ids. `own` marks the learner's; by default none is."""
+        self.lengths.add(episodes)
         self.scales.add([thinned(episode) for episode in episodes])
         return self.replay.add(episodes, own or [False] * len(episodes))
 
@@ -211,19 +216,30 @@ class Loop:
     def _normalise_with(self, normaliser: Normaliser) -> None:
         self.network.normalise_with(normaliser)
         if self.learning is not None:
-            self.learning.learner.rescale(normaliser, self.scales.reward_scale())
+            self.learning.learner.rescale(normaliser, self._reward_scale())
+
+    def _reward_scale(self) -> RewardScale:
+        """A constant in the rewards matters only where an episode can end early, as hindsight's copies may."""
+        learner = self.config.learner
+        matters = self.lengths.ends_early or self.config.replay.hindsight
+        centre = self.scales.reward_centre if getattr(learner, "centre_rewards", False) and not matters else 0.0
+        offset = centre and centre * self.lengths.mean_horizon(learner.gamma)
+        return RewardScale(self.scales.reward_scale(centre), centre, offset)
 
     def _end_warm_up(self) -> None:
         """A trained start has played in the scales that it came with. Now it is converted, if it can be."""
-        config = self.config
+        self.reconfigure(self.config.for_task(self.network.spec, self.slots, self.lengths))
+        config, starts = self.config, [side.champion.start.player for side in self.sides]
         if config.init_from and config.rollout.normalise_observations and not self.blueprint.beyond_kernels:
             self.scales.fixed_normaliser = None
-            self._rescale()
-            starts = [side.champion.start.player for side in self.sides]
+        self.scales.fix_reward_centre()
+        self._rescale()
+        if config.init_from:
             for side, start in enumerate(starts):
                 self.network.load(side, in_scales(start, self.blueprint, side, self.network.normaliser))
             if self.learning is not None:
                 self.learning.start_from(starts)
+        self.on_warmed_up()
         if config.rollout.scales == "warm-up":
             self.scales.freeze()
         for population in self.populations:
@@ -248,6 +264,7 @@ class Loop:
         parts = {
             "replay": self.replay,
             "scales": self.scales,
+            "lengths": self.lengths,
             "health": self.health,
             "schedule": self.schedule,
             "learning": self.learning,

@@ -1,5 +1,6 @@
 """The scales of observations and rewards, which follow the data so that no setting depends on an env's units."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -84,6 +85,8 @@ class Scales:
         """Takes the place of the running one."""
         self._fixed_reward_scale: float | None = None
         self._is_frozen = False
+        self.reward_centre = 0.0
+        """The warm-up's mean reward, once it has ended."""
         self._blueprint = blueprint
         self._features = [_Features(agent.vector) for agent in blueprint.actors]
         self._rewards = Magnitudes(1)
@@ -121,19 +124,25 @@ class Scales:
         of_agent = [of_actor[actor] for actor in self._blueprint.actor_of]
         return Normaliser(*np.concatenate(of_agent, axis=1).astype(np.float32))
 
-    def reward_scale(self) -> float:
-        """One over the rewards' root mean square; 1 while every reward has been zero."""
-        return self._fixed_reward_scale or self._running_reward_scale() or 1.0
+    def fix_reward_centre(self) -> None:
+        self.reward_centre = float(np.float32(self._rewards.summary().mean[0]))
 
-    def _running_reward_scale(self) -> float | None:
-        summary = self._rewards.summary()
-        typical = float(np.hypot(summary.mean, summary.deviation)[0])
+    def reward_scale(self, centre: float = 0.0) -> float:
+        """One over the root mean square of the rewards less `centre`; 1 while all of those have been zero."""
+        if self._fixed_reward_scale and not centre:
+            return self._fixed_reward_scale
+        return self._running_reward_scale(centre) or 1.0
+
+    def _running_reward_scale(self, centre: float = 0.0) -> float | None:
+        mean, deviation, low, high = (float(column[0]) for column in self._rewards.summary())
+        typical = abs(float(np.float32(low)) - centre) if low == high else math.hypot(mean - centre, deviation)
         return 1 / typical if typical else None
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "features": [features.state_dict() for features in self._features],
             "rewards": self._rewards.state_dict(),
+            "reward_centre": self.reward_centre,
             "fixed": [self.fixed_normaliser, self._fixed_reward_scale, self._is_frozen],
         }
 
@@ -141,5 +150,6 @@ class Scales:
         for features, saved in zip(self._features, state["features"], strict=True):
             features.load_state_dict(saved)
         self._rewards.load_state_dict(state["rewards"])
+        self.reward_centre = state["reward_centre"]
         normaliser, self._fixed_reward_scale, self._is_frozen = state["fixed"]
         self.fixed_normaliser = normaliser and Normaliser(*normaliser)

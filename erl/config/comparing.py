@@ -2,11 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from erl.config.schema import Config
-from erl.learners.config import ADAPTED
+from erl.errors import ErlError
+from erl.learners.config import AUTOMATIC
+from erl.learners.methods import CANDIDATES
 from erl.system.plain import is_tagged
 
 _MAY_CHANGE = (
@@ -27,7 +30,7 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def differences(before: Config, after: Config) -> dict[str, str]:
     """Those that make them two runs, in words, by their keys. Files may have moved."""
-    old, new = flatten(before.stored()), flatten(after.stored())
+    old, new = flatten(_settled_like(before, after).stored()), flatten(_settled_like(after, before).stored())
     return {
         key: f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in old | new
@@ -35,9 +38,16 @@ def differences(before: Config, after: Config) -> dict[str, str]:
     }
 
 
+def _settled_like(config: Config, other: Config) -> Config:
+    """`learner.method: auto` is the same as what it may have become."""
+    with suppress(ErlError):
+        return config.with_method(other.learner.method) if other.learner.method in CANDIDATES else config
+    return config
+
+
 def _is_same(key: str, old: Any, new: Any) -> bool:
     """Code and builds are the same in any folder. So is data that has gone from where it was."""
-    if key.removeprefix("learner.") in ADAPTED and "auto" in (old, new):
+    if key.removeprefix("learner.") in AUTOMATIC and "auto" in (old, new):
         return True
     if key in ("init_from", "demos") and old and new:
         olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))

@@ -17,8 +17,8 @@ from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
 from erl.evolution.config import NoveltyConfig
 from erl.export.policy_file import read_actor
-from erl.learners.config import ADAPTED, LearnerConfig
-from erl.learners.methods import built_in_name, config_class_of, methods_with
+from erl.learners.config import AUTOMATIC, LearnerConfig
+from erl.learners.methods import built_in_name, methods_with, settings_of
 from erl.migrations import configs
 from erl.plugins import reference_to
 from erl.storage import DamagedFile, load_tree
@@ -110,7 +110,7 @@ class Layers:
     def inherit(self, stored: Config, *more: str) -> None:
         """For a run that is resumed: where no layer has set them, take what it chose or inherited, and `more`."""
         values = _as_given(stored)
-        for name in "inherited", *stored.inherited, *(f"learner.{key}" for key in ADAPTED), *more:
+        for name in "inherited", *stored.inherited, *(f"learner.{key}" for key in ("method", *AUTOMATIC)), *more:
             *sections, last = key = tuple(name.split("."))
             section = values.get(sections[0], {}) if sections else values
             if last in section and (not self.was_set(*key) or self._section(key[:-1]).get(last) == "auto"):
@@ -212,8 +212,8 @@ class Layers:
         if not isinstance(section, dict):
             return section
         method = section.get("method", LearnerConfig().method)
-        foreign = [key for key in section if key not in config_class_of(method).model_fields and methods_with(key)]
-        is_known = built_in_name(method) or self._has_own_method("learner")
+        foreign = [key for key in section if key not in settings_of(method) and methods_with(key)]
+        is_known = method == "auto" or built_in_name(method) or self._has_own_method("learner")
         for key in foreign:
             if is_known and ("learner", key) not in self._optional:
                 raise ErlError(self._of_another_method(key, method))

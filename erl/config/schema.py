@@ -10,16 +10,20 @@ from torch import nn
 from erl.envs.wrappers import Entry, as_entries, to_plain
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
 from erl.evolution.ssne import SSNE
-from erl.learners.methods import LearnerSection
+from erl.learners.methods import AutoConfig, LearnerSection, method_for
 from erl.migrations.configs import FORMAT
 from erl.nets.blueprint import ActorConfig
 from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
+from erl.replay.lengths import Lengths
 from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.settings import Count, FreeForm, Positive, Real, Settings, Size
 from erl.specs import EnvSpec
 from erl.system.plain import untyped
+
+_HORIZONS, _LEAST_GAMMA, _MOST_GAMMA = 5, 0.95, 0.99
+"""`learner.gamma: auto` fits so many horizons into an episode, within those bounds."""
 
 
 def _sides(given: Any) -> Any:
@@ -148,14 +152,32 @@ class Config(Settings):
         """The fewest in a test."""
         return self.evaluation.episodes if self.test.episodes == "auto" else self.test.episodes
 
-    def for_env(self, spec: EnvSpec, slots: int) -> "Config":
-        """With a value for each of the learner's settings that was on `auto`."""
-        chosen = {key: getattr(self.learner, key) for key in self.learner.on_auto()}
-        if spec.pixels >= LARGE_IMAGE:
-            chosen |= {key: value for key, value in self.images if key in chosen and value is not None}
-        if "updates_per_step" in chosen and 0 < self.rollout.update_slots < slots:
-            chosen["updates_per_step"] *= self.rollout.update_slots / slots
+    def with_method(self, name: Any) -> "Config":
+        """With that learner, if `learner.method` is on `auto`."""
+        if not isinstance(self.learner, AutoConfig) or not self.learner.enabled:
+            return self
+        return self.model_copy(update={"learner": self.learner.as_method(name)})
+
+    def with_choices(self, **chosen: Any) -> "Config":
+        """With those values for the learner's settings that are on `auto`."""
+        chosen = {key: value for key, value in chosen.items() if key in self.learner.on_auto() and self.learner.enabled}
         return self.model_copy(update={"learner": self.learner.model_copy(update=chosen)})
+
+    def for_env(self, spec: EnvSpec) -> "Config":
+        """With a value for each `auto` that the env's spaces settle."""
+        config = self.with_method(method_for(spec, self.actor.sub_policies))
+        for_images = self.images.batch_size if spec.pixels >= LARGE_IMAGE else None
+        return config.with_choices(batch_size=for_images or getattr(config.learner, "batch_size", None))
+
+    def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
+        """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
+        updates = self.learner.updates_per_step
+        if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
+            updates = self.images.updates_per_step
+        if 0 < self.rollout.update_slots < slots:
+            updates *= self.rollout.update_slots / slots
+        gamma = round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
+        return self.with_choices(updates_per_step=updates, gamma=gamma, critics=1 if lengths.are_fixed else 2)
 
     def stored(self) -> dict[str, Any]:
         """As plain data, with functions and envs by name."""

@@ -41,9 +41,9 @@ def view_of(replay: Replay, shift: np.ndarray, scale: np.ndarray) -> Memory:
 
 
 def actor_and_value(nets: Networks, config: Any, batch: int) -> tuple[TrainedMlp, TrainedMlp]:
-    """The only agent's actor, and the value network."""
+    """The agents' actors, and the value network."""
     blueprint, how = nets.team.blueprint, new_arithmetic(blas=config.threads > 1)
-    (actor,) = actor_tables(blueprint)
+    actor = actor_tables(blueprint)
     (value,) = mlp_tables([config.value_widths(blueprint)], blueprint.config.activation, normed=False)
     return (
         TrainedMlp(trained(nets.weights["actor"]), actor, new_tape(actor, batch, how)),

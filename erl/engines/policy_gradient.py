@@ -37,5 +37,6 @@ class NumbaEngine:
         if size != self._size:
             action = self._nets.team.spec.action
             self._size = size
-            self._networks = actor_and_value(self._nets, self._config, size)
+            actor, value = actor_and_value(self._nets, self._config, size)
+            self._networks = actor._replace(layers=actor.layers[0]), value
             self._work = Work(*map(aligned_zeros, [(features, size), (action, size), (3, action), (3,)]))

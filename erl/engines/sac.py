@@ -14,7 +14,7 @@ from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables
 from erl.kernels.mlp import new_tape
 from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
-from erl.kernels.sac import Policy, Rule, Twins, burst
+from erl.kernels.sac import Critics, Policy, Room, Rule, Work, burst
 from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.replay import Replay
 
@@ -26,20 +26,22 @@ class NumbaEngine:
         nets, config = learner.nets, learner.config
         self._penalty = config.logit_penalty
         bfloat16 = config.precision == "bfloat16" or (config.precision == "auto" and BFLOAT16_IS_FASTER)
-        how = new_arithmetic(config.threads > 1, bfloat16)
-        self._policy = _policy(nets, config, how)
-        self._twins = _twins(nets, config, how)
-        self._assistants_twins = self._twins._replace(how=new_arithmetic(how.blas, bfloat16))
-        self._assistant = Assistant(self._twins.board)
+        blas = config.threads > 1
+        policies = (_policy(nets, config, new_arithmetic(blas, bfloat16)) for _ in range(2))
+        rooms = (_room(nets, config, new_arithmetic(blas, bfloat16)) for _ in range(3))
+        self._work = Work(_critics(nets, config), *policies, *rooms, new_board(notes=2))  # type: ignore[call-arg, arg-type]
+        self._teacher = learner.teacher
+        self._assistant = Assistant(self._work.board)
         self._inputs = Inputs(learner, np.array(config.horizons()))
 
     def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
         inputs = self._inputs.of(replay, Rule, now, penalty=self._penalty)
-        shared = *inputs, *draws, actor_only
-        assist = partial(burst, self._policy, self._assistants_twins, *shared, True)
-        with announcing("the learner"), self._assistant.helping(assist):
-            burst(self._policy, self._twins, *shared, False)
-        return float(self._twins.loss[0])
+        if now.imitation:
+            self._work.policy.teacher[:] = self._teacher.genome()
+        run = partial(burst, self._work, *inputs, tuple(draws), actor_only)
+        with announcing("the learner"), self._assistant.helping(partial(run, True)):
+            run(False)
+        return float(np.square(self._work.critics.error).mean())
 
 
 def _policy(nets: Any, config: Any, how: Arithmetic) -> Policy:
@@ -55,33 +57,38 @@ def _policy(nets: Any, config: Any, how: Arithmetic) -> Policy:
         deviation_layers=deviation_layers,
         deviation_tape=new_tape(deviation_layers, size, how),
         temperature=trained(nets.weights["temperature"]),
+        teacher=aligned_zeros(len(actor.params)),
         action=aligned_zeros((spec.action, size)),
         excess=aligned_zeros((len(spec.agents), 2, size)),
-        room=aligned_zeros((4, spec.action, size)),
+        room=aligned_zeros((5, spec.action, size)),
         spare=aligned_zeros(max(len(actor.params), len(deviation.params))),
     )
 
 
-def _twins(nets: Any, config: Any, how: Arithmetic) -> Twins:
-    blueprint, spec, size, twins = nets.team.blueprint, nets.team.spec, config.batch_size, config.critics
-    layers = normed_tables(config.critic_widths(blueprint))
-    inputs = blueprint.feature_columns[-1].stop + spec.action
-    widest = max(*config.critic_hidden, config.atoms)
-    return Twins(
-        critic=trained(nets.weights["critic"]),
-        layers=layers.reshape(len(spec.agents), twins, *layers.shape[1:]),
+def _critics(nets: Any, config: Any) -> Critics:
+    agents, size = len(nets.team.spec.agents), config.batch_size
+    layers = normed_tables(config.critic_widths(nets.team.blueprint))
+    return Critics(
+        trained=trained(nets.weights["critic"]),
+        layers=layers.reshape(agents, config.critics, *layers.shape[1:]),
         running=nets.running.numpy(),
-        statistics=nets.running[0].numpy().copy(),
-        tape=aligned_zeros((twins, layers.shape[1], 2, widest * 2 * size)),
-        probs=aligned_zeros((4, twins, config.atoms, size)),
-        mean=aligned_zeros((2, twins, size)),
-        error=aligned_zeros((twins, size)),
-        slope=aligned_zeros((twins, spec.action, size)),
-        room=aligned_zeros((twins, size)),
-        joint=aligned_zeros((inputs, 2 * size)),
-        single=aligned_zeros((inputs, size)),
+        statistics=nets.running.numpy().copy(),
+        target=aligned_zeros((agents, config.atoms, size)),
+        error=aligned_zeros((agents, config.critics, size)),
         priority=aligned_zeros(size),
-        loss=aligned_zeros(1),
-        board=new_board(notes=2),
-        how=how,
+    )
+
+
+def _room(nets: Any, config: Any, how: Arithmetic) -> Room:
+    action, size, twins = nets.team.spec.action, config.batch_size, config.critics
+    widest = max(*config.critic_hidden, config.atoms)
+    return Room(
+        x=aligned_zeros((twins, nets.team.blueprint.feature_columns[-1].stop + action, size)),
+        tape=aligned_zeros((twins, len(config.critic_hidden) + 1, 2, widest * size)),
+        probs=aligned_zeros((twins, config.atoms, size)),
+        mean=aligned_zeros((twins, size)),
+        weight=aligned_zeros((twins, size)),
+        spare=aligned_zeros(widest * action),
+        blas=how.blas,
+        pairs=aligned_zeros((twins, len(how.pairs))),
     )

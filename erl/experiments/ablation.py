@@ -208,6 +208,7 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]
             blueprint = build_loop(config, facts[key], device, not folder.has_checkpoint, start).blueprint
         except ErlError as error:
             raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None
+        config = config.for_env(blueprint.spec)
         memory = max(memory, sum(resources.memory_needs(config, blueprint).values()))
         suits_gpu |= config.learner.enabled and config.learner.suits_gpu(blueprint)
     return memory, suits_gpu

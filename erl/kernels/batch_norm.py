@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import Index, kernel
+from erl.kernels.compiler import kernel
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
 from erl.kernels.products import Arithmetic, apply, outer
 from erl.kernels.tiles import BIAS, NOTHING
@@ -45,14 +45,9 @@ def normed_forward(
     tape: np.ndarray,
     statistics: np.ndarray,
     measure: np.bool_,
-    first: Index,
-    count: int,
     how: Arithmetic,
 ) -> np.ndarray:
-    """x: [inputs, B] -> [outputs, count], for the `count` columns from `first` on. The rest only inform the statistics.
-
-    With `measure`, writes the batch's own statistics before it uses them.
-    """
+    """x: [inputs, B] -> [outputs, B]. With `measure`, writes the batch's own statistics before it uses them."""
     last = len(layers) - 1
     for k in range(len(layers)):
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
@@ -62,16 +57,13 @@ def normed_forward(
         if k == last:
             x = z
         else:
-            narrows = k == last - 1
-            x = _matrix(tape[k, _AFTER], n_out, count if narrows else x.shape[1])
-            _normalise(z, rest, statistics[k], measure, first if narrows else 0, x)
+            x = _matrix(tape[k, _AFTER], n_out, x.shape[1])
+            _normalise(z, rest, statistics[k], measure, x)
     return x
 
 
 @kernel
-def _normalise(
-    z: np.ndarray, affine: np.ndarray, statistics: np.ndarray, measure: np.bool_, first: Index, out: np.ndarray
-) -> None:
+def _normalise(z: np.ndarray, affine: np.ndarray, statistics: np.ndarray, measure: np.bool_, out: np.ndarray) -> None:
     """Unit by unit, so that all three passes find its values in the nearest cache."""
     units, batch = z.shape
     for j in range(units):
@@ -86,9 +78,8 @@ def _normalise(
             statistics[VARIANCE, j] = squares / f32(batch)
         scale = affine[j] / np.sqrt(statistics[VARIANCE, j] + f32(BATCH_NORM_EPSILON))
         offset = affine[units + j] - statistics[MEAN, j] * scale
-        kept = z[j, first:]
-        for b in range(out.shape[1]):
-            out[j, b] = max(kept[b] * scale + offset, f32(0))
+        for b in range(batch):
+            out[j, b] = max(z[j, b] * scale + offset, f32(0))
 
 
 @kernel
@@ -102,7 +93,7 @@ def normed_backward(
     grads: np.ndarray,
     how: Arithmetic,
 ) -> np.ndarray:
-    """Carry `grad` [outputs, count], of the first columns, back to the first layer's product. Returns its gradient.
+    """Carry `grad` [outputs, B] back to the first layer's product. Returns its gradient.
 
     Writes the parameters' gradient into `grads`. If that is empty, the statistics count as constants instead.
     """
@@ -133,16 +124,15 @@ def normed_backward(
 def _normalise_backward(
     grad: np.ndarray, affine: np.ndarray, statistics: np.ndarray, z: np.ndarray, grads: np.ndarray
 ) -> None:
-    """Replace `z` with its gradient. Columns beyond those of `grad` act only through the statistics."""
+    """Replace `z` with its gradient."""
     units, batch = z.shape
-    count = grad.shape[1]
     for j in range(units):
         mean = statistics[MEAN, j]
         inverse_std = f32(1) / np.sqrt(statistics[VARIANCE, j] + f32(BATCH_NORM_EPSILON))
         scale = affine[j] * inverse_std
         offset = affine[units + j] - mean * scale
         plain, along = f32(0), f32(0)
-        for b in range(count):
+        for b in range(batch):
             passed = grad[j, b] * f32(z[j, b] * scale + offset > 0)
             plain += passed
             along += passed * (z[j, b] - mean)
@@ -152,12 +142,9 @@ def _normalise_backward(
             grads[units + j] = plain
             slope = -scale * along * inverse_std * inverse_std / f32(batch)
             constant = -scale * plain / f32(batch) - slope * mean
-        for b in range(count):
+        for b in range(batch):
             passed = grad[j, b] * f32(z[j, b] * scale + offset > 0)
             z[j, b] = passed * scale + z[j, b] * slope + constant
-        others = z[j, count:]
-        for b in range(len(others)):
-            others[b] = others[b] * slope + constant
 
 
 @kernel

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from erl.kernels.compiler import stage
 
-OPEN, _UNCLAIMED, _UNDONE, NOTES = range(4)
+OPEN, _PIECES, _UNCLAIMED, _UNDONE, _HAS_NEWS, NOTES = range(6)
 """Places on a board. From `NOTES` on, the poster may write what the pieces are."""
 
 
@@ -43,14 +43,28 @@ def is_open(board: np.ndarray) -> bool:
 
 @stage
 def post(board: np.ndarray, pieces: int) -> None:
+    board[_PIECES], board[_HAS_NEWS] = pieces, 0
     _store(board, _UNDONE, pieces)
     _store(board, _UNCLAIMED, pieces)
 
 
 @stage
 def claim(board: np.ndarray) -> int:
-    """A piece's number, or a negative one if none is left."""
-    return int(_add(board, _UNCLAIMED, -1) - 1) if _load(board, _UNCLAIMED, 0) > 0 else -1
+    """The next piece's number, from 0 on, or -1 if none is left."""
+    left = _add(board, _UNCLAIMED, -1) if _load(board, _UNCLAIMED, 0) > 0 else 0
+    return int(board[_PIECES] - left) if left > 0 else -1
+
+
+@stage
+def announce(board: np.ndarray) -> None:
+    """An earlier piece has written what later ones wait for."""
+    _store(board, _HAS_NEWS, 1)
+
+
+@stage
+def await_news(board: np.ndarray) -> None:
+    while not _load(board, _HAS_NEWS, 0):
+        pass
 
 
 @stage

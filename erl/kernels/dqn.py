@@ -1,4 +1,4 @@
-"""Many DQN updates of one agent in one call.
+"""Many DQN updates in one call.
 
 `erl.learners.dqn` is the same algorithm in PyTorch, and the place to read it first.
 """
@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import entry_kernel, kernel, stage
+from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose
-from erl.kernels.layout import Layout
-from erl.kernels.mlp import backward, forward
+from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place
+from erl.kernels.mlp import add_backward, backward, forward
 from erl.kernels.optimiser import descend, polyak
 from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 from erl.kernels.trained_mlp import TrainedMlp
@@ -22,6 +22,7 @@ class Rule(NamedTuple):
 
     gamma: float
     reward_scale: float
+    reward_centre: float
     own: int
     alpha: float
     beta: float
@@ -30,19 +31,24 @@ class Rule(NamedTuple):
     dueling: bool
     lr: float
     actor_lr: float
+    imitation: float
     gradient_clip: float
     target_period: int
     tau: float
 
 
 class Work(NamedTuple):
+    teacher: np.ndarray  # the parameters that the actors imitate
+    spare: np.ndarray  # as long as those
     best: np.ndarray  # [action, B]: one-hot
     no_noise: np.ndarray  # [action, B]
     grad: np.ndarray  # [action, B]
-    value_grad: np.ndarray  # [1, B]
-    target: np.ndarray  # [B]
+    pull: np.ndarray  # [action, B]: the outputs less the teacher's
+    value_grad: np.ndarray  # [N, B]
+    target: np.ndarray  # [N, B]
     error: np.ndarray  # [B]
     loss: np.ndarray  # [1]
+    branches: np.ndarray  # [N + 1]: how many each agent has, and all together
 
 
 @entry_kernel
@@ -55,13 +61,12 @@ def burst(
     batch: Batch,
     work: Work,
     uniform: np.ndarray,
-    branches: int,
 ) -> None:
-    """uniform: [updates, B]."""
+    """uniform: [updates, B]. The actor has a table of layers for each agent."""
     for u in range(len(uniform)):
         sample(memory, layout, rule, uniform[u], batch)
-        _target(actor, value, layout, rule, batch, work, branches)
-        _gradients(actor, value, layout, rule, batch, work, branches)
+        _target(actor, value, layout, rule, batch, work)
+        _gradients(actor, value, layout, rule, batch, work)
         if len(memory.tree):
             reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.alpha, rule.epsilon)
         for trained, lr in (actor.trained, rule.actor_lr), (value.trained, rule.lr):
@@ -70,56 +75,68 @@ def burst(
                 polyak(trained.target, trained.params, rule.tau)
 
 
-@kernel
-def _q_values(
-    actor: TrainedMlp, value: TrainedMlp, of_target: np.bool_, x: np.ndarray, layout: Layout, dueling: bool
-) -> np.ndarray:
-    """[action, B], on the actor's tape. Its last layer is linear, so the backward pass doesn't read them."""
-    q = forward(actor.trained.target if of_target else actor.trained.params, actor.layers, x, actor.tape)
-    if dueling:
-        worth = forward(value.trained.target if of_target else value.trained.params, value.layers, x, value.tape)
-        centre_branches(q, layout.branch_stop, np.intp(0))
+@stage
+def _duel(advantages: np.ndarray, worth: np.ndarray, layout: Layout, agent: int) -> None:
+    """Make Q of them, on the actor's tape. Its last layer is linear, so the backward pass doesn't read them."""
+    centre_branches(advantages, layout.branch_stop, layout.agents[agent, ACTION_START])
+    for j in range(len(advantages)):
+        for b in range(advantages.shape[1]):
+            advantages[j, b] += worth[agent, b]
+
+
+@stage
+def _target(actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work) -> None:
+    worth = forward(value.trained.target, value.layers, batch.features[1], value.tape) if rule.dueling else work.target
+    for agent in range(len(layout.agents)):
+        later, allowed = own_features(batch.features[1], layout, agent), own_action(batch.mask[1], layout, agent)
+        layers, start, best = actor.layers[agent], layout.agents[agent, ACTION_START], work.best[: len(allowed)]
+        if rule.double:
+            ranks = forward(actor.trained.params, layers, later, actor.tape)
+            choose(ranks, work.no_noise, allowed, layout.branch_stop, start, best)
+        q = forward(actor.trained.target, layers, later, actor.tape)
+        if rule.dueling:
+            _duel(q, worth, layout, agent)
+        if not rule.double:
+            choose(q, work.no_noise, allowed, layout.branch_stop, start, best)
+        for b in range(q.shape[1]):
+            work.target[agent, b] = batch.reward[agent, b]
         for j in range(len(q)):
             for b in range(q.shape[1]):
-                q[j, b] += worth[0, b]
-    return q
+                work.target[agent, b] += batch.discount[agent, b] * best[j, b] * q[j, b] / work.branches[agent]
 
 
 @stage
-def _target(
-    actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work, branches: int
-) -> None:
-    later, allowed = batch.features[1], batch.mask[1]
-    if rule.double:
-        ranks = forward(actor.trained.params, actor.layers, later, actor.tape)
-        choose(ranks, work.no_noise, allowed, layout.branch_stop, np.intp(0), work.best)
-    q = _q_values(actor, value, np.bool_(True), later, layout, rule.dueling)
-    if not rule.double:
-        choose(q, work.no_noise, allowed, layout.branch_stop, np.intp(0), work.best)
-    for b in range(q.shape[1]):
-        work.target[b] = batch.reward[0, b]
-    for j in range(len(q)):
-        for b in range(q.shape[1]):
-            work.target[b] += batch.discount[0, b] * work.best[j, b] * q[j, b] / f32(branches)
-
-
-@stage
-def _gradients(
-    actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work, branches: int
-) -> None:
-    x, size = batch.features[0], len(batch.rows)
-    q = _q_values(actor, value, np.bool_(False), x, layout, rule.dueling)
-    work.loss[0] = 0
-    for b in range(size):
-        work.error[b] = work.value_grad[0, b] = 0
-    for j in range(len(q)):
-        for b in range(size):
-            error = (q[j, b] - work.target[b]) * batch.action[j, b]
-            work.grad[j, b] = min(max(error, f32(-1)), f32(1)) * batch.weight[b] / f32(size * branches)
-            work.value_grad[0, b] += work.grad[j, b]
-            work.error[b] += abs(error) / f32(branches)
-            work.loss[0] += error * error / f32(size * branches)
+def _gradients(actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work) -> None:
+    params, grads, size, branches = actor.trained.params, actor.trained.grads, len(batch.rows), work.branches[-1]
+    worth = forward(value.trained.params, value.layers, batch.features[0], value.tape) if rule.dueling else work.target
+    for sums in grads, work.error, work.value_grad.reshape(-1), work.loss:
+        for i in range(len(sums)):
+            sums[i] = 0
+    for agent in range(len(layout.agents)):
+        x, action = own_features(batch.features[0], layout, agent), own_action(batch.action, layout, agent)
+        layers, acting, grad = actor.layers[agent], batch.acting[0, agent], work.grad[: len(action)]
+        if rule.imitation > 0:
+            place(forward(work.teacher, layers, x, actor.tape), work.pull, np.intp(0))
+        q = forward(params, layers, x, actor.tape)
+        for j in range(len(q)):
+            for b in range(size):
+                work.pull[j, b] = q[j, b] - work.pull[j, b] if rule.imitation > 0 else f32(0)
+        if rule.dueling:
+            _duel(q, worth, layout, agent)
+        for j in range(len(q)):
+            for b in range(size):
+                error = (q[j, b] - work.target[agent, b]) * action[j, b] * acting[b]
+                grad[j, b] = min(max(error, f32(-1)), f32(1)) * batch.weight[b] / (f32(size) * branches)
+                work.value_grad[agent, b] += grad[j, b]
+                work.error[b] += abs(error) / branches
+                work.loss[0] += error * error / (f32(size) * branches)
+        if rule.dueling:
+            centre_branches(grad, layout.branch_stop, layout.agents[agent, ACTION_START])
+        for j in range(len(q)):
+            for b in range(size):
+                grad[j, b] += f32(2 * rule.imitation / size) * work.pull[j, b] * acting[b]
+        add_backward(params, layers, x, actor.tape, grad, grads, work.spare)
     if rule.dueling:
-        centre_branches(work.grad, layout.branch_stop, np.intp(0))
-        backward(value.trained.params, value.layers, x, value.tape, work.value_grad, value.trained.grads)
-    backward(actor.trained.params, actor.layers, x, actor.tape, work.grad, actor.trained.grads)
+        backward(
+            value.trained.params, value.layers, batch.features[0], value.tape, work.value_grad, value.trained.grads
+        )

@@ -1,8 +1,8 @@
 """Many SAC updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.sac` is the same algorithm in PyTorch, and the place to read it first. The functions that
-take a `twin` write only that critic's parameters and its own row of each of the `Twins` arrays, so a second thread
-may take a twin, and the result is the same.
+`erl.learners.sac` is the same algorithm in PyTorch, and the place to read it first. An update has two halves: all the
+gradients, and then all the steps. Each half is a list of tasks that write to no common array, so a second thread may
+take any of them, and the result is the same.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.batch_norm import input_gradient, normed_backward, normed_forward, rescale_units
-from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
+from erl.kernels.board import NOTES, announce, await_news, claim, finish, is_done, is_open, post
 from erl.kernels.categorical import critic_weights, cross_entropy_backward, distribution, mean_backward, project
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import choose, choose_backward
@@ -22,15 +22,13 @@ from erl.kernels.products import Arithmetic
 from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 from erl.kernels.stochastic import CONTINUOUS, DISCRETE, choice_entropy, gaussian_backward, gaussian_noise
 
-MOMENTUM = 0.01
-"""How far each batch moves the critics' running statistics."""
-
 
 class Rule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
     gamma: float
     reward_scale: float
+    reward_centre: float
     own: int
     alpha: float
     beta: float
@@ -41,10 +39,9 @@ class Rule(NamedTuple):
     entropy: float
     choice_entropy: float
     penalty: float
+    imitation: float
     actor_lr: float
     critic_lr: float
-    master_lr: float
-    encoder_lr: float
     temperature_lr: float
     weight_decay: float
     gradient_clip: float
@@ -63,98 +60,116 @@ class Policy(NamedTuple):
     deviation_layers: np.ndarray
     deviation_tape: Tape
     temperature: Trained  # [N * 2]: the log of each agent's, for continuous values and for choices
+    teacher: np.ndarray  # the parameters that the actors imitate
     action: np.ndarray  # [action, B]
     excess: np.ndarray  # [N, 2, B]: entropy beyond its target
-    room: np.ndarray  # [4, action, B]
+    room: np.ndarray  # [5, action, B]
     spare: np.ndarray  # as long as either network's parameters
 
 
-class Twins(NamedTuple):
-    """The team's critics, and room for one agent's K twins to work in."""
+class Critics(NamedTuple):
+    """Each agent's K twins."""
 
-    critic: Trained
+    trained: Trained
     layers: np.ndarray  # [N, K, layers, 3]
     running: np.ndarray  # [N, K, hidden layers, 2, width]
-    statistics: np.ndarray  # [K, hidden layers, 2, width]: the batch's
-    tape: np.ndarray  # [K, layers, 2, room]
-    probs: np.ndarray  # [4, K, atoms, B]: now, n steps on, the twins' blend of that, and the target
-    mean: np.ndarray  # [2, K, B]: now, and n steps on
-    error: np.ndarray  # [K, B]
-    slope: np.ndarray  # [K, action, B]
-    room: np.ndarray  # [K, B]
-    joint: np.ndarray  # [features + action, 2 B]: their input now, beside that n steps on
-    single: np.ndarray  # [features + action, B]
+    statistics: np.ndarray  # likewise: the batch's
+    target: np.ndarray  # [N, atoms, B]
+    error: np.ndarray  # [N, K, B]
     priority: np.ndarray  # [B]
-    loss: np.ndarray  # [1]
-    board: np.ndarray  # with two notes: the task and the agent
-    how: Arithmetic  # each thread has its own
 
 
-_NOW, _LATER, _BLEND, _TARGET = range(4)
-_PREDICT, _FIT, _JUDGE, _SLOPE = range(4)
+class Room(NamedTuple):
+    """For passes through K critics."""
+
+    x: np.ndarray  # [K, features + action, B]
+    tape: np.ndarray  # [K, layers, 2, room]
+    probs: np.ndarray  # [K, atoms, B]
+    mean: np.ndarray  # [K, B]
+    weight: np.ndarray  # [K, B]
+    spare: np.ndarray  # [width * action]
+    blas: bool
+    pairs: np.ndarray  # [K, room]: with `blas`, each twin's `Arithmetic`
+
+
+class Work(NamedTuple):
+    """Each task has its own room. The two policies share their networks."""
+
+    critics: Critics
+    next_policy: Policy
+    policy: Policy
+    for_targets: Room
+    for_actors: Room
+    for_critics: Room
+    board: np.ndarray  # with two notes: the half and the update
+
+
+_GRADIENTS, _STEPS = range(2)
+_DRAWN, _SLOPE, _NOISE, _GRAD, _TAUGHT = range(5)
 
 
 @entry_kernel
 def burst(
-    policy: Policy,
-    twins: Twins,
+    work: Work,
     memory: Memory,
     layout: Layout,
     rule: Rule,
     batch: Batch,
-    uniform: np.ndarray,
-    target_noise: np.ndarray,
-    actor_noise: np.ndarray,
+    draws: tuple[np.ndarray, np.ndarray, np.ndarray],
     actor_only: bool,
     assists: bool,
 ) -> None:
-    """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B].
+    """draws: uniform numbers [updates, B], and the noise of the targets and of the actors [updates, action, B].
 
     The call that `assists` is the second thread's. Being the same machine code, it rounds as the first does.
     """
     if assists:
-        while is_open(twins.board):
-            _take_a_twin(twins, layout, rule, batch)
+        while is_open(work.board):
+            _take_a_task(work, memory, layout, rule, batch, draws)
         return
-    for u in range(len(uniform)):
-        sample(memory, layout, rule, uniform[u], batch)
-        if not actor_only:
-            _update_critics(policy, twins, layout, rule, batch, target_noise[u])
-            if len(memory.tree):
-                reprioritise(memory.tree, memory.peak, batch.rows, twins.priority, rule.alpha, rule.epsilon)
-        if actor_only or twins.critic.steps[0] % rule.actor_period == 0:
-            _update_actors(policy, twins, layout, rule, batch, actor_noise[u])
-            descend(policy.actor, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
-            if not actor_only:
-                descend(policy.deviation, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
-                descend(policy.temperature, rule.temperature_lr, np.float64(0), np.float64(0))
-                polyak(policy.actor.target, policy.actor.params, rule.averaging)
+    for u in range(len(draws[0])):
+        if actor_only or u == 0:
+            sample(memory, layout, rule, draws[0][u], batch)
+        if actor_only:
+            _actor_gradients(work.policy, work.critics, work.for_actors, layout, rule, batch, draws[2][u])
+            descend(work.policy.actor, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
+            continue
+        work.critics.trained.steps[0] += 1
+        for half in _GRADIENTS, _STEPS:
+            work.board[NOTES], work.board[NOTES + 1] = half, u
+            post(work.board, 2 + work.critics.layers.shape[1])
+            while not is_done(work.board):
+                _take_a_task(work, memory, layout, rule, batch, draws)
 
 
 @stage
-def _for_each_twin(task: int, agent: int, twins: Twins, layout: Layout, rule: Rule, batch: Batch) -> None:
-    twins.board[NOTES], twins.board[NOTES + 1] = task, agent
-    post(twins.board, len(twins.tape))
-    while not is_done(twins.board):
-        _take_a_twin(twins, layout, rule, batch)
-
-
-@stage
-def _take_a_twin(twins: Twins, layout: Layout, rule: Rule, batch: Batch) -> None:
-    twin = claim(twins.board)
-    if twin < 0:
+def _take_a_task(
+    work: Work, memory: Memory, layout: Layout, rule: Rule, batch: Batch, draws: tuple[np.ndarray, ...]
+) -> None:
+    """Tasks are claimed in order. The first is the batch's, the second the actors', and each other one twin's."""
+    task = claim(work.board)
+    if task < 0:
         return
-    task, agent = twins.board[NOTES], twins.board[NOTES + 1]
-    if task == _PREDICT:
-        _predict(twins, agent, twin)
-    elif task == _FIT:
-        _fit(twins, agent, twin, rule, batch)
-    elif task == _JUDGE:
-        _judge(twins, agent, twin)
-    else:
-        width = len(own_action(batch.action, layout, agent))
-        _slope(twins, agent, twin, rule, action_input(layout, agent, rule.central), width)
-    finish(twins.board)
+    critics, half, u = work.critics, work.board[NOTES], work.board[NOTES + 1]
+    trains_actors = critics.trained.steps[0] % rule.actor_period == 0
+    if half == _GRADIENTS:
+        if task == 0:
+            _targets(work.next_policy, critics, work.for_targets, layout, rule, batch, draws[1][u])
+            announce(work.board)
+        elif task == 1 and trains_actors:
+            _actor_gradients(work.policy, critics, work.for_actors, layout, rule, batch, draws[2][u])
+        elif task > 1:
+            _critic_gradients(critics, work.for_critics, task - 2, layout, rule, batch, work.board)
+    elif task == 0:
+        if len(memory.tree):
+            _reprioritise(critics, memory, rule, batch)
+        if u + 1 < len(draws[0]):
+            sample(memory, layout, rule, draws[0][u + 1], batch)
+    elif task == 1 and trains_actors:
+        _step_actors(work.policy, rule)
+    elif task > 1:
+        _step_critics(critics, task - 2, rule)
+    finish(work.board)
 
 
 @stage
@@ -169,13 +184,13 @@ def _continuous(layout: Layout, agent: int) -> int:
 def _draw(
     policy: Policy, layout: Layout, rule: Rule, agent: int, features: np.ndarray, mask: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Write an agent's action and excess entropy. Returns its noisy outputs and its deviation head's."""
+    """Write an agent's action and excess entropy. Returns its actor's outputs and its deviation head's."""
     features = own_features(features, layout, agent)
     mask, noise = own_action(mask, layout, agent), own_action(noise, layout, agent)
     start, n = layout.agents[agent, ACTION_START], _continuous(layout, agent)
     raw = forward(policy.actor.params, policy.actor_layers[agent], features, policy.actor_tape)
     spread = forward(policy.deviation.params, policy.deviation_layers[agent], features, policy.deviation_tape)
-    drawn, slope, excess = policy.room[0, : len(raw)], policy.room[1], policy.excess[agent]
+    drawn, slope, excess = policy.room[_DRAWN, : len(raw)], policy.room[_SLOPE], policy.excess[agent]
     place(raw, drawn, np.intp(0))
     gaussian_noise(drawn[:n], spread, noise, rule.entropy, excess[CONTINUOUS])
     for b in range(raw.shape[1]):
@@ -185,7 +200,7 @@ def _draw(
         stop = layout.branch_stop[start + j] - start
         choice_entropy(raw[j:stop], mask[j:stop], rule.choice_entropy, excess[DISCRETE], slope[j:stop])
         j = stop
-    gumbel = policy.room[2, : len(raw)]
+    gumbel = policy.room[_NOISE, : len(raw)]
     for j in range(len(raw)):
         for b in range(raw.shape[1]):
             gumbel[j, b] = noise[j, b] * f32(j >= n)
@@ -194,8 +209,23 @@ def _draw(
 
 
 @stage
-def _update_critics(policy: Policy, twins: Twins, layout: Layout, rule: Rule, batch: Batch, noise: np.ndarray) -> None:
-    agents, count, size = len(layout.agents), len(twins.tape), len(batch.rows)
+def _judge(params: np.ndarray, critics: Critics, agent: int, x: np.ndarray, pessimism: float, room: Room) -> None:
+    """Each twin's distribution on its running statistics, its mean, and its weight among the twins."""
+    for twin in range(len(room.tape)):
+        layers, running = critics.layers[agent, twin], critics.running[agent, twin]
+        how = Arithmetic(room.blas, room.pairs[twin])
+        logits = normed_forward(params, layers, x, room.tape[twin], running, np.bool_(False), how)
+        distribution(logits, room.probs[twin], room.mean[twin], room.weight[twin])
+    for twin in range(len(room.tape)):
+        critic_weights(room.mean, twin, pessimism, room.weight[twin])
+
+
+@stage
+def _targets(
+    policy: Policy, critics: Critics, room: Room, layout: Layout, rule: Rule, batch: Batch, noise: np.ndarray
+) -> None:
+    """The soft Bellman target of each agent's critics."""
+    agents, size = len(layout.agents), len(batch.rows)
     for agent in range(agents):
         _draw(policy, layout, rule, agent, batch.features[1], batch.mask[1], noise)
         action = own_action(policy.action, layout, agent)
@@ -206,86 +236,73 @@ def _update_critics(policy: Policy, twins: Twins, layout: Layout, rule: Rule, ba
             temperature = np.exp(policy.temperature.params[2 * agent + kind])
             for b in range(size):
                 batch.reward[agent, b] += batch.discount[agent, b] * temperature * policy.excess[agent, kind, b]
-    twins.critic.steps[0] += 1
-    twins.loss[0] = 0
-    for b in range(size):
-        twins.priority[b] = 0
     for agent in range(agents):
-        critic_input(batch.features[0], batch.action, layout, agent, rule.central, twins.joint, np.intp(0))
-        critic_input(batch.features[1], policy.action, layout, agent, rule.central, twins.joint, size)
-        for task in _PREDICT, _FIT:
-            _for_each_twin(task, agent, twins, layout, rule, batch)
-        for twin in range(count):
-            for b in range(size):
-                error = twins.error[twin, b] * batch.acting[0, agent, b]
-                twins.priority[b] += abs(error) / f32(agents * count)
-                twins.loss[0] += error * error / f32(agents * count * size)
+        x = critic_input(batch.features[1], policy.action, layout, agent, rule.central, room.x[0], np.intp(0))
+        _judge(critics.trained.target, critics, agent, x, rule.pessimism, room)
+        blend = room.probs[0]
+        for twin in range(1, len(room.tape)):
+            for j in range(len(blend)):
+                for b in range(size):
+                    so_far = blend[j, b] * (room.weight[0, b] if twin == 1 else f32(1))
+                    blend[j, b] = so_far + room.probs[twin, j, b] * room.weight[twin, b]
+        project(blend, batch.reward[agent], batch.discount[agent], critics.target[agent])
 
 
 @stage
-def _predict(twins: Twins, agent: int, twin: int) -> None:
-    """The target's distribution n steps on, and the critic's now, each normalised by the joint batch."""
-    layers, size = twins.layers[agent, twin], len(twins.priority)
-    x, tape, statistics = twins.joint[: layers[0, INPUTS]], twins.tape[twin], twins.statistics[twin]
-    for when in _LATER, _NOW:
-        params = twins.critic.target if when == _LATER else twins.critic.params
-        logits = normed_forward(params, layers, x, tape, statistics, np.bool_(True), when * size, size, twins.how)
-        distribution(logits, twins.probs[when, twin], twins.mean[when, twin], twins.room[twin])
-    polyak(twins.running[agent, twin].reshape(-1), statistics.reshape(-1), np.float64(MOMENTUM))
+def _critic_gradients(
+    critics: Critics, room: Room, twin: int, layout: Layout, rule: Rule, batch: Batch, board: np.ndarray
+) -> None:
+    """Of the cross-entropy to the targets, for that twin of each agent."""
+    params, tape, grad, weight = critics.trained.params, room.tape[twin], room.probs[twin], room.weight[twin]
+    how = Arithmetic(room.blas, room.pairs[twin])
+    for agent in range(len(layout.agents)):
+        layers, statistics = critics.layers[agent, twin], critics.statistics[agent, twin]
+        x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, room.x[twin], np.intp(0))
+        distribution(
+            normed_forward(params, layers, x, tape, statistics, np.bool_(True), how), grad, room.mean[twin], weight
+        )
+        await_news(board)  # the targets
+        for b in range(len(weight)):
+            weight[b] = batch.weight[b] * batch.acting[0, agent, b] / f32(len(weight))
+        cross_entropy_backward(grad, critics.target[agent], weight, critics.error[agent, twin])
+        for b in range(len(weight)):
+            critics.error[agent, twin, b] *= batch.acting[0, agent, b]
+        normed_backward(params, layers, x, tape, statistics, grad, critics.trained.grads, how)
 
 
 @stage
-def _fit(twins: Twins, agent: int, twin: int, rule: Rule, batch: Batch) -> None:
-    """One step of a critic towards the projected target, which its own target network then follows."""
-    critic, layers, weight = twins.critic, twins.layers[agent, twin], twins.room[twin]
-    grad, blend, target = twins.probs[_NOW, twin], twins.probs[_BLEND, twin], twins.probs[_TARGET, twin]
-    atoms, size = grad.shape
-    for other in range(len(twins.tape)):
-        critic_weights(twins.mean[_LATER], other, rule.pessimism, weight)
-        later = twins.probs[_LATER, other]
-        for j in range(atoms):
-            for b in range(size):
-                blend[j, b] = (blend[j, b] if other else f32(0)) + later[j, b] * weight[b]
-    project(blend, batch.reward[agent], batch.discount[agent], target)
-    for b in range(size):
-        weight[b] = batch.weight[b] * batch.acting[0, agent, b] / f32(size)
-    cross_entropy_backward(grad, target, weight, twins.error[twin])
-    x = twins.joint[: layers[0, INPUTS]]
-    normed_backward(critic.params, layers, x, twins.tape[twin], twins.statistics[twin], grad, critic.grads, twins.how)
-
-    start, stop = layers[0, OFFSET], layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
-    params, first, second = critic.params[start:stop], critic.moments[0, start:stop], critic.moments[1, start:stop]
-    grads = critic.grads[start:stop]
-    adamw(params, grads, first, second, critic.steps[0], rule.critic_lr, rule.weight_decay, rule.gradient_clip)
-    rescale_units(critic.params, layers)
-    polyak(critic.target[start:stop], params, rule.tau)
-
-
-@stage
-def _update_actors(policy: Policy, twins: Twins, layout: Layout, rule: Rule, batch: Batch, noise: np.ndarray) -> None:
-    """The gradients of the actors, their deviation heads and their temperatures."""
-    count, size = len(twins.tape), len(batch.rows)
-    for grads in policy.actor.grads, policy.deviation.grads:
+def _actor_gradients(
+    policy: Policy, critics: Critics, room: Room, layout: Layout, rule: Rule, batch: Batch, noise: np.ndarray
+) -> None:
+    """Of the actors, their deviation heads and their temperatures."""
+    actor, head, size = policy.actor, policy.deviation, len(batch.rows)
+    for grads in actor.grads, head.grads:
         for i in range(len(grads)):
             grads[i] = 0
     for agent in range(len(layout.agents)):
-        acting = batch.acting[0, agent]
+        features, acting = own_features(batch.features[0], layout, agent), batch.acting[0, agent]
+        layers, taught = policy.actor_layers[agent], policy.room[_TAUGHT]
+        if rule.imitation > 0:
+            place(forward(policy.teacher, layers, features, policy.actor_tape), taught, np.intp(0))
         place(batch.action, policy.action, np.intp(0))
         raw, spread = _draw(policy, layout, rule, agent, batch.features[0], batch.mask[0], noise)
-        critic_input(batch.features[0], policy.action, layout, agent, rule.central, twins.single, np.intp(0))
-        for task in _JUDGE, _SLOPE:
-            _for_each_twin(task, agent, twins, layout, rule, batch)
+        x = critic_input(batch.features[0], policy.action, layout, agent, rule.central, room.x[0], np.intp(0))
 
         start, n = layout.agents[agent, ACTION_START], _continuous(layout, agent)
-        drawn, slope, gumbel = policy.room[0, : len(raw)], policy.room[1], policy.room[2, : len(raw)]
-        grad, grad_spread, bonus = policy.room[3, : len(raw)], slope[: len(raw)], twins.room[0]
+        drawn, grad = policy.room[_DRAWN, : len(raw)], policy.room[_GRAD, : len(raw)]
+        slope, no_noise = policy.room[_SLOPE, : len(raw)], policy.room[_NOISE, : len(raw)]
+        if n:
+            _value_slopes(
+                critics, room, agent, x, action_input(layout, agent, rule.central), rule, grad[:n], no_noise[:n]
+            )
+        _option_values(critics, room, agent, x, layout, rule, own_action(policy.action, layout, agent), grad)
         for j in range(len(raw)):
             for b in range(size):
-                grad[j, b] = 0
-            for twin in range(count):
-                for b in range(size):
-                    grad[j, b] -= twins.slope[twin, j, b] * acting[b] / f32(size)
-        choose_backward(drawn, gumbel, own_action(batch.mask[0], layout, agent), layout.branch_stop, start, grad)
+                grad[j, b] *= -acting[b] / f32(size)
+                no_noise[j, b] = 0
+        choose_backward(drawn, no_noise, own_action(batch.mask[0], layout, agent), layout.branch_stop, start, grad)
+
+        grad_spread, bonus = slope, room.weight[0]
         temperature = np.exp(policy.temperature.params[2 * agent + DISCRETE])
         for j in range(n, len(raw)):
             for b in range(size):
@@ -296,13 +313,13 @@ def _update_actors(policy: Policy, twins: Twins, layout: Layout, rule: Rule, bat
         for b in range(size):
             bonus[b] = temperature * acting[b] / f32(size)
         gaussian_backward(drawn[:n], spread, own_action(noise, layout, agent), bonus, grad, grad_spread)
+        for j in range(len(raw) if rule.imitation > 0 else 0):
+            for b in range(size):
+                grad[j, b] += f32(2 * rule.imitation / size) * (raw[j, b] - taught[j, b]) * acting[b]
 
-        x = own_features(batch.features[0], layout, agent)
-        actor, head = policy.actor, policy.deviation
-        add_backward(actor.params, policy.actor_layers[agent], x, policy.actor_tape, grad, actor.grads, policy.spare)
-        add_backward(
-            head.params, policy.deviation_layers[agent], x, policy.deviation_tape, grad_spread, head.grads, policy.spare
-        )
+        add_backward(actor.params, layers, features, policy.actor_tape, grad, actor.grads, policy.spare)
+        layers = policy.deviation_layers[agent]
+        add_backward(head.params, layers, features, policy.deviation_tape, grad_spread, head.grads, policy.spare)
         for kind in range(2):
             total = f32(0)
             for b in range(size):
@@ -311,23 +328,75 @@ def _update_actors(policy: Policy, twins: Twins, layout: Layout, rule: Rule, bat
 
 
 @stage
-def _judge(twins: Twins, agent: int, twin: int) -> None:
-    """A critic's distribution for the actor's action, on its running statistics."""
-    layers, running, size = twins.layers[agent, twin], twins.running[agent, twin], len(twins.priority)
-    x = twins.single[: layers[0, INPUTS]]
-    logits = normed_forward(
-        twins.critic.params, layers, x, twins.tape[twin], running, np.bool_(False), np.intp(0), size, twins.how
-    )
-    distribution(logits, twins.probs[_NOW, twin], twins.mean[_NOW, twin], twins.room[twin])
+def _value_slopes(
+    critics: Critics, room: Room, agent: int, x: np.ndarray, first: int, rule: Rule, out: np.ndarray, spare: np.ndarray
+) -> None:
+    """The value's gradient [inputs, B] at the inputs from `first` on. `spare` is room like `out`."""
+    params, no_grads = critics.trained.params, critics.trained.grads[:0]
+    _judge(params, critics, agent, x, rule.actor_pessimism, room)
+    for twin in range(len(room.tape)):
+        layers, running, grad = critics.layers[agent, twin], critics.running[agent, twin], room.probs[twin]
+        how = Arithmetic(room.blas, room.pairs[twin])
+        mean_backward(grad, room.mean[twin], room.weight[twin])
+        grad = normed_backward(params, layers, x, room.tape[twin], running, grad, no_grads, how)
+        input_gradient(params, layers, grad, first, spare, room.spare, how)
+        for j in range(len(out)):
+            for b in range(out.shape[1]):
+                out[j, b] = (out[j, b] if twin else f32(0)) + spare[j, b]
 
 
 @stage
-def _slope(twins: Twins, agent: int, twin: int, rule: Rule, first: int, width: int) -> None:
-    """A critic's part in the value's gradient at the agent's action, which is `width` inputs from `first` on."""
-    critic, layers, grad = twins.critic, twins.layers[agent, twin], twins.probs[_NOW, twin]
-    critic_weights(twins.mean[_NOW], twin, rule.actor_pessimism, twins.room[twin])
-    mean_backward(grad, twins.mean[_NOW, twin], twins.room[twin])
-    x, running = twins.single[: layers[0, INPUTS]], twins.running[agent, twin]
-    grad = normed_backward(critic.params, layers, x, twins.tape[twin], running, grad, critic.grads[:0], twins.how)
-    spare = critic.grads[layers[0, OFFSET] :]
-    input_gradient(critic.params, layers, grad, first, twins.slope[twin, :width], spare, twins.how)
+def _option_values(
+    critics: Critics,
+    room: Room,
+    agent: int,
+    x: np.ndarray,
+    layout: Layout,
+    rule: Rule,
+    action: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write each option's row of `out` [action, B]: the value of the agent's `action` with that option chosen."""
+    start, inputs = layout.agents[agent, ACTION_START], x[action_input(layout, agent, rule.central) :]
+    for j in range(_continuous(layout, agent), len(action)):
+        for k in range(len(action)):
+            is_rival = layout.branch_stop[start + k] == layout.branch_stop[start + j]
+            for b in range(action.shape[1]):
+                inputs[k, b] = f32(k == j) if is_rival else action[k, b]
+        _judge(critics.trained.params, critics, agent, x, rule.actor_pessimism, room)
+        for twin in range(len(room.tape)):
+            for b in range(action.shape[1]):
+                out[j, b] = (out[j, b] if twin else f32(0)) + room.mean[twin, b] * room.weight[twin, b]
+
+
+@stage
+def _reprioritise(critics: Critics, memory: Memory, rule: Rule, batch: Batch) -> None:
+    errors = critics.error.reshape(-1, len(batch.rows))
+    for b in range(len(batch.rows)):
+        critics.priority[b] = 0
+        for k in range(len(errors)):
+            critics.priority[b] += abs(errors[k, b]) / f32(len(errors))
+    reprioritise(memory.tree, memory.peak, batch.rows, critics.priority, rule.alpha, rule.epsilon)
+
+
+@stage
+def _step_actors(policy: Policy, rule: Rule) -> None:
+    descend(policy.actor, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
+    descend(policy.deviation, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
+    descend(policy.temperature, rule.temperature_lr, np.float64(0), np.float64(0))
+    polyak(policy.actor.target, policy.actor.params, rule.averaging)
+
+
+@stage
+def _step_critics(critics: Critics, twin: int, rule: Rule) -> None:
+    """That twin of each agent. Its target network and its running statistics then follow it."""
+    trained = critics.trained
+    for agent in range(len(critics.layers)):
+        layers = critics.layers[agent, twin]
+        start, stop = layers[0, OFFSET], layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
+        params, grads = trained.params[start:stop], trained.grads[start:stop]
+        first, second = trained.moments[0, start:stop], trained.moments[1, start:stop]
+        adamw(params, grads, first, second, trained.steps[0], rule.critic_lr, rule.weight_decay, rule.gradient_clip)
+        rescale_units(trained.params, layers)
+        polyak(trained.target[start:stop], params, rule.tau)
+        polyak(critics.running[agent, twin].reshape(-1), critics.statistics[agent, twin].reshape(-1), rule.tau)

@@ -58,12 +58,12 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> B
 
 @kernel
 def sample(memory: Memory, layout: Layout, rule: Any, uniform: np.ndarray, batch: Batch) -> None:
-    """Fill the batch from `uniform` [B], by the `beta`, `own`, `gamma` and `reward_scale` of a learner's rule."""
+    """Fill the batch from `uniform` [B], by the `beta`, `own`, `gamma` and scales of a learner's rule."""
     if len(memory.tree):
         draw_by_priority(memory.tree, uniform, rule.beta, batch)
     else:
         draw_uniformly(memory, uniform, rule.own, batch)
-    gather(memory, layout, rule.gamma, rule.reward_scale, batch)
+    gather(memory, layout, rule.gamma, rule.reward_centre, rule.reward_scale, batch)
 
 
 @kernel
@@ -115,7 +115,9 @@ def reprioritise(
 
 
 @kernel
-def gather(memory: Memory, layout: Layout, gamma: float, reward_scale: float, batch: Batch) -> None:
+def gather(
+    memory: Memory, layout: Layout, gamma: float, reward_centre: float, reward_scale: float, batch: Batch
+) -> None:
     """Fill the batch from its rows, with n-step returns that stop where any agent does."""
     size, agents = len(memory.age), len(layout.agents)
     for b in range(len(batch.rows)):  # ask for every row before waiting for any, so that the cache misses overlap
@@ -134,7 +136,7 @@ def gather(memory: Memory, layout: Layout, gamma: float, reward_scale: float, ba
         for agent in range(agents):
             total, discount, left = 0.0, 1.0, memory.remaining[row, agent]
             for k in range(n):
-                total += discount * memory.reward[(row + k) % size, agent]
+                total += discount * (memory.reward[(row + k) % size, agent] - reward_centre)
                 discount *= gamma
             goes_on = left > n or (left == n and not memory.terminal[row, agent])
             batch.reward[agent, b] = total * reward_scale

@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     gamma: float
     n_step: int
     reward_scale: float
+    reward_centre: float
     own: int
     alpha: float
     beta: float

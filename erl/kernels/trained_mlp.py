@@ -10,5 +10,5 @@ from erl.kernels.optimiser import Trained
 
 class TrainedMlp(NamedTuple):
     trained: Trained
-    layers: np.ndarray  # [layers, 5]
+    layers: np.ndarray  # [layers, 6], or one such table for each agent
     tape: Tape

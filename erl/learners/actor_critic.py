@@ -30,6 +30,7 @@ class Schedules:
     """What changes during a run. Under a CUDA graph these are tensors."""
 
     reward_scale: float
+    reward_centre: float
     beta: float
     actor_lr: float
     critic_lr: float
@@ -66,6 +67,7 @@ def shared_schedules(learner: Any, replay: Replay, steps: int) -> dict[str, floa
     config, is_awake = learner.config, steps >= learner.actor_rests_until
     return {
         "reward_scale": learner.reward_scale,
+        "reward_centre": learner.rewards.centre,
         "beta": replay.config.beta.at(steps),
         "actor_lr": config.actor_lr.at(steps) * is_awake,
         "critic_lr": config.critic_lr.at(steps),

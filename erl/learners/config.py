@@ -13,24 +13,27 @@ from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, FreeForm, Function, Positive, Ramp, Settings, Size, Widths
 
-ADAPTED = ("updates_per_step", "batch_size")
-"""The settings that an off-policy learner may leave on `auto`, for the run to choose."""
+AUTOMATIC = ("updates_per_step", "batch_size", "gamma", "critics")
+"""The settings that some learner may leave on `auto`, for the run to choose."""
 
 
 class LearnerConfig(Settings):
     is_off_policy: ClassVar[bool] = True
     takes_priorities: ClassVar[bool] = True
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step",)
+    """Those that are on `auto` unless they are given."""
 
     enabled: bool = True
     """False leaves evolution alone."""
-    method: Function = "sac"
-    """`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala`, or your own as `file.py:Class`."""
+    method: Function = "auto"
+    """`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala`, or your own as `file.py:Class`. `auto` is `dqn` where every action
+    is discrete, and else `sac`."""
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1
     """For PyTorch and BLAS. More help only large networks and images."""
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount. For `sac` and `dqn`, `auto` is 1 - 5 / T for episodes of T steps, from 0.95 to 0.99."""
     updates_per_step: Size = 0.5
     """For each of the learner's steps. `auto` is 0.5, and less for many slots or large images."""
 
@@ -39,12 +42,11 @@ class LearnerConfig(Settings):
     def _without_auto(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if not (key in ADAPTED and value == "auto")}
+        return {key: value for key, value in given.items() if not (key in AUTOMATIC and value == "auto")}
 
     def on_auto(self) -> dict[str, str]:
         """The settings that are left for the run to choose. Until it has, they hold their usual values."""
-        names = [key for key in ADAPTED if key in type(self).model_fields and key not in self.model_fields_set]
-        return dict.fromkeys(names if self.is_off_policy else (), "auto")
+        return {key: "auto" for key in self.automatic if key not in self.model_fields_set}
 
     @property
     def actor_updates_per_step(self) -> float:
@@ -84,6 +86,7 @@ class EngineConfig(LearnerConfig):
 
 
 class ActorCriticConfig(EngineConfig):
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size")
     gpu_work: ClassVar[int] = 100_000_000
     """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
 
@@ -155,6 +158,8 @@ class ValuedConfig(EngineConfig):
     """Widths of the hidden layers of the network that values a state. It has the actor's activation."""
     gradient_clip: Size = 0.5
     """The greatest norm of each network's gradient. 0 is no limit."""
+    centre_rewards: bool = True
+    """While no episode has ended early, a constant in the rewards says nothing: take the warm-up's mean off them."""
 
     def value_widths(self, blueprint: Blueprint) -> list[int]:
         """It sees the whole team, and gives a value for each agent."""
@@ -169,6 +174,3 @@ class ValuedConfig(EngineConfig):
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         widths = np.array(self.value_widths(blueprint), float)
         return super().memory_needs(blueprint) | {"learner.value_hidden": int(widths[:-1] @ widths[1:]) * 4 * 8}
-
-    def beyond_numba(self, blueprint: Blueprint) -> str | None:
-        return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)

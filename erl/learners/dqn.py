@@ -4,6 +4,7 @@ In a team, each agent learns the value of its own choices, for its own reward.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,12 +16,12 @@ from erl.episode import Normaliser, Sampling
 from erl.errors import ErlError
 from erl.learners.config import ValuedConfig
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import Critic, Learner, Metrics
+from erl.learners.learner import Critic, Learner, Metrics, RewardScale
 from erl.nets.heads import centre_branches, to_action
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.replay import Replay
-from erl.settings import Fraction, Function, Positive, Ramp, Size, Widths
+from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
 from erl.specs import AgentSpec, spans
 
 _VALUE_SCALE = 0.1
@@ -28,6 +29,8 @@ _VALUE_SCALE = 0.1
 
 
 class DQNConfig(ValuedConfig):
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma")
+
     method: Function = "dqn"
     batch_size: Positive = 64
     """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
@@ -36,7 +39,9 @@ class DQNConfig(ValuedConfig):
     lr: Ramp = Ramp.constant(5e-4)
     """Adam's rate."""
     epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
-    """The probability that a choice is random, in the learner's own episodes."""
+    """The probability that a choice is random, in the learner's own episodes. A trained start takes its end."""
+    imitation_steps: Count = 5000
+    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
     double: bool = True
     """The trained network picks the next action, and the target network values it."""
     dueling: bool = True
@@ -78,9 +83,11 @@ class Schedules:
     """What changes during a run."""
 
     reward_scale: float
+    reward_centre: float
     beta: float
     lr: float
     actor_lr: float
+    imitation: float
 
 
 class DQN(Learner):
@@ -101,7 +108,8 @@ class DQN(Learner):
 
     def sampling(self, steps: int) -> Sampling:
         """Epsilon-greedy."""
-        return Sampling(np.zeros(self.spec.action, np.float32), self.config.epsilon.at(steps))
+        epsilon = self.config.epsilon
+        return Sampling(np.zeros(self.spec.action, np.float32), epsilon.end if self.teacher else epsilon.at(steps))
 
     def update(self, replay: Experience, count: int) -> Metrics:
         self.bursts += 1
@@ -111,7 +119,14 @@ class DQN(Learner):
 
     def schedules(self, replay: Replay, steps: int) -> Schedules:
         lr = self.config.lr.at(steps)
-        return Schedules(self.reward_scale, replay.config.beta.at(steps), lr, lr * (steps >= self.actor_rests_until))
+        return Schedules(
+            reward_scale=self.reward_scale,
+            reward_centre=self.rewards.centre,
+            beta=replay.config.beta.at(steps),
+            lr=lr,
+            actor_lr=lr * (steps >= self.actor_rests_until),
+            imitation=self.imitation(steps),
+        )
 
     @torch.enable_grad()
     def burst(self, replay: Replay, now: Schedules, uniform: np.ndarray) -> float:
@@ -119,7 +134,7 @@ class DQN(Learner):
         nets, config = self.nets, self.config
         for numbers in torch.from_numpy(uniform).to(replay.device):
             rows, weight = replay.draw(numbers, replay.own_rows(len(numbers)), now.beta)
-            loss, errors = self.loss(replay, rows, weight)
+            loss, errors = self.loss(replay, now, rows, weight)
             replay.prioritize(rows, errors.abs().mean(dim=1))
             grads = gradients(loss, actor=nets.team.actors, encoder=nets.team.encoders, value=nets.value)
             for name, grad in grads.items():
@@ -128,17 +143,19 @@ class DQN(Learner):
                 weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
         return float(errors.square().mean())
 
-    def loss(self, replay: Replay, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, replay: Replay, now: Schedules, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The Huber loss, and the TD errors [B, all agents' branches]."""
-        batch = replay.transitions(rows, self.config.n_step, self.config.gamma)
-        targets = batch.reward * self.reward_scale + batch.discount * self.next_values(replay, batch.next_rows)
-        q = self.q_values(self.network, self.nets.value, features_at(self.network, replay, rows))
+        batch = replay.transitions(rows, self.config.n_step, self.config.gamma, centre=now.reward_centre)
+        targets = batch.reward * now.reward_scale + batch.discount * self.next_values(replay, batch.next_rows)
+        features = features_at(self.network, replay, rows)
+        q = self.q_values(self.network, self.nets.value, features)
         parts = []
         for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
             parts.append((q_of_action(q[i], batch.action[:, columns], agent) - targets[:, [i]]) * batch.acting[:, [i]])
         errors = torch.cat(parts, dim=1)
         losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        return (losses * weight[:, None]).mean(), errors.detach()
+        imitation = now.imitation * self.teacher.loss(features, replay, rows) if self.teacher else 0
+        return (losses * weight[:, None]).mean() + imitation, errors.detach()
 
     @torch.no_grad()
     def next_values(self, replay: Replay, rows: Tensor) -> Tensor:
@@ -179,12 +196,12 @@ class DQN(Learner):
         rows = rows[memory.columns["remaining"][rows, 0] > 0]
         q = self.q_values(self.network, self.nets.value, features_at(self.network, memory, rows))[0]
         action = memory.columns["action"][rows, self.spec.action_columns[0]]
-        return {"q_value": float(q_of_action(q, action, self.spec.agents[0]).mean()) / self.reward_scale}
+        return {"q_value": self.in_env_units(float(q_of_action(q, action, self.spec.agents[0]).mean()))}
 
     @property
     def averaged(self) -> TeamNetwork:
         return self.nets.target_team
 
-    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
-        super().rescale(normaliser, reward_scale)
-        self.reward_scale = reward_scale * _VALUE_SCALE
+    def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
+        super().rescale(normaliser, rewards)
+        self.reward_scale = rewards.scale * _VALUE_SCALE

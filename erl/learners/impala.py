@@ -24,6 +24,10 @@ class IMPALAConfig(PolicyGradientConfig):
     """Fresh steps in each batch."""
     lr: Ramp = Ramp.constant(2e-3)
     """Adam's rate."""
+    standardise: bool = False
+    """As for A2C. Here it biases the gradient, since V-trace has weighted the advantages already."""
+    entropy_bonus: Size = 0.001
+    """The entropy's weight in the loss."""
     lag: Count = Field(default=0, le=100)
     """Rounds by which the players' weights are held back. They lag by one more, since playing overlaps learning."""
     most_rho: Size = 1.0

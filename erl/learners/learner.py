@@ -12,6 +12,7 @@ from erl.episode import Job, Normaliser, Player, Sampling
 from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience
+from erl.learners.teacher import Teacher
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks
 
@@ -31,6 +32,15 @@ class Played(NamedTuple):
     job: Job
     ids: tuple[int, int]
     """Where its steps lie in the replay memory: the first id, and the one after the last."""
+
+
+class RewardScale(NamedTuple):
+    """`(reward - centre) * scale` has a size near 1."""
+
+    scale: float = 1.0
+    centre: float = 0.0
+    value_offset: float = 0.0
+    """What the centre would add to a state's value, on average."""
 
 
 class Learner:
@@ -60,6 +70,9 @@ class Learner:
         self.nets = self.build_networks(seed)
         self.reward_scale = 1.0
         """What the learner multiplies rewards by."""
+        self.rewards = RewardScale()
+        """The run's. The learner takes their centre off every reward."""
+        self.teacher: Teacher | None = None
         self.bursts = 0
         self.fresh = NO_STEPS
         """The ids of the steps that an on-policy learner has yet to learn from."""
@@ -146,8 +159,18 @@ class Learner:
         """A side's genomes [P, D] after so many gradient steps up the critic. Unchanged, where it can't."""
         return genomes
 
-    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
-        """The run's latest scales. A learner that wants rewards of a size near 1 takes `reward_scale` too."""
+    def in_env_units(self, value: Any) -> Any:
+        """A value of its critic's, as a sum of the env's own rewards."""
+        return value / self.reward_scale + self.rewards.value_offset
+
+    def imitation(self, steps: int) -> float:
+        """The weight of the teacher's loss."""
+        half_life = getattr(self.config, "imitation_steps", 0)
+        return Teacher.weight(steps - self.actor_rests_until, half_life) if self.teacher and half_life else 0.0
+
+    def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
+        """The run's latest scales."""
+        self.rewards = rewards
         self.network.normalise_with(normaliser)
         self.averaged.normalise_with(normaliser)
 
@@ -161,6 +184,12 @@ class Learner:
             self.network.load(side, player)
         self.actor_rests_until = rest_until
         self.nets.take(self.build_networks(seeds.derive(self.seed, "restart", attempt)))
+        self._learn_from(players)
+
+    def _learn_from(self, players: Sequence[Player]) -> None:
+        if players and hasattr(self.config, "imitation_steps"):
+            self.teacher = Teacher(self.network, players)
+            self.engine = self.choose_engine()
 
     def state_dict(self) -> dict[str, Any]:
         """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""
@@ -168,7 +197,8 @@ class Learner:
             name: {key: tensor.cpu().numpy().copy() for key, tensor in tensors.items()}
             for name, tensors in self.nets.tensors().items()
         }
-        return {"weights": weights} | {name: getattr(self, name) for name in self.counters}
+        teacher = self.teacher.players if self.teacher else []
+        return {"weights": weights, "teacher": teacher} | {name: getattr(self, name) for name in self.counters}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, tensors in self.nets.tensors().items():
@@ -176,3 +206,4 @@ class Learner:
                 tensor.copy_(torch.from_numpy(state["weights"][name][key]))
         for name in self.counters:
             setattr(self, name, state[name])
+        self._learn_from([Player.from_state(player) for player in state["teacher"]])

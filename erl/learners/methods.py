@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationError
 
+from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
 from erl.learners.dqn import DQN
 from erl.learners.impala import IMPALA
@@ -16,9 +17,36 @@ from erl.learners.sac import SAC
 from erl.learners.td3 import TD3
 from erl.nets.own_parts import find_method, prepare_call
 from erl.nets.team import LearnerActor, LearnerEncoder, TeamNetwork
-from erl.settings import Ramp
+from erl.settings import Ramp, requirement
+from erl.specs import EnvSpec
 
 METHODS: dict[str, type[Learner]] = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO, "a2c": A2C, "impala": IMPALA}
+CANDIDATES = ("sac", "dqn")
+"""Those that `auto` may become."""
+
+
+class AutoConfig(LearnerConfig):
+    """The section until the env's actions are known. It holds a candidate's settings as they were given."""
+
+    model_config = ConfigDict(extra="allow")
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "gamma")
+
+    def as_method(self, name: str) -> LearnerConfig:
+        given = {key: value for key, value in self if key not in self.on_auto()}
+        try:
+            return section_for(given | {"method": name})
+        except ValidationError as failure:
+            error, other = failure.errors()[0], next(own for own in CANDIDATES if own != name)
+            problem = f"is a setting of {other}" if error["type"] == "extra_forbidden" else requirement(error)
+            raise ErlError(
+                f"learner.method is auto, which is {name} for this env's actions, and learner.{error['loc'][0]} "
+                f"{problem}. Drop it, or set learner.method to {other}."
+            ) from None
+
+
+def method_for(spec: EnvSpec, sub_policies: int) -> str:
+    """Values for every option suit choices, and DQN has those for the price of one pass."""
+    return "sac" if sub_policies > 1 or any(agent.continuous for agent in spec.agents) else "dqn"
 
 
 def built_in_name(method: Any) -> str | None:
@@ -30,6 +58,11 @@ def config_class_of(method: Any) -> type[LearnerConfig]:
     return LearnerConfig if name is None else METHODS[name].config_class
 
 
+def settings_of(method: Any) -> set[str]:
+    methods = CANDIDATES if method == "auto" else [method]
+    return {setting for own in methods for setting in config_class_of(own).model_fields}
+
+
 def methods_with(setting: str) -> list[str]:
     return [name for name, method in METHODS.items() if setting in method.config_class.model_fields]
 
@@ -39,7 +72,9 @@ def section_for(given: Any) -> Any:
     if not isinstance(given, Mapping):
         return given
     values = {str(key): value for key, value in given.items()}
-    name = built_in_name(values.get("method", LearnerConfig().method))
+    if values.get("method", "auto") == "auto":
+        return _unsettled(values)
+    name = built_in_name(values["method"])
     if name is None:
         return LearnerConfig(**values)
     config_class = METHODS[name].config_class
@@ -47,6 +82,20 @@ def section_for(given: Any) -> Any:
     if isinstance(values.get("options"), Mapping):  # a built-in method's options are its settings
         values |= values.pop("options")
     return config_class(**{key: _completed(value, config_class, key) for key, value in values.items()})
+
+
+def _unsettled(values: dict[str, Any]) -> AutoConfig:
+    """The settings must suit one candidate at least. Else the error is that of the one whom they suit best."""
+    if isinstance(values.get("options"), Mapping):
+        values |= values.pop("options")
+    failures = []
+    for name in CANDIDATES:
+        try:
+            section_for(values | {"method": name})
+            return AutoConfig(**values)
+        except ValidationError as failure:
+            failures.append(failure)
+    raise min(failures, key=lambda failure: sum(error["type"] == "extra_forbidden" for error in failure.errors()))
 
 
 LearnerSection = Annotated[SerializeAsAny[LearnerConfig], BeforeValidator(section_for)]

@@ -14,8 +14,9 @@ from erl.engines.policy_gradient import NumbaEngine, backward_sums
 from erl.episode import Normaliser, Player, Sampling
 from erl.learners.config import ValuedConfig
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
-from erl.learners.learner import NO_STEPS, Learner, Metrics, Played
+from erl.learners.learner import NO_STEPS, Learner, Metrics, Played, RewardScale
 from erl.nets.actors import make_orthogonal
+from erl.nets.blueprint import Blueprint
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
@@ -29,6 +30,7 @@ _USUAL_VALUE, _LONGEST_HORIZON = 2, 100
 class PolicyGradientConfig(ValuedConfig):
     is_off_policy: ClassVar[bool] = False
     takes_priorities: ClassVar[bool] = False
+    automatic: ClassVar[tuple[str, ...]] = ()
 
     batch_steps: Positive = 2048
     """Fresh steps in each batch."""
@@ -44,6 +46,9 @@ class PolicyGradientConfig(ValuedConfig):
     """Give each minibatch's advantages a mean of 0 and a deviation of 1."""
     deviation: Size = Field(default=0.5, gt=0)
     """The policy's first deviation, of continuous actions in [-1, 1]. It is learned, and the same in every state."""
+
+    def beyond_numba(self, blueprint: Blueprint) -> str | None:
+        return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)
 
 
 class PPOConfig(PolicyGradientConfig):
@@ -189,7 +194,7 @@ class PPO(Learner):
         reward, remaining, terminal = (replay.columns[name][rows] for name in ("reward", "remaining", "terminal"))
         is_followed = np.append(np.diff(ids) == 1, False)[:, None]
         trajectory = Trajectory(
-            reward=reward.cpu().numpy() * np.float32(self.reward_scale),
+            reward=(reward - self.rewards.centre).cpu().numpy() * np.float32(self.reward_scale),
             value=values[now].cpu().numpy(),
             next_value=values[now + 1].cpu().numpy(),
             discount=np.float32(self.config.gamma) * ~(terminal & (remaining == 1)).cpu().numpy(),
@@ -253,9 +258,9 @@ class PPO(Learner):
             "clip_fraction": float((log_ratio.expm1().abs() > self.config.clip).float().mean()),
         }
 
-    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
-        super().rescale(normaliser, reward_scale)
-        self.reward_scale = reward_scale * _USUAL_VALUE * max(1 - self.config.gamma, 1 / _LONGEST_HORIZON)
+    def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
+        super().rescale(normaliser, rewards)
+        self.reward_scale = rewards.scale * _USUAL_VALUE * max(1 - self.config.gamma, 1 / _LONGEST_HORIZON)
 
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         """A sound value function and deviation are kept: they are a far better start than new ones."""

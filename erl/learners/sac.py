@@ -13,7 +13,7 @@ from erl.engines.eager import Draws, Engine, Stages
 from erl.engines.sac import NumbaEngine
 from erl.episode import Sampling
 from erl.learners import actor_critic
-from erl.learners.config import ActorCriticConfig
+from erl.learners.config import AUTOMATIC, ActorCriticConfig, LearnerConfig
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import Learner, Metrics
 from erl.nets import flat
@@ -21,21 +21,21 @@ from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.nets.critics import CategoricalCritic, NormedLayer, add_critics
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
-from erl.nets.heads import straight_through, to_action
+from erl.nets.heads import to_action
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, clipped, gradients
 from erl.replay import Replay
 from erl.replay.memory import Transitions
 from erl.replay.return_scale import VALUE_BOUND, ReturnScale
-from erl.settings import Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
+from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 from erl.specs import spans
 
-_BATCH_NORM_MOMENTUM = 0.01
 _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
 
 
 class SACConfig(ActorCriticConfig):
-    gpu_work: ClassVar[int] = 15_000_000  # its critics and their targets each see a batch of twice the size
+    gpu_work: ClassVar[int] = 15_000_000
+    automatic: ClassVar[tuple[str, ...]] = AUTOMATIC
 
     method: Function = "sac"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -43,7 +43,7 @@ class SACConfig(ActorCriticConfig):
     n_step: Widths = Field(default=(1, 3), min_length=1)
     """Steps of reward before the target bootstraps. Several values share each batch equally."""
     critics: Positive = 2
-    """How many critics each agent has."""
+    """How many each agent has. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
     critic_hidden: Widths = Field(default=(128, 128), min_length=1)
     """Widths of a critic's hidden layers."""
     atoms: Positive = Field(default=48, ge=2)
@@ -57,7 +57,7 @@ class SACConfig(ActorCriticConfig):
     actor_period: Positive = 2
     """Critic updates for each actor update."""
     tau: Fraction = 0.02
-    """How far the target critics move at each update."""
+    """How far the target critics and batch norm's running statistics move at each update."""
     averaging: Positive = 1000
     """The most actor updates that its running average spans. That average is what is evaluated and saved."""
     deviation_hidden: Widths = (32,)
@@ -72,6 +72,10 @@ class SACConfig(ActorCriticConfig):
     """Adam's rate for its logarithm."""
     logit_penalty: Size = 0.01
     """Weight of the squared logits, beside the entropy's."""
+    centre_rewards: bool = True
+    """While no episode has ended early, a constant in the rewards says nothing: take the warm-up's mean off them."""
+    imitation_steps: Count = 5000
+    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
 
     @property
     def critic_outputs(self) -> int:
@@ -135,6 +139,7 @@ class Schedules(actor_critic.Schedules):
     temperature_lr: float
     entropy: float
     averaging: float
+    imitation: float
 
 
 class PolicySample(NamedTuple):
@@ -166,7 +171,16 @@ class SAC(Learner):
         self._horizons = torch.tensor(self.config.horizons(), device=self.device)
         return actor_critic.choose_engine(self, NumbaEngine)
 
+    def reconfigure(self, config: LearnerConfig) -> None:
+        """The warm-up may settle on another number of critics. Nothing has been learned by then."""
+        assert isinstance(config, SACConfig)
+        if config.critics != self.config.critics:
+            self.nets = SACNetworks(self.network, config, self.seed)
+        super().reconfigure(config)
+
     def update(self, replay: Experience, count: int) -> Metrics:
+        if self.returns.centre != self.rewards.centre:
+            self.returns = ReturnScale(self.config.gamma, self.rewards.centre)
         self.returns.gamma = self.config.gamma
         self.reward_scale = self.returns.follow(replay.memory)
         return {"critic_loss": self.train(replay.memory, count, replay.steps)}
@@ -179,6 +193,7 @@ class SAC(Learner):
             temperature_lr=config.temperature_lr * (steps >= self.actor_rests_until),
             entropy=config.entropy.at(steps),
             averaging=1 / max(span, 1),
+            imitation=self.imitation(steps),
         )
 
     def draw(self, updates: int, rng: np.random.Generator) -> Draws:
@@ -195,18 +210,20 @@ class SAC(Learner):
         """One update, which never waits for the device. Returns the mean squared TD error."""
         uniform, target_noise, actor_noise = draws[0], draws[1].T, draws[2].T
         rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
-        batch = replay.transitions(rows, max(self.config.n_step), self.config.gamma, self._horizons)
+        batch = replay.transitions(rows, max(self.config.n_step), self.config.gamma, self._horizons, now.reward_centre)
         features = features_at(self.network, replay, rows)
-        error = weight.new_zeros(1, len(rows))
-        if stages.critics:
-            error = self.update_critics(replay, now, batch, features, weight, target_noise)
-            replay.prioritize(rows, error.abs().mean(dim=0))
-        if stages.actors:
-            self.update_actors(now, batch, features.detach(), replay.columns["mask"][rows], actor_noise, stages)
-        return error.square().mean()
+        if not stages.critics:  # a member of the population is being improved
+            self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=False)
+            return weight.new_zeros(())
+        loss, errors, statistics = self.critic_loss(replay, now, batch, features, weight, target_noise)
+        if stages.actors:  # before the critics move, so that the two gradients can be taken at the same time
+            self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=True)
+        self.update_critics(now, loss, statistics)
+        replay.prioritize(rows, errors.abs().mean(dim=0))
+        return errors.square().mean()
 
     def sample(self, i: int, now: Schedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
-        """Agent i's: a squashed Gaussian for continuous values, and Gumbel-softmax for choices (Jang et al., 2017)."""
+        """Agent i's: a squashed Gaussian for continuous values, and a softmax for choices."""
         agent, columns = self.spec.agents[i], self.spec.action_columns[i]
         n = agent.continuous
         raw, master_loss = self.actors.outputs(i, features, noise)
@@ -220,7 +237,7 @@ class SAC(Learner):
             of_branch = categorical_entropy(raw[:, branch], mask[:, branch])
             target_entropy = self.config.choice_entropy * mask[:, branch].sum(dim=1).clamp(min=1).log()
             entropy, of_choices = entropy + of_branch.detach(), of_choices + (of_branch - target_entropy)
-        action = to_action(noisy, agent, mask, pick=straight_through)
+        action = to_action(noisy, agent, mask)
         return PolicySample(action, entropy, torch.stack([of_values, of_choices], dim=1), raw[:, n:], master_loss)
 
     def temperatures(self, i: int) -> Tensor:
@@ -231,37 +248,49 @@ class SAC(Learner):
         logits = self.nets.critic.twin(i, twin, features, action, self.nets.running[i, twin], False)
         return logits.softmax(dim=1) @ self.nets.atoms
 
+    def value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        """[B]: what the actor climbs."""
+        values = torch.stack([self.q_value(i, features, action, twin) for twin in range(self.config.critics)])
+        return (values * critic_weights(values, self.config.actor_pessimism)).sum(dim=0)
+
+    @torch.no_grad()
+    def option_values(self, i: int, features: Tensor, action: Tensor, branch: slice) -> Tensor:
+        """[B, options]: the value of the team's action with each of a branch's options in turn."""
+        options = torch.eye(branch.stop - branch.start, device=self.device)[:, None].expand(-1, len(action), -1)
+        values = [self.value(i, features, actor_critic.with_action(action, branch, option)) for option in options]
+        return torch.stack(values, dim=1)
+
     @torch.no_grad()
     def target_probs(self, i: int, features: Tensor, action: Tensor) -> Tensor:
-        """[B, atoms]: the target critics' distribution n steps on, which is the second half of the joint batch."""
-        critic, unused = self.nets.target_critic, self.nets.running[i, 0].clone()
-        logits = torch.stack([critic.twin(i, twin, features, action, unused, True) for twin in range(critic.twins)])
-        probs = logits[:, len(features) // 2 :].softmax(dim=2)
+        """[B, atoms]: the target critics' distribution, on the running statistics."""
+        critic, running = self.nets.target_critic, self.nets.running[i]
+        logits = [critic.twin(i, twin, features, action, running[twin], False) for twin in range(critic.twins)]
+        probs = torch.stack(logits).softmax(dim=2)
         return (probs * critic_weights(probs @ self.nets.atoms, self.config.pessimism)[..., None]).sum(dim=0)
 
-    def update_critics(
+    def critic_loss(
         self, replay: Replay, now: Schedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
-    ) -> Tensor:
-        """Cross-entropy to the soft Bellman target. Returns the TD errors [agents * critics, B] of the means."""
-        nets, config = self.nets, self.config
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Cross-entropy to the soft Bellman target; the TD errors [agents * critics, B]; the batch's statistics."""
+        nets = self.nets
         with torch.no_grad():
             later, mask = features_at(nets.team, replay, batch.next_rows), replay.columns["mask"][batch.next_rows]
             samples = [self.sample(i, now, later, mask, noise) for i in self.agents]
             next_action = torch.cat([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
-        joint = torch.cat([features, later]), torch.cat([batch.action, next_action])  # both share their statistics
-        loss, errors = weight.new_zeros(()), []
+        loss, errors, statistics = weight.new_zeros(()), [], nets.running.clone()
         for i in self.agents:
             bonus = batch.discount[:, i] * (samples[i].excess_entropy @ self.temperatures(i))
             reward = batch.reward[:, i] * now.reward_scale + bonus
-            target = project(self.target_probs(i, *joint), nets.atoms, reward, batch.discount[:, i])
-            for twin in range(config.critics):
-                statistics = nets.running[i, twin].clone()
-                logits = nets.critic.twin(i, twin, *joint, statistics, True)[: len(weight)]
-                nets.running[i, twin].lerp_(statistics, _BATCH_NORM_MOMENTUM)
+            target = project(self.target_probs(i, later, next_action), nets.atoms, reward, batch.discount[:, i])
+            for twin in range(self.config.critics):
+                logits = nets.critic.twin(i, twin, features, batch.action, statistics[i, twin], True)
                 cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)
                 loss = loss + (cross_entropy * weight * batch.acting[:, i]).mean()
                 errors.append((logits.detach().softmax(dim=1) - target) @ nets.atoms * batch.acting[:, i])
+        return loss, torch.stack(errors), statistics
 
+    def update_critics(self, now: Schedules, loss: Tensor, statistics: Tensor) -> None:
+        nets, config = self.nets, self.config
         grads = gradients(loss, critic=nets.critic, encoder=nets.team.encoders)
         of_each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
         grad = torch.cat([clipped(part, config.gradient_clip) for part in of_each])
@@ -272,32 +301,45 @@ class SAC(Learner):
             if isinstance(layer, NormedLayer):
                 layer.rescale()
         nets.weights["critic"].follow(config.tau)
-        return torch.stack(errors)
+        nets.running.lerp_(statistics, config.tau)
 
     def actor_loss(
         self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
     ) -> tuple[Tensor, list[PolicySample]]:
-        """-(Q + temperature * entropy), summed over the agents."""
+        """-(Q + temperature * entropy), summed over the agents. A choice follows the values of all its options."""
         loss, samples = features.new_zeros(()), []
         for i in self.agents:
             temperatures = self.temperatures(i)
             samples.append(sample := self.sample(i, now, features, mask, noise))
-            action = actor_critic.with_action(batch.action, self.spec.action_columns[i], sample.action)
-            values = torch.stack([self.q_value(i, features, action, twin) for twin in range(self.config.critics)])
-            value = (values * critic_weights(values, self.config.actor_pessimism)).sum(dim=0)
+            agent, columns = self.spec.agents[i], self.spec.action_columns[i]
+            action = actor_critic.with_action(batch.action, columns, sample.action)
+            value = self.value(i, features, action)
+            branches = spans(agent.branches, columns.start + agent.continuous)
+            for branch, logits in zip(branches, sample.logits.split(list(agent.branches), dim=1), strict=False):
+                probs = logits.masked_fill(~mask[:, branch], -1e30).softmax(dim=1)
+                value = value + ((probs - probs.detach()) * self.option_values(i, features, action, branch)).sum(dim=1)
             penalty = self.config.logit_penalty * temperatures[1] * sample.logits.square().sum(dim=1)
             per_step = penalty - value - sample.excess_entropy @ temperatures
             loss = loss + (per_step * batch.acting[:, i]).mean() + sample.master_loss
         return loss, samples
 
     def update_actors(
-        self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor, stages: Stages
+        self,
+        replay: Replay,
+        now: Schedules,
+        batch: Transitions,
+        rows: Tensor,
+        features: Tensor,
+        noise: Tensor,
+        is_learner: bool,
     ) -> None:
         weights, decay, clip = self.nets.weights, self.config.weight_decay, self.config.gradient_clip
-        loss, samples = self.actor_loss(now, batch, features, mask, noise)
+        loss, samples = self.actor_loss(now, batch, features, replay.columns["mask"][rows], noise)
+        if self.teacher is not None:
+            loss = loss + now.imitation * self.teacher.loss(features, replay, rows)
         grads = gradients(loss, actor=self.network.actors, deviation=self.nets.deviations)
         weights["actor"].descend(grads["actor"], self.actors.learning_rates(now), decay, clip)
-        if stages.targets:  # else a member of the population is being improved
+        if is_learner:
             excess = [(samples[i].excess_entropy.detach() * batch.acting[:, i, None]).mean(dim=0) for i in self.agents]
             weights["deviation"].descend(grads["deviation"], now.actor_lr, decay, clip)
             weights["temperature"].descend(torch.cat(excess), now.temperature_lr, decay=0)
@@ -312,7 +354,7 @@ class SAC(Learner):
         acting = batch.acting[:, 0]
         return {
             "actor_loss": float(loss),
-            "q_value": float(self.q_value(0, features, batch.action)[acting].mean()) / self.reward_scale,
+            "q_value": self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean())),
             "entropy": float(samples[0].entropy[acting].mean()),
             "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),
         }
@@ -330,5 +372,7 @@ class SAC(Learner):
         return super().state_dict() | {"returns": self.returns.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not state["bursts"] and state["weights"]["batch_norm"]["running"].shape != self.nets.running.shape:
+            state = state | {"weights": super().state_dict()["weights"]}  # saved before the critics were settled
         super().load_state_dict(state)
         self.returns.load_state_dict(state["returns"])

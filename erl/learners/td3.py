@@ -16,7 +16,7 @@ from erl.episode import Normaliser, Player
 from erl.learners import actor_critic
 from erl.learners.config import ActorCriticConfig
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import Learner, Metrics
+from erl.learners.learner import Learner, Metrics, RewardScale
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Activation, Blueprint
 from erl.nets.critics import TeamCritic, add_critics
@@ -241,10 +241,10 @@ class TD3(Learner):
     def averaged(self) -> TeamNetwork:
         return self.nets.target_team
 
-    def rescale(self, normaliser: Normaliser, reward_scale: float) -> None:
-        super().rescale(normaliser, reward_scale)
+    def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
+        super().rescale(normaliser, rewards)
         if self.config.normalise_rewards:
-            self.reward_scale = reward_scale
+            self.reward_scale = rewards.scale
 
     @torch.no_grad()
     def _is_beyond_any_return(self, replay: Replay, error: float) -> bool:

@@ -28,7 +28,8 @@ def to_format_3(old: State, config: State, convert: Convert, next_id: int) -> St
         "health": old["health"],
         "normaliser": old["normaliser"],
         "steps": steps,
-        "scales": _scales(old, config),
+        "scales": _scales(old, config) | {"reward_centre": 0.0},
+        "lengths": {"seen": [0, math.inf, 0]},
         "schedule": {"requests": [], "longest_episode": length},
         "explore": _exploration(old, steps, sides),
     }
@@ -88,12 +89,15 @@ def _exploration(old: State, steps: State, sides: int) -> State:
         "recent": old["learning"]["recent"] if "learning" in old and sides == 1 else [],
         "rewards_are_flat": old["explore"].get("is_flat", False),
         "is_paid_early": False,
+        "random_return": None,
     }
 
 
 def _learning(old: State, config: State, steps: int) -> State:
     """Its schedules followed all of the run's steps, and go on from there."""
-    learner = {"exploded": False, "fresh": np.zeros(0, np.int64)} | old["learner"]
+    learner = {"exploded": False, "fresh": np.zeros(0, np.int64), "teacher": []} | old["learner"]
+    if "returns" in learner:
+        learner["returns"] = learner["returns"] | {"centre": 0.0}
     if "played_chances" in learner:
         learner["behavior_log_probs"] = learner.pop("played_chances")
     return {

@@ -31,6 +31,10 @@ _FORMAT_1_DEFAULTS: Values = {
 """Format 2 also took these for TD3, and for a run with no learner."""
 _FORMAT_2_DEFAULTS: Values = {
     "actor.linear_path": False,
+    "learner.method": "sac",
+    "learner.gamma": 0.99,
+    "learner.critics": 2,
+    "learner.centre_rewards": False,
     "novelty.enabled": False,
     "evolution.evolve_encoder": False,
     "test.episodes": 10,
@@ -66,6 +70,8 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
     _drop_what_did_nothing(own, method, has_learner)
     if is_format_1:
         defaults["imitate_demos"] = False
+    if method == "impala":
+        defaults |= {"learner.standardise": True, "learner.entropy_bonus": 0}
     if method == "td3":
         defaults |= _settle_td3(own, learner_state)
     _migrate_evolution(own, defaults, method, has_learner)

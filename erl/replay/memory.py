@@ -216,15 +216,20 @@ class Replay:
         head, length = self.bounds[pool].unbind(1)
         return self.pools[pool, (head + (uniform * length).long()) % self.size]
 
-    def transitions(self, rows: Tensor, n_step: int, gamma: float, horizon: Tensor | None = None) -> Transitions:
-        """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B]."""
+    def transitions(
+        self, rows: Tensor, n_step: int, gamma: float, horizon: Tensor | None = None, centre: float | Tensor = 0.0
+    ) -> Transitions:
+        """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B].
+
+        `centre` is taken off every reward.
+        """
         remaining = self.columns["remaining"][rows]
         steps = remaining.masked_fill(remaining == 0, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
         if horizon is not None:
             steps = torch.minimum(steps, horizon[:, None])
         ahead = torch.arange(n_step, device=self.device)
         rewards = self.columns["reward"][(rows[:, None] + torch.minimum(ahead, steps - 1)) % self.size]
-        reward = (rewards * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)
+        reward = ((rewards - centre) * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)
         goes_on = (remaining > steps) | ((remaining == steps) & ~self.columns["terminal"][rows])
         next_rows = (rows + steps[:, 0]) % self.size
         next_acting = goes_on | (self.columns["remaining"][next_rows] > 0)

@@ -16,8 +16,11 @@ _LONGEST_HORIZON = 1000
 
 
 class ReturnScale:
-    def __init__(self, gamma: float) -> None:
+    """Of returns whose rewards have had `centre` taken off."""
+
+    def __init__(self, gamma: float, centre: float = 0.0) -> None:
         self.gamma = gamma
+        self.centre = centre
         self._read_until = 0
         self._rewards = Magnitudes(1)
         self._peaks = np.zeros(BINS)
@@ -32,7 +35,8 @@ class ReturnScale:
             self._read_until = memory.next_id
             for reward, remaining, terminal in zip(*(column.T for column in rows.values()), strict=True):
                 acting = remaining > 0
-                self._add(reward[acting].astype(np.float64), remaining[acting], terminal[acting], is_own[acting])
+                centred = reward[acting].astype(np.float64) - np.float32(self.centre)
+                self._add(centred, remaining[acting], terminal[acting], is_own[acting])
         peak = float(self._peaks[self._rewards.believed()[0]].max())
         return LARGEST_RETURN / peak if peak else 1.0
 
@@ -58,9 +62,11 @@ class ReturnScale:
             start += len(life)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"read_until": self._read_until, "rewards": self._rewards.state_dict(), "peaks": self._peaks.copy()}
+        state = {"read_until": self._read_until, "centre": self.centre, "peaks": self._peaks.copy()}
+        return state | {"rewards": self._rewards.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._read_until = state["read_until"]
+        self.centre = state["centre"]
         self._rewards.load_state_dict(state["rewards"])
         self._peaks = state["peaks"].copy()

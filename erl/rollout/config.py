@@ -20,7 +20,7 @@ class ExplorationConfig(Settings):
     sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
     """Its deviation, or a range to draw one from for each episode."""
     wander: Fraction = 0.5
-    """The part of its episodes that are random walks while returns tie. Above 0, flat rewards also widen `sigma`."""
+    """The part of its episodes that are random walks until it finds a reward. Above 0, flat rewards widen `sigma`."""
     dimensions: Count = 0
     """An agent with more continuous actions than this gets less noise on each, and as much in all. 0 is no limit."""
     scale: Ramp = Ramp.constant(1.0)

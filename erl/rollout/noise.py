@@ -40,11 +40,20 @@ def _process(config: ExplorationConfig, job: Job) -> tuple[float, float]:
     return correlation, (1 - correlation**2) ** 0.5
 
 
+def _held(noise: np.ndarray, probability: float | None, rng: np.random.Generator) -> np.ndarray:
+    """[steps, ..., options]: with that probability, a step keeps the one before's (Dabney et al., 2021)."""
+    if not probability:
+        return noise
+    is_fresh = rng.random((*noise.shape[:-1], 1)) >= probability
+    steps = np.arange(len(noise)).reshape(-1, *[1] * (noise.ndim - 1))
+    return np.take_along_axis(noise, np.maximum.accumulate(steps * is_fresh), axis=0)
+
+
 class Noise:
     def __init__(self, blueprint: Blueprint, config: ExplorationConfig, job: Job) -> None:
         self._spec, self._level = blueprint.spec, job.noise
         self._random = _random_columns(blueprint, job)
-        self._sampling = job.sampling
+        self._sampling, self._holding = job.sampling, job.correlation
         self._rng = np.random.default_rng([job.seed, 1]) if job.noise or job.sampling or self._random else None
         self._state, self._share = np.zeros(self._spec.action, np.float32), _shares(blueprint, config)
         self._keep, self._fresh = _process(config, job)
@@ -64,7 +73,7 @@ class Noise:
         for columns in self._random:
             noise[:, columns], temperature[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
         for branch in self._spec.branch_columns:
-            noise[:, branch] = temperature[branch] * rng.gumbel(size=noise[:, branch].shape)
+            noise[:, branch] = temperature[branch] * _held(rng.gumbel(size=noise[:, branch].shape), self._holding, rng)
         return noise
 
     def _sampled(self, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
@@ -104,6 +113,7 @@ class SlotNoise:
         self._is_correlated = not any(job.sampling for job in teams)
         self._silence = put(np.zeros((slots, len(usual))), "float32")
         self._process = _process(self._config, teams[-1])
+        self._holding = teams[-1].correlation
         self._loads += 1
         self._rng = np.random.default_rng([teams[-1].seed, self._loads])
         self._used = _SLOT_BLOCK
@@ -130,7 +140,7 @@ class SlotNoise:
                 self._state = rng.standard_normal(standard[0].size, np.float32)
             correlate(standard.reshape(_SLOT_BLOCK, -1), self._state, *self._process)
         exponential = rng.standard_exponential((*shape[:2], self._is_choice.sum()), np.float32)
-        standard[..., self._is_choice] = -np.log(exponential.clip(min=1e-30))  # Gumbel's
+        standard[..., self._is_choice] = _held(-np.log(exponential.clip(min=1e-30)), self._holding, rng)  # Gumbel's
         self._standard = self._arrays.put(standard, "float32", wait=False)
         if self._epsilon is not None or self._is_uniform is not None:
             uniform = rng.random(shape, np.float32)

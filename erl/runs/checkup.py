@@ -88,6 +88,7 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
         report.facts.append(("action", f"{whose}{_short(rebuild(agent.action_space))}"))
     returns = [episode.reward.sum() for episode in episodes]
     repeats = all(np.array_equal(getattr(first, name), getattr(again, name)) for name in ("vector", "pixels", "reward"))
+    config = config.for_env(spec)
     chosen = choose_device(device, config, blueprint)
     replay = replay_rows(config, chosen) * row_bytes(spec, config.replay)
     obstacle = config.learner.beyond_numba(blueprint) or (chosen.type != "cpu" and f"--device {chosen}")

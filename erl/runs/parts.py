@@ -43,7 +43,7 @@ class Parts:
         learning = self._live_loop.learning
         if learning is None or (scaled := learning.learner.critic(side=0)) is None:
             return None
-        return lambda states, actions: scaled(states, actions) / learning.learner.reward_scale
+        return lambda states, actions: learning.learner.in_env_units(scaled(states, actions))
 
     @property
     def genomes(self) -> Tensor:

@@ -141,7 +141,7 @@ def build_loop(
     config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None, judge: Judge | None = None
 ) -> Loop:
     """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
-    config = config.for_env(facts.spec, facts.slots)
+    config = config.for_env(facts.spec)
     if fresh and facts.running_statistics:
         raise ErlError(refusal_of_statistics(facts.running_statistics))
     if start is not None and not fresh:
@@ -163,7 +163,7 @@ def build_loop(
             network.load_state_dict(cloned(blueprint, demos, config.seed).state_dict())
         if imitates:  # the loop treats that actor as it does any trained one
             config = config.model_copy(update={"init_from": "demos"})
-        loop = Loop(config, network, facts.slots, facts.can_pause, facts.takes_turns)
+        loop = Loop(config, network, facts)
     _say_caveats(loop)
     if config.replay.hindsight and judge is not None:
         hindsight = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed, loop.replay)
@@ -193,10 +193,3 @@ def _say_caveats(loop: Loop) -> None:
     parts.append(loop.learning and loop.learning.learner)
     for caveat in dict.fromkeys(caveat for part in parts for caveat in getattr(part, "caveats", ())):
         log.warning("%s", caveat)
-
-
-def say_choices(given: Config, chosen: Config) -> None:
-    """Those that differ from the usual values."""
-    for key in given.learner.on_auto() if given.learner.enabled else ():
-        if (value := getattr(chosen.learner, key)) != getattr(given.learner, key):
-            log.info("learner.%s is auto, which is %g for this env.", key, value)

@@ -21,6 +21,7 @@ from erl.replay.memory import row_bytes
 from erl.rollout.batch import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
+from erl.runs.choices import say_choices
 from erl.runs.curve import write_curve
 from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
@@ -29,7 +30,7 @@ from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, check_tables, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
-from erl.runs.setup import build_loop, code_files, open_rollouts, say_choices
+from erl.runs.setup import build_loop, code_files, open_rollouts
 from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
 from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
@@ -124,6 +125,7 @@ class Trainer(Parts):
         self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray, start)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
+        in_effect(for_env := config.for_env(facts.spec))
         saved = resuming and folder.has_checkpoint
         start = start if start or saved else adopted_start(config, self._rollouts)
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
@@ -147,10 +149,12 @@ class Trainer(Parts):
         folder.clear(run_too=overwrite)
         if not saved:
             self._checkpoints.begin()
-        self._stored_config = self.config = config.for_env(facts.spec, facts.slots)
-        say_choices(config, self.config)
+        self._given_config, self._stored_config, self.config = config, for_env, for_env
         folder.write_config(self._stored_config)
-        self._changes_made = 0
+        self._changes_made, self._changed_until = 0, -1
+        self._loop.on_warmed_up = self._record_choices
+        if not self._loop.exploration.is_warming_up:
+            self._record_choices()
         self._make_due_changes()
         if not saved:
             self.policy.save(folder.start_path)
@@ -220,10 +224,22 @@ class Trainer(Parts):
         self._folder.write_config(self._stored_config)
         self._make_due_changes()
 
+    def _record_choices(self) -> None:
+        """Of the settings on `auto`. A warm-up that the budget has cut short settles nothing for a longer run."""
+        loop = self._loop
+        if self.steps >= self.config.steps:
+            return
+        self._stored_config = self._stored_config.for_task(loop.network.spec, loop.slots, loop.lengths)
+        self.config = in_effect(self._stored_config, self._changed_until)
+        loop.reconfigure(self.config)
+        self._folder.write_config(self._stored_config)
+        say_choices(self._given_config, self._stored_config)
+
     def _make_due_changes(self) -> None:
         due = sum(change.steps <= self.steps for change in self._stored_config.changes)
         if due != self._changes_made:
             self.config, self._changes_made = in_effect(self._stored_config, self.steps), due
+            self._changed_until = self.steps
             self._loop.reconfigure(self.config)
 
     def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:

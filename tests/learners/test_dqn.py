@@ -10,8 +10,10 @@ from erl.episode import Episode, Job, Sampling
 from erl.errors import ErlError
 from erl.learners import DQN
 from erl.learners.experience import Experience
+from erl.learners.learner import RewardScale
 from erl.nets import flat
 from erl.nets.heads import to_action
+from erl.nets.team import TeamNetwork
 from erl.nets.weights import gradients
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.config import ExplorationConfig
@@ -19,6 +21,7 @@ from erl.rollout.noise import Noise
 from tests.support import blueprint_of, learner_of, random_episode, train
 
 BRANCHES = Box(-1, 1, (4,)), MultiDiscrete([3, 2, 4])
+TEAM = BRANCHES, (Box(-1, 1, (3,)), Discrete(5)), BRANCHES
 
 
 def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
@@ -39,18 +42,22 @@ def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
     for seen, action, later, done, reward in zip(*(column.numpy() for column in batch[:5]), strict=True):
         rows = np.stack([seen, later]), np.zeros((2, 0), np.uint8), np.ones((2, 2), bool), np.eye(2, dtype="f")[action]
         replay.add([Episode(*rows, reward[None], np.ones((1, 1), bool), done[None] > 0)], [True])
-    loss, _ = learner.loss(replay, torch.arange(0, 128, 2), torch.ones(64))
+    loss, _ = learner.loss(replay, learner.schedules(replay, 0), torch.arange(0, 128, 2), torch.ones(64))
     assert loss.item() == pytest.approx(log.name_to_value["train/loss"], rel=1e-5) and batch.dones.any()
     theirs = torch.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()])
     torch.testing.assert_close(gradients(loss, actor=learner.network.actors)["actor"], theirs)
 
 
-def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
+def trained(engine, agents=(BRANCHES,), actor=None, replay=None, centre=0.0, is_taught=False, **options):
     blueprint, rng = blueprint_of(*agents, **actor or {}), np.random.default_rng(0)
     memory = Replay(blueprint.spec, ReplayConfig(capacity=300, **replay or {}))
     episodes = [random_episode(blueprint.spec, rng.integers(1, 20), rng, k % 3 > 0, len(agents) > 1) for k in range(50)]
     memory.add(episodes, [k % 2 == 0 for k in range(50)])
     learner = learner_of(blueprint, seed=1, method=DQN, engine=engine, batch_size=32, **options)
+    learner.rescale(learner.network.normaliser, RewardScale(10, centre))
+    if is_taught:
+        learner.restart(TeamNetwork(blueprint, seed=5).players(), attempt=0, rest_until=0)
+        learner.network.genome.mul_(0.5)
     start = learner.state_dict()["weights"]
     metrics = learner.update(Experience(memory, learner.network, 0.99, 0), 20)
     return start, learner.state_dict()["weights"], metrics
@@ -63,8 +70,11 @@ def trained(engine, agents=(BRANCHES,), actor=None, replay=None, **options):
         {"double": False, "actor": {"history": 2}},
         {"dueling": False, "n_step": 1, "tau": 1, "target_period": 7, "gradient_clip": 0.1},
         {"replay": {"prioritized": True}},
+        {"centre": 0.7},
+        {"agents": TEAM, "actor": {"history": 2}},
+        {"agents": TEAM, "is_taught": True},
     ],
-    ids=str,
+    ids=lambda case: ", ".join(case),
 )
 def test_the_engines_agree(case):
     (start, expected, metrics), (_, got, compiled) = trained("torch", **case), trained("numba", **case)

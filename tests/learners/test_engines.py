@@ -6,7 +6,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from erl.episode import Normaliser
 from erl.errors import ErlError
 from erl.learners.experience import Experience
+from erl.learners.learner import RewardScale
 from erl.learners.methods import METHODS
+from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode
 
@@ -38,6 +40,8 @@ CASES |= {
     },
     "td3, normalised": {"actor": NORMED_ACTOR, "learner": {"critic_activation": "elu", "critic_layer_norm": True}},
     "sac, three unlike layers": {"method": "sac", "actor": NORMED_ACTOR, "learner": {"critic_hidden": (40, 9, 24)}},
+    "sac, centred rewards": {"method": "sac", "centre": 0.7},
+    "sac, a team with a teacher": {"method": "sac", "agents": TEAM[:2], "is_taught": True},
     "sac, clipped": {"method": "sac", "learner": {"gradient_clip": 0.01}},
     "sac, one critic": {"method": "sac", "learner": {"critics": 1, "critic_hidden": 20, "actor_period": 1}},
     "sac, three blended critics": {
@@ -48,7 +52,7 @@ CASES |= {
 both_methods = pytest.mark.parametrize("method", ["td3", "sac"])
 
 
-def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, replay=None):
+def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, replay=None, centre=0.0, is_taught=False):
     blueprint, rng = blueprint_of(*agents, **actor or {}), np.random.default_rng(0)
     memory, spec = Replay(blueprint.spec, ReplayConfig(capacity=300, **replay or {})), blueprint.spec
     episodes = [random_episode(spec, rng.integers(1, 20), rng, k % 3 > 0, len(agents) > 1) for k in range(50)]
@@ -57,7 +61,11 @@ def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, repla
     if method == "sac":
         settings = {"precision": "float32"} | settings
     built = learner_of(blueprint, seed=1, method=METHODS[method], **settings)
-    built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), reward_scale=0.5)
+    built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), RewardScale(0.5, centre))
+    if is_taught:
+        built.restart(TeamNetwork(blueprint, seed=5).players(), attempt=0, rest_until=0)
+        built.network.genome.mul_(0.9)
+        built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), RewardScale(0.5))
     return built, memory
 
 
