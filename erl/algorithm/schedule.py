@@ -1,7 +1,7 @@
 """The open jobs, for any number of slots: they take the slots first, and the learner explores in the rest.
 
-With one slot, the learner therefore plays only the rounds in which nobody else has a job. A round's jobs depend on
-the config and on earlier results, never on timing.
+With one slot, the learner therefore plays only the rounds in which nobody else has a job, unless
+`rollout.overlap` is set. A round's jobs depend on the config and on earlier results, never on timing.
 """
 
 from collections.abc import Sequence
@@ -60,7 +60,8 @@ class Schedule:
         if self._turns is not None:
             self._exploring = [self._exploration.next_request()]
         else:
-            self._exploring = [] if self._open else self._exploration.plan(self._situation(steps))
+            waits = self._open and not self._exploration.config.rollout.overlap
+            self._exploring = [] if waits else self._exploration.plan(self._situation(steps))
 
     def batch(self, steps_left: int, device: str) -> Batch:
         jobs = [request.job for _, request in self.planned]

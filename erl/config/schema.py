@@ -24,6 +24,8 @@ from erl.system.plain import untyped
 
 _HORIZONS, _LEAST_GAMMA, _MOST_GAMMA = 5, 0.95, 0.99
 """`learner.gamma: auto` fits so many horizons into an episode, within those bounds."""
+ENDLESS = 2**62
+"""The `steps` of a run that is limited by time alone."""
 
 
 def _sides(given: Any) -> Any:
@@ -78,7 +80,7 @@ class Config(Settings):
     format: Positive = FORMAT
     """The version of this file's format. A file that names an older one keeps that one's defaults."""
     inherited: tuple[str, ...] = ()
-    """Settings that a stored run keeps from the release that began it, when it is resumed with a preset or a file."""
+    """Settings that a run chose, or has from the release that began it. It keeps them when resumed with a preset."""
     env: Annotated[Any, _stored] = None
     """As `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)
@@ -151,6 +153,19 @@ class Config(Settings):
     def test_episodes(self) -> int:
         """The fewest in a test."""
         return self.evaluation.episodes if self.test.episodes == "auto" else self.test.episodes
+
+    @property
+    def is_timed(self) -> bool:
+        return self.steps == ENDLESS
+
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        """With other values, which are not checked, for top-level settings and for `section.name`."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            part = getattr(config, section).model_copy(update={name: value}) if name else value
+            config = config.model_copy(update={section: part})
+        return config
 
     def with_method(self, name: Any) -> "Config":
         """With that learner, if `learner.method` is on `auto`."""

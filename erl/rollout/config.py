@@ -34,6 +34,8 @@ class ExplorationConfig(Settings):
 class RolloutConfig(Settings):
     round_steps: Positive = 250
     """About how many steps are played while the learner trains on the earlier ones."""
+    overlap: bool = False
+    """The learner also plays and trains in the rounds of the population and the evaluation. It needs spare workers."""
     update_slots: Count = 64
     """With more slots than this, `learner.updates_per_step: auto` falls in proportion. 0 is no limit."""
     max_episode_steps: Positive | None = None

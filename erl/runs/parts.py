@@ -16,9 +16,12 @@ from erl.learners.learner import Critic
 
 
 class Parts:
-    config: Config
     path: Path
     _loop: Loop
+
+    @property
+    def config(self) -> Config:
+        raise NotImplementedError
 
     @property
     def learner(self) -> Any:

@@ -31,8 +31,9 @@ def duration(seconds: float) -> str:
 
 
 class Display:
-    def __init__(self, steps: int, total: int, seconds: float = math.inf) -> None:
-        self._total = total
+    def __init__(self, steps: int, total: int | None, seconds: float = math.inf) -> None:
+        """Without a `total`, it goes on for those `seconds`."""
+        self._total, self._seconds = total, seconds
         self._deadline = time.monotonic() + seconds
         self._drawn_at, self._undrawn = -math.inf, ""
         self._stopwatch = _Stopwatch()
@@ -56,9 +57,12 @@ class Display:
         while len(self._recent) > 2 and worked - self._recent[1][0] > _RATE_SECONDS:
             self._recent.popleft()
         rate = max(0, steps - self._recent[0][1]) / max(worked - self._recent[0][0], 1e-9)
-        left = max(0, min((self._total - steps) / rate if rate else math.inf, self._deadline - time.monotonic()))
-        line = f"{steps:,}/{self._total:,} steps  {rate:,.0f} steps/s  {duration(left)} left  {news}"
-        self._bar.n, self._undrawn = min(1, steps / max(1, self._total)), line
+        left, total = max(0, self._deadline - time.monotonic()), self._total
+        if total is not None and rate:
+            left = min(left, max(0, total - steps) / rate)
+        count = f"{steps:,}" if total is None else f"{steps:,}/{total:,}"
+        self._undrawn = f"{count} steps  {rate:,.0f} steps/s  {duration(left)} left  {news}"
+        self._bar.n = min(1, 1 - left / max(self._seconds, 1e-9) if total is None else steps / max(1, total))
         if time.monotonic() - self._drawn_at >= self._period:
             self._draw()
 
@@ -72,7 +76,7 @@ class Display:
 
 
 class TrainingDisplay(Display):
-    def __init__(self, steps: int, total: int, seconds: float) -> None:
+    def __init__(self, steps: int, total: int | None, seconds: float) -> None:
         super().__init__(steps, total, seconds)
         self._latest: dict[str, Any] = {}
 

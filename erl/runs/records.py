@@ -155,6 +155,7 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
     sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in test.returns.items()}
     return {
         "status": status,
+        "limited_by": "minutes" if loop.config.is_timed else "steps",
         "env": loop.config.stored()["env"],
         "seed": loop.config.seed,
         **{key: progress[key] for key in ("steps", "population_steps", "generation", "updates", "faults")},

@@ -7,10 +7,11 @@ from typing import Any
 
 from erl.config.changes import can_change, in_effect, with_change
 from erl.config.comparing import differences
-from erl.config.layers import ConfigSource, build_config, build_layers
-from erl.config.schema import Config
+from erl.config.layers import ConfigSource, Layers, build_config, build_layers
+from erl.config.schema import ENDLESS, Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
+from erl.runs import pace
 from erl.runs.folder import Folder, default_folder, read_summary
 from erl.system.paths import shell_words, user_path
 
@@ -32,6 +33,7 @@ def resolve(
     out: PathLike | None,
     resume: bool | PathLike,
     overwrite: bool,
+    has_deadline: bool = False,
 ) -> tuple[Config, Folder, bool]:
     """The config, the folder, and whether it holds a run to continue. Nothing is written."""
     path = None if out is None else user_path(out, "--out")
@@ -51,8 +53,9 @@ def resolve(
     folder = Folder(path)
 
     if resume and folder.holds_run:
-        return _resumed_config(folder, source, settings), folder, True
-    config = build_config(source, **settings)
+        return _resumed_config(folder, source, settings, has_deadline), folder, True
+    layers = build_layers(source, **settings)
+    config = _timed(layers) if has_deadline and not layers.was_set("steps") else layers.config()
     if resume and config.env is None:
         raise ErlError(f"there is no run to resume in {folder.path}: it has no config.yaml. Check the path.")
     check_runnable(config)
@@ -66,6 +69,14 @@ def resolve(
     return config, folder, False
 
 
+def _timed(layers: Layers) -> Config:
+    """The config of a new run that is limited by time alone. `inherited` lists what is left for it to choose."""
+    config = layers.config()
+    chosen = [key for key in (*pace.CHOSEN, "rollout.round_steps") if not layers.was_set(*key.split("."))]
+    rounds = {"rollout.round_steps": pace.ROUND_STEPS} if "rollout.round_steps" in chosen else {}
+    return config.with_values({"steps": ENDLESS, "inherited": (*config.inherited, *chosen), **rounds})
+
+
 def stored_config(folder: Folder, to_restart: str) -> Config:
     """The config of a run that is to be continued."""
     if not folder.config_path.is_file() or not folder.config_path.stat().st_size:
@@ -73,14 +84,18 @@ def stored_config(folder: Folder, to_restart: str) -> Config:
     return build_config(folder.config_path)
 
 
-def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[str, Any]) -> Config:
+def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[str, Any], has_deadline: bool) -> Config:
     stored = stored_config(folder, TO_RESTART)
+    if read_summary(folder.path).get("limited_by") == "minutes":
+        stored = stored.with_values({"steps": ENDLESS})
     if source is None:
         config = build_config(stored, **settings)
     else:  # the preset or file stands for all but what only a flag gives
         layers = build_layers(source, **settings)
         layers.inherit(stored, "env", "steps", "seed")
         config = layers.config()
+    if config.is_timed and not has_deadline:
+        raise ErlError(f"the run in {folder.path} has no number of steps to reach. Resume it with --minutes or --steps.")
     if config.changes == stored.changes[: len(config.changes)]:  # the rest were made during the run
         config = config.model_copy(update={"changes": stored.changes})
     changed = differences(stored, config)
@@ -99,8 +114,7 @@ def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) ->
     names = {(section, name) for section, name, *_ in (key.split(".") for key in keys)}
     config = given
     for section, name in names:
-        original = getattr(config, section).model_copy(update={name: getattr(getattr(stored, section), name)})
-        config = config.model_copy(update={section: original})
+        config = config.with_values({f"{section}.{name}": getattr(getattr(stored, section), name)})
     new = {
         f"{part}.{name}": values[part][name] for part, name in sorted(names) if values[part][name] != latest[part][name]
     }

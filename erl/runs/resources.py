@@ -42,7 +42,11 @@ def default_workers(config: Config) -> int:
         return 0
     if config.num_envs > 1:
         return workers_for_slots(config, "cpu")
-    return min(cores - 1, 4) if config.learner.enabled else min(cores, config.evolution.pop_size, 16)
+    if not config.learner.enabled:
+        return min(cores, config.evolution.pop_size, 16)
+    if config.is_timed:  # the learner gets a second core, and all the rest play
+        return max(1, min(cores - 2, 1 + config.evolution.pop_size))
+    return min(cores - 1, 4)
 
 
 def workers_for_slots(config: Config, device: str) -> int:

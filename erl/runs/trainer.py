@@ -11,8 +11,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from erl.config.changes import in_effect, with_change
+from erl.config.changes import in_effect
 from erl.config.layers import ConfigSource
+from erl.config.schema import Config
 from erl.episode import Episode
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
@@ -21,10 +22,11 @@ from erl.replay.memory import row_bytes
 from erl.rollout.batch import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
-from erl.runs.choices import say_choices
+from erl.runs.choices import Choices
 from erl.runs.curve import write_curve
 from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
+from erl.runs.pace import Pace
 from erl.runs.parts import Parts
 from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, check_tables, summarise, write_policy
@@ -86,7 +88,10 @@ class Trainer(Parts):
         self._interrupts = Interrupts()
         resume = False if resume is None else resume
         forget_edited_files()
-        self.config, self._folder, resuming = resolve(config, {"env": env} | settings, out, resume, overwrite)
+        has_deadline = math.isfinite(self._deadline)
+        self._given, self._folder, resuming = resolve(
+            config, {"env": env} | settings, out, resume, overwrite, has_deadline
+        )
         self.path: Path = self._folder.path
         self._status, self._resumable, self._tested = "running", True, 0
         self._result: Run | None = None
@@ -125,7 +130,7 @@ class Trainer(Parts):
         self._rollouts = open_rollouts(config, workers, self.path.absolute(), ray, start)
         self._stack.callback(self._rollouts.close)
         facts = self._rollouts.facts
-        in_effect(for_env := config.for_env(facts.spec))
+        in_effect(config.for_env(facts.spec))
         saved = resuming and folder.has_checkpoint
         start = start if start or saved else adopted_start(config, self._rollouts)
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
@@ -149,13 +154,8 @@ class Trainer(Parts):
         folder.clear(run_too=overwrite)
         if not saved:
             self._checkpoints.begin()
-        self._given_config, self._stored_config, self.config = config, for_env, for_env
-        folder.write_config(self._stored_config)
-        self._changes_made, self._changed_until = 0, -1
-        self._loop.on_warmed_up = self._record_choices
-        if not self._loop.exploration.is_warming_up:
-            self._record_choices()
-        self._make_due_changes()
+        self._pace = Pace(self._rollouts.pool.size)
+        self._choices = Choices(config, self._loop, folder, self._pace)
         if not saved:
             self.policy.save(folder.start_path)
         folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
@@ -169,6 +169,11 @@ class Trainer(Parts):
         self._check_end()
         if self._status == "time_limit" and self.steps < policy_steps:
             self._status = "running"  # a finished run's checkpoint is a round older than the policy it would replace
+
+    @property
+    def config(self) -> Config:
+        """The settings that are in effect."""
+        return self._choices.current if hasattr(self, "_choices") else self._given
 
     @property
     def done(self) -> bool:
@@ -202,7 +207,7 @@ class Trainer(Parts):
         if self.done:
             raise ErlError("this run is done, and has no more rounds. Check trainer.done, then call trainer.finish().")
         with self._interrupts.held(), resources.threads(1):
-            self._make_due_changes()
+            self._choices.make_due_changes()
             report = self._loop.round(self._play)
             self._resumable = False  # until the tables have caught up with the loop
             self._records.add_round(report, self.seconds)
@@ -220,30 +225,11 @@ class Trainer(Parts):
         """
         if self.done:
             raise ErlError("this run is done, so its settings can't change. Resume it with more steps first.")
-        self._stored_config = with_change(self._stored_config, self.steps, settings)
-        self._folder.write_config(self._stored_config)
-        self._make_due_changes()
-
-    def _record_choices(self) -> None:
-        """Of the settings on `auto`. A warm-up that the budget has cut short settles nothing for a longer run."""
-        loop = self._loop
-        if self.steps >= self.config.steps:
-            return
-        self._stored_config = self._stored_config.for_task(loop.network.spec, loop.slots, loop.lengths)
-        self.config = in_effect(self._stored_config, self._changed_until)
-        loop.reconfigure(self.config)
-        self._folder.write_config(self._stored_config)
-        say_choices(self._given_config, self._stored_config)
-
-    def _make_due_changes(self) -> None:
-        due = sum(change.steps <= self.steps for change in self._stored_config.changes)
-        if due != self._changes_made:
-            self.config, self._changes_made = in_effect(self._stored_config, self.steps), due
-            self._changed_until = self.steps
-            self._loop.reconfigure(self.config)
+        self._choices.change(settings)
 
     def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:
         """The first half of a round, in which the run can still be saved, tested and interrupted."""
+        began = time.perf_counter()
         pending = self._rollouts.submit(batch)
         with resources.threads(self.config.learner.threads):
             while learn():
@@ -253,6 +239,8 @@ class Trainer(Parts):
         self._witness.keep_first(batch, episodes)
         self._records.add_episodes(episodes)
         reached = self.steps + sum(episode.steps for episode in episodes)
+        if self._loop.exploration.is_warming_up:
+            self._pace.note_play(time.perf_counter() - began, reached - self.steps, len(batch.jobs))
         self._test_before(reached)
         if reached >= self.config.steps:
             self._save()  # before a round that the budget may have cut, so that more steps can replay it whole
@@ -267,8 +255,8 @@ class Trainer(Parts):
         """Play all the rounds, calling `callback(trainer)` after each, and finish. `progress` shows a bar."""
         with self._interrupts.held(), self, ExitStack() as stack:
             if progress := progress and not self.done:
-                seconds = self._deadline - time.monotonic()
-                display = stack.enter_context(TrainingDisplay(self.steps, self.config.steps, seconds))
+                seconds, total = self._deadline - time.monotonic(), None if self.config.is_timed else self.config.steps
+                display = stack.enter_context(TrainingDisplay(self.steps, total, seconds))
             try:
                 while not self.done:
                     self.round()
@@ -332,7 +320,7 @@ class Trainer(Parts):
             write_policy(self.policy, self.path)
             write_elites(self._loop, test.repertoire, self.path)
             summary = self._folder.write_summary(summarise(self._loop, self._choice, status, self.seconds, test))
-            self._result = Run(self.path, summary, self._stored_config)
+            self._result = Run(self.path, summary, self._choices.stored)
             write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
             return self._result
         finally:
@@ -362,4 +350,6 @@ class Trainer(Parts):
         self._checkpoints.save(state | {"seconds": self.seconds, "tested": self._tested}, self._loop.replay)
         write_policy(self.policy, self.path)
         self._folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
+        if self.config.is_timed:
+            self._choices.write()
         self._saved = time.monotonic()
