@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_set(what)
     when = parser.add_argument_group("when to stop")
     when.add_argument("--steps", metavar="N", help="all training steps, the population's too (default: 1M)")
-    when.add_argument("--minutes", type=number(0), metavar="M", help="without --steps, train for this long, as fast as can be")
+    when.add_argument("--minutes", type=number(0), metavar="M", help="a time limit; with no --steps, the only one")
     when.add_argument("--target-return", metavar="R", help="once the champion's training episodes average this")
     where = parser.add_argument_group("where")
     where.add_argument("--out", metavar="DIR", help="the run's folder (default: a new one in runs/)")

@@ -14,7 +14,8 @@ from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables
 from erl.kernels.mlp import new_tape
 from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
-from erl.kernels.sac import Critics, Policy, Room, Rule, Work, burst
+from erl.kernels.sac import burst
+from erl.kernels.sac_state import Critics, Policy, Room, Rule, Work
 from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.replay import Replay
 
@@ -85,6 +86,7 @@ def _room(nets: Any, config: Any, how: Arithmetic) -> Room:
     return Room(
         x=aligned_zeros((twins, nets.team.blueprint.feature_columns[-1].stop + action, size)),
         tape=aligned_zeros((twins, len(config.critic_hidden) + 1, 2, widest * size)),
+        statistics=nets.running[0].numpy().copy(),
         probs=aligned_zeros((twins, config.atoms, size)),
         mean=aligned_zeros((twins, size)),
         weight=aligned_zeros((twins, size)),

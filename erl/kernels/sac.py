@@ -5,8 +5,6 @@ gradients, and then all the steps. Each half is a list of tasks that write to no
 take any of them, and the result is the same.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from erl.kernels.activations import f32
@@ -16,93 +14,12 @@ from erl.kernels.categorical import critic_weights, cross_entropy_backward, dist
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import choose, choose_backward
 from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
-from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS, Tape, add_backward, forward
-from erl.kernels.optimiser import Trained, adamw, descend, polyak
+from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS, add_backward, forward
+from erl.kernels.optimiser import adamw, descend, polyak
 from erl.kernels.products import Arithmetic
+from erl.kernels.sac_state import Critics, Policy, Room, Rule, Work
 from erl.kernels.sampling import Batch, Memory, reprioritise, sample
 from erl.kernels.stochastic import CONTINUOUS, DISCRETE, choice_entropy, gaussian_backward, gaussian_noise
-
-
-class Rule(NamedTuple):
-    """The learner's settings as they stand for one burst."""
-
-    gamma: float
-    reward_scale: float
-    reward_centre: float
-    own: int
-    alpha: float
-    beta: float
-    epsilon: float
-    central: bool
-    pessimism: float
-    actor_pessimism: float
-    entropy: float
-    choice_entropy: float
-    penalty: float
-    imitation: float
-    actor_lr: float
-    critic_lr: float
-    temperature_lr: float
-    weight_decay: float
-    gradient_clip: float
-    actor_period: int
-    tau: float
-    averaging: float
-
-
-class Policy(NamedTuple):
-    """The team's actors and deviation heads, and what a draw from them leaves behind."""
-
-    actor: Trained
-    actor_layers: np.ndarray  # [N, layers, 6]
-    actor_tape: Tape
-    deviation: Trained
-    deviation_layers: np.ndarray
-    deviation_tape: Tape
-    temperature: Trained  # [N * 2]: the log of each agent's, for continuous values and for choices
-    teacher: np.ndarray  # the parameters that the actors imitate
-    action: np.ndarray  # [action, B]
-    excess: np.ndarray  # [N, 2, B]: entropy beyond its target
-    room: np.ndarray  # [5, action, B]
-    spare: np.ndarray  # as long as either network's parameters
-
-
-class Critics(NamedTuple):
-    """Each agent's K twins."""
-
-    trained: Trained
-    layers: np.ndarray  # [N, K, layers, 3]
-    running: np.ndarray  # [N, K, hidden layers, 2, width]
-    statistics: np.ndarray  # likewise: the batch's
-    target: np.ndarray  # [N, atoms, B]
-    error: np.ndarray  # [N, K, B]
-    priority: np.ndarray  # [B]
-
-
-class Room(NamedTuple):
-    """For passes through K critics."""
-
-    x: np.ndarray  # [K, features + action, B]
-    tape: np.ndarray  # [K, layers, 2, room]
-    probs: np.ndarray  # [K, atoms, B]
-    mean: np.ndarray  # [K, B]
-    weight: np.ndarray  # [K, B]
-    spare: np.ndarray  # [width * action]
-    blas: bool
-    pairs: np.ndarray  # [K, room]: with `blas`, each twin's `Arithmetic`
-
-
-class Work(NamedTuple):
-    """Each task has its own room. The two policies share their networks."""
-
-    critics: Critics
-    next_policy: Policy
-    policy: Policy
-    for_targets: Room
-    for_actors: Room
-    for_critics: Room
-    board: np.ndarray  # with two notes: the half and the update
-
 
 _GRADIENTS, _STEPS = range(2)
 _DRAWN, _SLOPE, _NOISE, _GRAD, _TAUGHT = range(5)
@@ -209,12 +126,13 @@ def _draw(
 
 
 @stage
-def _judge(params: np.ndarray, critics: Critics, agent: int, x: np.ndarray, pessimism: float, room: Room) -> None:
-    """Each twin's distribution on its running statistics, its mean, and its weight among the twins."""
+def _judge(
+    params: np.ndarray, layers: np.ndarray, statistics: np.ndarray, x: np.ndarray, pessimism: float, room: Room
+) -> None:
+    """Each twin's distribution on its given `statistics`, its mean, and its weight among the twins."""
     for twin in range(len(room.tape)):
-        layers, running = critics.layers[agent, twin], critics.running[agent, twin]
         how = Arithmetic(room.blas, room.pairs[twin])
-        logits = normed_forward(params, layers, x, room.tape[twin], running, np.bool_(False), how)
+        logits = normed_forward(params, layers[twin], x, room.tape[twin], statistics[twin], np.bool_(False), how)
         distribution(logits, room.probs[twin], room.mean[twin], room.weight[twin])
     for twin in range(len(room.tape)):
         critic_weights(room.mean, twin, pessimism, room.weight[twin])
@@ -237,8 +155,13 @@ def _targets(
             for b in range(size):
                 batch.reward[agent, b] += batch.discount[agent, b] * temperature * policy.excess[agent, kind, b]
     for agent in range(agents):
+        target, layers = critics.trained.target, critics.layers[agent]
+        x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, room.x[0], np.intp(0))
+        for twin in range(len(room.tape)):
+            how = Arithmetic(room.blas, room.pairs[twin])
+            normed_forward(target, layers[twin], x, room.tape[twin], room.statistics[twin], np.bool_(True), how)
         x = critic_input(batch.features[1], policy.action, layout, agent, rule.central, room.x[0], np.intp(0))
-        _judge(critics.trained.target, critics, agent, x, rule.pessimism, room)
+        _judge(target, layers, room.statistics, x, rule.pessimism, room)
         blend = room.probs[0]
         for twin in range(1, len(room.tape)):
             for j in range(len(blend)):
@@ -333,7 +256,7 @@ def _value_slopes(
 ) -> None:
     """The value's gradient [inputs, B] at the inputs from `first` on. `spare` is room like `out`."""
     params, no_grads = critics.trained.params, critics.trained.grads[:0]
-    _judge(params, critics, agent, x, rule.actor_pessimism, room)
+    _judge(params, critics.layers[agent], critics.running[agent], x, rule.actor_pessimism, room)
     for twin in range(len(room.tape)):
         layers, running, grad = critics.layers[agent, twin], critics.running[agent, twin], room.probs[twin]
         how = Arithmetic(room.blas, room.pairs[twin])
@@ -363,7 +286,7 @@ def _option_values(
             is_rival = layout.branch_stop[start + k] == layout.branch_stop[start + j]
             for b in range(action.shape[1]):
                 inputs[k, b] = f32(k == j) if is_rival else action[k, b]
-        _judge(critics.trained.params, critics, agent, x, rule.actor_pessimism, room)
+        _judge(critics.trained.params, critics.layers[agent], critics.running[agent], x, rule.actor_pessimism, room)
         for twin in range(len(room.tape)):
             for b in range(action.shape[1]):
                 out[j, b] = (out[j, b] if twin else f32(0)) + room.mean[twin, b] * room.weight[twin, b]

@@ -261,10 +261,16 @@ class SAC(Learner):
         return torch.stack(values, dim=1)
 
     @torch.no_grad()
-    def target_probs(self, i: int, features: Tensor, action: Tensor) -> Tensor:
-        """[B, atoms]: the target critics' distribution, on the running statistics."""
-        critic, running = self.nets.target_critic, self.nets.running[i]
-        logits = [critic.twin(i, twin, features, action, running[twin], False) for twin in range(critic.twins)]
+    def target_probs(self, i: int, stored: tuple[Tensor, Tensor], later: tuple[Tensor, Tensor]) -> Tensor:
+        """[B, atoms]: the target critics' distribution for the `later` features and actions.
+
+        Like the critics, they take batch norm's statistics from the `stored` ones. A batch's luck then moves the
+        value and its target alike, and doesn't drown the small differences between actions.
+        """
+        critic, logits = self.nets.target_critic, []
+        for twin, statistics in enumerate(self.nets.running[i].clone()):
+            critic.twin(i, twin, *stored, statistics, True)
+            logits.append(critic.twin(i, twin, *later, statistics, False))
         probs = torch.stack(logits).softmax(dim=2)
         return (probs * critic_weights(probs @ self.nets.atoms, self.config.pessimism)[..., None]).sum(dim=0)
 
@@ -281,7 +287,8 @@ class SAC(Learner):
         for i in self.agents:
             bonus = batch.discount[:, i] * (samples[i].excess_entropy @ self.temperatures(i))
             reward = batch.reward[:, i] * now.reward_scale + bonus
-            target = project(self.target_probs(i, later, next_action), nets.atoms, reward, batch.discount[:, i])
+            probs = self.target_probs(i, (features, batch.action), (later, next_action))
+            target = project(probs, nets.atoms, reward, batch.discount[:, i])
             for twin in range(self.config.critics):
                 logits = nets.critic.twin(i, twin, features, batch.action, statistics[i, twin], True)
                 cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)

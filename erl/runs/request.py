@@ -70,7 +70,7 @@ def resolve(
 
 
 def _timed(layers: Layers) -> Config:
-    """The config of a new run that is limited by time alone. `inherited` lists what is left for it to choose."""
+    """The config of a new run that is limited by time alone. `inherited` lists what it may choose."""
     config = layers.config()
     chosen = [key for key in (*pace.CHOSEN, "rollout.round_steps") if not layers.was_set(*key.split("."))]
     rounds = {"rollout.round_steps": pace.ROUND_STEPS} if "rollout.round_steps" in chosen else {}
@@ -84,7 +84,9 @@ def stored_config(folder: Folder, to_restart: str) -> Config:
     return build_config(folder.config_path)
 
 
-def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[str, Any], has_deadline: bool) -> Config:
+def _resumed_config(
+    folder: Folder, source: ConfigSource | None, settings: dict[str, Any], has_deadline: bool
+) -> Config:
     stored = stored_config(folder, TO_RESTART)
     if read_summary(folder.path).get("limited_by") == "minutes":
         stored = stored.with_values({"steps": ENDLESS})
@@ -95,7 +97,7 @@ def _resumed_config(folder: Folder, source: ConfigSource | None, settings: dict[
         layers.inherit(stored, "env", "steps", "seed")
         config = layers.config()
     if config.is_timed and not has_deadline:
-        raise ErlError(f"the run in {folder.path} has no number of steps to reach. Resume it with --minutes or --steps.")
+        raise ErlError(f"the run in {folder.path} has no steps to reach. Resume it with --minutes or --steps.")
     if config.changes == stored.changes[: len(config.changes)]:  # the rest were made during the run
         config = config.model_copy(update={"changes": stored.changes})
     changed = differences(stored, config)
