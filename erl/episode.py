@@ -74,12 +74,24 @@ class Tally(NamedTuple):
     terminated: bool = False
 
 
+class Match(NamedTuple):
+    """Who meets whom in a game."""
+
+    agents: tuple[int, ...]
+    """Those of the seat whose return counts."""
+    opponent: int
+    """Who has the other seats: `LATEST`, `FIXED`, `RANDOM`, or the number of a past champion."""
+
+
+LATEST, FIXED, RANDOM = -2, -1, 0
+
+
 @dataclass(frozen=True)
 class Job:
     """One episode to play, or one stretch."""
 
     players: tuple[Player | None, ...]
-    """One for each side. None plays at random."""
+    """One for each seat. None plays at random."""
     seed: int
     noise: float = 0.0
     """The deviation of the run's exploration noise."""
@@ -90,6 +102,11 @@ class Job:
     place: Place | None = None
     correlation: float | None = None
     """Takes the place of the run's, for Gaussian noise. It is also the probability that a choice's noise is held."""
+    match: Match | None = None
+
+    def counted(self, side: tuple[int, ...]) -> tuple[int, ...]:
+        """Those of a side's agents whose return the episode shows."""
+        return side if self.match is None else tuple(i for i in self.match.agents if i in side)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Job":
@@ -97,7 +114,8 @@ class Job:
         players = tuple(player and Player.from_state(player) for player in state["players"])
         sampling = state["sampling"] and Sampling(*state["sampling"])
         place = state["place"] and Place(*state["place"])
-        fields: dict[str, Any] = state | {"players": players, "sampling": sampling, "place": place}
+        match = state.get("match") and Match(tuple(state["match"][0]), state["match"][1])
+        fields: dict[str, Any] = state | {"players": players, "sampling": sampling, "place": place, "match": match}
         return cls(**fields)
 
 
@@ -160,8 +178,12 @@ class Episode:
 
     def state_dict(self) -> dict[str, Any]:
         """The arguments that rebuild a whole episode, as far as the replay memory needs it."""
-        names = "vector", "pixels", "mask", "action", "reward", "acting", "terminated", "complete"
+        names = "vector", "pixels", "mask", "action", "reward", "acting", "terminated", "complete", "tally"
         return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Episode":
+        return cls(**state | {"tally": state["tally"] and Tally(*state["tally"])})
 
     def cut(self, steps: int) -> "Episode":
         """The episode as if it had been stopped after `steps` steps."""
@@ -169,7 +191,7 @@ class Episode:
             return self
         seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
         done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
-        return replace(self, **seen, **done, complete=False, fault=None, place=None, tally=None)
+        return replace(self, **seen, **done, complete=False, fault=None, place=None, tally=None, stats={})
 
 
 def unbundled(episodes: Iterable[Episode]) -> list[Episode]:

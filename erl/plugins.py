@@ -131,3 +131,9 @@ def reference_to(target: Any) -> str:
     if home == "__main__" or getattr(module, name, None) is not target:
         return f"{IN_MEMORY} {name}"
     return f"{getattr(module, '__file__', home) if home.startswith(_FILE_MODULE) else home}:{name}"
+
+
+def names_code(text: str) -> bool:
+    """Whether it is `file.py:name` or `module:name`, and not the path of some data."""
+    where, _, name = text.rpartition(":")
+    return text.startswith(IN_MEMORY) or (bool(where) and all(part.isidentifier() for part in name.split(".")))

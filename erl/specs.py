@@ -52,6 +52,8 @@ class EnvSpec:
     packing: Literal["single", "dict", "list"] = "single"
     """How the env hands over its agents' observations, and takes their actions."""
     unity: bool = False
+    turn_based: bool = False
+    """Whether one agent acts at each step."""
 
     @cached_property
     def vector_columns(self) -> list[slice]:

@@ -107,6 +107,10 @@ class Champion:
     def mean(self) -> float:
         return self.measured.mean if self.measured else math.nan
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return any(not contender.evidence for contender in self.finalists)
+
     def holder(self) -> Contender:
         """The champion as it is now."""
         return self.rival or self.latest() or self.start
@@ -118,6 +122,13 @@ class Champion:
         known = dict.fromkeys([contender, *self.finalists])  # of equals, the latest stays
         ranked = sorted((own for own in known if own.evidence), key=lambda own: -own.mean)
         self.finalists = ranked[: self._config.finalists]
+
+    def forget(self) -> None:
+        """The task has changed. The best finalist stays, and has to prove itself again."""
+        self.finalists = [self.rival] if self.rival else self.finalists[:1]
+        self.learner = None
+        for contender in self.finalists:
+            contender.evidence = []
 
     def note_variety(self, results: Sequence[Result]) -> None:
         self.seeds_matter |= len({result.episode_return for result in results}) > 1

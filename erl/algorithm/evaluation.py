@@ -8,11 +8,15 @@ from typing import Any
 from erl import seeds
 from erl.algorithm.champion import Contender, is_clearly_ahead, leader, variance
 from erl.algorithm.exploration import Exploration
-from erl.algorithm.side import Side, champions
+from erl.algorithm.league import League
+from erl.algorithm.side import Side
 from erl.algorithm.source import Outcome, Report, Request, Situation, Source
 from erl.algorithm.tournament import Enough, Result, Tournament, mean_return
 from erl.config.schema import Config
-from erl.episode import Episode, Job, Player
+from erl.episode import Episode, Job
+
+_URGENCY = 3
+"""Multiplies its share while a change of the task has left the champion with no evidence."""
 
 
 class Evaluation(Source):
@@ -28,22 +32,23 @@ class Evaluation(Source):
         self,
         config: Config,
         side: Side,
-        sides: Sequence[Side],
+        sides: int,
+        league: League,
         exploration: Exploration,
         on_challenge: Callable[[Contender], None],
     ) -> None:
         """`on_challenge` is told of each challenger that has played."""
         self.key = f"evaluation {side.index}"
         self._side = side
-        self._sides = sides
+        self._league = league
         self._champion = side.champion
         self._exploration = exploration
         self._on_challenge = on_challenge
         self._settings = settings = config.evaluation
         self._brief = Enough(1, settings.brief_steps)
         self._full = Enough(settings.episodes, settings.steps)
-        self._share = config.evolution.trial_share / len(sides)
-        self._target = config.target_return if config.target_return is not None and not side.index else math.inf
+        self._share = config.evolution.trial_share / sides
+        self.target = math.inf
         self._seed = seeds.derive(config.seed, "evaluation", side.index)
         self._count = 0
         self._regular_steps = 0
@@ -51,7 +56,6 @@ class Evaluation(Source):
         self._tournament: Tournament | None = None
         self._reason = ""
         self._entrants: list[Contender] = []
-        self._opponents: tuple[Player, ...] = ()
         self._confirmed: list[Contender] = []
         """The one who last played for the target, with those episodes alone as its evidence."""
 
@@ -60,7 +64,7 @@ class Evaluation(Source):
         """Whoever has borne the target out."""
         for contender in self._confirmed:
             error = math.sqrt(variance([contender.evidence]) / max(1, len(contender.evidence)))
-            if contender.mean - self._settings.standard_errors * error >= self._target:
+            if contender.mean - self._settings.standard_errors * error >= self.target:
                 return contender
         return None
 
@@ -69,12 +73,21 @@ class Evaluation(Source):
             self._begin(now)
         if self._tournament is None:
             return []
-        teams = [self._side.against(entrant.player, self._opponents) for entrant in self._entrants]
-        return [Request(Job(teams[k], seed), "trial", k) for k, seed in self._tournament.next_episodes()]
+        wanted = self._tournament.next_episodes()
+        return [Request(self._job(self._entrants[k], seed), "trial", k) for k, seed in wanted]
+
+    def _job(self, entrant: Contender, seed: int) -> Job:
+        return self._league.trial(self._side.index, entrant.player, seed, sampling=entrant.sampling)
+
+    def forget(self) -> None:
+        self._tournament, self._entrants, self._confirmed = None, [], []
+        self._learner_claim = -math.inf
+        self._champion.forget()
+        self._side.records.forget()
 
     def _begin(self, now: Situation) -> None:
         champion, enough = self._champion, self._brief
-        if champion.measured is not None and champion.mean >= self._target:
+        if champion.measured is not None and champion.mean >= self.target:
             self._reason, self._entrants, enough = "target", [champion.measured], self._full
         elif champion.challenger is not None:
             self._reason, self._entrants = "challenge", [champion.challenger]
@@ -84,7 +97,6 @@ class Evaluation(Source):
             self._count += 1
             seed = seeds.derive(self._seed, "tournament", self._count)
             self._tournament = Tournament.of(len(self._entrants), seed, enough)
-            self._opponents = champions(self._sides)
 
     def _regular_entrants(self, now: Situation) -> list[Contender]:
         """The finalist with the highest mean plays as well as the leader, so that its luck is found out."""
@@ -92,10 +104,10 @@ class Evaluation(Source):
         finalists = list(dict.fromkeys(filter(None, [champion.rival, *champion.finalists[:1]])))
         cost = (len(finalists) + 1) * max(self._brief.steps, now.longest_episode)
         claim = self._exploration.recent_return(self._side.index)
-        bar = min(self._target, champion.rival.mean if champion.rival else math.inf)
+        bar = min(self.target, champion.rival.mean if champion.rival else math.inf)
         if claim >= bar and claim > self._learner_claim + self._side.records.margin:
             self._learner_claim = claim
-        elif self._regular_steps + cost > self._share * now.steps:
+        elif self._regular_steps + cost > self._share * now.steps * (_URGENCY if champion.is_in_doubt else 1):
             return []
         return [*filter(None, [champion.latest()]), *finalists]
 
@@ -119,7 +131,7 @@ class Evaluation(Source):
         if self._reason == "challenge":
             champion.challenger = None if champion.challenger is first else champion.challenger
             self._on_challenge(first)
-        self._tournament, self._entrants, self._opponents = None, [], ()
+        self._tournament, self._entrants = None, []
 
     def _confirm(self, contender: Contender, results: Sequence[Result]) -> None:
         """An actor that plays for the target again adds to its episodes. Those replace the ones that chose it."""
@@ -131,7 +143,8 @@ class Evaluation(Source):
     def final(self, learners: Sequence[Contender], play: Callable[[list[Job]], list[Episode]], steps: int) -> Contender:
         """The champion by one full evaluation, which changes no state. `learners` are the learner's forms, if any.
 
-        All play who are not clearly behind another finalist. A tie goes to the first of `learners`.
+        All play who are not clearly behind another finalist. A tie goes to the first of `learners`, unless it had
+        lost the title. Then the highest mean wins.
         """
         champion, errors = self._champion, self._settings.standard_errors
         others = [own for own in champion.finalists if not is_clearly_ahead(champion.finalists[0], own, errors)]
@@ -142,17 +155,16 @@ class Evaluation(Source):
         if len(entrants) < 2:
             return champion.holder()
         tournament = Tournament.of(len(entrants), seeds.derive(self._seed, "final"), self._full)
-        opponents = champions(self._sides)
-        teams = [self._side.against(entrant.player, opponents) for entrant in entrants]
         while wanted := tournament.next_episodes():
-            jobs = [Job(teams[k], seed, sampling=entrants[k].sampling) for k, seed in wanted]
+            jobs = [self._job(entrants[k], seed) for k, seed in wanted]
             for (k, _), job, episode in zip(wanted, jobs, play(jobs), strict=False):
                 tournament.record(k, job, episode, self._side.agents, steps)
         for entrant, results in zip(entrants, tournament.results, strict=True):
             entrant.add(results)
         if not learners:
             return leader(entrants, errors)
-        ahead = [own for own in entrants if is_clearly_ahead(own, entrants[0], errors)]
+        benefit_of_doubt = 0.0 if champion.rival else errors
+        ahead = [own for own in entrants if is_clearly_ahead(own, entrants[0], benefit_of_doubt)]
         return max(ahead, key=lambda own: own.mean, default=entrants[0])
 
     def state_dict(self) -> dict[str, Any]:
@@ -165,7 +177,6 @@ class Evaluation(Source):
             "learner_claim": self._learner_claim,
             "tournament": self._tournament and vars(self._tournament),
             "reason": self._reason,
-            "opponents": self._opponents,
             "confirmed": [vars(contender) for contender in self._confirmed],
         }
 
@@ -178,7 +189,6 @@ class Evaluation(Source):
         self._learner_claim = state["learner_claim"]
         self._tournament = state["tournament"] and Tournament.from_state(state["tournament"])
         self._reason = state["reason"]
-        self._opponents = tuple(map(Player.from_state, state["opponents"]))
         self._confirmed = list(map(Contender.from_state, state["confirmed"]))
 
 

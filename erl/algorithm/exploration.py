@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from erl import seeds
+from erl.algorithm.league import League
 from erl.algorithm.learning import Learning
 from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Request, Situation, Source
@@ -21,23 +22,36 @@ _WALK = 1
 """The tag of a random walk, whose return says nothing about the learner."""
 
 
+def _mean_return(episodes: Sequence[Sequence[float]], side: int) -> float:
+    returns = [episode[1 + side] for episode in episodes if not math.isnan(episode[1 + side])]
+    return fmean(returns) if returns else math.nan
+
+
+def _usual(returns: Sequence[float]) -> float:
+    """The return that three quarters of them have, or NaN. A game's wins and losses are both something to follow."""
+    median = median_low(returns)
+    return median if returns.count(median) >= 0.75 * len(returns) else math.nan
+
+
 class Exploration(Source):
     """Its jobs depend on its own episodes and on the learner alone, so no other source can change them."""
 
     key = "explore"
 
-    def __init__(self, config: Config, sides: Sequence[Side], learning: Learning | None, can_pause: bool) -> None:
+    def __init__(
+        self, config: Config, sides: Sequence[Side], league: League, learning: Learning | None, can_pause: bool
+    ) -> None:
         """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
         self.is_warming_up = True
         self.config = config
-        self._sides = sides
+        self._sides, self._league = sides, league
         self._learning = learning
         self._stretch = learning.learner.stretch if learning and can_pause else 0
         self._place: Place | None = None
         self._seeds = 0
         self._length = 0.0  # the mean of its latest round's episodes
         self._recent: list[list[float]] = []  # the steps and each side's return, of its latest episodes
-        self._random_return: float | None = None  # the median of the first
+        self._random_return: float | None = None  # the usual one of the first
         self._rewards_are_flat = False  # most of its latest steps paid just what the one before did
         self._is_paid_early = False  # any step but an episode's last has ever paid
 
@@ -54,7 +68,7 @@ class Exploration(Source):
         return config.replay.hindsight or looks_back or (spreads and not self._is_paid_early)
 
     def recent_return(self, side: int) -> float:
-        return fmean(episode[1 + side] for episode in self._recent) if self._recent else math.nan
+        return _mean_return(self._recent, side)
 
     def plan(self, now: Situation) -> list[Request]:
         if self._stretch and not self.is_warming_up:
@@ -64,7 +78,16 @@ class Exploration(Source):
         count = round(steps / self._length) if self._length else 1
         return [self.next_request() for _ in range(max(1, count))]
 
-    def next_request(self) -> Request:
+    def next_request(self, held_for: int = 0) -> Request:
+        """Episodes that go on across rounds need their match to be `held_for` some steps."""
+        request = self._own_request()
+        seed = seeds.derive(self.config.seed, "held match", self.steps // held_for) if held_for else request.job.seed
+        return request._replace(job=self._league.practice(request.job, seed))
+
+    def forget(self) -> None:
+        self._recent = []
+
+    def _own_request(self) -> Request:
         config, learning = self.config, self._learning
         if self.is_warming_up:
             players = tuple(side.champion.start.player if config.init_from else None for side in self._sides)
@@ -90,7 +113,7 @@ class Exploration(Source):
 
     def _has_found_nothing(self) -> bool:
         """Whether half of its recent episodes or more have the very return that random play had."""
-        count = sum(sum(episode[1:]) == self._random_return for episode in self._recent)
+        count = sum(episode[1] == self._random_return for episode in self._recent)
         return count >= max(2, len(self._recent) / 2)
 
     def _next_seed(self) -> int:
@@ -104,29 +127,30 @@ class Exploration(Source):
             self._rewards_are_flat = fmean(repeats) > 0.5
         if lengths := [episode.steps for episode in unbundled(episodes) if episode.complete]:
             self._length = fmean(lengths)
-        ended = self._ended([outcome.episode for outcome in outcomes if outcome.request.tag != _WALK])
+        ended = [row for request, own, _ in outcomes if request.tag != _WALK for row in self._ended(request.job, own)]
         self._remember(ended)
-        if ended and self._learning is not None and not self.is_warming_up:
-            report.metrics["exploration_return"] = fmean(episode[1] for episode in ended)
+        if not (math.isnan(latest := _mean_return(ended, 0)) or self._learning is None or self.is_warming_up):
+            report.metrics["exploration_return"] = latest
         if self.is_warming_up and any(map(len, episodes)):
             self.is_warming_up = self.steps < self.config.exploration.warmup_steps
         if not self.is_warming_up:
             if self._random_return is None and self._recent:
-                self._random_return = median_low(sum(episode[1:]) for episode in self._recent)
+                self._random_return = _usual([episode[1] for episode in self._recent])
             for side in self._sides:
                 side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
 
-    def _ended(self, episodes: Sequence[Episode]) -> list[list[float]]:
-        """The steps and each side's return, of those that have come to their end."""
+    def _ended(self, job: Job, played: Episode) -> list[list[float]]:
+        """The steps and each side's return, of the episodes that have ended. NaN for a side that wasn't measured."""
         ended: list[tuple[int, np.ndarray]] = []
-        for episode in unbundled(episodes):
+        for episode in unbundled([played]):
             if (place := episode.place) is not None:
                 self._place = None if place.is_over else place
                 if place.is_over and episode.fault is None:
                     ended.append((len(place.actions), place.earned))
             elif episode.complete:
                 ended.append((episode.steps, episode.earned))
-        return [[steps, *(float(earned[list(side.agents)].sum()) for side in self._sides)] for steps, earned in ended]
+        counted = [list(job.counted(side.agents)) for side in self._sides]
+        return [[steps, *(float(paid[own].sum()) if own else math.nan for own in counted)] for steps, paid in ended]
 
     def _remember(self, ended: list[list[float]]) -> None:
         """Keep the latest two, and as many more as it takes to hold a full evaluation's steps."""

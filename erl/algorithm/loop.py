@@ -7,9 +7,11 @@ from typing import Any, Protocol
 
 from erl.algorithm.champion import Champion, Contender
 from erl.algorithm.coupling import RANDOM_ORIGIN, TRAINED_ORIGIN, Coupling
+from erl.algorithm.curriculum import Curriculum
 from erl.algorithm.evaluation import Evaluation
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.health import Health
+from erl.algorithm.league import League
 from erl.algorithm.learning import Learning
 from erl.algorithm.population import Population
 from erl.algorithm.scales import Scales, thinned
@@ -18,7 +20,8 @@ from erl.algorithm.shares import Records
 from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Row, Source
 from erl.config.schema import Config
-from erl.episode import Episode, Normaliser
+from erl.envs.numbers import mean_stats
+from erl.episode import Episode, Normaliser, unbundled
 from erl.learners.learner import RewardScale
 from erl.learners.methods import build_learner
 from erl.nets.rescaling import in_scales
@@ -50,14 +53,16 @@ class Loop:
 
     def round(self, play: Play) -> Report:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
-        episodes = play(self.schedule.batch(self.config.steps - self.steps, str(self.replay.device)), self._learn)
+        batch = self.schedule.batch(self.config.steps - self.steps, str(self.replay.device))
+        episodes = self._to_learn_from(play(batch, self._learn))
         self._inspect(episodes)
         self.can_be_saved = False
 
         was_warming_up = self.exploration.is_warming_up
         before = [side.champion.measured for side in self.sides]
         played = self._count_and_store(episodes)
-        report = Report(self.steps)
+        report = Report(self.steps, self._env_numbers(episodes))
+        self._rate(played)
         self._teach(played)
         for source, outcomes in self.schedule.settle(played).items():
             source.record(outcomes, report)  # a population tells its evolver, and an evaluation finds the champion
@@ -69,8 +74,8 @@ class Loop:
             if (champion := side.champion.measured) not in (earlier, None):
                 report.champions.append(side.champion_row(champion, self.steps))
         report.metrics |= self.progress()
-        report.metrics |= {f"env/{name}": value for episode in episodes for name, value in episode.stats.items()}
 
+        self._move_on()  # to the next lesson, and to stronger opponents
         self.schedule.plan(self.steps)  # a population injects the learner, and asks its evolver for a generation
         self.can_be_saved = True
         return report
@@ -82,7 +87,9 @@ class Loop:
         self.network = network
         self.blueprint = network.blueprint
         self.replay = Replay(network.spec, config.replay, network.genome.device)
-        self.health = Health(one_side=len(self.blueprint.sides) == 1)
+        self.health = Health(one_side=len(self.blueprint.seats) == 1)
+        self.league = League(config.self_play, self.blueprint)
+        self.curriculum = Curriculum(config.curriculum)
         self.inspectors: dict[str, Inspector] = {}
         """By their names in a checkpoint."""
         self.on_warmed_up: Callable[[], None] = lambda: None
@@ -95,18 +102,21 @@ class Loop:
         self.can_be_saved = True
         """The planned jobs are part of the state, so only the second half of a round leaves it incomplete."""
 
-        self.sides = [self._side(index, name) for index, name in enumerate(self.blueprint.sides)]
+        trained = [name for name in self.blueprint.sides if name not in self.blueprint.fixed]
+        self.sides = [self._side(index, name) for index, name in enumerate(trained)]
         self.learning: Learning | None = None
         if config.learner.enabled:
             self.learning = Learning(build_learner(config.learner, network, config.seed), self.replay, config)
             if config.init_from:
                 self.learning.start_from([side.champion.start.player for side in self.sides])
         can_pause = facts.can_pause and self.blueprint.window == 1  # a memory would be lost at each pause
-        self.exploration = Exploration(config, self.sides, self.learning, can_pause)
+        can_pause &= not (self.league.is_game or network.spec.turn_based)  # and so would a game's opponent
+        self.exploration = Exploration(config, self.sides, self.league, self.learning, can_pause)
         self.populations = [self._population(side) for side in self.sides if config.evolution.pop_size]
         self.evaluations = [self._evaluation(side) for side in self.sides]
         turns = self._turns(slots) if facts.takes_turns else None
         self.schedule = Schedule([*self.evaluations, *self.populations], self.exploration, slots, turns)
+        self._aim()
         self.schedule.plan(self.steps)
 
     def _side(self, index: int, name: str) -> Side:
@@ -121,11 +131,11 @@ class Loop:
 
     def _population(self, side: Side) -> Population:
         coupling = Coupling(self.config, side, self.network, self.replay, self.learning)
-        return Population(self.config, side, self.sides, coupling, self.exploration, self.store)
+        return Population(self.config, side, len(self.sides), self.league, coupling, self.exploration, self.store)
 
     def _evaluation(self, side: Side) -> Evaluation:
         on_challenge = self.populations[side.index].note_challenge if self.populations else lambda _: None
-        return Evaluation(self.config, side, self.sides, self.exploration, on_challenge)
+        return Evaluation(self.config, side, len(self.sides), self.league, self.exploration, on_challenge)
 
     def _turns(self, slots: int) -> Turns:
         round_steps = max(self.config.rollout.round_steps, self.learning.learner.stretch if self.learning else 0)
@@ -145,6 +155,16 @@ class Loop:
             population.config = population.coupling.config = config
         if self.learning is not None:
             self.learning.reconfigure(config)
+
+    @property
+    def env_values(self) -> dict[str, Any]:
+        return self.curriculum.values(self.config.changes)
+
+    def follow_changes(self) -> None:
+        """Take the env's values from those of the config's `changes` that are due."""
+        if self.curriculum.follow(self.config.changes, self.steps):
+            self._begin_lesson()
+            self.schedule.plan(self.steps)
 
     def store(self, episodes: Sequence[Episode], own: Sequence[bool] = ()) -> list[tuple[int, int]]:
         """Put episodes in the replay memory, and return their ids. `own` marks the learner's; by default none is."""
@@ -169,7 +189,37 @@ class Loop:
             "trial_steps": steps["trial"],
             "faults": self.health.faults,
             **{side.column("champion_return"): side.champion.mean for side in self.sides},
+            **({"rating": self.league.rating} if self.league.is_game else {}),
+            **({"lesson": self.curriculum.lesson} if self.env_values else {}),
         }
+
+    def _to_learn_from(self, episodes: Sequence[Episode]) -> list[Episode]:
+        owners = zip(self.schedule.owners(episodes), episodes, strict=True)
+        return [self.league.to_learn_from(request.job, episode) for (_, request), episode in owners]
+
+    def _env_numbers(self, episodes: Sequence[Episode]) -> Row:
+        """Not of a round that only tries out members, whose numbers would be spikes in the learner's curves."""
+        shown = episodes if self.schedule.learner_plays or self.learning is None else ()
+        return {f"env/{name}": value for name, value in mean_stats(episode.stats for episode in shown).items()}
+
+    def _rate(self, played: Sequence[Outcome]) -> None:
+        for request, episode, _ in played:
+            for game in unbundled([episode]) if request.counted_as in ("explore", "trial") else ():
+                self.league.rate(request.job, game)
+
+    def _move_on(self) -> None:
+        if self.curriculum.advance(self.steps, self.evaluations[0].reached is not None):
+            self._begin_lesson()
+        if self.league.is_open(self.steps) and not (self.exploration.is_warming_up or self.evaluations[0].reached):
+            self.league.admit(champions(self.sides), self.steps)
+            self.schedule.start_afresh(self.evaluations)
+
+    def _begin_lesson(self) -> None:
+        self.schedule.start_afresh([*self.evaluations, *self.populations, self.exploration])
+        self._aim()
+
+    def _aim(self) -> None:
+        self.evaluations[0].target = self.curriculum.target(self.config.target_return)
 
     def _inspect(self, episodes: Sequence[Episode]) -> None:
         """An ErlError from here still lets the run be saved."""
@@ -256,6 +306,7 @@ class Loop:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.steps_by_source = Counter(state["steps"])
+        self._aim()
         self._normalise_with(Normaliser(*state["normaliser"]))
         if not self.schedule.planned:
             self.schedule.plan(self.steps)
@@ -267,6 +318,8 @@ class Loop:
             "lengths": self.lengths,
             "health": self.health,
             "schedule": self.schedule,
+            "league": self.league,
+            "curriculum": self.curriculum,
             "learning": self.learning,
             **self.inspectors,
             **{source.key: source for source in [self.exploration, *self.evaluations, *self.populations]},

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -13,20 +14,21 @@ from erl.algorithm.behavior import Behaviors
 from erl.algorithm.champion import Contender
 from erl.algorithm.coupling import Coupling
 from erl.algorithm.evaluation import note_learner
+from erl.algorithm.league import League
 from erl.algorithm.shares import guaranteed_share, is_populations_turn
-from erl.algorithm.side import Side, champions
+from erl.algorithm.side import Side
 from erl.algorithm.source import Outcome, Report, Request, Row, Situation, Source
 from erl.algorithm.tournament import Enough, Tournament, mean_return
 from erl.config.schema import Config
-from erl.episode import Episode, Job, Player
+from erl.episode import Episode, Player
 from erl.evolution.evolver import Evolver, ranking
 
 
 @dataclass
 class Generation:
     tournament: Tournament
-    players: tuple[Player, ...]
-    """For each side. A member takes its own side's place, with that player's encoder and scales."""
+    host: Player
+    """Members play with its encoder and scales."""
     learner: Contender | None
     """The learner's actor, if it was injected."""
     behaviors: list[list[list[float]]]
@@ -39,7 +41,8 @@ class Population(Source):
         self,
         config: Config,
         side: Side,
-        sides: Sequence[Side],
+        sides: int,
+        league: League,
         coupling: Coupling,
         exploration: Source,
         store: Callable[[Sequence[Episode]], list[tuple[int, int]]],
@@ -53,7 +56,7 @@ class Population(Source):
         self.genomes = np.zeros((0, self.evolver.arch.size), np.float32)
         """[P, D]: the generation that is playing, or else the last one that did."""
         self.config = config
-        self._sides = sides
+        self._sides, self._league = sides, league
         self._exploration = exploration
         self._store = store
         self._generation: Generation | None = None
@@ -73,13 +76,13 @@ class Population(Source):
             if not self._is_its_turn(now):
                 return []
             self._turn_ends_at = self.steps + settings.turn_steps * now.slots
-        slots = min(now.free_slots, guaranteed_share(settings) * now.slots / len(self._sides))
+        slots = min(now.free_slots, guaranteed_share(settings) * now.slots / self._sides)
         return self._requests(now, slots)[: math.ceil((self._turn_ends_at - self.steps) / now.longest_episode)]
 
     def _is_its_turn(self, now: Situation) -> bool:
         settings, records = self.config.evolution, self.side.records
         stall = records.population_stall(self.steps) + min(self._generation_steps or math.inf, settings.turn_steps)
-        share = self.steps * len(self._sides) / now.steps
+        share = self.steps * self._sides / now.steps
         return is_populations_turn(settings, share, int(stall), records.learner_stall(self._exploration.steps))
 
     def _requests(self, now: Situation, slots: float) -> list[Request]:
@@ -87,17 +90,24 @@ class Population(Source):
             self._generation = self._breed(slots)
         generation, sampling = self._generation, self.coupling.member_sampling()
         wanted = generation.tournament.next_episodes()
-        # A member's jobs share their team, so that their slots act in one pass.
-        teams = {row: self.side.against(self._player(generation, row), generation.players) for row in dict(wanted)}
-        return [Request(Job(teams[row], seed, sampling=sampling), self._source(row), row) for row, seed in wanted]
+        players = {row: self._player(generation, row) for row in dict(wanted)}  # one object acts in one pass
+        trial = partial(self._league.trial, self.side.index, sampling=sampling)
+        return [Request(trial(players[row], seed), self._source(row), row) for row, seed in wanted]
+
+    def forget(self) -> None:
+        """The generation starts again."""
+        if (old := self._generation) is not None:
+            tournament = Tournament.of(len(self.genomes), old.tournament.seed, old.tournament.enough)
+            self._generation = Generation(tournament, old.host, old.learner, behaviors=[[] for _ in self.genomes])
+        if self.behaviors is not None and self.behaviors.mix is not None:
+            self.behaviors.mix.forget_record()
 
     def _breed(self, slots: float) -> Generation:
         genomes, learner = self.coupling.ask()
         self.genomes = genomes.cpu().numpy()
         seed = seeds.derive(self.evolver.seed, "fitness", self.evolver.generation)
         tournament = Tournament.of(len(genomes), seed, self._enough(int(slots / len(genomes))))
-        players = self.side.against(self.coupling.host(), champions(self._sides))
-        return Generation(tournament, players, learner, behaviors=[[] for _ in genomes])
+        return Generation(tournament, self.coupling.host(), learner, behaviors=[[] for _ in genomes])
 
     def _enough(self, to_fill_slots: int) -> Enough:
         """For a fitness. Where seeds have never changed a return, a second episode would say nothing."""
@@ -167,7 +177,7 @@ class Population(Source):
     def _player(self, generation: Generation, row: int) -> Player:
         if generation.learner is not None and self.coupling.is_injected(row):
             return generation.learner.player
-        return generation.players[self.side.index].with_weights(self.genomes[row])
+        return generation.host.with_weights(self.genomes[row])
 
     def _source(self, row: int) -> str:
         return "island" if self.coupling.is_island(row) else "population"
@@ -193,7 +203,7 @@ class Population(Source):
     def state_dict(self) -> dict[str, Any]:
         generation = self._generation and {
             "tournament": vars(self._generation.tournament),
-            "players": self._generation.players,
+            "host": self._generation.host,
             "learner": self._generation.learner and vars(self._generation.learner),
             "behaviors": self._generation.behaviors,
             "withheld": [[row, episode.state_dict()] for row, episode in self._generation.withheld],
@@ -219,8 +229,8 @@ class Population(Source):
         saved = state["generation"]
         self._generation = saved and Generation(
             Tournament.from_state(saved["tournament"]),
-            tuple(map(Player.from_state, saved["players"])),
+            Player.from_state(saved["host"]),
             saved["learner"] and Contender.from_state(saved["learner"]),
             saved["behaviors"],
-            [(row, Episode(**episode)) for row, episode in saved["withheld"]],
+            [(row, Episode.from_state(episode)) for row, episode in saved["withheld"]],
         )

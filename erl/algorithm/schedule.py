@@ -10,7 +10,7 @@ from typing import Any
 
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.source import Outcome, Request, Situation, Source
-from erl.episode import Episode, Job, unbundled
+from erl.episode import Episode, Job, Player, unbundled
 from erl.rollout.batch import Batch
 from erl.rollout.turns import Turns
 
@@ -58,10 +58,16 @@ class Schedule:
             if source not in busy and not self._exploration.is_warming_up:
                 self._add(source, source.plan(self._situation(steps)))
         if self._turns is not None:
-            self._exploring = [self._exploration.next_request()]
+            self._exploring = [self._exploration.next_request(held_for=2 * self._slots * self.longest_episode)]
         else:
             waits = self._open and not self._exploration.config.rollout.overlap
             self._exploring = [] if waits else self._exploration.plan(self._situation(steps))
+
+    def start_afresh(self, sources: Sequence[Source]) -> None:
+        """Drop their open jobs, and tell them to forget the returns so far."""
+        self._open = [job for job in self._open if job.source not in sources]
+        for source in sources:
+            source.forget()
 
     def batch(self, steps_left: int, device: str) -> Batch:
         jobs = [request.job for _, request in self.planned]
@@ -116,22 +122,21 @@ class Schedule:
         """After a resume, a source's open jobs are all played again. Jobs that share their players store them once."""
         requests = [(job.source, job.request) for job in self._open]
         requests += [(self._exploration, request) for request in self._exploring]
-        stored, players = [], None
-        for source, (job, counted_as, tag) in requests:
-            fields: dict[str, Any] = vars(job) | ({"players": []} if job.players is players else {})
-            stored.append([source.key, fields, counted_as, tag])
-            players = job.players
-        return {"requests": stored, "longest_episode": self.longest_episode}
+        players = {id(player): player for _, request in requests for player in request.job.players}
+        places = {key: place for place, key in enumerate(players)}
+        stored = [
+            [source.key, vars(job) | {"players": []}, [places[id(own)] for own in job.players], counted_as, tag]
+            for source, (job, counted_as, tag) in requests
+        ]
+        return {"requests": stored, "players": list(players.values()), "longest_episode": self.longest_episode}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.longest_episode = state["longest_episode"]
         self._open, self._exploring = [], []
         sources = {source.key: source for source in self._sources}
-        job = None
-        for key, fields, counted_as, tag in state["requests"]:
-            before, job = job, Job.from_state(fields)
-            if before is not None and not job.players:
-                job = replace(job, players=before.players)
+        players = [player and Player.from_state(player) for player in state["players"]]
+        for key, fields, places, counted_as, tag in state["requests"]:
+            job = replace(Job.from_state(fields), players=tuple(players[place] for place in places))
             if key in sources:
                 self._add(sources[key], [Request(job, counted_as, tag)])
             else:

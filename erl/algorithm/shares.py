@@ -51,6 +51,12 @@ class Records:
             self._population = _Record(value, own_steps)
         return is_record
 
+    def forget(self) -> None:
+        """The task has changed, so any return is a record."""
+        self._lowest = math.inf
+        for record in self._exploring, self._noiseless, self._population:
+            record.best = -math.inf
+
     def learner_stall(self, own_steps: int) -> int:
         return own_steps - max(self._exploring.set_at, self._noiseless.set_at)
 

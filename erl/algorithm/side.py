@@ -21,10 +21,6 @@ class Side:
         """The column of metrics.csv that holds this side's metric."""
         return f"{name}/{self.name}" if self.index else name
 
-    def against(self, player: Player, opponents: Sequence[Player]) -> tuple[Player, ...]:
-        """A player for each side: `player` for this one, and `opponents` for the others."""
-        return (*opponents[: self.index], player, *opponents[self.index + 1 :])
-
     def champion_row(self, holder: Contender, steps: int) -> Row:
         """For champions.csv."""
         return {

@@ -60,6 +60,10 @@ class Source(ABC):
         """Take those jobs' episodes, in the order in which they were planned, and report what came of them."""
 
     @abstractmethod
+    def forget(self) -> None:
+        """Returns so far no longer compare with new ones. Its open jobs won't come back."""
+
+    @abstractmethod
     def state_dict(self) -> dict[str, Any]: ...
 
     @abstractmethod

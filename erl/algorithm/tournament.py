@@ -66,7 +66,7 @@ class Tournament:
         ]
 
     def record(self, entrant: int, job: Job, episode: Episode, agents: tuple[int, ...], run_steps: int) -> None:
-        self.results[entrant].append(Result(job.seed, episode.return_of(agents), episode.steps, run_steps))
+        self.results[entrant].append(Result(job.seed, episode.return_of(job.counted(agents)), episode.steps, run_steps))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Tournament":

@@ -20,6 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_behavior(parser)
     add_trust(parser)
     add_env(parser, more=" (default: the run's own)")
+    parser.add_argument(
+        "--opponent",
+        action="append",
+        default=[],
+        type=_opponent,
+        metavar="SIDE=WHO",
+        help="give a side to file.py:function, a run, a policy file or random",
+    )
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
     parser.add_argument("--seconds", type=number(0.1), metavar="T", help="the longest that the video may last")
     parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help="default: 3, or 1 for a video")
@@ -27,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--render", action=argparse.BooleanOptionalAction, help="show a window (default: on a terminal with a display)"
     )
+
+
+def _opponent(text: str) -> tuple[str, str]:
+    side, _, who = text.partition("=")
+    if not (side and who):
+        raise argparse.ArgumentTypeError(f"{text} should be SIDE=WHO, as in player_2=random")
+    return side, who
 
 
 def add_behavior(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +102,7 @@ def execute(options: argparse.Namespace) -> None:
     episodes = options.episodes or (1 if options.video else 3)
     with ExitStack() as stack:
         film = options.video and stack.enter_context(closing(video.Film(options.video, options.seconds or math.inf)))
-        stage = stack.enter_context(staged(policy, env, kwargs, options.seed))
+        stage = stack.enter_context(staged(policy, env, kwargs, options.seed, opponents=dict(options.opponent)))
         if film:
             _record(stage, film, episodes, options.seed)
             print(f"Wrote {options.video}{replaced}")

@@ -11,7 +11,7 @@ from erl.errors import ErlError
 _FIXED_OF_LEARNER = (
     *("enabled", "method", "options", "engine", "threads", "batch_steps", "stretches", "temperature", "deviation"),
     *("critics", "critic_hidden", "critic_view", "critic_activation", "critic_layer_norm", "critic_factory"),
-    *("atoms", "deviation_hidden", "value_hidden", "dueling"),
+    *("atoms", "deviation_hidden", "value_hidden", "dueling", "usual_updates"),
 )
 _CHANGEABLE = {
     "exploration": ("sigma", "scale", "wander"),
@@ -30,7 +30,11 @@ def in_effect(config: Config, steps: float = math.inf) -> Config:
 
 
 def _due(config: Config, steps: float) -> list[Mapping[str, Any]]:
-    return [change.set for change in sorted(config.changes, key=lambda change: change.steps) if change.steps <= steps]
+    return [
+        change.set
+        for change in sorted(config.changes, key=lambda change: change.steps)
+        if change.steps <= steps and change.set
+    ]
 
 
 def with_change(config: Config, steps: int, settings: Mapping[str, Any]) -> Config:

@@ -7,14 +7,14 @@ from typing import Any
 
 from erl.config.yaml_text import Key
 from erl.envs.demos import MINARI
-from erl.plugins import IN_MEMORY
+from erl.plugins import IN_MEMORY, names_code
 from erl.system.paths import user_path
 
 WRITTEN_IN = "written_in"
 """The key under which a run's config.yaml says where its folder was."""
 
 Locate = Callable[[Path], Path]
-_FREE_FORM = (("env_kwargs",), ("sides",), ("learner", "options"), ("evolution", "options"))
+_FREE_FORM = (("env_kwargs",), ("sides",), ("opponents",), ("learner", "options"), ("evolution", "options"))
 _CODE = (
     *("env", "wrappers", "factory", "encoder_factory", "critic_factory"),
     *("descriptor", "mutations", "crossovers", "method"),
@@ -29,6 +29,8 @@ def is_free_form(key: Key) -> bool:
 
 def with_paths(key: Key, value: Any, locate: Locate) -> Any:
     """The value of the setting `key`, with `locate` applied to each path in it."""
+    if key[0] == "opponents":
+        return _opponents_with_paths(value, locate)
     if is_free_form(key) or key[-1] not in _CODE + _DATA:
         return value
     if isinstance(value, list | tuple):
@@ -46,6 +48,14 @@ def with_paths(key: Key, value: Any, locate: Locate) -> Any:
     if before != "unity:":  # a player looks for its data beside the name that it was started by
         found = found.resolve()
     return f"{before}{found}{after}"
+
+
+def _opponents_with_paths(value: Any, locate: Locate) -> Any:
+    if isinstance(value, dict):
+        return {side: _opponents_with_paths(own, locate) for side, own in value.items()}
+    if not isinstance(value, str | os.PathLike) or value == "random":
+        return value
+    return with_paths(("factory",) if names_code(os.fspath(value)) else ("init_from",), value, locate)
 
 
 def _split(key: Key, text: str) -> tuple[str, str | None, str]:

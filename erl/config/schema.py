@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
 from torch import nn
 
+from erl.config.games import Lessons, Opponents, SelfPlayConfig
 from erl.envs.wrappers import Entry, as_entries, to_plain
+from erl.errors import ErlError
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
 from erl.evolution.ssne import SSNE
 from erl.learners.methods import AutoConfig, LearnerSection, method_for
 from erl.migrations.configs import FORMAT
-from erl.nets.blueprint import ActorConfig
+from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
@@ -73,7 +75,8 @@ class ImagesConfig(Settings):
 
 class Change(Settings):
     steps: Count
-    set: FreeForm
+    set: FreeForm = Field(default_factory=dict)
+    set_env: FreeForm = Field(default_factory=dict)
 
 
 class Config(Settings):
@@ -95,6 +98,10 @@ class Config(Settings):
     """For how many of the simulator's steps each action is held. `steps` and all other counts are in decisions."""
     sides: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_sides)] = Field(default_factory=dict)
     """Opposing sides: each one's agents, by name or glob pattern."""
+    opponents: Opponents = Field(default_factory=dict)
+    """Sides that are not trained, and who plays each: `file.py:function`, a run, a policy file or `random`."""
+    curriculum: Lessons = ()
+    """Lessons in turn. Each is `{set: {NAME: VALUE}}`; all but the last have `until_return` or `until_steps`."""
     steps: Positive = 1_000_000
     """All training steps: the learner's, the population's and the warm-up's."""
     seed: Count = 0
@@ -108,7 +115,7 @@ class Config(Settings):
     imitate_demos: bool = True
     """Start from an actor that is fitted to their actions, unless there is an `init_from`."""
     changes: tuple[Change, ...] = ()
-    """Each `{steps: N, set: {KEY: VALUE}}` holds from the first round that begins at step N or later."""
+    """Each `{steps: N, set: {KEY: VALUE}}`, or with `set_env`, holds from the first round at step N or later."""
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()
@@ -117,6 +124,7 @@ class Config(Settings):
     evolution: EvolutionConfig = EvolutionConfig()
     novelty: NoveltyConfig = Field(default=NoveltyConfig(), validate_default=True)
     evaluation: EvaluationConfig = EvaluationConfig()
+    self_play: SelfPlayConfig = SelfPlayConfig()
     rollout: RolloutConfig = RolloutConfig()
     test: TestConfig = TestConfig()
 
@@ -158,6 +166,14 @@ class Config(Settings):
     def is_timed(self) -> bool:
         return self.steps == ENDLESS
 
+    def blueprint(self, spec: EnvSpec) -> Blueprint:
+        blueprint = Blueprint.of(spec, self.actor, self.sides, self.opponents)
+        if spec.turn_based and (blueprint.window > 1 or self.demos):
+            raise ErlError(
+                "a turn-based env takes no actor.history, actor.memory, actor.sub_policies or demos. Drop that setting."
+            )
+        return blueprint.shared() if self.self_play.share else blueprint
+
     def with_values(self, values: Mapping[str, Any]) -> "Config":
         """With other values, which are not checked, for top-level settings and for `section.name`."""
         config = self
@@ -187,7 +203,7 @@ class Config(Settings):
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
         critics = 1 if lengths.are_fixed and "critics" in self.learner.on_auto() else 2
-        updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
+        updates = self.learner.usual_updates * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
             updates = self.images.updates_per_step
         if 0 < self.rollout.update_slots < slots:

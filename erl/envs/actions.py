@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from math import prod
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -103,6 +105,18 @@ class ActionCodec:
         if len(self.parts) == 1 and "spaces" not in self.space:
             return self.parts[0].decode(row)
         return assemble(self.space, (part.decode(row) for part in self.parts).__next__)
+
+    def encode(self, action: Any) -> np.ndarray:
+        """[action], from a value of the space."""
+        row = np.zeros(self.width, np.float32)
+        for (path, leaf), part in zip(leaves(self.space), self.parts, strict=True):
+            values = np.array(reduce(getitem, path, action), float).reshape(prod(leaf["shape"]))
+            if isinstance(part, Continuous):
+                row[part.columns] = part.encode(np.asarray_chkfinite(values))
+                continue
+            for pick, start, branch in zip(values.tolist(), part.start, part.branches, strict=True):
+                row[branch.start + range(start, start + branch.stop - branch.start).index(pick)] = 1
+        return row
 
     def settle(self, rows: np.ndarray) -> None:
         """Make action rows [T, action] say what the env really got, after rounding and fixed dimensions."""

@@ -14,6 +14,7 @@ class Around(Generic[Inner]):
         self.spec, self.slots = inner.spec, inner.slots
         self.env = getattr(inner, "env", None)
         """As its author wrote it."""
+        self.take_stats = inner.take_stats
 
     @property
     def time_limit(self) -> int | None:

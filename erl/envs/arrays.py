@@ -107,6 +107,9 @@ class ArrayEnv(Protocol):
     def step(self, actions: Array) -> Tick:
         """actions: [S, action]."""
 
+    def take_stats(self) -> dict[str, float]:
+        """The env's own numbers since the last call."""
+
     def close(self) -> None: ...
 
 

@@ -59,6 +59,9 @@ class SlotEnv(Protocol):
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         """An action row for each slot whose latest step was not `done`."""
 
+    def take_stats(self) -> dict[str, float]:
+        """The env's own numbers since the last call."""
+
     def close(self) -> None: ...
 
 

@@ -37,16 +37,18 @@ class Reading:
     flat_stacks: bool = False
     """Read stacked colour frames as numbers, for networks that were trained on them so."""
     trained: EnvSpec | None = None
-    """The observations take their offsets from it."""
+    """The agents take their sides from it, and their observations their offsets."""
 
     def agent(self, name: str, observation_space: Any, action_space: Any) -> AgentSpec:
         observed = describe(observation_space)
         if not self.flat_stacks:
             observed = mark_stacks(observed)
+        side = ""
         for model in self.trained.agents if self.trained else ():
             if model.name == name or len(self.trained.agents) == 1:  # type: ignore[union-attr]
                 _copy_offsets(model.observation_space, observed)
-        return agent_spec(name, observed, describe(action_space), self.action_bounds)
+                side = model.side
+        return agent_spec(name, observed, describe(action_space), self.action_bounds, side)
 
 
 def _copy_offsets(model: Description, space: Description) -> None:

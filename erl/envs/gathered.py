@@ -8,6 +8,7 @@ import numpy as np
 from erl.envs.arrays import Arrays, Tick
 from erl.envs.base import Row, SlotEnv, Step
 from erl.envs.goals import success_in
+from erl.envs.numbers import mean_stats
 
 
 class Gathered:
@@ -19,6 +20,7 @@ class Gathered:
     def __init__(self, inner: SlotEnv) -> None:
         self.inner, self.spec = inner, inner.spec
         self.slots = self._seen = inner.slots
+        self.take_stats = inner.take_stats
 
     @property
     def time_limit(self) -> int | None:
@@ -106,16 +108,16 @@ class Together:
     """Several one-slot envs as the slots of one. Each is reset as its episode ends."""
 
     def __init__(self, copies: Sequence[SlotEnv]) -> None:
-        self._copies = copies
+        self.copies = copies
         self.spec, self.slots = copies[0].spec, len(copies)
         self.env = getattr(copies[0], "env", None)
 
     @property
     def time_limit(self) -> int | None:
-        return self._copies[0].time_limit
+        return self.copies[0].time_limit
 
     def set_time_limit(self, steps: int) -> None:
-        for copy in self._copies:
+        for copy in self.copies:
             copy.set_time_limit(steps)
 
     def reset(self, seed: int) -> None:
@@ -128,7 +130,7 @@ class Together:
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         self._news = []
-        for slot, copy in enumerate(self._copies):
+        for slot, copy in enumerate(self.copies):
             copy.send({0: actions[slot]})
             (step,) = copy.recv()
             self._ages[slot] += 1
@@ -137,11 +139,14 @@ class Together:
             if done:
                 self._news.append(self._begin(slot))
 
+    def take_stats(self) -> dict[str, float]:
+        return mean_stats(copy.take_stats() for copy in self.copies)
+
     def close(self) -> None:
-        for copy in self._copies:
+        for copy in self.copies:
             copy.close()
 
     def _begin(self, slot: int) -> Step:
         self._ages[slot] = 0
-        self._copies[slot].reset(int(self._rng.integers(2**31)))
-        return self._copies[slot].recv()[0]._replace(slot=slot)
+        self.copies[slot].reset(int(self._rng.integers(2**31)))
+        return self.copies[slot].recv()[0]._replace(slot=slot)

@@ -11,7 +11,7 @@ import numpy as np
 
 from erl.envs.base import NO_PIXELS
 from erl.envs.notices import Notices
-from erl.envs.spaces import Description, Path, field, leaves, path_name
+from erl.envs.spaces import Description, Path, assemble, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
 
@@ -105,6 +105,21 @@ class Leaf:
             value = value.reshape(-1) - self.offset
         return self._one_hot(value.reshape(-1)) if self.one_hot else value.astype(np.float32).reshape(-1)
 
+    def restore(self, stored: np.ndarray) -> Any:
+        """The value that `read` made that of, as nearly as float32 or uint8 has kept it."""
+        space = self.space
+        if self.image:
+            *stack, first, second, third = space["shape"] if len(space["shape"]) > 2 else [1, *space["shape"]]
+            if not channels_first(space):
+                stored = np.moveaxis(stored.reshape(*stack, third, first, second), -3, -1)
+            stored = stored * (space["high"] / 255)
+        elif self.one_hot:
+            picks = [stored[span].argmax() for span in spans(field(space, "n", int).tolist())]
+            stored = picks + field(space, "start", int)
+        elif self.offset is not None:
+            stored = stored + self.offset
+        return stored.astype(space["dtype"]).reshape(space["shape"])[()]
+
     @cached_property
     def _notices(self) -> Notices:
         return Notices()
@@ -170,7 +185,7 @@ class ObservationCodec:
         self.offset = np.concatenate([np.zeros(0), *offsets])
         self.plain = (self.vector,) if space["type"] == "Box" and not self.images and not self.offset.any() else None
         """The shape of an array that needs only a cast."""
-        self._keys = space.get("keys")
+        self._space, self._keys = space, space.get("keys")
         self._notices = Notices()
 
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -181,6 +196,13 @@ class ObservationCodec:
             self._check_keys(observation, self._keys)
         vector = np.concatenate([_NO_VECTOR, *(leaf.read(observation) for leaf in self._numbers)])
         return vector, np.concatenate([NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
+
+    def decode(self, vector: np.ndarray, pixels: np.ndarray) -> Any:
+        """An observation in the env's own space."""
+        numbers = iter(vector[span] for span in spans(leaf.width for leaf in self._numbers))
+        pictures = iter(pixels[span] for span in spans(map(prod, self.images)))
+        values = (leaf.restore(next(pictures if leaf.image else numbers)) for leaf in self.leaves)
+        return assemble(self._space, values.__next__)
 
     def _check_keys(self, observation: Mapping[Any, Any], keys: list[Any]) -> None:
         unknown = [repr(key) for key in observation if key not in keys and key != "action_mask"]

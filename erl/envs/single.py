@@ -10,6 +10,7 @@ from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
 from erl.envs.goals import NEWS_KEYS
 from erl.envs.layers import declared_limit, own_method, set_limit
+from erl.envs.numbers import NUMBERS, Numbers, is_name
 from erl.envs.spaces import Description, describe
 from erl.errors import ErlError
 from erl.specs import EnvSpec
@@ -64,7 +65,9 @@ class Conforming(Wrapper[Any, Any, Any, Any]):
 
 def _news_in(info: Any) -> dict[str, Any]:
     """What erl reads. A vector env would fail on other keys whose values change their type or shape."""
-    return {key: info[key] for key in ("action_mask", *NEWS_KEYS) if key in info} if info else {}
+    info = info or {}
+    numbers = {key: float(value) for key, value in info.items() if isinstance(value, NUMBERS) and is_name(key)}
+    return numbers | {key: info[key] for key in ("action_mask", *NEWS_KEYS) if key in info}
 
 
 def _comes_in_pairs(observed: Description) -> bool:
@@ -85,6 +88,8 @@ class SingleEnv:
         self.plain = None if self.spec.mask else self.codec.observations[0].plain
         """The shape of the observation, if a cast is all that it needs."""
         self._pairs = _comes_in_pairs(observed)
+        self.numbers = Numbers()
+        self.take_stats = self.numbers.take
 
     def set_time_limit(self, steps: int) -> None:
         set_limit(self.env, steps)
@@ -100,6 +105,7 @@ class SingleEnv:
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         result = self.inner.step(self.codec.actions[0].decode(actions[0]))
         observation, reward, terminated, truncated, info = five_values(result)
+        self.numbers.add(info)
         ended = bool(terminated)
         row = self.codec.encode_one(observation, info if ended else self._with_mask(info))
         self._news = [Step(0, row, info, reward=as_reward(reward), terminated=ended, done=ended or bool(truncated))]

@@ -30,6 +30,7 @@ from erl.envs.repeat import Repeated, RepeatedArrays
 from erl.envs.robotics import mend_joint_types
 from erl.envs.single import Conforming, SingleEnv
 from erl.envs.teams import ListTeam, ParallelTeam
+from erl.envs.turn_based import TurnTeam
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
 from erl.envs.unity.slots import UnitySlots, open_scene
@@ -42,6 +43,7 @@ from erl.system.interrupts import Terminated
 
 log = logging.getLogger(__name__)
 _SCRIPT = "__main__:"
+_PETTINGZOO_FAMILIES = ("atari", "butterfly", "classic", "sisl")
 _NO_REPEAT_IN_UNITY = (
     "action_repeat doesn't apply to a Unity scene. Set the Decision Period of its agents' Decision Requester."
 )
@@ -168,6 +170,9 @@ class EnvSource:
             if not self.is_instance:
                 env.close()
             raise ErlError(_NO_REPEAT_IN_UNITY)
+        if env.spec.turn_based and (self.action_repeat > 1 or self.num_envs > 1):
+            env.close()
+            raise ErlError("a turn-based env takes neither action_repeat nor --num-envs. Drop them; --workers will do.")
         if self.order is not None:
             env = in_order_of(self.order, env)
         if self.action_repeat == 1:
@@ -259,7 +264,7 @@ def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
     if hasattr(env, "get_steps") and hasattr(env, "set_actions"):
         return UnitySlots(LibraryScene(env))
     if hasattr(env, "agent_iter"):
-        raise ErlError(f"{name} is a turn-based (AEC) PettingZoo env. Use its parallel_env instead.")
+        return TurnTeam(env, reading)
     if hasattr(env, "possible_agents"):
         return ParallelTeam(env, reading)
     for needed in "reset", "step", "observation_space", "action_space":
@@ -276,19 +281,24 @@ def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
     if name.startswith(pool.PREFIX):
         return pool.find_pool(name)
     if name.startswith("pettingzoo:"):
-        require("pettingzoo", "teams")
-        module = load_module(name.removeprefix("pettingzoo:"))
-        if not hasattr(module, "parallel_env"):
-            raise ErlError(
-                f"{name} has no parallel_env. Name one env's module, as in pettingzoo:mpe2.simple_spread_v4."
-            )
-        return module.parallel_env
+        return _pettingzoo_env(name)
     if name.endswith(".py"):
         raise ErlError(f"{name} is a file. Name the function or class in it that makes the env: {name}:make_env")
     where, _, last = name.rpartition(":")
     if name.startswith(IN_MEMORY) or (where and _names_factory(where, last)):
         return load_function(name)
     return _registered(last)
+
+
+def _pettingzoo_env(name: str) -> Callable[..., Any]:
+    """A module's `parallel_env`, or else its turn-based `env`. PettingZoo's own may be named without its prefix."""
+    require("pettingzoo", "teams")
+    where = name.removeprefix("pettingzoo:")
+    module = load_module(f"pettingzoo.{where}" if where.partition(".")[0] in _PETTINGZOO_FAMILIES else where)
+    factory: Any = getattr(module, "parallel_env", getattr(module, "env", None))
+    if not callable(factory):
+        raise ErlError(f"{name} has no parallel_env or env. Name one env's module: pettingzoo:classic.tictactoe_v3")
+    return cast(Callable[..., Any], factory)
 
 
 def _names_factory(where: str, last: str) -> bool:

@@ -10,6 +10,7 @@ from erl.envs.base import Step, as_reward
 from erl.envs.codec import Reading, TeamCodec
 from erl.envs.goals import NEWS_KEYS
 from erl.envs.layers import declared_limit, own_method, set_limit
+from erl.envs.numbers import Numbers
 from erl.envs.single import five_values, reset_any
 from erl.errors import ErlError
 from erl.specs import EnvSpec
@@ -44,6 +45,8 @@ class ParallelTeam:
         self.spec = EnvSpec(tuple(agents), "dict")
         self._codec = TeamCodec(self.spec)
         self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
+        self._numbers = Numbers()
+        self.take_stats = self._numbers.take
 
     def set_time_limit(self, steps: int) -> None:
         with suppress(AttributeError):  # a property with no setter
@@ -61,6 +64,8 @@ class ParallelTeam:
         each = {key: self._codec.decode(actions[0], i) for i, key in enumerate(self._keys) if self._acting[i]}
         observations, rewards, terminations, truncations, infos = five_values(self.env.step(each))
         reward = np.array([as_reward(rewards.get(key, 0.0)) for key in self._keys])
+        for key, said in infos.items():
+            self._numbers.add(said if key in self._keys else {key: said})
         # An agent that leaves without a last observation has nothing to bootstrap from.
         terminated = np.array([bool(terminations.get(key)) or key not in observations for key in self._keys])
         truncated = np.array([bool(truncations and truncations.get(key)) for key in self._keys])
@@ -94,6 +99,8 @@ class ListTeam:
         self.spec = EnvSpec(agents, "list")
         self._codec, self._count = TeamCodec(self.spec), len(agents)
         self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
+        self._numbers = Numbers()
+        self.take_stats = self._numbers.take
 
     def set_time_limit(self, steps: int) -> None:
         set_limit(self.env, steps)
@@ -110,6 +117,8 @@ class ListTeam:
         each = [self._codec.decode(actions[0], i) for i in range(self._count)]
         observations, rewards, terminated, truncated, info = five_values(self.env.step(each))
         reward = np.array([as_reward(value) for value in self._each(rewards, "rewards")])
+        for said in info if isinstance(info, list | tuple) else [info]:
+            self._numbers.add(said)
         terminated, truncated = (np.array(self._each(flags, "done flags"), bool) for flags in (terminated, truncated))
         self._acting = self._acting & ~terminated & ~truncated
         self._report(observations, info, reward=reward, terminated=terminated)

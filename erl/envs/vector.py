@@ -13,6 +13,7 @@ from erl.envs.batch_codec import BatchCodec, slot_of
 from erl.envs.codec import Reading
 from erl.envs.goals import SUCCESS_KEYS
 from erl.envs.layers import LIMIT, Copies, layers, own_method
+from erl.envs.numbers import Numbers, SlotNumbers, mean_stats
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
@@ -82,6 +83,7 @@ class VectorSlots:
         self._all = self.arrays.put(np.ones(self.slots), "bool")
         self._none = ~self._all
         self._ended = self._none
+        self._numbers, self._listed_numbers = SlotNumbers(self.arrays, self.slots), Numbers()
 
     def set_time_limit(self, steps: int) -> None:
         if self._copies.have(LIMIT):
@@ -107,6 +109,7 @@ class VectorSlots:
     def step(self, actions: Array) -> Tick:
         batch = self._codec.assemble([self._to_env(leaf) for leaf in self._codec.decode(actions)])
         observations, rewards, terminated, truncated, infos = self._stepper.step(batch)
+        self._note_numbers(infos)
         infos = by_key(infos)
         terminated = self._column(terminated, "bool", "terminated")
         done = terminated | self._column(truncated, "bool", "truncated")
@@ -138,8 +141,18 @@ class VectorSlots:
             unseen=unseen,
         )
 
+    def take_stats(self) -> dict[str, float]:
+        return mean_stats([self._numbers.take(), self._listed_numbers.take()])
+
     def close(self) -> None:
         self.env.close()
+
+    def _note_numbers(self, infos: Any) -> None:
+        if isinstance(infos, Mapping):
+            self._numbers.add(infos)
+            return
+        for info in infos:
+            self._listed_numbers.add(info)
 
     def _column(self, values: Any, dtype: str, name: str) -> Array:
         column = self.arrays.put(values, dtype).reshape(-1)

@@ -96,6 +96,9 @@ class NoveltyMix:
         self.archive.add(behaviors)
         return self.reward_weight * ranks(fitness) + (1 - self.reward_weight) * ranks(novelty)
 
+    def forget_record(self) -> None:
+        self._record = -math.inf
+
     def state_dict(self) -> dict[str, Any]:
         return {"archive": self.archive.state_dict(), "mix": [self.reward_weight, self._record, self._stalled]}
 

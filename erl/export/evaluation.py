@@ -1,7 +1,7 @@
 """Play a policy, or any PyTorch module, in an env."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,20 @@ from torch import nn
 from erl.envs import control_suite, pool
 from erl.envs.actions import Unbounded
 from erl.envs.fit import check_fit
+from erl.envs.opposed import Opponent
 from erl.envs.source import EnvSource
 from erl.envs.wrappers import Entry, as_entries, code_in
 from erl.episode import Episode, Job
 from erl.errors import ErlError, did_you_mean
 from erl.export.module_actors import ModuleActors
+from erl.export.opponents import as_opponents
 from erl.export.policy import Policy
 from erl.plugins import IN_MEMORY, reference_to
 from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 from erl.rollout.torch_acting import TorchActors
-from erl.system.plain import from_plain
+from erl.system.plain import from_plain, kwargs_to_plain
 
 log = logging.getLogger(__name__)
 _CAP_SETTING = "erl.evaluate's max_episode_steps"
@@ -32,19 +34,25 @@ Sides = dict[str, tuple[int, ...]]
 class Stage:
     """A policy in an open env. `trained_cap` is a cut that comes from its training, and that nobody asked for now."""
 
-    def __init__(self, policy: Policy, runner: Runner, trained_cap: int | None = None) -> None:
+    def __init__(self, policy: Policy, runner: Runner, trained_cap: int | None, values: dict[str, Any]) -> None:
         self.network, self.runner = policy._network, runner
         self._sampling = policy._sampling
-        self._trained_cap = trained_cap
+        self._trained_cap, self._values = trained_cap, values
         check_fit(self.network.spec, runner.env.spec, runner.setup.source.name)
-        self.sides = self.network.blueprint.sides
-        runner.blueprint = self.network.blueprint
-        if runner.blueprint.beyond_kernels:
+        blueprint = self.network.blueprint
+        self.sides = blueprint.seats
+        runner.blueprint = blueprint.seated
+        if blueprint.beyond_kernels and blueprint.seats == blueprint.sides:
             runner.actors = TorchActors(self.network)  # which has the frozen weights of a user's module
 
-    def play(self, seeds: Collection[int], random_sides: Collection[str] = ()) -> list[Episode]:
-        players = tuple(None if name in random_sides else self.network.player(k) for k, name in enumerate(self.sides))
-        episodes = self.runner.play(Batch([Job(players, seed, sampling=self._sampling) for seed in seeds]))
+    def play(self, seeds: Collection[int]) -> list[Episode]:
+        seats, opponents = (
+            zip(self.sides, self.network.blueprint.side_of_seat, strict=True),
+            self.runner.setup.opponents,
+        )
+        players = tuple(None if name in opponents else self.network.player(side) for name, side in seats)
+        jobs = [Job(players, seed, sampling=self._sampling) for seed in seeds]
+        episodes = self.runner.play(Batch(jobs, env_values=self._values))
         cap = self.runner.cap
         if self._trained_cap and cap.cuts and self._trained_cap != cap.declared:
             log.warning(
@@ -64,6 +72,7 @@ def staged(
     seed: int,
     max_episode_steps: int | None = None,
     wrappers: Any = None,
+    opponents: Mapping[str, Any] | None = None,
 ) -> Iterator[Stage]:
     facts, spec = policy._env, policy._network.spec
     kwargs = dict(env_kwargs or {})
@@ -89,17 +98,38 @@ def staged(
         rollout=RolloutConfig(max_episode_steps=max_episode_steps or trained_cap),
         cap_setting=_CAP_SETTING,
         may_raise_limit=is_own or trained_cap is None,
+        opponents=_opponents(policy, opponents or {}),
     )
+    values = from_plain(facts["values"]) if is_own and not source.is_instance else {}
+    values = {name: value for name, value in values.items() if not _is_chosen(name, env_kwargs, facts)}
     with closing(_runner(setup)) as runner:
         cap = runner.cap
         is_longer = trained_cap and cap.declared and trained_cap > cap.declared
-        stage = Stage(policy, runner, None if is_longer else trained_cap)
+        stage = Stage(policy, runner, None if is_longer else trained_cap, values)
         if is_longer and not is_surely_own:
             log.warning(
                 f"The policy was trained on episodes of up to {trained_cap:,} steps, and this env's own limit is "
                 f"{cap.declared:,}. These last up to {cap.limit:,}. Set {_CAP_SETTING} to change that."
             )
         yield stage
+
+
+def _is_chosen(name: str, env_kwargs: dict[str, Any] | None, facts: dict[str, Any]) -> bool:
+    """Whether the caller has given that argument another value than the run began with."""
+    return name in (env_kwargs or {}) and kwargs_to_plain(env_kwargs or {})[name] != facts["kwargs"].get(name)
+
+
+def _opponents(policy: Policy, given: Mapping[str, Any]) -> dict[str, Opponent | None]:
+    """With those of its training, for the sides that it never learned."""
+    blueprint, opponents = policy._network.blueprint, dict(policy._opponents) | dict(given)
+    agents_of(None, blueprint.seats, opponents)
+    for side in blueprint.fixed:
+        if side not in opponents:
+            raise ErlError(
+                f"the policy never learned to play {side}. Say who does: --opponent {side}=random, "
+                f'or opponents={{"{side}": ...}} from Python.'
+            )
+    return as_opponents(opponents)
 
 
 def _own_env(facts: dict[str, Any]) -> str:

@@ -46,6 +46,9 @@ class Policy:
         self._network, self._env, self._spec = network, env, network.spec
         self._codec, self._actors = TeamCodec(self._spec), TeamActors(network)
         self.agents = [agent.name for agent in self._spec.agents]
+        self.trained_agents = [self.agents[i] for i in network.blueprint.trained_agents]
+        """All but those that `opponents` played."""
+        self._opponents: Mapping[str, Any] = {}  # from a config, as the wrappers are
         self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
         self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
         self.observation_space, self.action_space = self._pack(self._observed), self._pack(self._acted)
@@ -68,10 +71,11 @@ class Policy:
     def act(self, observation: Any, info: Any = None) -> Any:
         """The action for one observation. Pass the env's `info` if it holds the action mask."""
         self._refuse_whole_result(observation)
-        seen = self._unpack(observation)
-        row = self._codec.encode(seen, self._infos(info))
-        actions, self._memory = self._decide([row], self._memory, samples=self.is_stochastic)
-        return self._pack([self._codec.decode(actions[0], i) for i in range(len(seen))], observation)
+        return self._pack(self._act(self._unpack(observation), self._infos(info)), observation)
+
+    def _act(self, seen: list[Any], infos: list[Any]) -> list[Any]:
+        actions, self._memory = self._decide([self._codec.encode(seen, infos)], self._memory, self.is_stochastic)
+        return [self._codec.decode(actions[0], i) for i in range(len(seen))]
 
     def predict(
         self,

@@ -50,7 +50,10 @@ def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribu
         "agents": [{key: getattr(agent, key) for key in keys} for agent in spec.agents],
         "packing": spec.packing,
         "unity": spec.unity,
+        "turn_based": spec.turn_based,
         "sides": blueprint.sides,
+        "seats": blueprint.seats,
+        "fixed": blueprint.fixed,
         "actor": blueprint.config.model_dump(mode="json", exclude=set(_FACTORIES)),
         "own_networks": [key for key in _FACTORIES if getattr(blueprint.config, key)],
         "distribution": distribution._asdict(),
@@ -162,15 +165,16 @@ def _spec(description: dict[str, Any], stored: int) -> EnvSpec:
                 if not 0 <= prod(leaf["shape"]) <= most or Leaf(path, leaf, image_shape(leaf)).width > stored:
                     raise ValueError(_ABSURD)
     agents = tuple(agent_spec(e["name"], e["observation_space"], e["action_space"], side=e["side"]) for e in entries)
-    return EnvSpec(agents, description["packing"], description["unity"])
+    return EnvSpec(agents, description["packing"], description["unity"], description["turn_based"])
 
 
 def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) -> Blueprint:
     spec = _spec(description, stored)
-    sides = {name: tuple(members) for name, members in description["sides"].items()}
-    if sorted(i for members in sides.values() for i in members) != list(range(len(spec.agents))):
-        raise ValueError("its sides don't match its agents")
-    blueprint = Blueprint(spec, config, sides)
+    sides, seats = ({name: tuple(own) for name, own in description[key].items()} for key in ("sides", "seats"))
+    for groups in sides, seats:
+        if sorted(i for members in groups.values() for i in members) != list(range(len(spec.agents))):
+            raise ValueError("its sides don't match its agents")
+    blueprint = Blueprint(spec, config, sides, seats=seats, fixed=tuple(description["fixed"]))
     least = bool(config.memory) * config.memory_size**2
     for agent in blueprint.actors:
         least += (1 if config.factory else blueprint.parameters(agent)) * config.sub_policies

@@ -35,7 +35,9 @@ class LearnerConfig(Settings):
     gamma: Fraction = 0.99
     """The discount. For `sac` and `dqn`, `auto` is 1 - 5 / T for episodes of T steps, from 0.95 to 0.99."""
     updates_per_step: Size = 0.5
-    """For each of the learner's steps. `auto` is 0.5, or 1 with one critic; less for many slots or large images."""
+    """For each of the learner's steps. `auto` is `usual_updates`: doubled for one critic, less for slots or images."""
+    usual_updates: Size = 0.5
+    """What `updates_per_step: auto` starts from."""
 
     @model_validator(mode="before")
     @classmethod

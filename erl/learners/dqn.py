@@ -34,6 +34,8 @@ class DQNConfig(ValuedConfig):
     method: Function = "dqn"
     batch_size: Positive = 64
     """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
+    usual_updates: Size = 1.0
+    """What `updates_per_step: auto` starts from."""
     n_step: Positive = 3
     """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)

@@ -1,6 +1,7 @@
 """IMPALA (Espeholt et al., 2018): A2C that learns while others play, with V-trace to correct for who played."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,9 @@ class IMPALA(A2C):
         """The ids of the steps that wait to be learned from, oldest first."""
         self.behavior_log_probs = np.zeros((0, len(self.agents)), np.float32)
         """[steps, N]: for each of them, the log probability that its player gave the action."""
-        self._behavior_policy = TeamNetwork(self.blueprint, seed, self.device)
-        self._behavior_policy.load_state_dict(self.network.state_dict())
+        self._behavior_policy = TeamNetwork(
+            replace(self.blueprint.seated, frozen=self.network.frozen()), seed, self.device
+        )
         self._earlier: list[tuple[Player, ...]] = []
 
     def explorers(self) -> tuple[Player, ...]:
@@ -97,8 +99,8 @@ class IMPALA(A2C):
         """[T, N]. A job holds all that its actions were drawn from, so workers need not record them."""
         policy, job = self._behavior_policy, played.job
         for side, player in enumerate(job.players):
-            assert player is not None
-            policy.load(side, player)
+            if player is not None:  # else it is an opponent, whose steps are not learned from
+                policy.load(side, player)
         assert job.sampling is not None
         log_std = torch.from_numpy(job.sampling.scale[self.is_continuous]).to(self.device).log()
         rows = torch.arange(*played.ids, device=self.device) % replay.size

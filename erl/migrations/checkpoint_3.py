@@ -30,7 +30,9 @@ def to_format_3(old: State, config: State, convert: Convert, next_id: int) -> St
         "steps": steps,
         "scales": _scales(old, config) | {"reward_centre": 0.0},
         "lengths": {"seen": [0, math.inf, 0]},
-        "schedule": {"requests": [], "longest_episode": length},
+        "schedule": {"requests": [], "players": [], "longest_episode": length},
+        "league": {"rating": 0.0, "next_at": 0, "pool": []},
+        "curriculum": {"order": []},
         "explore": _exploration(old, steps, sides),
     }
     if "learning" in old:
@@ -144,7 +146,6 @@ def _evaluation(old: State, config: State, new: State, population_steps: int, le
         "learner_claim": -math.inf,
         "tournament": None,
         "reason": "",
-        "opponents": [],
         "confirmed": [],
     }
 

@@ -38,6 +38,9 @@ _FORMAT_2_DEFAULTS: Values = {
     "novelty.enabled": False,
     "evolution.evolve_encoder": False,
     "test.episodes": 10,
+    "self_play.share": False,
+    "self_play.pool": 1,
+    "self_play.latest": 1,
     "evolution.island_search": "linear",
     "rollout.update_slots": 64,
     "images.batch_size": 32,
@@ -72,6 +75,8 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
         defaults["imitate_demos"] = False
     if method == "impala":
         defaults |= {"learner.standardise": True, "learner.entropy_bonus": 0}
+    if method == "dqn":
+        defaults["learner.usual_updates"] = 0.5
     if method == "td3":
         defaults |= _settle_td3(own, learner_state)
     _migrate_evolution(own, defaults, method, has_learner)

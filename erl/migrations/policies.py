@@ -14,7 +14,10 @@ def migrated(description: dict[str, Any]) -> dict[str, Any]:
     if description["unity"] and "kwargs" in env:
         env["kwargs"] = unity_arguments(env["kwargs"])
     return description | {
-        "env": env,
+        "env": env | {"values": {}},
+        "turn_based": False,
+        "seats": description["sides"],
+        "fixed": [],
         "actor": description["actor"] | {"linear_path": False},
         "distribution": {"scale": None, "is_default": False},
     }

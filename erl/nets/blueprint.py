@@ -1,6 +1,7 @@
 """Which networks a team has, and how wide each is."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import pairwise
@@ -13,6 +14,7 @@ from erl.settings import Function, Positive, Settings, Size, Widths
 from erl.specs import AgentSpec, EnvSpec, spans
 
 Activation = Literal["relu", "tanh", "elu"]
+Sides = dict[str, tuple[str, ...]]
 
 
 class ActorConfig(Settings):
@@ -50,7 +52,7 @@ class ActorConfig(Settings):
     """Builds your own encoder for each camera."""
 
 
-def assign_sides(spec: EnvSpec, sides: dict[str, tuple[str, ...]]) -> dict[str, tuple[int, ...]]:
+def assign_sides(spec: EnvSpec, sides: Sides) -> dict[str, tuple[int, ...]]:
     """Each side's agents, from names or glob patterns. Without any, the env's own sides, or one for all."""
     names = [agent.name for agent in spec.agents]
     if not sides:
@@ -79,6 +81,53 @@ class Blueprint:
     sides: dict[str, tuple[int, ...]]
     frozen: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
     """A trained policy's frozen parameters and buffers, by name. They replace those that a factory draws."""
+    seats: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The sides as a game has them. Those that share a policy are one of `sides`. By default each has its own."""
+    fixed: tuple[str, ...] = ()
+    """The seats that are never trained. They come last."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seats", self.seats or self.sides)
+
+    @classmethod
+    def of(cls, spec: EnvSpec, config: ActorConfig, sides: Sides, fixed: Collection[str] = ()) -> "Blueprint":
+        """With a policy for each seat. Where `fixed` names an agent and there are no sides, each agent is one."""
+        seats = assign_sides(spec, sides)
+        if fixed and not sides and len(seats) == 1:
+            seats = {agent.name: (i,) for i, agent in enumerate(spec.agents)}
+        for name in fixed:
+            if name not in seats:
+                hint = did_you_mean(name, seats)
+                raise ErlError(f"opponents: {name} is not a side.{hint} The sides are {', '.join(seats)}.")
+        if len(fixed) == len(seats):
+            raise ErlError("opponents names every side, so nobody is left to train. Take one out.")
+        seats = dict(sorted(seats.items(), key=lambda seat: seat[0] in fixed))
+        return cls(spec, config, seats, fixed=tuple(name for name in seats if name in fixed))
+
+    def shared(self) -> "Blueprint":
+        """With one policy for the trained seats whose actors are alike. A user's own modules stay apart."""
+        if not self.config.share or self.config.factory or self.config.encoder_factory:
+            return self
+        kinds = [[(own.observation_space, own.action_space) for own in self.actors[side]] for side in self.side_actors]
+        names, sides = list(self.sides), dict[str, tuple[int, ...]]()
+        for name, kind in zip(names, kinds, strict=True):
+            first = name if name in self.fixed else names[kinds.index(kind)]
+            sides[first] = tuple(sorted(sides.get(first, ()) + self.sides[name]))
+        return replace(self, sides=sides)
+
+    @property
+    def seated(self) -> "Blueprint":
+        """With a policy for each seat, as a job has them."""
+        return replace(self, sides=self.seats)
+
+    @cached_property
+    def side_of_seat(self) -> list[int]:
+        sides = list(self.sides.values())
+        return [next(k for k, side in enumerate(sides) if agents[0] in side) for agents in self.seats.values()]
+
+    @property
+    def trained_agents(self) -> list[int]:
+        return sorted(i for name, agents in self.seats.items() if name not in self.fixed for i in agents)
 
     @cached_property
     def groups(self) -> list[list[list[int]]]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from erl.episode import Job
 
@@ -37,3 +37,5 @@ class Batch:
     """Where many slots act, if they need PyTorch. One slot always acts on the CPU, next to the simulator."""
     turn: Turn | None = None
     """Without one, the jobs are played from a reset to their ends."""
+    env_values: dict[str, Any] | None = None
+    """Set on the env before any of them. `Rollouts` fills in the run's own."""

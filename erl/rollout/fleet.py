@@ -26,6 +26,10 @@ _TICKS_AT_ONCE = 64
 """Of a batch that is played to its end."""
 
 
+def _team(job: Job) -> tuple[float, ...]:
+    return job.noise, *map(id, job.players)
+
+
 class Fleet:
     _actors: SlotActors
     _tick: Tick
@@ -210,10 +214,10 @@ class Fleet:
             self._cut_at = np.linspace(0, self._cap.limit, self._env.slots, endpoint=False).astype(int)
 
     def _load(self, jobs: list[Job]) -> np.ndarray:
-        """Put a turn's weights and tables in place. Returns each job's team: those with one tuple of players share."""
-        leaders = {(id(job.players), job.noise): job for job in jobs[:-1]} | {(SPARE, 0.0): jobs[-1]}
+        """Put a turn's weights and tables in place. Returns each job's team: those with the same players share."""
+        leaders = {_team(job): job for job in jobs[:-1]} | {(): jobs[-1]}
         numbers = {key: number for number, key in enumerate(leaders)}
-        team_of = np.array([*(numbers[id(job.players), job.noise] for job in jobs[:-1]), len(leaders) - 1])
+        team_of = np.array([*(numbers[_team(job)] for job in jobs[:-1]), len(leaders) - 1])
         self._actors.load([job.players for job in leaders.values()])
         self._noise.load(list(leaders.values()), self._env.slots)
         waiting = np.setdiff1d(np.arange(len(jobs) - 1), self._ledger.job)

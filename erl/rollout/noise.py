@@ -79,8 +79,11 @@ class Noise:
     def _sampled(self, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
         """The largest of logits with Gumbel noise is a draw from their softmax."""
         noise = rng.standard_normal((BLOCK, self._spec.action), np.float32) * sampling.scale
+        scale = sampling.scale.copy()
+        for columns in self._random:
+            noise[:, columns], scale[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
         for branch in self._spec.branch_columns:
-            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, sampling.scale[branch])
+            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, scale[branch])
             noise[:, branch] = temperature * rng.gumbel(size=noise[:, branch].shape)
         return noise
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +28,12 @@ class Rollouts:
         self.tests_aside = is_multiplied and self.facts.device == "cpu"  # a GPU's simulator may not open twice
         self._open_aside = open_aside
         self._aside: Pool | None = None
+        self.env_values: Callable[[], dict[str, Any]] = dict
 
     def submit(self, batch: Batch) -> Callable[[], list[Episode]]:
         """Start the jobs. The result waits for their episodes, which hold at most `batch.limit` steps."""
+        if batch.env_values is None:
+            batch = replace(batch, env_values=self.env_values())
         if batch.turn is not None:
             return self._submit_turn(batch, batch.turn)
         # Several pieces for each worker even out episodes of different lengths; many slots do that themselves.
@@ -64,7 +68,7 @@ class Rollouts:
             spare = replace(batch.spare, seed=(batch.spare.seed + worker * self.facts.slots) % 2**31)
             limit = (batch.limit + workers - 1 - worker) // workers
             if limit:
-                own = Batch([batch.jobs[k] for k in places], spare, limit, batch.device, own_turn)
+                own = Batch([batch.jobs[k] for k in places], spare, limit, batch.device, own_turn, batch.env_values)
                 tasks.append((places, self.pool.submit("play", own, to=worker)))
 
         def result() -> list[Episode]:
@@ -77,6 +81,9 @@ class Rollouts:
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """As `Runner.judge`, on any one runner."""
         return self.pool.submit("judge", achieved, desired).result()
+
+    def check_values(self, values: dict[str, Any]) -> None:
+        self.pool.submit("check_values", values).result()
 
     def close(self) -> None:
         self.pool.close()

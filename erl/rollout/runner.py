@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from erl.envs.codec import TeamCodec
 from erl.envs.gathered import Gathered
 from erl.envs.goals import Judge, Verdicts
 from erl.envs.layers import running_statistics
+from erl.envs.opposed import Opponent, Opposed
 from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
+from erl.envs.values import are_equal, set_values
 from erl.episode import Episode, Job, unbundled
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
-from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
+from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.rollout.acting import CompiledActors, actors_for
 from erl.rollout.actors import Actors
 from erl.rollout.batch import Batch
@@ -61,6 +63,8 @@ class Setup:
     """Whether it can also make episodes longer than the env's own limit."""
     may_use_gpu: bool = True
     """False on a cluster's node, where no GPU is reserved for playing."""
+    opponents: dict[str, Opponent | None] = field(default_factory=dict)
+    """By side. None plays at random."""
 
 
 class EnvFacts(NamedTuple):
@@ -98,6 +102,7 @@ class Runner:
         self._recorder: Recorder | None = None
         self.actors: Actors | None = None
         self.fleet: Fleet | None = None
+        self._values: dict[str, Any] = {}
 
     @property
     def progress(self) -> int:
@@ -107,7 +112,14 @@ class Runner:
     @cached_property
     def blueprint(self) -> Blueprint:
         spec, setup = self.env.spec, self.setup
-        return Blueprint(spec, setup.actor, assign_sides(spec, setup.sides), setup.frozen)
+        return replace(Blueprint.of(spec, setup.actor, setup.sides, setup.opponents), frozen=setup.frozen)
+
+    @cached_property
+    def _played(self) -> SlotEnv | ArrayEnv:
+        """The env with its fixed opponents."""
+        seats = self.blueprint.seats
+        opponents = {i: own for side, own in self.setup.opponents.items() if own is not None for i in seats[side]}
+        return Opposed(cast(SlotEnv, self.env), opponents) if opponents else self.env
 
     def facts(self) -> EnvFacts:
         env = self.env
@@ -129,13 +141,17 @@ class Runner:
                 log.warning("Restarting the simulator and repeating its jobs: %s", str(error).partition("\n")[0])
                 self.env.close()
                 self.env = self.setup.source.open(_seed_of(batch) + attempt, self.worker)
-                self.fleet = None
+                self.fleet, self._values = None, {}
+                vars(self).pop("_played", None)
         return self._play(batch)
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """What a goal env makes of pairs of goals [B, goal]."""
         self._judge = self._judge or Judge(getattr(self.env, "env", None), self.env.spec, self.setup.source.copy)
         return self._judge(achieved, desired)
+
+    def check_values(self, values: dict[str, Any]) -> None:
+        set_values(self.env, values, only_check=True)
 
     def first_vectors(self, count: int) -> list[np.ndarray]:
         """The team's, as so many episodes start. Any trouble is left for a real episode to report."""
@@ -164,32 +180,44 @@ class Runner:
 
     def _play(self, batch: Batch) -> list[Episode]:
         with _own_random_state(), announcing("the actor"):
+            batch = self._with_values_set(batch)
             episodes = self._play_as_fleet(batch) if self._takes_turns else self._play_one_by_one(batch)
         for episode in episodes:
             self._bounds.inspect(episode)
         for episode in unbundled(episodes):
             self.cap.inspect(episode)
-        if episodes and (stats := getattr(self.env, "take_stats", dict[str, float])()):
-            episodes[0] = replace(episodes[0], stats=stats)
         return episodes
+
+    def _with_values_set(self, batch: Batch) -> Batch:
+        """Episodes that go on across turns start again, since half of one would be another task."""
+        if not batch.env_values or are_equal(batch.env_values, self._values):
+            return batch
+        with self._seeded(_seed_of(batch)):
+            set_values(self.env, batch.env_values)
+        self._values = batch.env_values
+        return replace(batch, turn=batch.turn and batch.turn._replace(restart=True))
+
+    def _with_stats(self, episodes: list[Episode]) -> list[Episode]:
+        stats = self.env.take_stats()
+        return [replace(episodes[0], stats=stats), *episodes[1:]] if stats and episodes else episodes
 
     def _play_as_fleet(self, batch: Batch) -> list[Episode]:
         if not batch.jobs and batch.turn is None:
             return []
         if self.fleet is None:
-            env, setup = self.env if isinstance(self.env, ArrayEnv) else Gathered(self.env), self.setup
+            env, setup = self._played if isinstance(self._played, ArrayEnv) else Gathered(self._played), self.setup
             device = batch.device if env.slots > 1 and setup.may_use_gpu else "cpu"
             self.actors = self.actors or actors_for(self.blueprint, setup.seed, device, env.arrays)
             self.fleet = Fleet(env, self.blueprint, self.actors, self.cap, setup.exploration, self._note_exchange)
         with self._seeded(_seed_of(batch)):
             episodes = self.fleet.play(batch)
-        return [episode for episode in episodes if episode.job is not None or batch.spare]
+        return self._with_stats([episode for episode in episodes if episode.job is not None or batch.spare])
 
     def _play_one_by_one(self, batch: Batch) -> list[Episode]:
         queue, episodes, left = deque(enumerate(batch.jobs)), list[Episode](), batch.limit
         while queue and left > 0:
             with self._seeded(queue[0][1].seed):
-                more = self._play_next(queue, left)
+                more = self._with_stats(self._play_next(queue, left))
             episodes += more
             left -= sum(episode.steps for episode in more)
         return episodes
@@ -236,15 +264,15 @@ class Runner:
     def _reset(self, seed: int) -> Step:
         if isinstance(self.env, Repeated):
             self.env.watcher = self.watcher
-        self.env.reset(seed)
+        self._played.reset(seed)
         return self._receive()
 
     def _exchange(self, action: np.ndarray) -> Step:
-        cast(SlotEnv, self.env).send({0: action})
+        cast(SlotEnv, self._played).send({0: action})
         return self._receive()
 
     def _receive(self) -> Step:
-        (step,) = cast(SlotEnv, self.env).recv()
+        (step,) = cast(SlotEnv, self._played).recv()
         self._note_exchange()
         return step
 

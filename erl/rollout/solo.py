@@ -33,7 +33,7 @@ class Solo:
         vectors, rewards, blocks = list[np.ndarray](), list[float](), list[np.ndarray]()
         observation, info = reset_any(env.env, seed)
         reward: Any = 0.0
-        success = None
+        success, note = None, env.numbers.infos.append
         terminated = truncated = False
         for t in range(limit + 1):
             if type(observation) is np.ndarray and observation.shape == plain:
@@ -50,6 +50,8 @@ class Solo:
                 break
             vectors.append(vector)
             rewards.append(reward)
+            if info and t:
+                note(dict(info))
             if info and "behavior" in info:
                 behavior = np.array(info["behavior"], np.float64).reshape(-1)
             if info and ("is_success" in info or "success" in info):  # here, to spare most envs a call

@@ -21,7 +21,6 @@ from erl.episode import Episode, Job
 from erl.errors import ErlError
 from erl.export.module_actors import ModuleActors
 from erl.nets.actors import OwnActor
-from erl.nets.blueprint import Blueprint, assign_sides
 from erl.nets.team import TeamNetwork
 from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
@@ -50,7 +49,7 @@ def is_weights_file(path: Path) -> bool:
 def adopt(config: Config, rollouts: Rollouts) -> TeamNetwork:
     """The network to start from. Steps that are played for it are neither counted nor stored."""
     spec, given = rollouts.facts.spec, config.init_from
-    blueprint = Blueprint(spec, config.actor, assign_sides(spec, config.sides))
+    blueprint = config.blueprint(spec)
     resources.check_memory(config, blueprint, torch.device("cpu"))
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed)

@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
 import numpy as np
@@ -19,6 +19,7 @@ from erl.envs.spaces import rebuild
 from erl.envs.unity.slots import UnitySlots
 from erl.episode import Episode, Job
 from erl.errors import ErlError
+from erl.export.opponents import as_opponents
 from erl.replay.memory import row_bytes
 from erl.rollout.batch import Batch
 from erl.rollout.config import EPISODE_CAP
@@ -57,6 +58,7 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
     check_runnable(config)
     source, report = env_source(config), Checkup()
     setup = Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout)
+    setup = replace(setup, opponents=as_opponents(config.opponents))
     with collecting(notices.log, report.warnings), closing(Runner(setup)) as runner:
         spec, blueprint, normalisers = runner.env.spec, runner.blueprint, runner.facts().running_statistics
 

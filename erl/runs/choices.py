@@ -1,12 +1,14 @@
 """A run's config as it goes: the settings that the run chooses for itself, and those that its user changes."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from typing import Any
 
 from erl.algorithm.loop import Loop
 from erl.config.changes import in_effect, with_change
-from erl.config.schema import Config
+from erl.config.schema import Change, Config
+from erl.envs.values import are_equal
 from erl.runs.folder import Folder
 from erl.runs.pace import Pace
 
@@ -40,6 +42,15 @@ class Choices:
         self._stored = with_change(self._stored, self._loop.steps, settings)
         self.write()
         self.make_due_changes()
+
+    def change_env(self, values: dict[str, Any]) -> None:
+        """The loop takes it as its next round begins. Values that the env has already begin no lesson."""
+        waiting = (own.set_env for own in self._stored.changes if own.steps == self._loop.steps)
+        now = self._loop.env_values | {name: value for own in waiting for name, value in own.items()}
+        if not are_equal(now, now | values):
+            change = Change(steps=self._loop.steps, set_env=copy.deepcopy(values))
+            self._stored = self._stored.with_values({"changes": (*self._stored.changes, change)})
+            self.write()
 
     def make_due_changes(self) -> None:
         steps = self._loop.steps

@@ -8,7 +8,7 @@ import numpy as np
 
 from erl import seeds
 from erl.algorithm.loop import Loop
-from erl.episode import Job, Player
+from erl.episode import Player
 from erl.evolution.archive import Archive, archive_figures, to_columns
 from erl.export.repertoire import Repertoire
 from erl.rollout.batch import Batch
@@ -49,12 +49,13 @@ def play_elites(
     fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
     for first in range(0, len(archive), _AT_ONCE):
         rows = range(len(archive))[first : first + _AT_ONCE]
-        teams = [population.side.against(repertoire.player(row, like=champions[0]), champions) for row in rows]
+        players = [repertoire.player(row, like=champions[0]) for row in rows]
         starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
-        episodes = rollouts.submit(Batch(list(map(Job, teams, starts))))()
+        jobs = [loop.league.trial(0, player, seed) for player, seed in zip(players, starts, strict=True)]
+        episodes = rollouts.submit(Batch(jobs))()
         population.behaviors.inspect(episodes)
-        for row, episode in zip(rows, episodes, strict=False):
-            fitness[row] = episode.return_of(population.side.agents)
+        for row, job, episode in zip(rows, jobs, episodes, strict=False):
+            fitness[row] = episode.return_of(job.counted(population.side.agents))
             # A descriptor that needs no episode is the same as in training.
             behaviors[row] = next(iter(population.behaviors.describe(episode)), repertoire.behaviors[row])
     sound = np.isfinite(fitness)

@@ -27,6 +27,7 @@ def evaluate(
     wrappers: Any = None,
     side: str | None = None,
     random_sides: Collection[str] = (),
+    opponents: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
     trust: bool = False,
 ) -> list[float]:
@@ -34,10 +35,11 @@ def evaluate(
 
     `policy` may also be a run's path, or a torch module that maps batches of raw observations to the env's actions.
     `env` is anything that `train` takes; by default the env that the policy was trained in. A return is the summed
-    reward of the agents of `side`, by default the first. `random_sides` play at random. `max_episode_steps`
-    replaces both the env's time limit and the one that the policy was trained with. `wrappers`, as in a config,
-    replace those that it was trained with, of which another env gets those that it lacks. `trust` lets a run's folder
-    run code from outside the working directory.
+    reward of the agents of `side`, by default the first that `opponents` leaves. That gives sides to others: each to a
+    function of an observation, a policy, a run or "random". `random_sides` is short for the last.
+    `max_episode_steps` replaces both the env's time limit and the one that the policy was trained with. `wrappers`,
+    as in a config, replace those that it was trained with, of which another env gets those that it lacks. `trust`
+    lets a run's folder run code from outside the working directory.
     """
     _check_whole("episodes", episodes, least=0)
     _check_whole("seed", seed, least=0)
@@ -47,9 +49,13 @@ def evaluate(
     if not isinstance(env_kwargs, Mapping | None):
         raise ErlError(f"env_kwargs is {env_kwargs!r:.60}. It should be a dict.")
     random_sides = [random_sides] if isinstance(random_sides, str) else random_sides
+    if not isinstance(opponents, Mapping | None):
+        raise ErlError(f'opponents is {opponents!r:.60}. It should be a dict by side, as in {{"o": function}}.')
+    given = dict(opponents or {})
+    opponents = dict.fromkeys(random_sides, "random") | given
     seeds = range(seed, seed + episodes)
     if isinstance(policy, nn.Module) and type(policy) is not PolicyModule:
-        if env is None or random_sides:
+        if env is None or opponents:
             raise ErlError('a module needs an env, and plays all of its agents: erl.evaluate(module, "Hopper-v5").')
         source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
         return evaluate_module(policy, source, seeds, side, max_episode_steps)
@@ -57,9 +63,10 @@ def evaluate(
         policy, env, own_kwargs = open_policy(user_path(policy, "the policy"), trust, env=env, needs_env=True)
         env_kwargs = own_kwargs | dict(env_kwargs or {})
     policy = _as_policy(policy)
-    agents = agents_of(side, policy._network.blueprint.sides, random_sides)
-    with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers) as stage:
-        return [episode.return_of(agents) for episode in stage.play(seeds, random_sides)]
+    seats = policy._network.blueprint.seats
+    agents = agents_of(side or next((name for name in seats if name not in given), None), seats, opponents)
+    with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers, opponents) as stage:
+        return [episode.return_of(agents) for episode in stage.play(seeds)]
 
 
 def _check_whole(name: str, value: Any, least: int) -> None:

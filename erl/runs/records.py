@@ -13,6 +13,7 @@ import numpy as np
 from erl.algorithm.loop import Loop
 from erl.algorithm.source import Report
 from erl.envs import wrappers
+from erl.envs.numbers import MOST_NAMES
 from erl.episode import Episode, success_rate
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
@@ -21,6 +22,7 @@ from erl.runs.shortfall import shortfall
 from erl.runs.table import Table, read_table
 from erl.runs.tests import Choice, Test
 from erl.system import files
+from erl.system.plain import kwargs_to_plain
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -77,7 +79,7 @@ class Records:
 
     def add_round(self, report: Report, seconds: float) -> None:
         self._tested, self._untold = self._untold, {}
-        self.metrics.append(report.metrics | self._played | {"seconds": round(seconds, 3)})
+        self.metrics.append(self._within_limit(report.metrics) | self._played | {"seconds": round(seconds, 3)})
         self._log(report.metrics["steps"], self.metrics.last)
         for name in "generations", "champions":
             for row in getattr(report, name):
@@ -109,6 +111,12 @@ class Records:
         if self._board is not None:
             self._board.close()
 
+    def _within_limit(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Without those of the env's numbers that come after its first `MOST_NAMES`."""
+        names = [name for name in dict.fromkeys([*self.metrics.columns, *row]) if name.startswith("env/")]
+        beyond = set(names[MOST_NAMES:])
+        return {name: value for name, value in row.items() if name not in beyond}
+
     def _log(self, steps: int, row: dict[str, Any]) -> None:
         for name, value in row.items():
             if self._board is not None and name != "steps" and not np.isnan(value):
@@ -122,11 +130,12 @@ def champion_policy(loop: Loop, choice: Choice) -> Policy:
     stored = config.stored()
     drawn = choice.champions[0].sampling
     learned = drawn or (loop.learning and loop.learning.learner.learned_sampling())
-    return Policy(
+    policy = Policy(
         network,
         {
             "name": stored["env"],
             "kwargs": stored["env_kwargs"],
+            "values": kwargs_to_plain(loop.env_values),
             "action_bounds": config.action_bounds,
             "action_repeat": config.action_repeat,
             "max_episode_steps": config.rollout.max_episode_steps,
@@ -136,6 +145,8 @@ def champion_policy(loop: Loop, choice: Choice) -> Policy:
         config.wrappers,
         policy_file.Distribution(learned.scale.tolist() if learned else None, is_default=drawn is not None),
     )
+    policy._opponents = config.opponents
+    return policy
 
 
 def write_policy(policy: Policy, folder: Path) -> None:
@@ -168,6 +179,8 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
         **_known(success_rate=test.success_rate),
         **test.repertoire_figures,
         **({"sides": sides} if len(sides) > 1 else {}),
+        **({"games": dict(test.games)} if test.games else {}),
+        **{key: progress[key] for key in ("rating", "lesson") if key in progress},
         "champion_return": holder.mean if holder.evidence else progress["champion_return"],
         "champion_source": holder.source,
         "champion_ancestry": holder.ancestry,

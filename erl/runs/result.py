@@ -44,7 +44,9 @@ class Run:
         if not self.trusted:
             check_trusted(code_of_policy(self.config), self.path)
         actor = self.config.actor
-        return read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
+        policy = read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
+        policy._opponents = self.config.opponents
+        return policy
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:

@@ -6,7 +6,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from erl import seeds
+from erl.algorithm.health import rewards_cancel
 from erl.algorithm.loop import Loop
 from erl.config.comparing import flatten
 from erl.config.schema import Config
@@ -18,7 +21,7 @@ from erl.envs.offsets import may_need_offsets, with_offsets
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job
 from erl.errors import ErlError
-from erl.nets.blueprint import Blueprint, assign_sides
+from erl.export.opponents import as_opponents
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
 from erl.replay import Replay
@@ -30,11 +33,13 @@ from erl.runs import resources
 from erl.runs.hindsight import Hindsight, Judge
 from erl.runs.imitation import cloned
 from erl.runs.start import Start
+from erl.specs import EnvSpec
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
 
 log = logging.getLogger(__name__)
 _PROBE_STEPS, _PROBE_RESETS = 20, 3
+_PROBE_GAMES, _PROBE_GAME_STEPS = 30, 5000
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -64,22 +69,38 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
 def open_rollouts(
     config: Config, workers: int | None, folder: Path | None, ray: str | None = None, start: Start | None = None
 ) -> Rollouts:
-    """Without a `start`, which fixes how observations are read, a few resets show whether any need centring."""
+    """Without a `start`, which fixes how the env is read, a little play shows its sides and what needs centring."""
     source = env_source(config, None if ray else folder).resolved()
     setup = Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
+    setup = replace(setup, opponents=as_opponents(config.opponents))
     if start is not None:
         setup = replace(setup, source=source.like(start.network.spec), frozen=start.network.frozen())
     rollouts = _open_rollouts(config, setup, workers, ray)
-    spec = rollouts.facts.spec
-    if start is not None or not may_need_offsets(spec):
-        return rollouts
     with ExitStack() as stack:
         stack.callback(rollouts.close)
-        vectors = rollouts.pool.submit("first_vectors", _PROBE_RESETS).result()
-        if not vectors or (centred := with_offsets(spec, vectors)) == spec:
+        spec = rollouts.facts.spec if start else _with_sides(_centred(rollouts), config, rollouts)
+        if spec == rollouts.facts.spec:
             stack.pop_all()
             return rollouts
-    return _open_rollouts(config, replace(setup, source=source.like(centred)), workers, ray)
+    return _open_rollouts(config, replace(setup, source=source.like(spec)), workers, ray)
+
+
+def _centred(rollouts: Rollouts) -> EnvSpec:
+    spec = rollouts.facts.spec
+    vectors = may_need_offsets(spec) and rollouts.pool.submit("first_vectors", _PROBE_RESETS).result()
+    return with_offsets(spec, vectors) if vectors else spec
+
+
+def _with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts) -> EnvSpec:
+    """Two agents whose rewards cancel in random play are each a side. Those steps are neither counted nor stored."""
+    if len(spec.agents) != 2 or spec.unity or config.sides or config.opponents:
+        return spec
+    jobs = [Job((None,), seeds.episode_seed(config.seed, "sides", k)) for k in range(_PROBE_GAMES)]
+    games = rollouts.submit(Batch(jobs, limit=_PROBE_GAME_STEPS))()
+    if not games or not rewards_cancel(np.concatenate([game.reward for game in games])):
+        return spec
+    log.info("The rewards of %s and %s cancel, so each is a side.", *(agent.name for agent in spec.agents))
+    return replace(spec, agents=tuple(replace(agent, side=agent.name) for agent in spec.agents))
 
 
 def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str | None) -> Rollouts:
@@ -132,7 +153,7 @@ def _check_goals(config: Config, rollouts: Rollouts) -> None:
     goal_columns(spec)
     if config.action_repeat > 1:
         raise ErlError(f"--her can't recompute a sum of several steps' rewards. {NO_HER}, or action_repeat.")
-    blueprint = Blueprint(spec, config.actor, assign_sides(spec, config.sides))
+    blueprint = config.blueprint(spec)
     probe = Batch([Job((None,), config.seed)], limit=_PROBE_STEPS * rollouts.facts.slots)
     Hindsight(blueprint, rollouts.judge, 1, config.seed, Replay(spec, config.replay)).inspect(rollouts.submit(probe)())
 
@@ -146,8 +167,7 @@ def build_loop(
         raise ErlError(refusal_of_statistics(facts.running_statistics))
     if start is not None and not fresh:
         start.check_same_env(facts.spec)
-    frozen = start.network.frozen() if start else {}
-    blueprint = Blueprint(facts.spec, config.actor, assign_sides(facts.spec, config.sides), frozen)
+    blueprint = start.fitted(config.blueprint(facts.spec)) if start else config.blueprint(facts.spec)
     if start is not None and fresh:
         start.check_fit(blueprint)
     device = facts.device if device == "auto" and facts.device != "cpu" else device
@@ -158,7 +178,7 @@ def build_loop(
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)
         if start is not None and fresh:
-            network.load_state_dict(start.network.state_dict())
+            start.load_into(network)
         if imitates and demos:
             network.load_state_dict(cloned(blueprint, demos, config.seed).state_dict())
         if imitates:  # the loop treats that actor as it does any trained one

@@ -1,7 +1,7 @@
 """The policy that a run starts from. It fixes the run's spaces, and those weights that training never changes."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from erl.config.schema import Config
@@ -45,6 +45,17 @@ class Start:
                 "Change the env back, or start a new run with another --out."
             )
 
+    def fitted(self, blueprint: Blueprint) -> Blueprint:
+        """With its frozen weights. Sides that it has trained apart stay apart."""
+        trained = self.network.blueprint
+        return replace(blueprint.seated if trained.sides == trained.seats else blueprint, frozen=self.network.frozen())
+
+    def load_into(self, network: TeamNetwork) -> None:
+        ours, trained = network.blueprint, self.network.blueprint
+        their_side = dict(zip(trained.seats.values(), trained.side_of_seat, strict=True))
+        for agents, side in zip(ours.seats.values(), ours.side_of_seat, strict=True):
+            network.load(side, self.network.player(their_side[agents]))
+
     def check_fit(self, blueprint: Blueprint) -> None:
         """For a new run, which takes all of its weights."""
         trained = self.network.blueprint
@@ -53,7 +64,7 @@ class Start:
         needed = [f"--set actor.{key}={theirs[key]}".replace(", ", ",") for key in _SHAPE if theirs[key] != ours[key]]
         if needed:
             raise ErlError(f"the policy in {self.path} has another actor than this run. Add: {' '.join(needed)}")
-        same_sides = list(trained.sides.values()) == list(blueprint.sides.values())
+        same_sides = set(trained.seats.values()) == set(blueprint.seats.values())
         if not same_sides or any(bool(theirs[key]) != bool(ours[key]) for key in ("factory", "encoder_factory")):
             raise ErlError(
                 f"the policy in {self.path} has other sides, or another actor.factory or actor.encoder_factory, "

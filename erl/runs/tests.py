@@ -9,7 +9,7 @@ from typing import NamedTuple
 from erl import seeds
 from erl.algorithm.champion import Contender
 from erl.algorithm.loop import Loop
-from erl.episode import Episode, Job, success_rate
+from erl.episode import FIXED, RANDOM, Episode, Job, success_rate
 from erl.export.repertoire import Repertoire
 from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
@@ -32,6 +32,8 @@ class Test(NamedTuple):
     repertoire: Repertoire | None = None
     repertoire_figures: Mapping[str, float] = MappingProxyType({})
     """Its coverage and QD score. Only a run's last test has these two."""
+    games: Mapping[str, Mapping[str, int]] = MappingProxyType({})
+    """By the kind of opponent: the wins, draws and losses of all the trained sides."""
 
 
 UNTESTED = Test({}, None)
@@ -60,7 +62,7 @@ def _learners(loop: Loop, side: int) -> list[Contender]:
     learner = loop.learning.learner
     last = replace(averaged, player=learner.network.player(side))
     sampling = learner.learned_sampling()
-    may_sample = sampling is not None and len(loop.sides) == 1 and loop.learning.updates > 0
+    may_sample = sampling is not None and not loop.league.is_game and loop.learning.updates > 0
     return [averaged, last, *[replace(last, sampling=sampling)] * may_sample]
 
 
@@ -76,19 +78,39 @@ def due_tests(loop: Loop, rollouts: Rollouts, latest: int, steps: int) -> Iterat
 
 
 def play_test(loop: Loop, rollouts: Rollouts, champions: Sequence[Contender], is_last: bool = False) -> Test:
-    config, players = loop.config, tuple(champion.player for champion in champions)
-
-    def play(numbers: range) -> list[Episode]:
-        test_seeds = (seeds.episode_seed(config.seed, "test", k) for k in numbers)
-        jobs = [Job(players, seed, sampling=champions[0].sampling) for seed in test_seeds]
-        return rollouts.submit(Batch(jobs))() if jobs else []
-
-    episodes = play(range(config.test_episodes))
-    if config.test.episodes == "auto":
-        steps = sum(episode.steps for episode in episodes)
-        episodes += play(range(len(episodes), config.evaluation.steps * len(episodes) // max(1, steps)))
-    for fault in [episode.fault for episode in episodes if episode.fault][:1]:
+    """Each trained seat is tested on its own, against the opponents that an evaluation meets."""
+    names, played, returns = list(loop.blueprint.seats), list[tuple[Job, Episode]](), {}
+    for seat in loop.league.trained_seats:
+        own = _play_seat(loop, rollouts, seat, champions[loop.blueprint.side_of_seat[seat]])
+        returns[names[seat]] = [episode.return_of(loop.league.seats[seat]) for _, episode in own]
+        played += own
+    for fault in [episode.fault for _, episode in played if episode.fault][:1]:
         log.warning("In a test, %s. Such an episode counts as the test's worst.", fault)
-    returns = {side.name: [episode.return_of(side.agents) for episode in episodes] for side in loop.sides}
+    players = tuple(champion.player for champion in champions)
     repertoire, figures = play_elites(loop, rollouts, players) if is_last else (None, {})
-    return Test(returns, success_rate(episodes), repertoire, figures)
+    return Test(returns, success_rate(episode for _, episode in played), repertoire, figures, _games(loop, played))
+
+
+def _play_seat(loop: Loop, rollouts: Rollouts, seat: int, champion: Contender) -> list[tuple[Job, Episode]]:
+    config, side = loop.config, loop.blueprint.side_of_seat[seat]
+
+    def play(numbers: range) -> list[tuple[Job, Episode]]:
+        test_seeds = (seeds.episode_seed(config.seed, "test", k) for k in numbers)
+        jobs = [loop.league.trial(side, champion.player, seed, seat, sampling=champion.sampling) for seed in test_seeds]
+        return list(zip(jobs, rollouts.submit(Batch(jobs))(), strict=False)) if jobs else []
+
+    played = play(range(config.test_episodes))
+    if config.test.episodes == "auto":
+        steps = sum(episode.steps for _, episode in played)
+        played += play(range(len(played), config.evaluation.steps * len(played) // max(1, steps)))
+    return played
+
+
+def _games(loop: Loop, played: Sequence[tuple[Job, Episode]]) -> dict[str, dict[str, int]]:
+    games: dict[str, dict[str, int]] = {}
+    for job, episode in played:
+        if job.match is not None and episode.complete:
+            kind = {RANDOM: "random", FIXED: "opponents"}.get(job.match.opponent, "pool")
+            outcome = {1.0: "wins", 0.5: "draws", 0.0: "losses"}[loop.league.score(job.match, episode)]
+            games.setdefault(kind, {"wins": 0, "draws": 0, "losses": 0})[outcome] += 1
+    return dict(sorted(games.items(), reverse=True))

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -135,6 +136,9 @@ class Trainer(Parts):
         start = start if start or saved else adopted_start(config, self._rollouts)
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
+        for values in [*(lesson.set for lesson in config.curriculum), *(change.set_env for change in config.changes)]:
+            self._check_values(values)
+        self._rollouts.env_values = partial(getattr, self._loop, "env_values")
         resources.reserve_replay(self._loop.replay, config)
         state = self._checkpoints.load(self._loop) if saved else None
         if state is not None:
@@ -208,6 +212,7 @@ class Trainer(Parts):
             raise ErlError("this run is done, and has no more rounds. Check trainer.done, then call trainer.finish().")
         with self._interrupts.held(), resources.threads(1):
             self._choices.make_due_changes()
+            self._loop.follow_changes()
             report = self._loop.round(self._play)
             self._resumable = False  # until the tables have caught up with the loop
             self._records.add_round(report, self.seconds)
@@ -227,6 +232,22 @@ class Trainer(Parts):
             raise ErlError("this run is done, so its settings can't change. Resume it with more steps first.")
         self._choices.change(settings)
 
+    def set_env(self, **values: Any) -> None:
+        """Begin a lesson with the next round: set these attributes on every copy of the env, as in `set_env(level=1)`.
+
+        For Unity they are environment parameters. The run's config records them with their step, under `changes`.
+        """
+        if self.done:
+            raise ErlError("this run is done, so its env can't change. Resume it with more steps first.")
+        self._check_values(values)
+        self._choices.change_env(values)
+
+    def _check_values(self, values: dict[str, Any]) -> None:
+        if values and any(population.evolver.archive is not None for population in self._loop.populations):
+            raise ErlError("a lesson would make the returns in an archive false. Train a run for each lesson.")
+        if values:
+            self._rollouts.check_values(values)
+
     def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:
         """The first half of a round, in which the run can still be saved, tested and interrupted."""
         began = time.perf_counter()
@@ -236,7 +257,7 @@ class Trainer(Parts):
                 self._interrupts.check()
         with self._interrupts.allowed():
             episodes = pending()
-        self._witness.keep_first(batch, episodes)
+        self._witness.keep_first(batch, episodes, self._loop.env_values)
         self._records.add_episodes(episodes)
         reached = self.steps + sum(episode.steps for episode in episodes)
         if self._loop.exploration.is_warming_up:

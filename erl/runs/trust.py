@@ -8,11 +8,12 @@ from typing import Any
 
 from erl.envs import control_suite, pool, wrappers
 from erl.errors import ErlError
-from erl.plugins import IN_MEMORY
+from erl.plugins import IN_MEMORY, names_code
 
 
 def code_of_policy(config: Any) -> list[Any]:
-    return [config.actor.factory, config.actor.encoder_factory, *wrappers.code_in(config.wrappers)]
+    opponents = [own for own in config.opponents.values() if isinstance(own, str) and names_code(own)]
+    return [config.actor.factory, config.actor.encoder_factory, *wrappers.code_in(config.wrappers), *opponents]
 
 
 def untrusted(references: Iterable[Any]) -> list[str]:
@@ -36,7 +37,7 @@ def _outside(name: str) -> str | None:
     where, _, last = (rest, "", "") if kind in ("unity", "pettingzoo") else name.rpartition(":")
     if kind == "unity" or where.endswith(".py"):
         return None if _is_here(Path(where)) else where
-    # An installed package may register ids, or give its one `parallel_env`. But a folder may not pick what to call.
+    # An installed package may register ids, or give its one env. But a folder may not pick what to call.
     picks_function = all(part.isidentifier() for part in last.split("."))
     return name if picks_function and not _is_module_here(where) and not _is_ufunc(where, last) else None
 

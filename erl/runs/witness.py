@@ -14,6 +14,7 @@ from erl.episode import Episode, Job
 from erl.errors import ErlError
 from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
+from erl.system.plain import from_plain, kwargs_to_plain
 
 log = logging.getLogger(__name__)
 _MOST_STEPS, _MOST_FEATURES = 2000, 64
@@ -31,17 +32,20 @@ class Witness:
     job: dict[str, Any] | None = None
     """The run's first whole episode, where a job's seed starts its episode."""
     trace: Trace | None = None
+    env_values: dict[str, Any] = field(default_factory=dict)
+    """What that episode was played with."""
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], rollouts: Rollouts) -> "Witness":
         return cls({PurePath(name).name: _digest(code) for name, code in files.items()}, rollouts.facts.time_limit)
 
-    def keep_first(self, batch: Batch, episodes: Sequence[Episode]) -> None:
+    def keep_first(self, batch: Batch, episodes: Sequence[Episode], env_values: dict[str, Any]) -> None:
         if self.trace is not None or batch.turn is not None:
             return
         for episode in episodes:
             if episode.complete and episode.job is not None and not batch.jobs[episode.job].stretch:
                 self.job, self.trace = vars(batch.jobs[episode.job]), _trace(episode)
+                self.env_values = kwargs_to_plain(env_values)
                 return
 
     def continued(self, now: "Witness", rollouts: Rollouts, had_failed: bool, trust: bool) -> "Witness":
@@ -57,7 +61,7 @@ class Witness:
             raise ErlError(f"{edited} has been edited, and erl can't check that this env still acts as it did. {_FIX}")
         if edited:
             log.warning("%s has been edited since the run was saved. It goes on with the new code.", edited)
-        return replace(now, job=self.job, trace=self.trace)
+        return replace(now, job=self.job, trace=self.trace, env_values=self.env_values)
 
     def _difference(self, now: "Witness", rollouts: Rollouts) -> str | None:
         """Empty if the env is seen to be the same. None if there is no telling."""
@@ -65,7 +69,7 @@ class Witness:
             return f"its time limit was {self.time_limit} and is now {now.time_limit}"
         if self.job is None or self.trace is None:
             return None
-        batch = Batch([Job.from_state(self.job)], limit=_MOST_STEPS + 1)
+        batch = Batch([Job.from_state(self.job)], limit=_MOST_STEPS + 1, env_values=from_plain(self.env_values))
         first = _trace(rollouts.submit(batch)()[0])
         if not (difference := _compare(self.trace, first)):
             return ""

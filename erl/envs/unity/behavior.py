@@ -112,6 +112,9 @@ class Scene(Protocol):
     def step(self, actions: Mapping[int, Action]) -> list[Record]:
         """Actions by agent id. An agent that asked for one and gets none idles."""
 
+    def set_parameters(self, values: Mapping[str, Any], only_check: bool) -> None:
+        """They go out with the next exchange. A scene doesn't say which names it reads."""
+
     def take_stats(self) -> dict[str, float]: ...
 
     def close(self) -> None: ...

@@ -11,12 +11,13 @@ import numpy as np
 
 from erl.envs.unity import messages
 from erl.envs.unity.behavior import Action, Behavior, Record
-from erl.envs.unity.config import UnityConfig
+from erl.envs.unity.config import Parameters, UnityConfig
 from erl.envs.unity.decoding import float_order, read_behavior, read_record
 from erl.envs.unity.link import Link, Refused
 from erl.envs.unity.player import Player, find_executable
-from erl.envs.unity.side_channels import Stats, settings_frames
+from erl.envs.unity.side_channels import Stats, parameter_frames, settings_frames
 from erl.errors import EnvClosed, EnvCrashed, ErlError
+from erl.settings import checked
 from erl.system.processes import describe_exit
 from erl.version import VERSION
 
@@ -46,6 +47,7 @@ class Client:
         self._config, self._stats, self._brains = config, Stats(), dict[str, Any]()
         self._asking: dict[str, list[Record]] = {}
         self._settings = settings_frames(config, seed := (seed + worker) % 2**31)
+        self._seed = seed
         self._player: Player | None = None
         self._broken, self._graphics = False, graphics
         fixed = config.port or (None if config.worker_id is None else _BASE_PORT + config.worker_id)
@@ -81,6 +83,7 @@ class Client:
         message = messages.new("Message")
         message.header.status, step = _OK, message.input.step
         step.SetInParent()  # Unity needs it even when empty
+        step.side_channel, self._settings = self._settings, b""
         for name, records in self._asking.items():  # by position: one for each agent that asked, in its order
             add = step.behaviors.add(name=name).actions.each.add
             for record in records:
@@ -90,6 +93,10 @@ class Client:
                 else:
                     add(continuous=continuous.astype("<f4", copy=False).tobytes(), discrete=discrete)
         return self._exchange(message)
+
+    def set_parameters(self, values: Mapping[str, Any], only_check: bool) -> None:
+        frames = parameter_frames(checked(values, Parameters, "a lesson for Unity"), self._seed)
+        self._settings += b"" if only_check else frames
 
     def take_stats(self) -> dict[str, float]:
         return self._stats.take()

@@ -8,6 +8,8 @@ from erl.envs.unity.sensors import Kind
 from erl.errors import ErlError, did_you_mean
 from erl.settings import Count, Positive, Real, Settings, Size, requirement
 
+Parameters = dict[str, Real | tuple[Real, Real]]
+
 
 def _words(given: Any) -> Any:
     return (
@@ -30,7 +32,7 @@ class UnityConfig(Settings):
     restarts: bool | Literal["auto"] = "auto"
     port: Positive | None = Field(default=None, le=65535)
     worker_id: Count | None = Field(default=None, le=60_000)
-    parameters: dict[str, Real | tuple[Real, Real]] = Field(default_factory=dict)
+    parameters: Parameters = Field(default_factory=dict)
     args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
     areas: Positive = Field(default=1, lt=2**31)
     timeout: Size | None = None

@@ -7,6 +7,7 @@ import numpy as np
 
 from erl.envs.unity.behavior import Action, Behavior, Record
 from erl.envs.unity.sensors import ONE_HOT, Sensor, channels_last
+from erl.errors import ErlError
 
 
 def _is_channels_last(sensor: Any) -> bool:
@@ -43,6 +44,10 @@ class LibraryScene:
                 self.env.set_actions(name, batch)
         self.env.step()
         return self._records()
+
+    def set_parameters(self, values: Mapping[str, Any], only_check: bool) -> None:
+        if values:
+            raise ErlError("a BaseEnv keeps its side channels to itself. Give erl the player as unity:PATH instead.")
 
     def take_stats(self) -> dict[str, float]:
         return {}

@@ -1,6 +1,7 @@
 """Engine settings and environment parameters going out, and statistics coming back."""
 
 import struct
+from collections.abc import Mapping
 from statistics import fmean
 from uuid import UUID
 
@@ -24,7 +25,12 @@ def settings_frames(config: UnityConfig, seed: int) -> bytes:
     if config.time_scale > 1 or config.width or config.height:  # otherwise someone is watching
         size = config.width or _WINDOW_PIXELS, config.height or _WINDOW_PIXELS
         payloads.append((_ENGINE, struct.pack("<iii", _WINDOW, *size)))
-    for k, (name, value) in enumerate(config.parameters.items()):
+    return _frames(payloads) + parameter_frames(config.parameters, seed)
+
+
+def parameter_frames(parameters: Mapping[str, float | tuple[float, float]], seed: int) -> bytes:
+    payloads = []
+    for k, (name, value) in enumerate(parameters.items()):
         if not name.isascii():
             raise ErlError(f"the environment parameter {name} can't be sent: Unity takes only ASCII names.")
         # A pair is a range, from which the player draws uniformly.
@@ -34,6 +40,10 @@ def settings_frames(config: UnityConfig, seed: int) -> bytes:
             else struct.pack("<if", 0, value)
         )
         payloads.append((_PARAMETERS, struct.pack("<i", len(name)) + name.encode() + tail))
+    return _frames(payloads)
+
+
+def _frames(payloads: list[tuple[bytes, bytes]]) -> bytes:
     return b"".join(channel + struct.pack("<i", len(payload)) + payload for channel, payload in payloads)
 
 

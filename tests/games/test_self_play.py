@@ -1,0 +1,150 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+
+import erl
+from erl.algorithm.league import League
+from erl.config.games import SelfPlayConfig
+from erl.envs.codec import TeamCodec
+from erl.envs.turn_based import turn_to_turn
+from erl.episode import LATEST, RANDOM, Episode, Job, Match
+from tests.cli.inline import command_status
+from tests.support import assert_same_run, blueprint_of, small, stored_rows, toy, train
+from tests.toys.games import perfect_nim
+
+NIM = toy("games.Nim")
+
+
+@pytest.fixture(scope="module")
+def nim(tmp_path_factory):
+    return erl.train(NIM, steps=12_000, workers=0, out=tmp_path_factory.mktemp("nim"))
+
+
+def test_the_default_finds_the_sides_and_one_perfect_policy_for_both(nim):
+    blueprint = nim.policy._network.blueprint
+    assert (blueprint.seats, blueprint.sides) == ({"x": (0,), "o": (1,)}, {"x": (0, 1)})
+    for side in "xo":
+        assert [nim.policy.act({side: n})[side] for n in (2, 4, 5, 7)] == [perfect_nim(n) for n in (2, 4, 5, 7)]
+    assert nim.summary["rating"] == nim.metrics["rating"][-1] > 50
+    assert nim.summary["games"].keys() == {"random", "pool"}
+    assert nim.summary["games"]["random"]["wins"] > 2 * nim.summary["games"]["random"]["losses"]
+
+
+@pytest.mark.parametrize("kind", ["function", "name", "policy", "run"])
+def test_against_perfect_play_the_stones_decide(nim, kind):
+    opponent = {"function": perfect_nim, "name": toy("games.perfect_nim"), "policy": nim.policy, "run": nim.path}[kind]
+    stones = [np.random.default_rng(seed).integers(4, 9) for seed in range(20)]
+    expected = [1 if count % 3 else -1 for count in stones]
+    assert erl.evaluate(nim.policy, NIM, 20, opponents={"o": opponent}) == expected
+    assert erl.evaluate(nim.policy, NIM, 20, opponents={"x": opponent}) == [-own for own in expected]
+
+
+def test_a_step_runs_to_the_agents_next_turn_with_the_rewards_in_between():
+    acting = np.array([[1, 0], [0, 1], [1, 0], [1, 0], [0, 1]], bool)
+    reward = np.array([[1, 10], [2, 20], [4, 40], [8, 80], [16, 160]], float)
+    terminated = np.zeros_like(acting)
+    terminated[-1] = True, False
+    rows, nothing = np.arange(6.0)[:, None], np.zeros((6, 0))
+    game = Episode(rows, nothing, nothing, rows[:5] + 1, reward, acting, terminated)
+    joined = turn_to_turn(game)
+    assert joined.vector[:, 0].tolist() == [0, 2, 3, 3, 1, 4]
+    assert joined.acting.tolist() == [[1, 0], [1, 0], [1, 0], [0, 0], [0, 1]]
+    assert joined.reward.tolist() == [[3, 0], [4, 0], [24, 0], [0, 0], [0, 140]]
+    assert np.argwhere(joined.terminated).tolist() == [[2, 0]]
+    assert (joined.steps, joined.earned.tolist()) == (5, [31, 310])
+
+
+def league_of(**settings):
+    spaces = Discrete(3), Discrete(2)
+    return League(SelfPlayConfig(**settings), blueprint_of(spaces, spaces, sides={"x": ["a0"], "o": ["a1"]}).shared())
+
+
+def test_the_pool_is_bounded_and_everyone_meets_it_and_random_play_in_either_seat():
+    league = league_of(pool=3)
+    for number in range(1, 6):
+        league.admit((f"champion {number}",), steps=0)
+    trials = [league.trial(0, "entrant", seed) for seed in range(600)]
+    practice = Counter(league.practice(Job(("learner",), seed), seed).match.opponent for seed in range(600))
+    assert Counter(job.match.opponent for job in trials) == pytest.approx({RANDOM: 300, 3: 100, 4: 100, 5: 100}, abs=35)
+    assert practice == pytest.approx({LATEST: 300, RANDOM: 150, 3: 50, 4: 50, 5: 50}, abs=35)
+    assert {job.players for job in trials if job.match.opponent == 4} == {
+        ("entrant", "champion 4"),
+        ("champion 4", "entrant"),
+    }
+
+
+def test_winning_three_games_in_four_against_random_play_is_191_elo():
+    league, nothing = league_of(), np.zeros((2, 0))
+    for game in range(4000):
+        reward = np.array([[1.0, -1.0]]) * (1 if game % 4 else -1)
+        league.rate(Job((), 0, match=Match((0,), RANDOM)), Episode(*[nothing] * 4, reward, reward != 0, reward != 0))
+    assert league.rating == pytest.approx(400 * np.log10(3), abs=5)
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (NIM, {}),
+        (NIM, {"config": "ppo", "self_play": {"share": False}}),
+        (toy("teams.Lists"), {"env_kwargs": {"zero_sum": True}}),
+    ],
+)
+def test_a_game_resumes_exactly_with_its_pool(env, options, monkeypatch):
+    monkeypatch.setattr("erl.algorithm.league._FEWEST_STEPS", 300)
+    train(env, steps=1600, out="whole", **options)
+    train(env, steps=1000, out="parts", **options)
+    train(env, steps=1600, out="parts", resume=True, **options)
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize("config", ["impala", "ga"])
+def test_other_methods_play_games(config):
+    assert train(NIM, config=config).summary["games"]["random"]["wins"] > 0
+
+
+def test_a_fixed_side_is_never_learned_from_and_is_asked_for_later():
+    with erl.Trainer(**small(NIM, opponents={"x": toy("games.take_one")}, out="run", workers=1)) as trainer:
+        run = trainer.run()
+        assert not stored_rows(trainer)["remaining"][:, 0].any()
+    assert run.policy.trained_agents == ["o"]
+    assert list(run.summary["games"]) == ["opponents"]
+    assert erl.evaluate("run") == erl.evaluate(erl.load_policy("run"), NIM, opponents={"x": lambda stones: 0})
+    with pytest.raises(erl.ErlError, match="never learned to play x"):
+        erl.evaluate(erl.load_policy("run"), NIM)
+
+
+def test_a_policy_of_self_play_can_go_on_against_a_script(nim):
+    options = {"init_from": nim.path, "opponents": {"x": perfect_nim}, "steps": 300, "workers": 0}
+    assert erl.train(NIM, **options).policy.act({"o": 5}) == {"o": 1}
+
+
+def test_play_takes_an_opponent(nim, capsys):
+    assert command_status("play", nim.path, "--opponent", "o=random", "--episodes", 1) == 0
+    assert "Mean return: x" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"opponents": {"0": "random"}}, "0 is not a side"),
+        ({"opponents": {"x": "random", "o": "random"}}, "nobody is left"),
+        ({"opponents": {"o": "nowhere"}}, "no policy at"),
+        ({"opponents": {"o": 3}}, "should be a function"),
+        ({"opponents": {"o": lambda stones: 2}}, "gave 2"),
+        ({"num_envs": 2}, "turn-based"),
+        ({"set": {"actor.history": 2}}, "turn-based"),
+    ],
+)
+def test_what_cannot_be_played_is_refused(options, message):
+    with pytest.raises(erl.ErlError, match=message):
+        train(NIM, **options)
+
+
+def test_an_opponent_sees_the_observation_that_the_env_gave():
+    parts = {"image": Box(0, 255, (6, 7, 3), np.uint8), "pair": Tuple([Discrete(4, start=2), MultiDiscrete([2, 3])])}
+    space = Dict(parts | {"numbers": Box(-1, 1, (2, 2)), "grey": Box(0, 255, (5, 6), np.uint8)}, seed=0)
+    codec = TeamCodec(blueprint_of((space, Discrete(2))).spec).observations[0]
+    for observation in (space.sample() for _ in range(10)):
+        np.testing.assert_equal(codec.decode(*codec.encode(observation)), observation)
