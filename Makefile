@@ -48,9 +48,9 @@ bench-learning: $(VENV)/.core
 	rm -rf build/earlier && mkdir -p build/earlier && git archive $(or $(COMMIT),HEAD) | tar -x -C build/earlier
 	$(MEASURE) benchmarks/time_to_return.py build/earlier $(ARGS)
 
-test-gpu: $(VENV)/.dev $(VENV)/.warp
+test-gpu: $(VENV)/.gpu
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
-	$(BIN)/python -m pytest tests/test_gpu.py
+	$(BIN)/python -m pytest tests/devices/test_cuda.py tests/devices/test_real_gpu.py
 
 bench-gpu: $(VENV)/.warp
 	$(MEASURE) benchmarks/gpu.py
@@ -70,6 +70,6 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench $(VENV)/.board $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.board $(VENV)/.gpu $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -5,7 +5,7 @@ their actions. A single agent is a team of one.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
@@ -32,6 +32,10 @@ class AgentSpec:
     """How many options each discrete choice has."""
     side: str = ""
     """The side that the env itself puts the agent on, if it does."""
+    critic_space: dict[str, Any] | None = None
+    """The keys that only the critics see, during training. `observation_space` names them under `critic_only`."""
+    critic_vector: int = 0
+    """How many numbers those are."""
 
     @property
     def pixels(self) -> int:
@@ -75,7 +79,21 @@ class EnvSpec:
 
     @property
     def vector(self) -> int:
-        return self.vector_columns[-1].stop
+        return self.critic_columns.stop
+
+    @cached_property
+    def critic_columns(self) -> slice:
+        """The end of a row's vector, which only the critics see."""
+        start = self.vector_columns[-1].stop
+        return slice(start, start + self.critic_vector)
+
+    @property
+    def critic_vector(self) -> int:
+        return sum(agent.critic_vector for agent in self.agents)
+
+    def for_acting(self) -> "EnvSpec":
+        """Without what only the critics see."""
+        return replace(self, agents=tuple(replace(own, critic_space=None, critic_vector=0) for own in self.agents))
 
     @property
     def pixels(self) -> int:

@@ -44,7 +44,7 @@ def write_atomically(path: Path, data: bytes | str) -> None:
             with partial.open("wb") as file:
                 file.write(data.encode() if isinstance(data, str) else data)
                 file.flush()
-                os.fsync(file.fileno())
+                files.sync(file.fileno())
             files.replace(partial, path)
         finally:
             files.discard(partial)

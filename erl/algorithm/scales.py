@@ -89,6 +89,7 @@ class Scales:
         """The warm-up's mean reward, once it has ended."""
         self._blueprint = blueprint
         self._features = [_Features(agent.vector) for agent in blueprint.actors]
+        self._features += [_Features(width) for width in [blueprint.spec.critic_vector] if width]
         self._rewards = Magnitudes(1)
 
     def add(self, episodes: Sequence[Episode]) -> None:
@@ -100,6 +101,8 @@ class Scales:
         for agent, columns in enumerate(self._blueprint.spec.vector_columns):
             if acting[:, agent].any():
                 self._features[self._blueprint.actor_of[agent]].add(vector[acting[:, agent], columns])
+        for for_critics in self._features[len(self._blueprint.actors) :] if acting.any() else ():
+            for_critics.add(vector[acting.any(axis=1), self._blueprint.spec.critic_columns])
 
         reward = np.concatenate([episode.reward for episode in episodes], dtype=np.float64)
         self._rewards.add(reward[acting][:, None])
@@ -122,7 +125,9 @@ class Scales:
             return self.fixed_normaliser
         of_actor = [features.shift_and_scale() for features in self._features]
         of_agent = [of_actor[actor] for actor in self._blueprint.actor_of]
-        return Normaliser(*np.concatenate(of_agent, axis=1).astype(np.float32))
+        return Normaliser(
+            *np.concatenate([*of_agent, *of_actor[len(self._blueprint.actors) :]], axis=1).astype(np.float32)
+        )
 
     def fix_reward_centre(self) -> None:
         self.reward_centre = float(np.float32(self._rewards.summary().mean[0]))

@@ -37,6 +37,10 @@ def _sides(given: Any) -> Any:
     return {k: [v] if isinstance(v, str) else v for k, v in given.items()} if isinstance(given, dict) else given
 
 
+def _keys(given: Any) -> Any:
+    return [given] if isinstance(given, str) and given != "auto" else given
+
+
 def _path(given: Any) -> Any:
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 
@@ -98,6 +102,8 @@ class Config(Settings):
     """For how many of the simulator's steps each action is held. `steps` and all other counts are in decisions."""
     sides: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_sides)] = Field(default_factory=dict)
     """Opposing sides: each one's agents, by name or glob pattern."""
+    critic_only: Annotated[Literal["auto"] | tuple[str, ...], BeforeValidator(_keys)] = "auto"
+    """Keys of the observation that the actor never sees. `auto` is `critic` and `privileged_state`, beside others."""
     opponents: Opponents = Field(default_factory=dict)
     """Sides that are not trained, and who plays each: `file.py:function`, a run, a policy file or `random`."""
     curriculum: Lessons = ()
@@ -172,6 +178,8 @@ class Config(Settings):
             raise ErlError(
                 "a turn-based env takes no actor.history, actor.memory, actor.sub_policies or demos. Drop that setting."
             )
+        if spec.critic_vector and getattr(self.learner, "critic_view", "") == "local":
+            raise ErlError("a local critic sees only what its actor does. Drop learner.critic_view, or critic_only=[].")
         return blueprint.shared() if self.self_play.share else blueprint
 
     def with_values(self, values: Mapping[str, Any]) -> "Config":
@@ -203,7 +211,7 @@ class Config(Settings):
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
         critics = 1 if lengths.are_fixed and "critics" in self.learner.on_auto() else 2
-        updates = self.learner.usual_updates * 2 / critics  # the time that a second critic would have taken
+        updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
             updates = self.images.updates_per_step
         if 0 < self.rollout.update_slots < slots:

@@ -59,7 +59,7 @@ class Inputs:
         team, blueprint, spec = learner.network, learner.blueprint, learner.spec
         self.normaliser = team.shift.numpy(), team.scale.numpy()
         self.layout = team_layout(spec, blueprint.config.history)
-        self.batch = new_batch(blueprint.feature_columns[-1].stop, spec.action, len(spec.agents), horizons)
+        self.batch = new_batch(blueprint.state_width, spec.action, len(spec.agents), horizons)
         self._settings = dict(learner.config) | {"central": getattr(learner.config, "critic_view", "") == "central"}
 
     def of(self, replay: Replay, rule: Any, now: Any, **given: Any) -> tuple[Memory, Any, Any, Any]:

@@ -22,7 +22,7 @@ class NumbaEngine:
         self._branch_stop = team_layout(learner.blueprint.spec, history=1).branch_stop
         self._size = 0
 
-    def fit(self, batch: Any, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
+    def fit(self, _: Any, batch: Any, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
         """As `PPO.fit`."""
         config = self._config
         rule = Rule(lr, clip, config.entropy_bonus, config.value_weight, config.standardise, config.gradient_clip)

@@ -84,7 +84,7 @@ def _room(nets: Any, config: Any, how: Arithmetic) -> Room:
     action, size, twins = nets.team.spec.action, config.batch_size, config.critics
     widest = max(*config.critic_hidden, config.atoms)
     return Room(
-        x=aligned_zeros((twins, nets.team.blueprint.feature_columns[-1].stop + action, size)),
+        x=aligned_zeros((twins, nets.team.blueprint.state_width + action, size)),
         tape=aligned_zeros((twins, len(config.critic_hidden) + 1, 2, widest * size)),
         statistics=nets.running[0].numpy().copy(),
         probs=aligned_zeros((twins, config.atoms, size)),

@@ -26,7 +26,7 @@ class NumbaEngine:
         critics = mlp_tables(config.critic_widths(blueprint), config.critic_activation, config.critic_layer_norm)
         self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)
         self._critic = _net(nets.weights["critic"], critics, config)
-        features = blueprint.feature_columns[-1].stop
+        features = blueprint.state_width
         self._inputs = Inputs(learner, np.full(size, config.n_step))
         action = spec.action, size
         shapes = action, (features + spec.action, size), (size,), (size,), action, (len(nets.team.genome),), (1,)

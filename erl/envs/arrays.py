@@ -28,7 +28,10 @@ class Arrays:
         """On the host."""
         if hasattr(values, "detach"):
             return values.detach().cpu().numpy()
-        return np.from_dlpack(values) if _is_foreign(values) else np.asarray(values)
+        if not _is_foreign(values):
+            return np.asarray(values)
+        place = arrays_for(values)  # NumPy imports only what the CPU can read
+        return np.from_dlpack(values) if place.on_host else self.get(place.xp.from_dlpack(values))
 
 
 class Tensors(Arrays):
@@ -52,6 +55,8 @@ def _is_foreign(values: Any) -> bool:
 
 def arrays_for(sample: Any) -> Arrays:
     """Those of the place where an env's observation lies."""
+    if hasattr(sample, "detach"):  # DLPack refuses a tensor that isn't on the current GPU
+        return Arrays() if sample.device.type == "cpu" else Tensors(str(sample.device))
     if not hasattr(sample, "__dlpack_device__") or sample.__dlpack_device__()[0] == _DLPACK_HOST:
         return Arrays()
     import torch

@@ -41,7 +41,8 @@ class BoundsCheck:
         """Warns of the first value that is wrong, and then stops looking."""
         if not self._watching or not len(episode) or not isinstance(episode.vector, np.ndarray):
             return
-        vector = episode.vector + self._offset if self._offset.any() else episode.vector
+        vector = episode.vector[:, : len(self._offset)]
+        vector = vector + self._offset if self._offset.any() else vector
         wrong = (vector < self._least) | (vector > self._most)
         if len(self._whole):
             wrong[:, self._whole] |= vector[:, self._whole] % 1 != 0

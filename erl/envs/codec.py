@@ -103,6 +103,8 @@ class TeamCodec:
         if len(vector) != self.spec.vector:  # the mark that `encode_one` leaves for a bad image
             return "an image in the observation holds NaN or infinity"
         column = int(np.flatnonzero(~np.isfinite(vector))[0])
+        if column >= self.spec.critic_columns.start:
+            return "a critic_only key of the observation holds NaN or infinity"
         i = next(i for i, own in enumerate(self.spec.vector_columns) if column < own.stop)
         whose = f"{self.spec.agents[i].name}'s " if len(self.spec.agents) > 1 else ""
         value = "NaN" if np.isnan(vector[column]) else "infinite"

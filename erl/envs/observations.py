@@ -185,7 +185,7 @@ class ObservationCodec:
         self.offset = np.concatenate([np.zeros(0), *offsets])
         self.plain = (self.vector,) if space["type"] == "Box" and not self.images and not self.offset.any() else None
         """The shape of an array that needs only a cast."""
-        self._space, self._keys = space, space.get("keys")
+        self._space, self._keys = space, space.get("keys") and [*space["keys"], *space.get("critic_only", ())]
         self._notices = Notices()
 
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:

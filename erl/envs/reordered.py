@@ -1,4 +1,4 @@
-"""An env with its agents and Dict keys in the order in which a policy met them."""
+"""An env with its agents and Dict keys in the order in which a policy met them, and the critics' own keys last."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -14,11 +14,12 @@ from erl.envs.base import Row, SlotEnv, Step
 from erl.envs.codec import agent_spec
 from erl.envs.fit import leaf_name
 from erl.envs.observations import ObservationCodec
+from erl.envs.privileged import split
 from erl.envs.spaces import Description, leaves
 from erl.specs import AgentSpec, EnvSpec, spans
 
 
-def in_order_of(trained: EnvSpec, env: SlotEnv | ArrayEnv) -> SlotEnv | ArrayEnv:
+def in_order_of(trained: EnvSpec, env: SlotEnv | ArrayEnv, has_critics: bool = True) -> SlotEnv | ArrayEnv:
     """Whatever can't be matched by name stays as it is, for `check_fit` to refuse."""
     agents = env.spec.agents
     if len(agents) != len(trained.agents):
@@ -27,17 +28,20 @@ def in_order_of(trained: EnvSpec, env: SlotEnv | ArrayEnv) -> SlotEnv | ArrayEnv
     if by_name.keys() == {agent.name for agent in trained.agents}:
         agents = tuple(by_name[agent.name] for agent in trained.agents)
     spec = replace(env.spec, agents=tuple(map(_agent_like, trained.agents, agents)))
+    spec = spec if has_critics else spec.for_acting()
     if spec == env.spec:
         return env
     return ReorderedArrays(env, spec) if isinstance(env, ArrayEnv) else Reordered(env, spec)
 
 
 def _agent_like(model: AgentSpec, agent: AgentSpec) -> AgentSpec:
+    agent = split(agent, model.observation_space.get("critic_only", ()))
     observed = _space_like(model.observation_space, agent.observation_space)
     # A flat mask that the policy also sees as numbers is in the order of the env's actions.
     sees_flat_mask = ("action_mask",) in [path for path, _ in leaves(observed)]
     acted = agent.action_space if sees_flat_mask else _space_like(model.action_space, agent.action_space)
-    return agent_spec(agent.name, observed, acted, side=agent.side)
+    like = agent_spec(agent.name, observed, acted, side=agent.side)
+    return replace(like, critic_space=agent.critic_space, critic_vector=agent.critic_vector)
 
 
 def _space_like(model: Description, space: Description) -> Description:
@@ -60,6 +64,9 @@ def _widths(spec: EnvSpec) -> list[dict[str, int]]:
         boxes_first = sorted(leaves(agent.action_space), key=lambda pair: pair[1]["type"] != "Box")
         for path, part in boxes_first:
             action[leaf_name(spec, i, "action", path)] = ActionCodec(part).width
+    for i, agent in enumerate(spec.agents):
+        for leaf in ObservationCodec(agent.critic_space).leaves if agent.critic_space else ():
+            vector[leaf_name(spec, i, "observation", leaf.path)] = leaf.width
     return [vector, pixels, action]
 
 
@@ -91,7 +98,9 @@ class Reordered(Around[SlotEnv]):
         row = step.row
         if row is not None:
             mask = row.mask[self._action] if self.spec.mask else row.mask
-            row = Row(row.vector[self._vector], row.pixels[self._pixels], mask)
+            is_spoilt = len(row.vector) != self.inner.spec.vector  # the mark of a bad image, which has to stay
+            vector = np.full(self.spec.vector + 1, np.nan, np.float32) if is_spoilt else row.vector[self._vector]
+            row = Row(vector, row.pixels[self._pixels], mask)
         return step._replace(
             row=row,
             acting=self._by_agent(step.acting),

@@ -22,9 +22,11 @@ from erl.envs import control_suite, pool
 from erl.envs.arrays import ArrayEnv
 from erl.envs.base import SlotEnv
 from erl.envs.baselines import BaselinesStepper
+from erl.envs.batched import as_vector_env, takes_num_envs
 from erl.envs.codec import Bounds, Reading
 from erl.envs.gathered import Together
 from erl.envs.observations import mark_stacks
+from erl.envs.privileged import with_critic_only
 from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated, RepeatedArrays
 from erl.envs.robotics import mend_joint_types
@@ -73,6 +75,8 @@ class EnvSource:
     """How many copies step together."""
     may_be_wrapped: bool = False
     """The env may have some of the `wrappers` already, and then doesn't get them again."""
+    critic_only: tuple[str, ...] | str | None = None
+    """The setting, unless `order` has settled it. None is for acting alone, which leaves such keys out."""
 
     @property
     def name(self) -> str:
@@ -125,6 +129,8 @@ class EnvSource:
             return found(**kwargs | {"num_envs": self.num_envs}) if takes_count else found(**kwargs)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
+            if self.num_envs > 1 and takes_num_envs(found):
+                return gymnasium.make(found, **{"disable_env_checker": True, "num_envs": self.num_envs} | kwargs)
             if self.num_envs > 1 and found.vector_entry_point and not self.wrappers and not found.additional_wrappers:
                 vector_form = self._vector_form(found)
                 if vector_form is not None:
@@ -173,8 +179,9 @@ class EnvSource:
         if env.spec.turn_based and (self.action_repeat > 1 or self.num_envs > 1):
             env.close()
             raise ErlError("a turn-based env takes neither action_repeat nor --num-envs. Drop them; --workers will do.")
-        if self.order is not None:
-            env = in_order_of(self.order, env)
+        if self.order is not None or self.critic_only:
+            order = self.order or with_critic_only(env.spec, self.critic_only or ())
+            env = in_order_of(order, env, has_critics=self.critic_only is not None)
         if self.action_repeat == 1:
             return env
         return (
@@ -189,7 +196,7 @@ class EnvSource:
                 self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
             )
         with _blaming(self.name):
-            env = wrap(self.make(seeds.derive(seed, "pool", worker)), self.wrappers, self.may_be_wrapped)
+            env = wrap(as_vector_env(self.make(seeds.derive(seed, "pool", worker))), self.wrappers, self.may_be_wrapped)
             reading = Reading(self.action_bounds, self.flat_stacks, self.order)
             slots = adapt(env, reading, self.name)
             return slots if self.num_envs in (1, slots.slots) else self._multiplied(env, slots, reading)

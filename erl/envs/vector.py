@@ -63,8 +63,6 @@ class VectorSlots:
         # Vector envs can share one metadata dict, so an instance's own attribute is the better witness.
         declared = stepper.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(stepper.unwrapped, "autoreset_mode", declared))
-        takes_partial_resets = not any("obs_rms" in vars(layer) for layer in layers(env))
-        self.can_restart = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) and takes_partial_resets
 
         self._copies = Copies(env)
         self.time_limit: int | None = (
@@ -78,6 +76,9 @@ class VectorSlots:
 
         sample = _first_array(stepper.reset(seed=0)[0])  # only an observation shows where the env lives
         self.arrays = arrays_for(sample)
+        has_copies = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        takes_partial_resets = not any("obs_rms" in vars(layer) for layer in layers(env))
+        self.can_restart = has_copies and takes_partial_resets and isinstance(sample, np.ndarray)
         self._to_env = _converter(sample)
         self._codec = BatchCodec(self.spec, self.slots, self.arrays)
         self._all = self.arrays.put(np.ones(self.slots), "bool")

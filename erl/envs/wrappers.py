@@ -40,7 +40,39 @@ def drop_observation(env: Any, keys: Any) -> Any:
     for key in dropped:
         if key not in space.spaces:
             raise ErlError(f"the observation has no key {key!r}, only {', '.join(map(repr, space))}")
-    return _library(env).FilterObservation(env, [key for key in space if key not in dropped])
+    kept = [key for key in space if key not in dropped]
+    return (
+        FilterSlots(env, kept)
+        if _library(env) is gymnasium.wrappers.vector
+        else _library(env).FilterObservation(env, kept)
+    )
+
+
+class FilterSlots(gymnasium.vector.VectorWrapper):
+    """Gymnasium's own refuses envs that reset within a step, and takes only NumPy's arrays."""
+
+    def __init__(self, env: Any, keys: list[Any]) -> None:
+        super().__init__(env)
+        self._keys = keys
+        self.single_observation_space = gymnasium.spaces.Dict(
+            [(key, env.single_observation_space[key]) for key in keys]
+        )
+        self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, env.num_envs)
+
+    def reset(self, **options: Any) -> Any:
+        observations, infos = self.env.reset(**options)
+        return self._kept(observations), infos
+
+    def step(self, actions: Any) -> Any:
+        observations, *outcome, infos = self.env.step(actions)
+        finals = {key: self._kept(infos[key]) for key in ("final_obs", "final_observation") if key in infos}
+        return self._kept(observations), *outcome, infos | finals if finals else infos
+
+    def _kept(self, given: Any) -> Any:
+        """Of a batch, or of an array that has an observation or None for each slot."""
+        if isinstance(given, np.ndarray):
+            return np.array([own and self._kept(own) for own in given], object)
+        return {key: given[key] for key in self._keys}
 
 
 _OURS: dict[str, Callable[..., Any]] = {"ScaleReward": scale_reward, "DropObservation": drop_observation}

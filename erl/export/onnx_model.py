@@ -32,10 +32,12 @@ class _Graph(nn.Module):
         self.path = AgentPath(network, agent, unity)
         self.spec = spec = self.path.spec
         self.memory = network.memory_columns[agent].stop - network.memory_columns[agent].start
+        has_gaps = network.spec.unity and "critic_only" in spec.observation_space  # a sensor keeps its number
+        self.leaves = {str(leaf.path[0]) if has_gaps else f"obs_{k}": leaf for k, leaf in enumerate(self.path.leaves)}
         self.inputs: Shapes = {
-            f"obs_{k}": (unity and leaf.image) or tuple(leaf.space["shape"]) for k, leaf in enumerate(self.path.leaves)
+            name: (unity and leaf.image) or tuple(leaf.space["shape"]) for name, leaf in self.leaves.items()
         }
-        self.doubles = {f"obs_{k}" for k, leaf in enumerate(self.path.leaves) if leaf.offset is not None}
+        self.doubles = {name for name, leaf in self.leaves.items() if leaf.offset is not None}
         """The inputs whose values float32 could not tell apart."""
         self.inputs |= {"action_masks": (sum(spec.branches),)} if spec.branches else {}
         self.inputs |= {"recurrent_in": (1, self.memory)} if self.memory else {}
@@ -58,7 +60,7 @@ class _Graph(nn.Module):
 
     def meanings(self) -> dict[str, str]:
         """For each tensor of observations or actions, which parts of the env's spaces it holds."""
-        meanings = {f"obs_{k}": path_name("observation", leaf.path) for k, leaf in enumerate(self.path.leaves)}
+        meanings = {name: path_name("observation", leaf.path) for name, leaf in self.leaves.items()}
         held: dict[str, list[str]] = {}
         for path, leaf in leaves(self.spec.action_space):
             tensor = "continuous_actions" if leaf["type"] == "Box" else "discrete_actions"

@@ -19,6 +19,8 @@ class Layout(NamedTuple):
     branch_stop: np.ndarray
     """[action]: where each column's discrete branch ends, or 0 for a continuous column."""
     history: int
+    critic_vector: int
+    """How many numbers end a row's vector, and the features, for the critics alone."""
 
 
 def team_layout(spec: EnvSpec, history: int) -> Layout:
@@ -26,7 +28,8 @@ def team_layout(spec: EnvSpec, history: int) -> Layout:
     branch_stop = np.zeros(spec.action, np.int64)
     for branch in spec.branch_columns:
         branch_stop[branch] = branch.stop
-    return Layout(np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64), branch_stop, history)
+    agents = np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64)
+    return Layout(agents, branch_stop, history, spec.critic_vector)
 
 
 def mlp_tables(
@@ -84,5 +87,6 @@ def critic_input(
 def action_input(layout: Layout, agent: int, central: bool) -> int:
     """Where an agent's own action starts in its critics' input."""
     if central:
-        return layout.agents[-1, VECTOR_STOP] * layout.history + layout.agents[agent, ACTION_START]
+        state = layout.agents[-1, VECTOR_STOP] * layout.history + layout.critic_vector
+        return state + layout.agents[agent, ACTION_START]
     return (layout.agents[agent, VECTOR_STOP] - layout.agents[agent, VECTOR_START]) * layout.history

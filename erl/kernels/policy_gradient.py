@@ -73,9 +73,10 @@ def fit(
         for b in range(len(rows)):
             for j in range(len(work.features)):
                 work.features[j, b] = steps.features[rows[b], j]
-        raw = forward(actor.trained.params, actor.layers, work.features, actor.tape)
+        seen = work.features[: actor.layers[0, 0]]  # what only the value network sees comes last
+        raw = forward(actor.trained.params, actor.layers, seen, actor.tape)
         _policy_gradient(raw, log_std, branch_stop, rule, steps, work, rows)
-        backward(actor.trained.params, actor.layers, work.features, actor.tape, work.grad, actor.trained.grads)
+        backward(actor.trained.params, actor.layers, seen, actor.tape, work.grad, actor.trained.grads)
 
         predicted, grad = forward(value.trained.params, value.layers, work.features, value.tape), work.grad[:1]
         work.losses[1] = 0

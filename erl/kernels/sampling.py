@@ -158,6 +158,8 @@ def gather(
                     for i in range(first, stop):
                         batch.features[when, feature, b] = memory.vector[source, i]
                         feature += 1
+            for i in range(layout.critic_vector):
+                batch.features[when, feature + i, b] = memory.vector[at, layout.agents[-1, VECTOR_STOP] + i]
     for when in range(2):
         _normalise(batch.features[when], layout, memory.shift, memory.scale)
 
@@ -175,8 +177,14 @@ def _normalise(features: np.ndarray, layout: Layout, shift: np.ndarray, scale: n
     for agent in range(len(layout.agents)):
         for _ in range(layout.history):
             for i in range(layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]):
-                row, own_shift, own_scale = features[feature], shift[i], scale[i]
-                for b in range(len(row)):
-                    value = (row[b] - own_shift) * own_scale
-                    row[b] = min(max(value, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
+                _scale(features[feature], shift[i], scale[i])
                 feature += 1
+    for i in range(len(shift) - layout.critic_vector, len(shift)):
+        _scale(features[feature], shift[i], scale[i])
+        feature += 1
+
+
+@kernel
+def _scale(row: np.ndarray, shift: float, scale: float) -> None:
+    for b in range(len(row)):
+        row[b] = min(max((row[b] - shift) * scale, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from erl import seeds
 from erl.engines.eager import EagerEngine, Engine
-from erl.engines.graphed import GraphedEngine
+from erl.engines.graphed import GraphedActorCritic, suits_graphs
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import BURST, Critic
 from erl.nets import flat
@@ -41,8 +41,7 @@ class Schedules:
 def choose_engine(learner: Any, compiled: Callable[[Any], Engine]) -> Engine:
     if learner.can_compile():
         return compiled(learner)
-    is_graphed = learner.device.type == "cuda" and learner.config.engine == "auto"
-    return GraphedEngine(EagerEngine(learner)) if is_graphed else EagerEngine(learner)
+    return GraphedActorCritic(learner) if suits_graphs(learner) else EagerEngine(learner)
 
 
 def note_sampling(_: Any, replay: Experience) -> None:

@@ -35,9 +35,7 @@ class LearnerConfig(Settings):
     gamma: Fraction = 0.99
     """The discount. For `sac` and `dqn`, `auto` is 1 - 5 / T for episodes of T steps, from 0.95 to 0.99."""
     updates_per_step: Size = 0.5
-    """For each of the learner's steps. `auto` is `usual_updates`: doubled for one critic, less for slots or images."""
-    usual_updates: Size = 0.5
-    """What `updates_per_step: auto` starts from."""
+    """For each of the learner's steps. `auto` is 0.5, or 1 with one critic; less for many slots or large images."""
 
     @model_validator(mode="before")
     @classmethod
@@ -75,7 +73,7 @@ class EngineConfig(LearnerConfig):
     """For a built-in learner, which has a PyTorch engine and a compiled one."""
 
     engine: Literal["auto", "numba", "torch"] = "auto"
-    """`auto` is Numba wherever it can run the networks on a CPU; for `sac` and `td3`, a CUDA graph on a GPU."""
+    """`auto` is Numba wherever it can run the networks on a CPU; on a GPU, a CUDA graph, but for `a2c` and `impala`."""
 
     def arguments(self) -> dict[str, Any]:
         return dict(self)
@@ -126,7 +124,7 @@ class ActorCriticConfig(EngineConfig):
     def critic_views(self, blueprint: Blueprint) -> list[tuple[slice, slice]]:
         """The feature and action columns that each agent's critics see."""
         columns = list(zip(blueprint.feature_columns, blueprint.spec.action_columns, strict=True))
-        everything = slice(0, columns[-1][0].stop), slice(0, columns[-1][1].stop)
+        everything = slice(0, blueprint.state_width), slice(0, columns[-1][1].stop)
         return [everything] * len(columns) if self.critic_view == "central" else columns
 
     def critic_widths(self, blueprint: Blueprint) -> list[list[int]]:
@@ -165,7 +163,7 @@ class ValuedConfig(EngineConfig):
 
     def value_widths(self, blueprint: Blueprint) -> list[int]:
         """It sees the whole team, and gives a value for each agent."""
-        return [blueprint.feature_columns[-1].stop, *self.value_hidden, len(blueprint.spec.agents)]
+        return [blueprint.state_width, *self.value_hidden, len(blueprint.spec.agents)]
 
     def value_network(self, blueprint: Blueprint, seed: int) -> nn.Sequential:
         if blueprint.config.sub_policies > 1:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.engines.dqn import NumbaEngine
+from erl.engines.graphed import GraphedDQN, suits_graphs
 from erl.episode import Normaliser, Sampling
 from erl.errors import ErlError
 from erl.learners.config import ValuedConfig
@@ -34,8 +35,6 @@ class DQNConfig(ValuedConfig):
     method: Function = "dqn"
     batch_size: Positive = 64
     """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
-    usual_updates: Size = 1.0
-    """What `updates_per_step: auto` starts from."""
     n_step: Positive = 3
     """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)
@@ -48,8 +47,8 @@ class DQNConfig(ValuedConfig):
     """The trained network picks the next action, and the target network values it."""
     dueling: bool = True
     """The actor gives advantages, and a second network the state's value."""
-    value_hidden: Widths = (64,)
-    """Widths of that network's hidden layers."""
+    value_hidden: Widths = (128, 128)
+    """Widths of that network's hidden layers. What it can't fit ends up in the advantages, and spoils their ranks."""
     target_period: Positive = 1
     """Updates between two moves of the targets."""
     tau: Fraction = 0.01
@@ -105,8 +104,8 @@ class DQN(Learner):
             )
         return DQNNetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> NumbaEngine | None:
-        return NumbaEngine(self) if self.can_compile() else None
+    def choose_engine(self) -> NumbaEngine | GraphedDQN | None:
+        return NumbaEngine(self) if self.can_compile() else GraphedDQN(self) if suits_graphs(self) else None
 
     def sampling(self, steps: int) -> Sampling:
         """Epsilon-greedy."""
@@ -130,20 +129,24 @@ class DQN(Learner):
             imitation=self.imitation(steps),
         )
 
-    @torch.enable_grad()
     def burst(self, replay: Replay, now: Schedules, uniform: np.ndarray) -> float:
-        """An update for each row of uniform [updates, B]. Returns the last one's mean squared TD error."""
-        nets, config = self.nets, self.config
+        """An update for each row of uniform [updates, B]. Returns the last one's loss."""
         for numbers in torch.from_numpy(uniform).to(replay.device):
-            rows, weight = replay.draw(numbers, replay.own_rows(len(numbers)), now.beta)
-            loss, errors = self.loss(replay, now, rows, weight)
-            replay.prioritize(rows, errors.abs().mean(dim=1))
-            grads = gradients(loss, actor=nets.team.actors, encoder=nets.team.encoders, value=nets.value)
-            for name, grad in grads.items():
-                weights = nets.weights[name]
-                weights.descend(grad, now.lr if name == "value" else now.actor_lr, 0, config.gradient_clip)
-                weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
-        return float(errors.square().mean())
+            loss = self.step(replay, now, numbers)
+        return float(loss)
+
+    @torch.enable_grad()
+    def step(self, replay: Replay, now: Schedules, uniform: Tensor) -> Tensor:
+        """One update, which never waits for the device. Returns the mean squared TD error."""
+        nets, config = self.nets, self.config
+        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
+        loss, errors = self.loss(replay, now, rows, weight)
+        replay.prioritize(rows, errors.abs().mean(dim=1))
+        for name, grad in gradients(loss, actor=nets.team.actors, encoder=nets.team.encoders, value=nets.value).items():
+            weights = nets.weights[name]
+            weights.descend(grad, now.lr if name == "value" else now.actor_lr, 0, config.gradient_clip)
+            weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
+        return errors.square().mean()
 
     def loss(self, replay: Replay, now: Schedules, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The Huber loss, and the TD errors [B, all agents' branches]."""
@@ -183,7 +186,7 @@ class DQN(Learner):
         agents, members = self.spec.agents, list(self.blueprint.sides.values())[side]
 
         def expected_q(states: Tensor, actions: Tensor) -> Tensor:
-            features = states[:, : self.blueprint.feature_columns[-1].stop]  # operators' states end with the mask
+            features = states[:, : self.blueprint.state_width]  # operators' states end with the mask
             q = self.q_values(self.network, self.nets.value, features)
             choices = zip(members, actions.split([agents[i].action for i in members], dim=1), strict=True)
             return torch.stack([q_of_action(q[i], probs, agents[i]).mean(dim=1) for i, probs in choices]).sum(dim=0)

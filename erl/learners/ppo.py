@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from erl import seeds
+from erl.engines.graphed import GraphedPPO, suits_graphs
 from erl.engines.policy_gradient import NumbaEngine, backward_sums
 from erl.episode import Normaliser, Player, Sampling
 from erl.learners.config import ValuedConfig
@@ -158,8 +159,10 @@ class PPO(Learner):
     def build_networks(self, seed: int) -> PPONetworks:
         return PPONetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> NumbaEngine | None:
-        return NumbaEngine(self) if self.can_compile() else None
+    def choose_engine(self) -> NumbaEngine | GraphedPPO | None:
+        has_one_size = isinstance(self.config, PPOConfig)  # of minibatch. Each size would need a graph.
+        graphed = GraphedPPO(self) if has_one_size and suits_graphs(self) else None
+        return NumbaEngine(self) if self.can_compile() else graphed
 
     def sampling(self, steps: int) -> Sampling:
         scale = np.ones(self.spec.action, np.float32)
@@ -210,8 +213,7 @@ class PPO(Learner):
         advantage, value_target = (torch.from_numpy(target).to(self.device) for target in targets)
         batch = batch._replace(advantage=advantage, value_target=value_target)
         minibatches, clip = self.minibatches(len(batch.rows))
-        settings = batch, minibatches, self.config.lr.at(replay.steps), clip
-        losses = self.engine.fit(*settings) if self.engine else self.fit(replay.memory, *settings)
+        losses = (self.engine or self).fit(replay.memory, batch, minibatches, self.config.lr.at(replay.steps), clip)
         metrics = dict(zip(["actor_loss", "critic_loss", "entropy"], losses, strict=True))
         acting = batch.acting.cpu().numpy()
         wanted, expected = targets[1][acting], trajectory.value[acting]
@@ -224,18 +226,23 @@ class PPO(Learner):
         epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
         return np.concatenate(epochs).reshape(-1, width), self.config.clip
 
-    @torch.enable_grad()
     def fit(self, replay: Replay, batch: Batch, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
         """One update on each minibatch. Returns the last one's `losses`."""
-        nets, config = self.nets, self.config
         for places in torch.from_numpy(minibatches).to(self.device):
-            log_std = nets.log_std.detach().requires_grad_()
-            policy, value, entropy = self.losses(replay, Batch(*(part[places] for part in batch)), log_std, clip)
-            loss = policy + config.value_weight * value - config.entropy_bonus * entropy
-            parts = {"actor": nets.team.actors, "encoder": nets.team.encoders, "value": nets.value}
-            for name, grad in gradients(loss, **parts, log_std=log_std).items():
-                nets.weights[name].descend(grad, lr, 0, config.gradient_clip)
-        return torch.stack([policy, value, entropy]).tolist()
+            losses = self.step(replay, Batch(*(part[places] for part in batch)), lr, clip)
+        return losses.tolist()
+
+    @torch.enable_grad()
+    def step(self, replay: Replay, minibatch: Batch, lr: float | Tensor, clip: float) -> Tensor:
+        """One update, which never waits for the device."""
+        nets, config = self.nets, self.config
+        log_std = nets.log_std.detach().requires_grad_()
+        policy, value, entropy = self.losses(replay, minibatch, log_std, clip)
+        loss = policy + config.value_weight * value - config.entropy_bonus * entropy
+        parts = {"actor": nets.team.actors, "encoder": nets.team.encoders, "value": nets.value}
+        for name, grad in gradients(loss, **parts, log_std=log_std).items():
+            nets.weights[name].descend(grad, lr, 0, config.gradient_clip)
+        return torch.stack([policy, value, entropy])
 
     def losses(self, replay: Replay, batch: Batch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
         """The clipped surrogate, the value's mean squared error, and the entropy."""

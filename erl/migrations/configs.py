@@ -38,6 +38,7 @@ _FORMAT_2_DEFAULTS: Values = {
     "novelty.enabled": False,
     "evolution.evolve_encoder": False,
     "test.episodes": 10,
+    "critic_only": [],
     "self_play.share": False,
     "self_play.pool": 1,
     "self_play.latest": 1,
@@ -76,7 +77,7 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
     if method == "impala":
         defaults |= {"learner.standardise": True, "learner.entropy_bonus": 0}
     if method == "dqn":
-        defaults["learner.usual_updates"] = 0.5
+        defaults["learner.value_hidden"] = [64]
     if method == "td3":
         defaults |= _settle_td3(own, learner_state)
     _migrate_evolution(own, defaults, method, has_learner)

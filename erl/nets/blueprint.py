@@ -159,9 +159,10 @@ class Blueprint:
 
     @cached_property
     def side_of_column(self) -> np.ndarray:
-        """[vector]: whose each number of the team's vector is."""
+        """[vector]: whose each number of the team's vector is. The critics' own go with the first side."""
         side_of = {agent: side for side, agents in enumerate(self.sides.values()) for agent in agents}
-        return np.repeat([side_of[i] for i in range(len(side_of))], [agent.vector for agent in self.spec.agents])
+        widths = [*(agent.vector for agent in self.spec.agents), self.spec.critic_vector]
+        return np.repeat([*(side_of[i] for i in range(len(side_of))), 0], widths)
 
     def frame(self, agent: AgentSpec) -> int:
         """Width of one encoded observation."""
@@ -178,6 +179,11 @@ class Blueprint:
     @cached_property
     def feature_columns(self) -> list[slice]:
         return spans(map(self.features, self.spec.agents))
+
+    @property
+    def state_width(self) -> int:
+        """Of what a critic sees: all agents' features, and then the numbers that are for critics only."""
+        return self.feature_columns[-1].stop + self.spec.critic_vector
 
     def widths(self, agent: AgentSpec) -> list[int]:
         return [self.percept(agent), *self.config.hidden, agent.action]

@@ -1,5 +1,6 @@
 """A module's trainable parameters as one flat tensor."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,15 @@ def bind(module: nn.Module, device: torch.device | str) -> Tensor:
     parameters = trainable(module)
     flat = torch.cat([torch.empty(0, device=device), *(p.detach().reshape(-1) for p in parameters)])
     rebind(module, flat)
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNBase):
+            vars(layer)["flatten_parameters"] = _stay_bound
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
     return flat
+
+
+def _stay_bound() -> None:
+    """Under cuDNN, `flatten_parameters` would move a layer's weights out of the tensor that is trained."""
 
 
 def rebind(module: nn.Module, flat: Tensor) -> None:

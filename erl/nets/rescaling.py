@@ -63,4 +63,5 @@ def rescaled_states(states: Tensor, blueprint: Blueprint, old: Normaliser, new: 
 
 def _of_features(values: np.ndarray, blueprint: Blueprint) -> np.ndarray:
     """From a value for each number of the team's vector to one for each of its features."""
-    return np.concatenate([np.tile(values[own], blueprint.config.history) for own in blueprint.spec.vector_columns])
+    of_agents = [np.tile(values[own], blueprint.config.history) for own in blueprint.spec.vector_columns]
+    return np.concatenate([*of_agents, values[blueprint.spec.critic_columns]])

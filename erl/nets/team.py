@@ -35,7 +35,10 @@ def _encode(encoders: Sequence[Any], spec: EnvSpec, scaled: Sequence[Tensor]) ->
     """With each agent's encoder."""
     vector, pixels, last, age = scaled
     parts = zip(encoders, spec.vector_columns, spec.pixel_columns, strict=True)
-    return torch.cat([encoder(vector[..., v], pixels[..., p], last, age) for encoder, v, p in parts], dim=1)
+    features = [encoder(vector[..., v], pixels[..., p], last, age) for encoder, v, p in parts]
+    if spec.critic_vector:
+        features.append(vector[torch.arange(len(vector), device=vector.device), last, spec.critic_columns])
+    return torch.cat(features, dim=1)
 
 
 class TeamNetwork(nn.Module):
@@ -88,8 +91,10 @@ class TeamNetwork(nn.Module):
     def load(self, side: int, player: Player) -> None:
         self.genome[self.genome_columns[side]] = torch.from_numpy(player.genome)
         self.encoding[self.encoding_columns[side]] = torch.from_numpy(player.encoder)
-        is_own = self.blueprint.side_of_column == side
-        self.normalise_with(Normaliser(*np.where(is_own, player.normaliser, self.normaliser)))
+        scales, theirs = np.array(self.normaliser), np.array(player.normaliser)
+        own = np.flatnonzero(self.blueprint.side_of_column[: theirs.shape[1]] == side)  # a policy lacks the critics'
+        scales[:, own] = theirs[:, own]
+        self.normalise_with(Normaliser(*scales))
 
     @property
     def normaliser(self) -> Normaliser:
@@ -150,7 +155,7 @@ class LearnerActor(TeamActors):
     def __init__(self, team: TeamNetwork) -> None:
         super().__init__(team)
         vars(self)["network"] = team  # not as a submodule: the encoders are no part of the actor's parameters
-        self.in_features = team.blueprint.feature_columns[-1].stop
+        self.in_features = team.blueprint.state_width
         self.out_features = team.spec.action
         self.continuous: Tensor
         self.register_buffer("continuous", team.genome.new_ones(self.out_features, dtype=torch.bool), persistent=False)
@@ -186,14 +191,14 @@ class SideActor(nn.Module):
         self.blueprint, self.side = team.blueprint, side
         self.actors = copy.deepcopy(team.actors[team.blueprint.side_actors[side]])
         self.encoders = copy.deepcopy(team.encoders[team.blueprint.side_actors[side]]) if with_encoders else None
-        self.in_features = team.blueprint.feature_columns[-1].stop + team.spec.mask
+        self.in_features = team.blueprint.state_width + team.spec.mask
         self.out_features = sum(team.spec.agents[i].action for i in list(team.blueprint.sides.values())[side])
 
     @property
     def as_sequential(self) -> nn.Module:
         """The same function as a Sequential, where it is one."""
         spec = self.blueprint.spec
-        is_plain = len(spec.agents) == 1 and not spec.mask and self.encoders is None
+        is_plain = len(spec.agents) == 1 and not (spec.mask or spec.critic_vector) and self.encoders is None
         return nn.Sequential(self.actors[0], nn.Tanh()) if is_plain else self
 
     def fresh_genome(self, seed: int, output_scale: float = 1.0) -> Tensor:

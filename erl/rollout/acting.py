@@ -42,7 +42,7 @@ class CompiledActors:
     def bind(self, players: Team) -> Callable[..., bool]:
         """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
         params, scales = self.weights(players)
-        agents, branch_stop, history = self.layout
+        agents, branch_stop, history, _ = self.layout
         window = np.zeros((history, self.spec.vector), np.float32)
         return partial(act, params, self.layers, agents, branch_stop, scales, window, self.work)
 
@@ -79,7 +79,7 @@ class CompiledSlotActors:
     def act(self, tick: Tick, team: np.ndarray, noise: np.ndarray) -> np.ndarray:
         order = team.argsort(kind="stable")
         actions = np.zeros_like(noise)
-        layers, (agents, branch_stop, _) = self._single.layers, self._single.layout
+        layers, (agents, branch_stop, *_) = self._single.layers, self._single.layout
         networks = self._params, layers, agents, branch_stop, self._scales, self._windows, self._room
         masks = np.ascontiguousarray(tick.row.mask) if self._allowed is None else self._allowed
         vectors = np.ascontiguousarray(tick.row.vector)

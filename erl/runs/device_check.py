@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from erl.engines.eager import EagerEngine
-from erl.engines.graphed import GraphedEngine
+from erl.engines.graphed import Graphs
 from erl.errors import ErlError
 from erl.learners import SAC, TD3, Learner
 from erl.learners.experience import Experience
@@ -40,7 +40,7 @@ def check_learners(device: str) -> Iterator[Checkup]:
         for task, options in _TASKS.items():
             report = Checkup()
             try:
-                with collecting(logging.getLogger(GraphedEngine.__module__), report.warnings):
+                with collecting(logging.getLogger(Graphs.__module__), report.warnings):
                     report.facts.append((method, f"{task}: {_try(method, options, device, report)}"))
             except _Unsuited as refusal:
                 refusals.append(str(refusal))

@@ -8,7 +8,6 @@ import numpy as np
 
 from erl import seeds
 from erl.algorithm.loop import Loop
-from erl.episode import Player
 from erl.evolution.archive import Archive, archive_figures, to_columns
 from erl.export.repertoire import Repertoire
 from erl.rollout.batch import Batch
@@ -33,13 +32,11 @@ def _untested(loop: Loop, archive: Archive) -> Repertoire:
         test_behaviors=np.full_like(columns["behavior"], np.nan),
         bounds=archive.cells.bounds,
         encoder=host.encoder,
-        scales=np.array(host.normaliser),
+        scales=np.array(host.normaliser)[:, : loop.blueprint.spec.critic_columns.start],
     )
 
 
-def play_elites(
-    loop: Loop, rollouts: Rollouts, champions: tuple[Player, ...]
-) -> tuple[Repertoire | None, dict[str, float]]:
+def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict[str, float]]:
     """Each elite plays one fresh episode, which alone decides its cell and its part of the coverage and QD score."""
     if not (archive := _archive(loop)) or not loop.config.test.episodes:
         return None, {}
@@ -49,7 +46,7 @@ def play_elites(
     fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
     for first in range(0, len(archive), _AT_ONCE):
         rows = range(len(archive))[first : first + _AT_ONCE]
-        players = [repertoire.player(row, like=champions[0]) for row in rows]
+        players = [population.coupling.host().with_weights(repertoire.genomes[row]) for row in rows]
         starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
         jobs = [loop.league.trial(0, player, seed) for player, seed in zip(players, starts, strict=True)]
         episodes = rollouts.submit(Batch(jobs))()

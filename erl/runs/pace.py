@@ -19,7 +19,7 @@ ROUND_STEPS = 1000
 CHOSEN = ("rollout.overlap", "evolution.least_share", "evolution.turn_steps")
 """What such a run chooses beside `learner.updates_per_step`, where the user hasn't."""
 _FEWEST_UPDATES, _MOST_UPDATES = 0.1, 4.0
-"""As multiples of `learner.usual_updates`."""
+"""As multiples of the usual `learner.updates_per_step`."""
 _TIMED_SECONDS = 0.2
 
 
@@ -35,7 +35,7 @@ class Pace:
     def updates_per_step(self, loop: Loop) -> float:
         """As many as take the time of a step. `loop` has just warmed up."""
         learner = loop.config.learner
-        usual = learner.usual_updates
+        usual = learner.updates_per_step
         if not (learner.enabled and learner.is_off_policy and built_in_name(learner.method)):
             return usual
         update_seconds = self._update_seconds(loop)

@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import logging
 import platform
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -124,7 +125,8 @@ class Records:
 
 
 def champion_policy(loop: Loop, choice: Choice) -> Policy:
-    config, network = loop.config, TeamNetwork(loop.blueprint, loop.config.seed)
+    config = loop.config
+    network = TeamNetwork(replace(loop.blueprint, spec=loop.blueprint.spec.for_acting()), config.seed)
     for side, best in enumerate(choice.champions):
         network.load(side, best.player)
     stored = config.stored()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from erl import seeds
 from erl.algorithm.health import rewards_cancel
@@ -18,6 +19,7 @@ from erl.envs.demos import read_demos
 from erl.envs.goals import NO_HER, goal_columns
 from erl.envs.layers import refusal_of_statistics
 from erl.envs.offsets import may_need_offsets, with_offsets
+from erl.envs.privileged import as_recorded, hidden_keys
 from erl.envs.source import EnvSource
 from erl.episode import Episode, Job
 from erl.errors import ErlError
@@ -63,6 +65,7 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
         action_repeat=config.action_repeat,
         wrappers=config.wrappers,
         num_envs=config.num_envs,
+        critic_only=config.critic_only,
     )
 
 
@@ -105,6 +108,11 @@ def _with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts) -> EnvSpec:
 
 def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str | None) -> Rollouts:
     factory = functools.partial(Runner, replace(setup, may_use_gpu=not ray))
+    if workers is None and not ray and torch.cuda.is_available():
+        here = _open_rollouts(config, setup, 0, ray)  # a GPU's simulator may not open twice, or in a worker
+        if here.facts.device != "cpu" or setup.source.is_instance or not resources.default_workers(config):
+            return here
+        here.close()
     if workers is None and not ray:
         with suppress(wire.Unsendable):
             default = 0 if setup.source.is_instance else resources.default_workers(config)
@@ -139,6 +147,8 @@ def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str |
 
     try:
         rollouts = Rollouts(pool, open_aside, is_multiplied=config.num_envs > 1)
+        if (workers or ray) and rollouts.facts.device != "cpu":
+            raise ErlError(f"the env is on {rollouts.facts.device}, and can't play elsewhere. Drop --workers or --ray.")
         if config.replay.hindsight:
             _check_goals(config, rollouts)
         return rollouts
@@ -170,10 +180,18 @@ def build_loop(
     blueprint = start.fitted(config.blueprint(facts.spec)) if start else config.blueprint(facts.spec)
     if start is not None and fresh:
         start.check_fit(blueprint)
+        if config.critic_only != "auto" and set(config.critic_only) != set(hidden_keys(facts.spec)):
+            raise ErlError(f"the policy in {start.path} sees other keys than critic_only leaves. Drop that setting.")
     device = facts.device if device == "auto" and facts.device != "cpu" else device
     chosen = resources.choose_device(device, config, blueprint)
     resources.check_memory(config, blueprint, chosen)
-    demos = [e for name in config.demos for e in read_demos(name, facts.spec, config.env_kwargs)] if fresh else []
+    demos = (
+        [e for name in config.demos for e in read_demos(name, as_recorded(facts.spec), config.env_kwargs)]
+        if fresh
+        else []
+    )
+    if keys := hidden_keys(facts.spec):
+        log.info("Only the critics see %s (critic_only). The policy doesn't need that.", " and ".join(keys))
     imitates = config.demos and config.imitate_demos and config.init_from is None
     with resources.threads(1):
         network = TeamNetwork(blueprint, config.seed, chosen)

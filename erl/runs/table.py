@@ -11,6 +11,7 @@ from typing import Any
 
 from erl.errors import ErlError
 from erl.storage import write_atomically, writing
+from erl.system import files
 
 log = logging.getLogger(__name__)
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -136,7 +137,7 @@ class Table:
     def state_dict(self) -> dict[str, Any]:
         """Also makes the rows so far durable, since a checkpoint will rely on them."""
         with writing(self.path), self.path.open("r+b") as file:
-            os.fsync(file.fileno())
+            files.sync(file.fileno())
         return {"columns": self.columns, "last": self.last, "rows": self._count}
 
     def _line(self, row: Mapping[str, Any]) -> bytes:

@@ -86,8 +86,7 @@ def play_test(loop: Loop, rollouts: Rollouts, champions: Sequence[Contender], is
         played += own
     for fault in [episode.fault for _, episode in played if episode.fault][:1]:
         log.warning("In a test, %s. Such an episode counts as the test's worst.", fault)
-    players = tuple(champion.player for champion in champions)
-    repertoire, figures = play_elites(loop, rollouts, players) if is_last else (None, {})
+    repertoire, figures = play_elites(loop, rollouts) if is_last else (None, {})
     return Test(returns, success_rate(episode for _, episode in played), repertoire, figures, _games(loop, played))
 
 

@@ -1,6 +1,7 @@
 """Renaming, deleting and syncing files. Windows refuses the first two while any program has the file open."""
 
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -23,11 +24,21 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
+def sync(descriptor: int) -> None:
+    """Make what was written survive a power cut. On macOS `fsync` leaves it in the drive's cache."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # some file systems have no way to
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def sync_folder(path: Path) -> None:
     """Make a rename survive a power cut. Windows and some network file systems have no way to."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

@@ -18,6 +18,7 @@ def test_every_copy_plays_each_lesson_and_the_champion_follows(options):
     metrics = run.metrics
     level, lesson_played = metrics["env/level"][1:], metrics["lesson"][:-1]
     assert set(lesson_played) == {0, 1, 2}
+    print(level, lesson_played)
     assert (level == lesson_played + 1)[~np.isnan(level)].all()
     assert metrics["steps"][metrics["lesson"] == 2][0] >= 1500
     assert run.summary["status"] == "finished"

@@ -19,8 +19,10 @@ from erl.envs.unity.side_channels import Stats, parameter_frames, settings_frame
 from erl.errors import EnvClosed, EnvCrashed, ErlError
 from erl.settings import checked
 from erl.system.processes import describe_exit
-from erl.version import VERSION
 
+log = logging.getLogger(__name__)
+_TRAINER_VERSION = "0.25.0"
+"""What the scene is told that it talks to. Packages 1.x refuse any later one."""
 log = logging.getLogger(__name__)
 PROTOCOL, EDITOR = "1.5.0", "editor"
 _EDITOR_PORT, _BASE_PORT, _TIMEOUT = 5004, 5005, 60.0
@@ -116,12 +118,17 @@ class Client:
             raise ErlError(
                 self._report(f"{problem}. Use the package com.unity.ml-agents 1.0 or later, with protocol 1.")
             )
+        if hello.package.startswith(("0.", "1.")):
+            log.warning(
+                "The scene has package %s. It trains, but loading policy.onnx needs com.unity.ml-agents 2.0 or later.",
+                hello.package,
+            )
         self._legacy = int(version[1]) < 3
         capabilities = dict.fromkeys(("base", "png_stacks", "mapping", "hybrid", "variable", "groups"), True)
         ours = {
             "seed": seed,
             "protocol": PROTOCOL,
-            "package": VERSION,
+            "package": _TRAINER_VERSION,
             "capabilities": capabilities,
             "areas": self._config.areas,
         }

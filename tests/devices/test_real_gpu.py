@@ -1,20 +1,14 @@
-"""`make test-gpu`."""
-
-import math
+"""What only a real GPU can show. `make test-gpu` runs it after `test_cuda.py`."""
 
 import gymnasium
 import pytest
 import torch
 
-import erl
-from erl.config.layers import presets
 from erl.replay import Replay
-from erl.rollout.tape import Tape
 from tests.cli.inline import inline
-from tests.envs.test_many_slots import compare_warp_with_gymnasium
 from tests.evolution.test_contract import OPERATORS, apply, population
 from tests.learners.test_engines import CASES, both_methods, build
-from tests.support import ROOT, learner_of, small, train
+from tests.support import learner_of, train
 from tests.toys.modules import MODULES
 from tests.toys.simple import Match
 from tests.toys.tensors import TensorClock
@@ -34,7 +28,7 @@ def on_gpu(learner, replay):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
+def test_the_graph_agrees_with_the_cpu(case):
     reference, replay = build("torch", **CASES[case])
     (learner, memory), start = on_gpu(reference, replay), reference.nets.weights["critic"].params.clone()
     reference.train(replay, 26, 0)
@@ -42,12 +36,6 @@ def test_the_graph_agrees_with_the_cpu_and_never_synchronises(case):
     assert learner.engine.name == "cuda-graph"
     expected = reference.nets.weights["critic"].params
     assert (learner.nets.weights["critic"].params.cpu() - expected).norm() < 0.05 * (expected - start).norm()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for stages in learner.engine._graphs:
-            learner.engine.captured_function(memory, stages)()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
@@ -70,49 +58,19 @@ def test_a_run_learns_and_moves_between_devices(method):
 @pytest.mark.parametrize("settings", [{}, {"actor.memory": "lstm", "actor.sequence_length": 3}])
 def test_images_in_many_slots_act_and_learn_on_the_gpu(settings):
     run = train(lambda: gymnasium.make_vec("erl/Catch-v0", 8), steps=10_000, device="auto", set=settings)
-    assert run.summary["device"] == "cuda" and run.summary["test_return"] > 0
-
-
-def play_without_waiting(env, slots):
-    with erl.Trainer(**small(env, num_envs=slots, steps=10**6)) as trainer:
-        for _ in range(3):
-            trainer.round()
-        fleet = trainer._rollouts.pool.service.fleet
-        tape = Tape(fleet._codec, fleet._arrays)
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            fleet._play_on_device(tape, steps=32 * slots)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert tape.after[-1].row.vector.is_cuda and trainer._loop.replay.device.type == "cuda"
-
-
-def test_an_env_of_tensors_plays_without_waiting_for_the_gpu_and_keeps_its_rows_there():
-    play_without_waiting(lambda num_envs: TensorClock(num_envs, device="cuda"), 256)
-
-
-def test_warp_plays_so_too():
-    pytest.importorskip("mujoco_warp")
-    play_without_waiting(f"{ROOT}/examples/warp_cheetah.py:WarpCheetah", 256)
+    assert run.summary["device"] == "cuda:0" and run.summary["test_return"] > 0
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_an_env_of_tensors_is_learned_on_the_gpu(mode):
     run = train(TensorClock, steps=6000, env_kwargs={"mode": mode, "device": "cuda"})
-    assert run.summary["device"] == "cuda" and run.summary["test_return"] > -1
-
-
-@pytest.mark.parametrize("preset", [name for name in presets() if "/" not in name])
-def test_every_preset_trains_and_resumes_on_the_gpu(preset):
-    env = "CartPole-v1" if preset == "dqn" else "Pendulum-v1"
-    options = {"config": preset, "device": "cuda", "out": "run", "resume": True, "workers": 0}
-    options["set"] = {"exploration.warmup_steps": 1000}
-    for steps in 4000, 5000:
-        run = erl.train(env, steps=steps, **options)
-    assert run.summary["steps"] == 5000 and math.isfinite(run.summary["test_return"])
+    assert run.summary["device"] == "cuda:0" and run.summary["test_return"] > -1
 
 
 def test_warp_moves_as_gymnasiums_cheetah_does_on_the_gpu():
+    pytest.importorskip("mujoco_warp")
+    from tests.envs.test_many_slots import compare_warp_with_gymnasium
+
     compare_warp_with_gymnasium("cuda:0")
 
 
