@@ -12,7 +12,7 @@ FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_e
 .PHONY: quickstart test test-fast test-integration test-slow lint docs board bench bench-learning test-gpu bench-gpu
 
 quickstart: $(VENV)/.core
-	$(BIN)/python -m erl.run --env HalfCheetah-v5 --steps 200000
+	$(BIN)/python -m erl.run --env HalfCheetah-v5 --minutes 1.4
 
 test: lint docs
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)

@@ -40,6 +40,9 @@ nav:
   - Using erl:
       - docs/environments.md
       - docs/sparse.md
+      - docs/games.md
+      - docs/curricula.md
+      - docs/gpus.md
       - docs/python.md
       - docs/resuming.md
       - docs/studies.md

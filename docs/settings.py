@@ -11,7 +11,8 @@ from erl.learners.config import LearnerConfig
 from erl.learners.methods import METHODS
 from erl.settings import Settings
 
-INTRODUCTION = """# Settings
+INTRODUCTION = """
+## Config files
 
 A config is built in layers: these defaults, then `--config` (a preset or a file, after whatever it `extends`), then
 `--set KEY=VALUE`, then the other flags.
@@ -31,6 +32,30 @@ learner:
 - `learner.actor_lr`, `critic_lr`, `master_lr` and `penalty`, SAC's `entropy`, `exploration.scale` and `replay.beta`
   take ramps. One with `after: 300k` stays at its start for that many steps first.
 """
+
+
+COMMON = {
+    "steps": "How long to train. `--minutes` limits the time instead.",
+    "seed": "Another seed is another run. Seeds often differ by a third.",
+    "env_kwargs": "Arguments for the env.",
+    "wrappers": "Such as a time limit, or stacked frames.",
+    "num_envs": "Copies of the env that step together.",
+    "action_repeat": "Hold each action for several of the simulator's steps.",
+    "target_return": "Stop once the policy is this good.",
+    "init_from": "Start from an earlier run.",
+    "evolution.pop_size": "0 is the learner alone.",
+    "learner.method": "`sac`, `td3`, `dqn`, `ppo`, `a2c` or `impala`. Their presets also set what suits them.",
+    "learner.gamma": "The discount: how far the learner looks ahead.",
+    "learner.updates_per_step": "More make the most of costly steps, and fewer save time.",
+    "actor.hidden": "The size of the policy's network.",
+    "actor.memory": "`lstm` or `gru`, for a task that needs remembering.",
+    "exploration.warmup_steps": "Random steps before learning starts.",
+}
+
+
+def common() -> str:
+    rows = "".join(f"| `{name}` | {meaning} |\n" for name, meaning in COMMON.items())
+    return f"Most people change only these, as in `--set learner.gamma=0.98`.\n\n| setting | for |\n|---|---|\n{rows}"
 
 
 def table(title: str, prefix: str, settings: BaseModel, names: Iterable[str]) -> str:
@@ -58,7 +83,8 @@ def method_tables() -> str:
 def page() -> str:
     config = Config()
     sections = {name: value for name, value in config if isinstance(value, Settings)}
-    text = INTRODUCTION + table("The run", "", config, [name for name, _ in config if name not in sections])
+    text = f"# Settings\n\n{common()}{INTRODUCTION}"
+    text += table("The run", "", config, [name for name, _ in config if name not in sections])
     for name, settings in sections.items():
         if name == "learner":
             text += table(name, "learner.", LearnerConfig(), LearnerConfig.model_fields) + method_tables()

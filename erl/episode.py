@@ -183,7 +183,7 @@ class Episode:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Episode":
-        return cls(**state | {"tally": state["tally"] and Tally(*state["tally"])})
+        return replace(cls(**state), tally=state["tally"] and Tally(*state["tally"]))
 
     def cut(self, steps: int) -> "Episode":
         """The episode as if it had been stopped after `steps` steps."""

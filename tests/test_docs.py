@@ -25,7 +25,11 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("algorithms", "extending", "python", "sparse", "from-sb3"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("algorithms", "extending", "python", "sparse", "from-sb3", "games")),
+    ],
 )
 def test_the_python_on_a_page_runs(page, monkeypatch):
     monkeypatch.setattr("erl.runs.adoption._LESSONS", 1)
@@ -33,6 +37,17 @@ def test_the_python_on_a_page_runs(page, monkeypatch):
     assert blocks(page, "python")
     for code in blocks(page, "python"):
         exec(code, {})
+
+
+def test_the_curriculum_on_its_page_solves_the_corridor():
+    Path("corridor.py").write_text(
+        re.findall(r'title="corridor.py"\n(.*?)```', (ROOT / "docs/curricula.md").read_text(), re.DOTALL)[0]
+    )
+    exec(
+        blocks("docs/curricula.md", "python")[0].replace("steps=", "workers=0, target_return=1, steps="),
+        variables := {},
+    )
+    assert (variables["run"].summary["lesson"], variables["run"].summary["test_return"]) == (5, 1)
 
 
 @pytest.mark.usefixtures("inline_studies")

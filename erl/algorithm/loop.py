@@ -18,9 +18,8 @@ from erl.algorithm.scales import Scales, thinned
 from erl.algorithm.schedule import Schedule
 from erl.algorithm.shares import Records
 from erl.algorithm.side import Side, champions
-from erl.algorithm.source import Outcome, Report, Row, Source
+from erl.algorithm.source import Outcome, Report, Row, Source, env_numbers, fresh_return
 from erl.config.schema import Config
-from erl.envs.numbers import mean_stats
 from erl.episode import Episode, Normaliser, unbundled
 from erl.learners.learner import RewardScale
 from erl.learners.methods import build_learner
@@ -61,7 +60,7 @@ class Loop:
         was_warming_up = self.exploration.is_warming_up
         before = [side.champion.measured for side in self.sides]
         played = self._count_and_store(episodes)
-        report = Report(self.steps, self._env_numbers(episodes))
+        report = Report(self.steps, self._round_metrics(played))
         self._rate(played)
         self._teach(played)
         for source, outcomes in self.schedule.settle(played).items():
@@ -197,10 +196,10 @@ class Loop:
         owners = zip(self.schedule.owners(episodes), episodes, strict=True)
         return [self.league.to_learn_from(request.job, episode) for (_, request), episode in owners]
 
-    def _env_numbers(self, episodes: Sequence[Episode]) -> Row:
-        """Not of a round that only tries out members, whose numbers would be spikes in the learner's curves."""
-        shown = episodes if self.schedule.learner_plays or self.learning is None else ()
-        return {f"env/{name}": value for name, value in mean_stats(episode.stats for episode in shown).items()}
+    def _round_metrics(self, played: Sequence[Outcome]) -> Row:
+        """Without the env's numbers where only members played, which would be spikes in the learner's curves."""
+        shows_numbers = self.schedule.learner_plays or self.learning is None
+        return fresh_return(played, self.sides[0].agents) | (env_numbers(played) if shows_numbers else {})
 
     def _rate(self, played: Sequence[Outcome]) -> None:
         for request, episode, _ in played:

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from erl.episode import Episode, Job
+from erl.envs.numbers import mean_stats
+from erl.episode import Episode, Job, unbundled
 
 Row = dict[str, Any]
 
@@ -43,6 +45,19 @@ class Report:
     metrics: Row = field(default_factory=dict)
     generations: list[Row] = field(default_factory=list)
     champions: list[Row] = field(default_factory=list)
+
+
+def fresh_return(played: Sequence[Outcome], side: tuple[int, ...]) -> Row:
+    """A side's mean over the episodes that have just ended, whoever played them."""
+    returns = []
+    for request, episode, _ in played:
+        if agents := request.job.counted(side):
+            returns += [own.return_of(agents) for own in unbundled([episode]) if own.complete]
+    return {"episode_return": fmean(returns)} if returns else {}
+
+
+def env_numbers(played: Sequence[Outcome]) -> Row:
+    return {f"env/{name}": value for name, value in mean_stats(own.episode.stats for own in played).items()}
 
 
 class Source(ABC):

@@ -1,8 +1,9 @@
 """Train an agent. With only --env, the defaults do the rest."""
 
 import argparse
-import statistics
+import math
 import sys
+from pathlib import Path
 from typing import Any
 
 from erl.cli.arguments import add_env, add_running, add_set, add_trust, command_line, number
@@ -58,46 +59,34 @@ def execute(options: argparse.Namespace) -> None:
     start = trainer.steps
     if trainer.done and not trainer.metrics:
         print(f"Nothing is left to do in {trainer.path}. Give more --steps to extend the run.")
-        return _conclude(trainer.finish())
+        return _conclude(trainer.finish(), options)
 
     verb = f"Resuming from step {start:,}" if start else "Training"
     print(f"{verb} on {trainer.config.env}, seed {trainer.config.seed}, into {trainer.path}", flush=True)
     try:
         run = trainer.run(progress=True)
     except (KeyboardInterrupt, SystemExit):
-        print(
-            f"Interrupted, and saved. Continue with: {command_line('run', '--resume', trainer.path)}", file=sys.stderr
-        )
+        print(f"Interrupted, and saved. Continue with: {_resuming(trainer.path, options)}", file=sys.stderr)
         raise
-    _conclude(run)
+    _conclude(run, options)
 
 
-def _conclude(run: Any) -> None:
-    from erl.runs.progress import duration
-    from erl.runs.table import figure
+def _resuming(path: Path, options: argparse.Namespace) -> str:
+    return command_line("run", "--resume", path, *["--minutes", f"{options.minutes or 0:g}"] * bool(options.minutes))
+
+
+def _conclude(run: Any, options: argparse.Namespace) -> None:
+    from erl.runs.closing import closing_lines
     from erl.runs.trust import code_of_policy, untrusted
 
+    print(*closing_lines(run.summary), f"Folder: {run.path}", sep="\n")
     summary = run.summary
-    print(
-        f"{summary['status'].replace('_', ' ').capitalize()}: "
-        f"{summary['steps']:,} steps in {duration(summary['seconds'])}"
-    )
-    if summary["generation"]:
-        print(f"Generations: {summary['generation']:,}, in {summary['population_steps']:,} of those steps")
-    for side, own in summary.get("sides", {"": summary}).items():
-        returns = [value for value in own.get("test_returns", []) if value is not None]
-        if returns:
-            spread = f"deviation {figure(statistics.pstdev(returns))} over {len(returns)} fresh episodes"
-            whose = f" of {side}" if side else ""
-            print(f"Test return{whose}: {figure(own['test_return'])} ({spread})")
-    if broken := summary.get("broken_test_episodes"):
-        print(f"Broken test episodes: {broken}, each counted as the worst")
-    if "success_rate" in summary:
-        print(f"Success rate: {summary['success_rate']:.0%}")
-    if "qd_score" in summary:
-        print(f"Elites, on fresh episodes: coverage {summary['coverage']:.0%}, QD score {figure(summary['qd_score'])}")
-    print(f"Folder: {run.path}")
-    if summary["status"] in ("stopped", "time_limit"):
-        print(f"Continue: {command_line('run', '--resume', run.path)}")
-    trust = ["--trust"] * bool(untrusted([run.config.env, *code_of_policy(run.config)]))
-    print(f"Play it: {command_line('play', run.path, *trust)}")
+    is_solved = (summary.get("test_return") or -math.inf) >= summary.get("reward_threshold", math.inf)
+    wants_more = summary.get("flat_since", 0) is None and not is_solved
+    if summary["status"] == "stopped" or (summary["status"] == "time_limit" and (wants_more or options.steps)):
+        print(f"Continue: {_resuming(run.path, options)}")
+    elif summary["status"] == "finished" and wants_more:
+        print(f"Train longer: {command_line('run', '--resume', run.path, '--steps', 2 * summary['steps'])}")
+    else:
+        trust = ["--trust"] * bool(untrusted([run.config.env, *code_of_policy(run.config)]))
+        print(f"Play it: {command_line('play', run.path, *trust)}")

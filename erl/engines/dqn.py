@@ -20,7 +20,7 @@ class NumbaEngine:
         self._teacher = learner.teacher
         self._inputs = Inputs(learner, np.full(size, config.n_step))
         genome, action, agents = len(learner.network.genome), (spec.action, size), (len(spec.agents), size)
-        room = map(aligned_zeros, [genome, genome, action, action, action, action, agents, agents, size, 1])
+        room = map(aligned_zeros, [(genome,), (genome,), action, action, action, action, agents, agents, (size,), (1,)])
         branches = [*(len(agent.branches) for agent in spec.agents), len(spec.branch_columns)]
         self._work = Work(*room, branches=np.array(branches, np.float32))  # type: ignore[misc]
 

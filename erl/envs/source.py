@@ -90,6 +90,11 @@ class EnvSource:
     def is_instance(self) -> bool:
         return not isinstance(self.env, str | type) and hasattr(self.env, "step")
 
+    @property
+    def reward_threshold(self) -> float | None:
+        """It is for the env as it was registered, so arguments and wrappers void it."""
+        return None if self.kwargs or self.wrappers else getattr(self.registered, "reward_threshold", None)
+
     def like(self, trained: EnvSpec) -> "EnvSource":
         """The source that lays out rows as they were laid out for networks of that spec."""
         spaces = [agent.observation_space for agent in trained.agents]
@@ -130,7 +135,7 @@ class EnvSource:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             if self.num_envs > 1 and takes_num_envs(found):
-                return gymnasium.make(found, **{"disable_env_checker": True, "num_envs": self.num_envs} | kwargs)
+                kwargs = {"num_envs": self.num_envs} | kwargs
             if self.num_envs > 1 and found.vector_entry_point and not self.wrappers and not found.additional_wrappers:
                 vector_form = self._vector_form(found)
                 if vector_form is not None:

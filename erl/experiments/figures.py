@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from erl.experiments import tables
 from erl.experiments.results import Result, arm_name, varying
 from erl.experiments.statistics import Estimate, iqm
-from erl.runs.curve import plot_run, series
-from erl.runs.table import read_table
+from erl.runs.curve import plot_run
+from erl.runs.table import read_table, series
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with two dollar signs is not a formula

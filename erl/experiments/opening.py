@@ -75,17 +75,17 @@ def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
     lead = f"Over {len(envs)} envs, “{best}” scores highest"
     if len(envs) == 1:
         first, second = (figure(estimates[arm].value) for arm in (best, others[0]))
-        lead = f"In {envs[0]}, “{best}” scores highest ({first} against {second} for the next)"
+        lead = f"In {envs[0]}, “{best}” scores highest ({first} against {second} for “{others[0]}”)"
     verdicts = {f"“{arm}”": tables.compare(scores, best, arm)[1] for arm in others}
     beaten = [arm for arm, verdict in verdicts.items() if verdict == tables.BETTER]
     level = [arm for arm in verdicts if arm not in beaten]
     if not level:
-        return f"{lead} and clearly beats {beaten[0] if len(beaten) == 1 else 'every other arm'}"
+        return f"{lead} and clearly beats {_listed(beaten)}"
     if beaten:
-        return f"{lead} and clearly beats {len(beaten)} of the other {len(others)} arms, but not {_listed(level)}"
+        return f"{lead} and clearly beats {_listed(beaten)}, but not {_listed(level)}"
     if tables.TOO_FEW in verdicts.values():
-        return f"{lead}, but it takes {tables.FEWEST_TO_TELL} runs an arm to tell whether that is luck"
-    return f"{lead}, but it doesn't clearly beat {level[0] if len(level) == 1 else 'any other arm'}"
+        return f"{lead}, but it takes {tables.FEWEST_TO_TELL} runs an arm to tell whether it beats {_listed(level)}"
+    return f"{lead}, but it doesn't clearly beat {_listed(level)}"
 
 
 def _budget(results: list[Result]) -> str:

@@ -32,7 +32,7 @@ def burst(
     layout: Layout,
     rule: Rule,
     batch: Batch,
-    draws: tuple[np.ndarray, np.ndarray, np.ndarray],
+    draws: tuple[np.ndarray, ...],
     actor_only: bool,
     assists: bool,
 ) -> None:

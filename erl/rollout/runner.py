@@ -79,6 +79,8 @@ class EnvFacts(NamedTuple):
     """Where its observations lie."""
     running_statistics: str = ""
     """The names of its wrappers that normalise by statistics of their own."""
+    reward_threshold: float | None = None
+    """The return at which its author calls it solved."""
 
 
 class Runner:
@@ -126,7 +128,8 @@ class Runner:
         can_pause = not self._takes_turns and not self.setup.source.is_instance
         device = env.arrays.device if isinstance(env, ArrayEnv) else "cpu"
         normalisers = running_statistics(getattr(env, "env", None))
-        return EnvFacts(env.spec, env.slots, self.cap.declared, can_pause, self._takes_turns, device, normalisers)
+        facts = EnvFacts(env.spec, env.slots, self.cap.declared, can_pause, self._takes_turns, device, normalisers)
+        return facts._replace(reward_threshold=self.setup.source.reward_threshold)
 
     @cached_property
     def _takes_turns(self) -> bool:

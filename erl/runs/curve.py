@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.runs.table import number, read_table
+from erl.runs import verdict
+from erl.runs.table import figure, number, read_table, series
 from erl.storage import write_atomically
 
 _LINES: dict[str, dict[str, Any]] = {
@@ -14,8 +15,10 @@ _LINES: dict[str, dict[str, Any]] = {
     "exploration_return": {"label": "learner, exploring", "color": "#E69F00", "linewidth": 0.7, "alpha": 0.6},
     "learner_return": {"label": "learner", "color": "#E69F00", "marker": "D", "markersize": 4, "linestyle": ""},
     "champion_return": {"label": "champion", "color": "#0072B2", "drawstyle": "steps-post"},
-    "test_return": {"label": "champion, tested", "color": "black", "marker": "o", "linestyle": ""},
+    "test_return": {"label": "test return", "color": "black", "marker": "o", "linestyle": ""},
 }
+_RATING: dict[str, dict[str, Any]] = {"rating": {"label": "rating", "color": "#0072B2"}}
+_YARDSTICKS = {"random_return": ("random play", ":"), "reward_threshold": ("solved", "--")}
 _COLOURS = {
     "learner": "#E69F00",
     "population": "#009E73",
@@ -25,20 +28,17 @@ _COLOURS = {
 _BARS = 25
 
 
-def series(rows: list[dict[str, str]], name: str, against: str = "steps") -> tuple[np.ndarray, np.ndarray]:
-    """The points at which a column was measured."""
-    points = np.array([(number(row.get(against)), number(row.get(name))) for row in rows]).reshape(-1, 2)
-    x, y = points[np.isfinite(points).all(axis=1)].T
-    return x, y
-
-
 def plot_run(axes: Any, rows: list[dict[str, str]]) -> None:
     from matplotlib.ticker import EngFormatter
 
-    for name, style in _LINES.items():
+    is_game = len(series(rows, "rating")[0]) > 0  # its returns say little, since its opponents improve too
+    for name, style in (_RATING if is_game else _LINES).items():
         if len((points := series(rows, name))[0]):
             axes.plot(*points, **style)
-    axes.set(xlabel="training steps", ylabel="return")
+    steps, lessons = series(rows, "lesson")
+    for step in steps[:-1][np.diff(lessons) > 0][:_BARS]:
+        axes.axvline(step, color="#999999", linewidth=0.7, linestyle=":")
+    axes.set(xlabel="training steps", ylabel="rating (Elo; random play is 0)" if is_game else "return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
@@ -80,16 +80,31 @@ def _plot_holders(axes: Any, champions: list[dict[str, str]], end: float) -> Non
     axes.set_yticks([])
 
 
-def write_curve(folder: Path, title: str) -> None:
+def _plot_yardsticks(axes: Any, summary: dict[str, Any]) -> None:
+    for key, (label, style) in _YARDSTICKS.items():
+        if summary.get(key) is not None and "rating" not in summary:
+            axes.axhline(summary[key], label=label, color="#777777", linestyle=style, linewidth=0.9)
+            axes.legend(frameon=False)
+
+
+def _caption(summary: dict[str, Any]) -> str:
+    tested = f"test return {figure(summary.get('test_return'))}" * bool(summary.get("test_returns"))
+    return ", ".join(filter(None, [tested, verdict.trend(summary), f"saved policy made by {verdict.maker(summary)}"]))
+
+
+def write_curve(folder: Path, title: str, summary: dict[str, Any]) -> None:
     from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
 
-    figure, image = Figure(figsize=(7, 5.5), layout="constrained"), io.BytesIO()
-    returns, holders, shares = figure.subplots(3, sharex=True, height_ratios=[14, 1, 4])
+    picture, image = Figure(figsize=(7, 6.2), layout="constrained"), io.BytesIO()
+    returns, holders, shares = picture.subplots(3, sharex=True, height_ratios=[14, 1, 4])
     rows = read_table(folder / "metrics.csv")
     plot_run(returns, rows)
-    returns.set_title(title, parse_math=False)
+    _plot_yardsticks(returns, summary)
+    picture.suptitle(title, parse_math=False)
+    returns.set_title(_caption(summary), fontsize="medium")
+    picture.supxlabel("\n".join(verdict.evolution_words(read_table(folder / "generations.csv"))), fontsize="small")
     returns.set_xlabel("")
     _plot_holders(holders, read_table(folder / "champions.csv"), end=number(rows[-1]["steps"]) if rows else 0)
     _plot_shares(shares, rows)
-    figure.savefig(image, format="png", dpi=120)
+    picture.savefig(image, format="png", dpi=120)
     write_atomically(folder / "curve.png", image.getvalue())

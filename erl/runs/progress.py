@@ -79,13 +79,29 @@ class TrainingDisplay(Display):
     def __init__(self, steps: int, total: int | None, seconds: float) -> None:
         super().__init__(steps, total, seconds)
         self._latest: dict[str, Any] = {}
+        self._fresh = "no episode has ended yet"
 
     def show_round(self, metrics: Mapping[str, Any]) -> None:
         """A figure that this round lacks stays as it last was."""
+        self._fresh = _fresh_return(metrics, self._latest) or self._fresh
         latest = self._latest = self._latest | dict(metrics)
-        news = f"champion {figure(latest['champion_return'])}  learner {figure(latest.get('exploration_return'))}"
+        news = self._fresh
+        if not math.isnan(latest["champion_return"]):
+            news += f"  champion {figure(latest['champion_return'])}"
+        news += "".join(f"  {name} {latest[name]:,.0f}" for name in ("rating", "lesson") if name in latest)
         if latest["generation"]:
             news += f"  generation {latest['generation']:,}"
         if "training_success_rate" in latest:
             news += f"  success {latest['training_success_rate']:.0%}"
         self.show(latest["steps"], news)
+
+
+def _fresh_return(row: Mapping[str, Any], before: Mapping[str, Any]) -> str:
+    """That of the round's episodes, with who played them."""
+    if "exploration_return" in row:
+        return f"learner {figure(row['exploration_return'])}"
+    if "episode_return" not in row:
+        return ""
+    sources = {"population": "population_steps", "evaluation": "trial_steps"}
+    who = next((name for name, steps in sources.items() if row[steps] > before.get(steps, 0)), "warm-up")
+    return f"{who} {figure(row['episode_return'])}"

@@ -19,6 +19,8 @@ from erl.episode import Episode, success_rate
 from erl.export import onnx_model, policy_file
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
+from erl.rollout.runner import EnvFacts
+from erl.runs import verdict
 from erl.runs.shortfall import shortfall
 from erl.runs.table import Table, read_table
 from erl.runs.tests import Choice, Test
@@ -191,6 +193,16 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
         "engine": loop.learning.learner.engine_name if loop.learning else None,
         "versions": _versions(),
     }
+
+
+def looking_back(loop: Loop, facts: EnvFacts, folder: Path) -> dict[str, Any]:
+    """What the summary of an ended run adds. A lesson or a trained start makes the warm-up no yardstick."""
+    rows, is_comparable = read_table(folder / "metrics.csv"), not (loop.config.init_from or loop.curriculum.lesson)
+    random = verdict.random_return(rows, loop.config.exploration.warmup_steps) if is_comparable else None
+    trend = {} if loop.exploration.is_warming_up else {"flat_since": verdict.flat_since(rows)}
+    return (
+        _known(random_return=None if loop.league.is_game else random, reward_threshold=facts.reward_threshold) | trend
+    )
 
 
 @functools.cache

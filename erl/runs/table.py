@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from erl.errors import ErlError
 from erl.storage import write_atomically, writing
 from erl.system import files
@@ -149,3 +151,10 @@ class Table:
             self.path, to_csv([self.columns, *(map(row.get, self.columns) for row in earlier)]).encode() + last
         )
         self._count, self._last_size = len(earlier) + bool(last), len(last)
+
+
+def series(rows: Sequence[Mapping[str, str]], name: str, against: str = "steps") -> tuple[np.ndarray, np.ndarray]:
+    """The points at which a column was measured."""
+    points = np.array([(number(row.get(against)), number(row.get(name))) for row in rows]).reshape(-1, 2)
+    x, y = points[np.isfinite(points).all(axis=1)].T
+    return x, y

@@ -30,7 +30,7 @@ from erl.runs.folder import read_summary
 from erl.runs.pace import Pace
 from erl.runs.parts import Parts
 from erl.runs.progress import TrainingDisplay
-from erl.runs.records import Records, champion_policy, check_tables, summarise, write_policy
+from erl.runs.records import Records, champion_policy, check_tables, looking_back, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
 from erl.runs.setup import build_loop, code_files, open_rollouts
@@ -340,9 +340,10 @@ class Trainer(Parts):
                 self._save()
             write_policy(self.policy, self.path)
             write_elites(self._loop, test.repertoire, self.path)
-            summary = self._folder.write_summary(summarise(self._loop, self._choice, status, self.seconds, test))
+            summary = summarise(self._loop, self._choice, status, self.seconds, test)
+            summary = self._folder.write_summary(summary | looking_back(self._loop, self._rollouts.facts, self.path))
             self._result = Run(self.path, summary, self._choices.stored)
-            write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}")
+            write_curve(self.path, f"{Path(self.config.stored()['env']).name}, seed {self.config.seed}", summary)
             return self._result
         finally:
             self._release()

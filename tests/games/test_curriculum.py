@@ -16,11 +16,10 @@ LESSONS = [
 def test_every_copy_plays_each_lesson_and_the_champion_follows(options):
     run = train(LEVELS, curriculum=LESSONS, steps=2500, **options)
     metrics = run.metrics
-    level, lesson_played = metrics["env/level"][1:], metrics["lesson"][:-1]
+    level, lesson_played = metrics["env/level"], metrics["lesson"]
     assert set(lesson_played) == {0, 1, 2}
-    print(level, lesson_played)
     assert (level == lesson_played + 1)[~np.isnan(level)].all()
-    assert metrics["steps"][metrics["lesson"] == 2][0] >= 1500
+    assert metrics["steps"][metrics["lesson"] == 1][-1] >= 1500
     assert run.summary["status"] == "finished"
     assert [run.summary["champion_return"], run.summary["test_return"]] == pytest.approx([-15, -15], abs=0.1)
 
