@@ -1,7 +1,7 @@
 """A task whose critic needs what the actor can't see: `python results/critic_only.py SEED...`.
 
-In one step, an agent is paid for matching a signal. It is also paid, far more, by weather that it can't influence. The arms hide
-the weather from the actor alone, or from the critic too.
+In one step, an agent is paid for matching a signal. It is also paid, far more, by weather that it can't influence.
+The arms hide the weather from the actor alone, or from the critic too.
 """
 
 import sys

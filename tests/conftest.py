@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from erl.learners.methods import AutoConfig
 from erl.runs import trust
 from erl.workers import InlinePool
 from tests.support import ROOT, isolated
@@ -37,6 +38,20 @@ def _no_drawing(request):
             patch.setattr("erl.runs.trainer.write_curve", lambda *_: None)
             patch.setattr("erl.experiments.figures.render", lambda *_: b"")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _small_networks_for_either_learner(monkeypatch):
+    """`SMALL` names SAC's critics. Where `auto` becomes DQN, they stand for its value network."""
+    as_method = AutoConfig.as_method
+
+    def with_small_value(config, name):
+        given = {key: value for key, value in config if key not in config.on_auto()}
+        if name == "dqn" and given.get("critic_hidden") == (32, 32):
+            given["value_hidden"] = given.pop("critic_hidden")
+        return as_method(AutoConfig(**given), name)
+
+    monkeypatch.setattr(AutoConfig, "as_method", with_small_value)
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def small_for(config=None, learner=None, set=()):
         config is None or layers.add(config)
     chosen = layers.values["learner"] | (learner if isinstance(learner, dict) else {})
     method = dict(set).get("learner.method", chosen.get("method", "auto"))
-    known = {f"learner.{name}" for name in config_class_of("dqn" if method == "auto" else method).model_fields}
+    known = {f"learner.{name}" for name in config_class_of("sac" if method == "auto" else method).model_fields}
     return {key: value for key, value in SMALL.items() if key in known or not key.startswith("learner.")}
 
 

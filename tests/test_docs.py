@@ -52,9 +52,9 @@ def test_the_curriculum_on_its_page_solves_the_corridor():
 
 @pytest.mark.usefixtures("inline_studies")
 def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
-    """Only the install is left out, and the study has two seeds and fewer steps."""
+    """Only the install is left out, and the study has two seeds."""
     warnings, variables = "", {}
-    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 8k", "--steps 6k --num-seeds 2")
+    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 8k", "--steps 8k --num-seeds 2")
     for language, file, code in re.findall(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL)[1:]:
         if file:
             Path(file).write_text(code)
@@ -65,6 +65,7 @@ def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
             result = inline(*words, *["--workers", 0] * (words[0] == "run"))
             assert [python, dash_m, package] == ["python", "-m", "erl"] and result.returncode == 0, result.stderr
             warnings += result.stderr
+    assert variables["run"].summary["generation"] > 0
     assert "warning" not in warnings and variables["run"].summary["success_rate"] >= 0.8
     assert variables["actions"][0, 0] < 0 < variables["actions"][0, 1]
     assert Path("puck.gif").stat().st_size

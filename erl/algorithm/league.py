@@ -72,10 +72,11 @@ class League:
             players[place] = (own if place == seat else others).get(self._blueprint.side_of_seat[place])
         return replace(job, players=tuple(players), match=Match(self.seats[seat], opponent))
 
-    def to_learn_from(self, job: Job, episode: Episode) -> Episode:
-        """Without the opponents' steps, which show another policy, and with each agent's turns joined up."""
+    def to_learn_from(self, job: Job, episode: Episode, from_any_player: bool) -> Episode:
+        """With each agent's turns joined up. An opponent's steps show another policy, so most learners get none."""
         if job.match is not None:
-            learners = self._blueprint.trained_agents if job.match.opponent == LATEST else job.match.agents
+            takes_all = from_any_player or job.match.opponent == LATEST
+            learners = self._blueprint.trained_agents if takes_all else job.match.agents
             episode = self._only(learners, episode)
         return turn_to_turn(episode) if self._blueprint.spec.turn_based else episode
 

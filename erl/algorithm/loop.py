@@ -194,7 +194,8 @@ class Loop:
 
     def _to_learn_from(self, episodes: Sequence[Episode]) -> list[Episode]:
         owners = zip(self.schedule.owners(episodes), episodes, strict=True)
-        return [self.league.to_learn_from(request.job, episode) for (_, request), episode in owners]
+        from_any_player = self.config.learner.learns_from_any_player
+        return [self.league.to_learn_from(request.job, episode, from_any_player) for (_, request), episode in owners]
 
     def _round_metrics(self, played: Sequence[Outcome]) -> Row:
         """Without the env's numbers where only members played, which would be spikes in the learner's curves."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from erl.config.schema import Config
 from erl.errors import ErlError
-from erl.learners.config import AUTOMATIC
 from erl.learners.methods import CANDIDATES
 from erl.system.plain import is_tagged
 
@@ -39,16 +38,15 @@ def differences(before: Config, after: Config) -> dict[str, str]:
 
 
 def _settled_like(config: Config, other: Config) -> Config:
-    """`learner.method: auto` is the same as what it may have become."""
+    """`auto` is the same as what it may have become."""
     with suppress(ErlError):
-        return config.with_method(other.learner.method) if other.learner.method in CANDIDATES else config
-    return config
+        config = config.with_method(other.learner.method) if other.learner.method in CANDIDATES else config
+    settled = {key: value for key, value in other.learner if key not in other.learner.on_auto()}
+    return config.with_choices(**settled) if type(config.learner) is type(other.learner) else config
 
 
 def _is_same(key: str, old: Any, new: Any) -> bool:
     """Code and builds are the same in any folder. So is data that has gone from where it was."""
-    if key.removeprefix("learner.") in AUTOMATIC and "auto" in (old, new):
-        return True
     if key in ("init_from", "demos") and old and new:
         olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))
         pairs = zip(olds, news, strict=False)

@@ -206,18 +206,20 @@ class Config(Settings):
         """With a value for each `auto` that the env's spaces settle."""
         config = self.with_method(method_for(spec, self.actor.sub_policies))
         for_images = self.images.batch_size if spec.pixels >= LARGE_IMAGE else None
-        return config.with_choices(batch_size=for_images or getattr(config.learner, "batch_size", None))
+        batch_size = for_images or getattr(config.learner, "batch_size", None)
+        return config.with_choices(batch_size=batch_size, **config.learner.for_spec(spec))
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
-        critics = 1 if lengths.are_fixed and "critics" in self.learner.on_auto() else 2
+        own = self.learner.for_episodes(end_early=not lengths.are_fixed)
+        critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
             updates = self.images.updates_per_step
         if 0 < self.rollout.update_slots < slots:
             updates *= self.rollout.update_slots / slots
         gamma = round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
-        return self.with_choices(updates_per_step=updates, gamma=gamma, critics=critics)
+        return self.with_choices(updates_per_step=updates, gamma=gamma, **own)
 
     def stored(self) -> dict[str, Any]:
         """As plain data, with functions and envs by name."""

@@ -16,7 +16,6 @@ from erl.kernels.mlp import new_tape
 from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
 from erl.kernels.sac import burst
 from erl.kernels.sac_state import Critics, Policy, Room, Rule, Work
-from erl.kernels.tiles import BFLOAT16_IS_FASTER
 from erl.replay import Replay
 
 
@@ -26,7 +25,7 @@ class NumbaEngine:
     def __init__(self, learner: Any) -> None:
         nets, config = learner.nets, learner.config
         self._penalty = config.logit_penalty
-        bfloat16 = config.precision == "bfloat16" or (config.precision == "auto" and BFLOAT16_IS_FASTER)
+        bfloat16 = config.precision == "bfloat16"
         blas = config.threads > 1
         policies = (_policy(nets, config, new_arithmetic(blas, bfloat16)) for _ in range(2))
         rooms = (_room(nets, config, new_arithmetic(blas, bfloat16)) for _ in range(3))

@@ -30,8 +30,6 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if {"+avx2", "+fma"} <= _FEATURES e
 HAS_TILES = LANES > 4
 """On x86 with AVX2 or AVX-512. Elsewhere BLAS does all the products."""
 HAS_BFLOAT16 = {"+avx512f", "+avx512bf16"} <= _FEATURES
-BFLOAT16_IS_FASTER = HAS_BFLOAT16 and "+sse4a" in _FEATURES
-"""Only AMD has SSE4a. Intel's cores, with their two float32 units, are not known to gain."""
 NOTHING, BIAS, BIAS_RELU, GATE = range(4)
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)

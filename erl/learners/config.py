@@ -12,6 +12,7 @@ from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.settings import Fraction, FreeForm, Function, Positive, Ramp, Settings, Size, Widths
+from erl.specs import EnvSpec
 
 AUTOMATIC = ("updates_per_step", "batch_size", "gamma", "critics")
 """The settings that some learner may leave on `auto`, for the run to choose."""
@@ -42,7 +43,8 @@ class LearnerConfig(Settings):
     def _without_auto(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if not (key in AUTOMATIC and value == "auto")}
+        may_be_auto = {*AUTOMATIC, *cls.automatic, "precision"}
+        return {key: value for key, value in given.items() if not (key in may_be_auto and value == "auto")}
 
     def on_auto(self) -> dict[str, str]:
         """The settings that are left for the run to choose. Until it has, they hold their usual values."""
@@ -52,9 +54,22 @@ class LearnerConfig(Settings):
     def actor_updates_per_step(self) -> float:
         return self.updates_per_step
 
+    @property
+    def learns_from_any_player(self) -> bool:
+        """A return of one step holds no later action, so it doesn't matter who would have taken that."""
+        return getattr(self, "n_step", None) == 1
+
     def arguments(self) -> dict[str, Any]:
         """What the method's class is called with, beside the actor and the seed."""
         return dict(self.options)
+
+    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
+        """What those of its settings on `auto` become that follow the env's spaces."""
+        return {}
+
+    def for_episodes(self, end_early: bool) -> dict[str, Any]:
+        """Likewise for those that follow the warm-up's episodes."""
+        return {}
 
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         """In bytes, by the setting that decides each part."""

@@ -4,7 +4,7 @@ In a team, each agent learns the value of its own choices, for its own reward.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -23,24 +23,24 @@ from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.replay import Replay
 from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
-from erl.specs import AgentSpec, spans
+from erl.specs import AgentSpec, EnvSpec, spans
 
 _VALUE_SCALE = 0.1
 """Multiplies rewards of a size near 1, so that the values of a hundred steps' worth stay near 10."""
 
 
 class DQNConfig(ValuedConfig):
-    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma")
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma", "n_step", "epsilon")
 
     method: Function = "dqn"
     batch_size: Positive = 64
     """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
     n_step: Positive = 3
-    """Steps of reward before the target bootstraps."""
+    """Steps of reward before the target bootstraps. `auto` is 3, or 1 in a turn-based game."""
     lr: Ramp = Ramp.constant(5e-4)
     """Adam's rate."""
     epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
-    """The probability that a choice is random, in the learner's own episodes. A trained start takes its end."""
+    """The probability of a random choice. `auto` ends at 0.25 in a turn-based game. A trained start takes its end."""
     imitation_steps: Count = 5000
     """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
     double: bool = True
@@ -55,6 +55,12 @@ class DQNConfig(ValuedConfig):
     """How far they move then. 1 is a hard update."""
     gradient_clip: Size = 10.0
     """The greatest norm of each network's gradient. 0 is no limit."""
+
+    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
+        """A game has to be known from many openings, and its opponents' moves are worth learning from."""
+        if spec.turn_based:
+            return {"n_step": 1, "epsilon": self.epsilon.model_copy(update={"end": 0.25})}
+        return {"n_step": self.n_step, "epsilon": self.epsilon}
 
 
 class DQNNetworks(Networks):

@@ -89,13 +89,17 @@ def _unsettled(values: dict[str, Any]) -> AutoConfig:
     if isinstance(values.get("options"), Mapping):
         values |= values.pop("options")
     failures = []
-    for name in CANDIDATES:
+    for name in reversed(CANDIDATES):  # SAC takes DQN's form of a setting that both have
         try:
-            section_for(values | {"method": name})
-            return AutoConfig(**values)
+            read = dict(section_for(values | {"method": name}))
+            return AutoConfig(**{key: value if value == "auto" else read[key] for key, value in values.items()})
         except ValidationError as failure:
             failures.append(failure)
-    raise min(failures, key=lambda failure: sum(error["type"] == "extra_forbidden" for error in failure.errors()))
+    raise min(reversed(failures), key=_unknown_settings)
+
+
+def _unknown_settings(failure: ValidationError) -> int:
+    return sum(error["type"] == "extra_forbidden" for error in failure.errors())
 
 
 LearnerSection = Annotated[SerializeAsAny[LearnerConfig], BeforeValidator(section_for)]

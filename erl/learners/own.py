@@ -26,8 +26,8 @@ class OwnLearner(Learner):
 
     def __init__(self, actor: LearnerActor, seed: int, build: Callable[[], Any], trains_encoder: bool) -> None:
         super().__init__(actor, seed)
-        if len(self.blueprint.sides) > 1:
-            raise ErlError("a learner of your own trains one side. Drop `sides`, or use a built-in learner.method.")
+        if len(self.blueprint.seats) > 1:
+            raise ErlError("a learner of your own trains one side, and this is a game. Use a built-in learner.method.")
         self._actor = actor
         self._build = build
         self._calls = 0

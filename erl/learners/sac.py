@@ -35,13 +35,15 @@ _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes to
 
 class SACConfig(ActorCriticConfig):
     gpu_work: ClassVar[int] = 15_000_000
-    automatic: ClassVar[tuple[str, ...]] = AUTOMATIC
+    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step")
 
     method: Function = "sac"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the Numba engine's large products, where the CPU has bfloat16. `auto` takes that where it is faster."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the Numba engine's large products. bfloat16, where the CPU has it, is a little faster and can cost return."""
     n_step: Widths = Field(default=(1, 3), min_length=1)
-    """Steps of reward before the target bootstraps. Several values share each batch equally."""
+    """Steps of reward before the target bootstraps. Several values share each batch equally.
+
+    `auto` is [1, 3], or [1, 1, 3, 8] where episodes end early."""
     critics: Positive = 2
     """How many each agent has. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
     critic_hidden: Widths = Field(default=(128, 128), min_length=1)
@@ -80,6 +82,10 @@ class SACConfig(ActorCriticConfig):
     @property
     def critic_outputs(self) -> int:
         return self.atoms
+
+    def for_episodes(self, end_early: bool) -> dict[str, Any]:
+        """A termination has to be feared, which takes the lower of two critics, and seen coming from afar."""
+        return {"critics": 2, "n_step": (1, 1, 3, 8)} if end_early else {"critics": 1, "n_step": (1, 3)}
 
     def horizons(self) -> list[int]:
         """The most steps of reward that each row of a batch sums."""

@@ -76,6 +76,8 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
         defaults["imitate_demos"] = False
     if method == "impala":
         defaults |= {"learner.standardise": True, "learner.entropy_bonus": 0}
+    if method == "sac" and has_learner:
+        defaults["learner.n_step"] = [1, 3]
     if method == "dqn":
         defaults["learner.value_hidden"] = [64]
     if method == "td3":

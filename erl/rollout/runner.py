@@ -221,6 +221,8 @@ class Runner:
         while queue and left > 0:
             with self._seeded(queue[0][1].seed):
                 more = self._with_stats(self._play_next(queue, left))
+            if not (more[0].complete or more[0].place):  # as if it had been cut afterwards, like another worker's
+                more = [replace(more[0], stats={})]
             episodes += more
             left -= sum(episode.steps for episode in more)
         return episodes

@@ -11,6 +11,7 @@ from erl.config.schema import Change, Config
 from erl.envs.values import are_equal
 from erl.runs.folder import Folder
 from erl.runs.pace import Pace
+from erl.settings import Ramp
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +86,10 @@ def _say_choices(given: Config, chosen: Config) -> None:
     was_open = given.with_method(chosen.learner.method).learner.on_auto()
     names = [*(["method"] if given.learner.method == "auto" else []), *was_open]
     if names and chosen.learner.enabled:
-        values = (getattr(chosen.learner, name) for name in names)
-        words = (f"{value:.4g}" if isinstance(value, float) else value for value in values)
-        log.info(
-            "On auto: %s.", ", ".join(f"learner.{name} is {word}" for name, word in zip(names, words, strict=True))
-        )
+        log.info("On auto: %s.", ", ".join(f"learner.{name} {_words(getattr(chosen.learner, name))}" for name in names))
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, Ramp):
+        return f"ends at {value.end:g}"
+    return f"is {value:.4g}" if isinstance(value, float) else f"is {list(value) if isinstance(value, tuple) else value}"

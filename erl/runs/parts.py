@@ -42,7 +42,10 @@ class Parts:
 
     @property
     def critic(self) -> Critic | None:
-        """`critic(states, actions)`: the learner's values [B] for the first side, in the env's own units; or None."""
+        """`critic(states, actions)`: the learner's values [B] for the first side, in the env's own units; or None.
+
+        Where all episodes terminate at one length, the part of a value that no action changes is only its mean.
+        """
         learning = self._live_loop.learning
         if learning is None or (scaled := learning.learner.critic(side=0)) is None:
             return None

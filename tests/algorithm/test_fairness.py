@@ -49,23 +49,16 @@ def test_a_genome_whose_fitness_is_unknown_becomes_a_parent_and_never_an_elite()
     assert all(member.id != number for member in ssne.members)
 
 
-def test_all_members_of_a_generation_meet_the_same_opponent():
-    settings = EVOLVING | {"evolution.pop_size": 10, "evolution.island": False, "rollout.round_steps": 30}
-    options = small(Lists, env_kwargs={"zero_sum": True}, sides=["agent_0", "agent_1"], steps=800, set=settings)
-    opponents = {}
-    with erl.Trainer(**options) as trainer:
-        population, rival = trainer._loop.populations[0], trainer._loop.sides[1].champion
+def test_all_members_of_a_generation_meet_the_same_opponents(monkeypatch):
+    monkeypatch.setattr("erl.algorithm.league._FEWEST_STEPS", 100)
+    settings = EVOLVING | {"evolution.pop_size": 10, "evolution.episodes": 2}
+    met = []
+    with erl.Trainer(**small(Lists, env_kwargs={"zero_sum": True}, steps=1500, set=settings)) as trainer:
         while not trainer.done:
-            for own in rival.finalists:
-                own.player = own.player._replace(genome=own.player.genome + 1e-3)
             trainer.round()
-            met = {
-                r.job.players[1].genome.tobytes()
-                for source, r in trainer._loop.schedule.planned
-                if source is population
-            }
-            opponents.setdefault(population.evolver.generation, set()).update(met)
-    assert max(map(len, opponents.values())) == 1 < len(set.union(*opponents.values()))
+            jobs = [request.job for source, request in trainer._loop.schedule.planned if "population" in source.key]
+            met += [{job.match for job in jobs if job.seed == seed} for seed in {job.seed for job in jobs}]
+    assert all(len(matches) == 1 for matches in met) and len(set.union(*met)) > 2
 
 
 @pytest.mark.parametrize("actor", [{}, {"history": 3, "layer_norm": True}, {"hidden": ()}, {"linear_path": True}])

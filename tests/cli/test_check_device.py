@@ -5,8 +5,7 @@ import re
 import pytest
 import torch
 
-from erl.engines.eager import EagerEngine
-from erl.engines.graphed import GraphedEngine
+from erl.engines.graphed import GraphedActorCritic
 from erl.learners import TD3
 from erl.runs import device_check
 from tests.cli.inline import inline
@@ -21,7 +20,7 @@ def graphed(monkeypatch):
     monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
 
     def check(capture):
-        monkeypatch.setattr(TD3, "choose_engine", lambda self: GraphedEngine(EagerEngine(self), capture))
+        monkeypatch.setattr(TD3, "choose_engine", lambda self: GraphedActorCritic(self, capture))
         return inline("check", "--device", "cpu")
 
     return check

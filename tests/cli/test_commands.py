@@ -16,11 +16,11 @@ def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
         "run", "--env", "HalfCheetah-v4", "--steps", "7k", *SMALL_FLAGS, "--set", "learner.updates_per_step=0.1"
     )
     assert result.returncode == 0
-    assert [line for line in result.stderr.splitlines() if not line.startswith("Compiling")] == []
-    assert re.search(r"7,000/7,000 steps .* steps/s .* left  champion .* learner", result.stdout)
+    assert [line for line in result.stderr.splitlines() if not line.startswith(("Compiling", "On auto"))] == []
+    assert re.search(r"7,000/7,000 steps .* steps/s .* left  (learner|population) .* champion", result.stdout)
     assert "Test return" in result.stdout and "\x1b" not in result.stdout
     assert os.listdir(tmp_path) == ["runs"]
-    played = inline("play", result.stdout.split("erl play ")[1].strip(), "--episodes", "2")
+    played = inline("play", result.stdout.split("Folder: ")[1].splitlines()[0], "--episodes", "2")
     assert played.returncode == 0 and played.stdout.count("1,000 steps") == 2
 
 

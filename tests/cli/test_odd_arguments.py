@@ -110,6 +110,7 @@ def test_a_wrong_type_for_a_report_is_named():
 
 def test_the_printed_commands_work_for_a_folder_that_looks_like_a_flag(capsys):
     assert command_status(*RUN, *SMALL_FLAGS, "--out=-odd one", "--minutes", 0) == 0
+    assert command_status("run", "--resume=-odd one") == 0
     lines = [line for line in capsys.readouterr().out.splitlines() if " -m erl " in line]
     assert [command_status(*shlex.split(line.partition(" -m erl ")[2])) for line in lines] == [0, 0]
 

@@ -1,4 +1,4 @@
-"""SAC is the default, and no setting changes another."""
+"""The learner is on auto, and no setting changes another."""
 
 from pathlib import Path
 
@@ -9,9 +9,9 @@ from erl.config.layers import build_config
 from tests.support import ROOT
 
 
-def test_the_default_is_sac_with_a_population():
+def test_the_default_is_a_chosen_learner_with_a_population():
     config = build_config("default")
-    assert (config.learner.method, config.rollout.scales, config.evolution.pop_size) == ("sac", "running", 10)
+    assert (config.learner.method, config.rollout.scales, config.evolution.pop_size) == ("auto", "running", 10)
 
 
 @pytest.mark.parametrize("preset", ["ddpg", "td3", "erl", "pderl", "cem-rl", "erl/hopper", "td3-ssne"])
@@ -33,13 +33,13 @@ def test_a_setting_changes_no_other_section(change):
     options = change if "per" in change else {"set": change}
     usual, changed = build_config().stored(), build_config(**options).stored()
     assert [name for name in usual if usual[name] != changed[name]] == ["replay" if "per" in change else "learner"]
-    assert changed["learner"]["method"] == change.get("learner.method", "sac")
+    assert changed["learner"]["method"] == change.get("learner.method", "auto")
 
 
 @pytest.mark.parametrize(
     ("preset", "options", "message"),
     [
-        ("default", {"set": {"learner.target_noise": 0.1}}, "is a setting of td3, and learner.method is sac"),
+        ("default", {"set": {"learner.target_noise": 0.1}}, "is a setting of td3, and learner.method is auto"),
         ("ppo", {"set": {"learner.critic_hidden": [8]}}, "is a setting of .*sac.*, and learner.method is ppo"),
         *((preset, {"per": True}, "replay.prioritized .* would do nothing") for preset in ("ppo", "impala", "es")),
         *((preset, {"her": True}, "replay.hindsight .* would do nothing") for preset in ("ppo", "impala", "ga")),

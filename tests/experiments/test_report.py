@@ -39,10 +39,10 @@ LOW, HIGH, NEAR = [1, 2, 3, 4, 5], [11, 12, 13, 14, 15], [10, 11, 12, 13, 16]
 @pytest.mark.parametrize(
     ("returns", "conclusion"),
     [
-        ({"a": LOW, "b": HIGH}, "In Toy-v0, “b” scores highest (13 against 3 for the next) and clearly beats “a”."),
-        ({"a": LOW, "b": HIGH, "c": NEAR}, "and clearly beats 1 of the other 2 arms, but not “c”."),
+        ({"a": LOW, "b": HIGH}, "In Toy-v0, “b” scores highest (13 against 3 for “a”) and clearly beats “a”."),
+        ({"a": LOW, "b": HIGH, "c": NEAR}, "and clearly beats “a”, but not “c”."),
         ({"b": HIGH, "c": NEAR}, "but it doesn't clearly beat “c”."),
-        ({"a": LOW[:3], "b": HIGH[:3]}, "but it takes 5 runs an arm to tell whether that is luck."),
+        ({"a": LOW[:3], "b": HIGH[:3]}, "but it takes 5 runs an arm to tell whether it beats “a”."),
         ({"a": [40, None]}, "is 40 in Toy-v0 (1 seed, with a success rate of 40%); 1 of 2 runs have finished."),
         ({"a": [None]}, "No run has finished yet."),
     ],

@@ -81,7 +81,7 @@ def test_shards_then_more_sizes_and_steps_add_up_to_the_whole(whole):
     study(pop_sizes=[3], shard="2/2", steps=2000)
     assert returns(study(steps=2000).path) == returns(whole.path)
     assert [row["steps"] for row in study(pop_sizes=[0], num_seeds=1, steps=2200).rows] == [2200, 2000, 2000, 2000]
-    with pytest.raises(erl.ErlError, match=r"learner\.gamma was 0\.99"):
+    with pytest.raises(erl.ErlError, match=r"learner\.gamma was 0\.95"):
         study(set=SETTINGS | {"learner.gamma": 0.5})
 
 

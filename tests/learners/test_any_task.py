@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
 import erl
@@ -57,21 +58,13 @@ def test_a_constant_of_1000_in_every_reward_is_no_obstacle(config, actions):
     assert run.summary["test_return"] - 10_000 > 8
 
 
-@pytest.fixture(scope="module")
-def balancer(tmp_path_factory):
-    return erl.train("CartPole-v1", config="es", steps=20_000, workers=0, out=tmp_path_factory.mktemp("es"))
+class Balancer(torch.nn.Module):
+    def forward(self, observations):
+        return (observations @ torch.tensor([0.1, 0.5, 10, 2]) > 0).long()
 
 
 @pytest.mark.parametrize("method", ["dqn", "sac"])
-def test_a_learner_keeps_what_it_started_with(balancer, method):
-    settings = {"learner.method": method, "exploration.warmup_steps": 1000, "evolution.pop_size": 0}
-    run = erl.train(
-        "CartPole-v1",
-        init_from=balancer.policy.module,
-        actor=balancer.config.actor.model_dump(),
-        steps=8000,
-        workers=0,
-        set=settings,
-    )
-    assert balancer.summary["test_return"] > 450
-    assert np.nanmin(run.metrics["learner_return"]) > 300 and run.summary["test_return"] > 400
+def test_a_learner_keeps_what_it_started_with(method):
+    settings = {"learner.method": method, "exploration.warmup_steps": 1000, "evolution.trial_share": 0.2}
+    run = erl.train("CartPole-v1", init_from=Balancer(), steps=10_000, pop_size=0, workers=0, set=settings)
+    assert np.nanmin(run.metrics["learner_return"]) > 400

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -6,7 +7,6 @@ import torch
 
 from erl.engines import assistant
 from erl.kernels.board import OPEN, new_board
-from erl.kernels.products import aligned_zeros
 from erl.learners import SAC
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode, wait_for
@@ -33,9 +33,14 @@ def test_a_second_thread_really_does_some_of_the_work(monkeypatch):
     blueprint = blueprint_of()
     learner, replay = learner_of(blueprint, method=SAC), Replay(blueprint.spec, ReplayConfig())
     replay.add([random_episode(blueprint.spec, 200, np.random.default_rng(0))], [True])
-    engine = learner.engine
-    engine._assistants_twins = engine._assistants_twins._replace(room=aligned_zeros(engine._twins.room.shape))
-    wait_for(lambda: learner.train(replay, 100, 1000) and engine._assistants_twins.room.any())
+    learner.train(replay, 100, 1000)
+
+    def another_thread_works():
+        ours, everyones = time.thread_time(), time.process_time()
+        learner.train(replay, 200, 1000)
+        return time.process_time() - everyones > 1.2 * (time.thread_time() - ours)
+
+    wait_for(another_thread_works)
 
 
 def test_an_assistant_with_no_core_of_its_own_comes_ever_more_rarely(monkeypatch):

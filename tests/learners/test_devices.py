@@ -100,7 +100,7 @@ def test_auto_takes_a_gpu_only_for_images_or_large_updates(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     vectors, images = blueprint_of(), blueprint_of((Box(0, 255, (8, 8, 3), np.uint8), Discrete(3)))
     cases = ("default", vectors), ("td3", vectors), ("large", vectors), ("default", images), ("ga", images)
-    assert [choose_device("auto", build_config(name), own).type for name, own in cases] == [
+    assert [choose_device("auto", build_config(name).for_env(own.spec), own).type for name, own in cases] == [
         "cpu",
         "cpu",
         "cuda",

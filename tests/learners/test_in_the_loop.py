@@ -34,7 +34,8 @@ def with_a_choice(factory):
 
 
 def learned_values(method, factory, observations, choice=0):
-    trainer = erl.Trainer(**options(method, factory, steps=2500, set={"learner.gamma": 0.5}))
+    settings = {"learner.gamma": 0.5, "learner.centre_rewards": False}
+    trainer = erl.Trainer(**options(method, factory, steps=2500, set=settings))
     trainer.run()
     learner, (shift, scale) = trainer.learner, trainer._loop.network.normaliser
     states = torch.tensor((np.array(observations, "f")[:, None] - shift) * scale)

@@ -12,6 +12,8 @@ from tests.toys.simple import Constant, Delayed, Match
 
 pytestmark = pytest.mark.parametrize("learner", ["td3 numba", "td3 torch", "sac numba", "sac torch"])
 
+UNCENTRED = {"sac": {"centre_rewards": False}, "td3": {}}
+
 
 def settings_of(learner, **more):
     method, engine = learner.split()
@@ -39,7 +41,7 @@ def test_time_limit_still_bootstraps(learner):
 
 @pytest.mark.parametrize("n_step", [1, 3])
 def test_a_late_reward_is_discounted(learner, n_step):
-    values = learned_values(Delayed, learner, [0, 1, 2], n_step=n_step)
+    values = learned_values(Delayed, learner, [0, 1, 2], n_step=n_step, **UNCENTRED[learner[:3]])
     assert values == pytest.approx([0.25, 0.5, 1], abs=0.05)
 
 

@@ -55,7 +55,7 @@ def test_units_keep_their_length_and_entropies_reach_their_targets():
     excess = []
     for _ in range(30):
         learner.train(replay, 50, steps=0)
-        excess.append(learner.engine._policy.excess[0].mean(axis=1))
+        excess.append(learner.engine._work.policy.excess[0].mean(axis=1))
     np.testing.assert_allclose(np.mean(excess[15:], axis=0), 0, atol=0.15)
     for layer in learner.nets.critic.critics[1].hidden:
         np.testing.assert_allclose(layer.weight.detach().norm(dim=1), 1, atol=1e-5)

@@ -60,7 +60,7 @@ def test_a_project_runs_from_the_command_line_and_resumes_with_a_worker_after_a_
     monkeypatch.chdir(home := project("p"))
     flags = [word for key, value in (SHARED | IN_A_FILE).items() for word in ("--set", f"{key}={value}")]
     result = inline("run", "--env", "simple.py:Match", "--steps", 900, "--workers", 0, "--out", "run", *flags)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "On auto: learner.updates_per_step is 0.5.\n")
     monkeypatch.chdir(home.rename(home.with_name("q")))
     with erl.Trainer(resume="run", steps=1000, workers=1) as trainer:
         assert trainer.learner.adam.param_groups[0]["lr"] == 0.02

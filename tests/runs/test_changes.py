@@ -23,7 +23,7 @@ def changing_at(steps, settings, stop=10**9):
 def test_a_change_is_recorded_and_the_run_still_resumes_and_repeats_exactly():
     whole = train(Match, callback=changing_at(600, CHANGE))
     (change,) = whole.config.changes
-    assert 600 <= change.steps < 900 and change.set["learner.gamma"] == 0.5 and whole.config.learner.gamma == 0.99
+    assert 600 <= change.steps < 900 and change.set["learner.gamma"] == 0.5 and whole.config.learner.gamma == 0.95
     for stop in 600, 1000, 10**9:
         pieces = train(Match, out="pieces", resume=True, callback=changing_at(600, CHANGE, stop))
     assert_same_run(whole.path, pieces.path)

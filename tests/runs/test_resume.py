@@ -91,7 +91,7 @@ def test_a_finished_run_resumes_at_once_and_changes_nothing():
 
 def test_a_changed_config_is_refused_by_name():
     train(Match, out="run", steps=400)
-    with pytest.raises(erl.ErlError, match=r"seed was 0 and is now 3; learner.critics was 2 and is now 3"):
+    with pytest.raises(erl.ErlError, match=r"seed was 0 and is now 3; learner.critics was 1 and is now 3"):
         train(Match, out="run", resume=True, seed=3, set={"learner.critics": 3})
     with pytest.raises(erl.ErlError, match="no run to resume"):
         erl.train(resume="elsewhere")

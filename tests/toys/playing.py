@@ -11,7 +11,7 @@ from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 
 USUAL_FACTS = {"kwargs": {}, "action_bounds": None, "max_episode_steps": None, "action_repeat": 1}
-USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": []}
+USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": [], "values": {}}
 
 
 def random_play(env, episodes=1, cap=None):

@@ -118,9 +118,11 @@ def test_masked_branches_are_learned(arguments):
     assert run.summary["test_return"] > 5.2
 
 
-def test_opposing_teams_train_and_get_a_model_each():
-    run = train(f"unity:{build('--cast', 'teams')}", steps=1000)
-    assert run.summary["sides"].keys() == {"team0", "team1"} and len(list(run.path.glob("*.onnx"))) == 2
+@pytest.mark.parametrize("share", [True, False])
+def test_opposing_teams_meet_the_pool_and_get_a_model_for_each_policy(share):
+    run = train(f"unity:{build('--cast', 'teams')}", steps=1000, self_play={"share": share})
+    assert "rating" in run.summary and run.summary["games"]
+    assert run.summary["sides"].keys() == {"team0", "team1"} and len(list(run.path.glob("*.onnx"))) == 2 - share
 
 
 def test_settings_reach_the_player():
