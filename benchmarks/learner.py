@@ -73,9 +73,8 @@ def sac_flops(config: Config) -> float:
     batch, first = learner.batch_size, learner.critic_hidden[0]
     policy = [products([17, *hidden, 6], batch) for hidden in (config.actor.hidden, learner.deviation_hidden)]
     critic = products([23, *learner.critic_hidden, learner.atoms], batch)
-    joint = [*(2 * layer for layer in critic[:-1]), critic[-1]]
     slope = 2 * sum(critic) - critic[0] + 2 * batch * first * 6  # back to the action alone
-    for_critics = sum(map(sum, policy)) + learner.critics * (sum(joint) + learning(joint))
+    for_critics = sum(map(sum, policy)) + learner.critics * (2 * sum(critic) + learning(critic))
     return for_critics + (sum(map(learning, policy)) + learner.critics * slope) / learner.actor_period
 
 
@@ -89,7 +88,7 @@ def profile(width: int, batch: int) -> dict[str, float]:
     def sample() -> None:
         for uniform in rng.random((count, batch)):
             sampling.draw_uniformly(memory, uniform, 0, engine._inputs.batch)
-            sampling.gather(memory, engine._inputs.layout, 0.99, 1.0, engine._inputs.batch)
+            sampling.gather(memory, engine._inputs.layout, 0.99, 0.0, 1.0, engine._inputs.batch)
 
     def descend() -> None:
         for net in [engine._critic, engine._critic, engine._actor] * (count // 2):

@@ -11,6 +11,7 @@ import harness
 from runs import steps_per_second
 
 STEPS = 10_000
+LIKE_THEIRS = {"critics": 2, "updates_per_step": 0.5}
 PEER = f"""
 import time, gymnasium, rltools
 def make():
@@ -35,6 +36,8 @@ def peer() -> float:
 if __name__ == "__main__":
     harness.pin(1)
     rates = harness.race(
-        {"erl": lambda: steps_per_second("Pendulum-v1", STEPS, config="sac"), "rltools": peer}, 3, False
+        {"erl": lambda: steps_per_second("Pendulum-v1", STEPS, config="sac", learner=LIKE_THEIRS), "rltools": peer},
+        3,
+        False,
     )
     harness.record("pendulum", {"steps_per_second": rates, "ratio": rates["erl"] / rates["rltools"]})

@@ -1,19 +1,18 @@
 # python -m erl ablate components --out runs/components
-envs: [Hopper-v5, MountainCarContinuous-v0]
+envs: [Hopper-v5, Swimmer-v5, MountainCarContinuous-v0, erl/Maze-v0]
 arms:
-  whole: {}
+  default: {}
+  no-injection: {evolution.inject_period: 0}
   no-guidance:  # the same step sizes, in directions that the critic has no say in
     evolution.mutations:
       - {name: action, size: 0.03}
       - {name: action, size: 0.1}
       - {name: action, size: 0.2}
-      - {name: action, size: 0.4}
-      - {name: action, size: 0.8}
-  no-injection: {evolution.inject_period: 0}
-  per: {replay.prioritized: true}
-  novelty: {novelty.enabled: true}
-seeds: [25, 26, 27]
-steps: 60k
-set: {test.every: 20k}
+      - {name: action, size: 0.6}
+  no-novelty: {novelty.enabled: false}
+seeds: [40, 41, 42]
+steps: 300k
+set: {test.every: 0}
 per_env:
-  MountainCarContinuous-v0: {steps: 50k, test.every: 10k}
+  Hopper-v5: {steps: 200k}
+  MountainCarContinuous-v0: {steps: 50k}

@@ -1,8 +1,9 @@
 # python -m erl ablate population-size --out runs/population-size
-envs: [Hopper-v5, MountainCarContinuous-v0]
-pop_sizes: [0, 2, 5, 10, 20]
-seeds: [25, 26, 27]
-steps: 60k
-set: {test.every: 20k}
+envs: [Hopper-v5, Swimmer-v5, MountainCarContinuous-v0, erl/Maze-v0]
+pop_sizes: [0, 5, 10, 20]
+seeds: [40, 41, 42]
+steps: 300k
+set: {test.every: 0}
 per_env:
-  MountainCarContinuous-v0: {steps: 50k, test.every: 10k}
+  Hopper-v5: {steps: 200k}
+  MountainCarContinuous-v0: {steps: 50k}

@@ -134,7 +134,7 @@ class Exploration(Source):
         if self.is_warming_up and any(map(len, episodes)):
             self.is_warming_up = self.steps < self.config.exploration.warmup_steps
         if not self.is_warming_up:
-            if self._random_return is None and self._recent:
+            if self._random_return is None and self._recent and not self.config.init_from:
                 self._random_return = _usual([episode[1] for episode in self._recent])
             for side in self._sides:
                 side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)

@@ -228,7 +228,7 @@ def refusal(*settings):
     Path("my.py").write_text((ROOT / "tests/toys/parts.py").read_text() + MISTAKES)
     flags = [f"--set={setting}" for setting in [*(f"{key}={value}" for key, value in SHARED.items()), *settings]]
     result = inline("run", "--env", toy("simple.Match"), "--steps", 2000, "--workers", 0, *flags)
-    errors = [line for line in result.stderr.splitlines() if not line.startswith(("warning: ", "Compiling"))]
+    errors = [line for line in result.stderr.splitlines() if not line.startswith(("warning: ", "Compiling", "On auto"))]
     assert result.returncode == 2 and len(errors) == 1
     return errors[0]
 
