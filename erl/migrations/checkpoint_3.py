@@ -98,6 +98,7 @@ def _exploration(old: State, steps: State, sides: int) -> State:
 def _learning(old: State, config: State, steps: int) -> State:
     """Its schedules followed all of the run's steps, and go on from there."""
     learner = {"exploded": False, "fresh": np.zeros(0, np.int64), "teacher": []} | old["learner"]
+    ratio = config["learner"]["updates_per_step"]
     if "returns" in learner:
         learner["returns"] = learner["returns"] | {"centre": 0.0}
     if "played_chances" in learner:
@@ -106,7 +107,7 @@ def _learning(old: State, config: State, steps: int) -> State:
         "learner": learner,
         "steps": steps,
         "updates": old["updates"],
-        "earned_updates": old["updates"] or steps * config["learner"]["updates_per_step"],
+        "earned_updates": old["updates"] or steps * (0.5 if ratio == "auto" else ratio),
         "restarts": old["restarts"],
         "metrics": [[name, value] for name, value in old["figures"] if name != "policy_loss"],
         "draws": old["draws"],

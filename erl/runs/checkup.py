@@ -161,6 +161,6 @@ def _oddities(spec: EnvSpec, episodes: list[Episode], sides: int) -> list[str]:
         found.append("The observation never changed.")
     if spec.pixels and not any(np.ptp(episode.pixels) for episode in episodes):
         found.append("Every image was blank. A camera may need graphics or a display.")
-    if sides == 1 and rewards_cancel(rewards):
+    if sides == 1 and len(spec.agents) > 2 and rewards_cancel(rewards):  # training finds two sides by itself
         found.append("The agents' rewards cancel. Name the opposing sides with the setting `sides`.")
     return found
