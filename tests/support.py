@@ -50,6 +50,9 @@ def toy(name):
 def small(env=None, *, steps=1500, set=None, workers=0, **options):
     """The keywords of a run with small networks."""
     sizes = small_for(options.get("config"), options.get("learner"), set or {})
+    stored = Path(options.get("out") or ".", "config.yaml")
+    if options.get("resume") and stored.is_file() and "method: dqn" in stored.read_text():
+        sizes = {key.replace("critic_hidden", "value_hidden"): value for key, value in sizes.items()}
     return {"env": env, "steps": steps, "set": sizes | (set or {}), "workers": workers} | options
 
 

@@ -125,10 +125,12 @@ def test_the_whole_grid_is_validated_before_anything_starts(options, message):
 def test_a_study_file_has_overrides_for_each_env():
     plans = plan_runs(*load_study("components", {"seeds": "7"}), {})
     assert {(plan.env, plan.config.steps, plan.config.test.every, plan.config.seed) for plan in plans} == {
-        ("Hopper-v5", 60_000, 20_000, 7),
-        ("MountainCarContinuous-v0", 50_000, 10_000, 7),
+        ("Hopper-v5", 200_000, 0, 7),
+        ("Swimmer-v5", 300_000, 0, 7),
+        ("MountainCarContinuous-v0", 50_000, 0, 7),
+        ("erl/Maze-v0", 300_000, 0, 7),
     }
-    assert len({plan.folder for plan in plans}) == 10
+    assert len({plan.folder for plan in plans}) == 16
 
 
 @pytest.mark.figures
