@@ -8,7 +8,7 @@ from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
 from erl.kernels.optimiser import Trained
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sampling import Memory, new_batch
+from erl.kernels.sampling import Memory, Sampler, new_batch
 from erl.kernels.trained_mlp import TrainedMlp
 from erl.nets.blueprint import Blueprint
 from erl.nets.weights import Networks, Weights
@@ -66,4 +66,5 @@ class Inputs:
         """A field of the kernel's `rule` that is neither in `now` nor `given` is the setting of its name."""
         sampling = {"alpha": replay.config.alpha, "epsilon": replay.config.epsilon}
         values = self._settings | sampling | {"own": replay.own_rows(self._settings["batch_size"])} | vars(now) | given
+        values["sampling"] = Sampler(*map(values.__getitem__, Sampler._fields))
         return view_of(replay, *self.normaliser), self.layout, rule(*map(values.__getitem__, rule._fields)), self.batch

@@ -13,6 +13,8 @@ from erl.envs.spaces import Description, assemble, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
 
+_ROUNDING = 1e-4
+
 
 class Unbounded(ErlError):
     """An action space has infinite bounds. Its advice is for training; other callers give their own."""
@@ -108,15 +110,29 @@ class ActionCodec:
 
     def encode(self, action: Any) -> np.ndarray:
         """[action], from a value of the space."""
-        row = np.zeros(self.width, np.float32)
-        for (path, leaf), part in zip(leaves(self.space), self.parts, strict=True):
-            values = np.array(reduce(getitem, path, action), float).reshape(prod(leaf["shape"]))
+        values = [np.array(reduce(getitem, path, action), float) for path, _ in leaves(self.space)]
+        return self.rows([np.asarray_chkfinite(own)[None] for own in values])[0]
+
+    def rows(self, actions: list[np.ndarray]) -> np.ndarray:
+        """[T, action], from each leaf's values [T, ...]. Raises ValueError for one outside the space."""
+        steps = len(actions[0])
+        rows = np.zeros((steps, self.width), np.float32)
+        for part, array in zip(self.parts, actions, strict=True):
+            values = array.reshape(steps, prod(part.shape))
             if isinstance(part, Continuous):
-                row[part.columns] = part.encode(np.asarray_chkfinite(values))
+                margin = _ROUNDING * (1 + part.half)
+                if len(outside := values[(values < part.low - margin) | (values > part.high + margin)]):
+                    raise ValueError(
+                        f"an action holds {outside[0]:g}, outside the bounds of action_space: clip them first"
+                    )
+                rows[:, part.columns] = part.encode(values)
                 continue
-            for pick, start, branch in zip(values.tolist(), part.start, part.branches, strict=True):
-                row[branch.start + range(start, start + branch.stop - branch.start).index(pick)] = 1
-        return row
+            for picks, start, branch in zip(values.T, part.start, part.branches, strict=True):
+                options = np.arange(start, start + branch.stop - branch.start)
+                if not np.isin(picks, options).all():
+                    raise ValueError(f"an action is not one of the options {start} to {options[-1]}")
+                rows[:, branch] = picks[:, None] == options
+        return rows
 
     def settle(self, rows: np.ndarray) -> None:
         """Make action rows [T, action] say what the env really got, after rounding and fixed dimensions."""

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.envs.actions import ActionCodec, Continuous
 from erl.envs.codec import TeamCodec
 from erl.envs.spaces import Description, assemble, leaves
 from erl.episode import Episode
@@ -19,7 +18,6 @@ from erl.system.machine import readable_size, usable_memory
 
 MINARI = "minari:"
 _ARRAYS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
-_ROUNDING = 1e-4
 
 
 class Recording(NamedTuple):
@@ -189,26 +187,8 @@ def _episode(recording: Recording, codec: TeamCodec) -> Episode:
         raise _Misfit("an observation or a reward is not finite as a float32")
     terminated = np.zeros((steps, 1), bool)
     terminated[-1] = recording.terminated
-    action = _action_rows(recording.actions, codec.actions[0])
+    try:
+        action = codec.actions[0].rows(recording.actions)
+    except ValueError as error:
+        raise _Misfit(str(error)) from None
     return Episode(vector, pixels, mask, action, reward, np.ones((steps, 1), bool), terminated)
-
-
-def _action_rows(actions: list[np.ndarray], codec: ActionCodec) -> np.ndarray:
-    """[T, action], from each leaf's values."""
-    steps = len(actions[0])
-    rows = np.zeros((steps, codec.width), np.float32)
-    for part, array in zip(codec.parts, actions, strict=True):
-        values = array.reshape(steps, -1)
-        if isinstance(part, Continuous):
-            margin = _ROUNDING * (1 + part.half)
-            outside = values[(values < part.low - margin) | (values > part.high + margin)]
-            if len(outside):
-                raise _Misfit(f"an action holds {outside[0]:g}, outside the bounds of action_space: clip them first")
-            rows[:, part.columns] = part.encode(values)
-            continue
-        for picks, start, branch in zip(values.T, part.start, part.branches, strict=True):
-            options = np.arange(start, start + branch.stop - branch.start)
-            if not np.isin(picks, options).all():
-                raise _Misfit(f"an action is not one of the options {start} to {options[-1]}")
-            rows[:, branch] = picks[:, None] == options
-    return rows

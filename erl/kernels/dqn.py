@@ -13,20 +13,14 @@ from erl.kernels.heads import centre_branches, choose
 from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place
 from erl.kernels.mlp import add_backward, backward, forward
 from erl.kernels.optimiser import descend, polyak
-from erl.kernels.sampling import Batch, Memory, reprioritise, sample
+from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
 from erl.kernels.trained_mlp import TrainedMlp
 
 
 class Rule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
-    gamma: float
-    reward_scale: float
-    reward_centre: float
-    own: int
-    alpha: float
-    beta: float
-    epsilon: float
+    sampling: Sampler
     double: bool
     dueling: bool
     lr: float
@@ -64,11 +58,11 @@ def burst(
 ) -> None:
     """uniform: [updates, B]. The actor has a table of layers for each agent."""
     for u in range(len(uniform)):
-        sample(memory, layout, rule, uniform[u], batch)
+        sample(memory, layout, rule.sampling, uniform[u], batch)
         _target(actor, value, layout, rule, batch, work)
         _gradients(actor, value, layout, rule, batch, work)
         if len(memory.tree):
-            reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.alpha, rule.epsilon)
+            reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.sampling.alpha, rule.sampling.epsilon)
         for trained, lr in (actor.trained, rule.actor_lr), (value.trained, rule.lr):
             descend(trained, lr, np.float64(0), rule.gradient_clip)
             if trained.steps[0] % rule.target_period == 0:

@@ -46,7 +46,7 @@ def burst(
         return
     for u in range(len(draws[0])):
         if actor_only or u == 0:
-            sample(memory, layout, rule, draws[0][u], batch)
+            sample(memory, layout, rule.sampling, draws[0][u], batch)
         if actor_only:
             _actor_gradients(work.policy, work.critics, work.for_actors, layout, rule, batch, draws[2][u])
             descend(work.policy.actor, rule.actor_lr, rule.weight_decay, rule.gradient_clip)
@@ -81,7 +81,7 @@ def _take_a_task(
         if len(memory.tree):
             _reprioritise(critics, memory, rule, batch)
         if u + 1 < len(draws[0]):
-            sample(memory, layout, rule, draws[0][u + 1], batch)
+            sample(memory, layout, rule.sampling, draws[0][u + 1], batch)
     elif task == 1 and trains_actors:
         _step_actors(work.policy, rule)
     elif task > 1:
@@ -299,7 +299,7 @@ def _reprioritise(critics: Critics, memory: Memory, rule: Rule, batch: Batch) ->
         critics.priority[b] = 0
         for k in range(len(errors)):
             critics.priority[b] += abs(errors[k, b]) / f32(len(errors))
-    reprioritise(memory.tree, memory.peak, batch.rows, critics.priority, rule.alpha, rule.epsilon)
+    reprioritise(memory.tree, memory.peak, batch.rows, critics.priority, rule.sampling.alpha, rule.sampling.epsilon)
 
 
 @stage

@@ -1,6 +1,6 @@
 """Draw a batch from the replay memory, as `erl.replay` does in PyTorch."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,18 @@ class Batch(NamedTuple):
     discount: np.ndarray  # [N, B]
 
 
+class Sampler(NamedTuple):
+    """How a learner's batches are drawn, discounted and reprioritised."""
+
+    gamma: float
+    reward_scale: float
+    reward_centre: float
+    own: int
+    alpha: float
+    beta: float
+    epsilon: float
+
+
 def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> Batch:
     size = len(horizon)
     shapes = (2, agents, size), (action, size), (agents, size), (agents, size)
@@ -57,8 +69,8 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> B
 
 
 @kernel
-def sample(memory: Memory, layout: Layout, rule: Any, uniform: np.ndarray, batch: Batch) -> None:
-    """Fill the batch from `uniform` [B], by the `beta`, `own`, `gamma` and scales of a learner's rule."""
+def sample(memory: Memory, layout: Layout, rule: Sampler, uniform: np.ndarray, batch: Batch) -> None:
+    """Fill the batch from `uniform` [B]."""
     if len(memory.tree):
         draw_by_priority(memory.tree, uniform, rule.beta, batch)
     else:

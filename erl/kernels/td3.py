@@ -13,7 +13,7 @@ from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import ACTION_START, ACTION_STOP, Layout, action_input, critic_input, own_features, place
 from erl.kernels.mlp import Tape, backward, forward
 from erl.kernels.optimiser import adamw, polyak
-from erl.kernels.sampling import Batch, Memory, reprioritise, sample
+from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
 
 
 class Net(NamedTuple):
@@ -31,14 +31,8 @@ class Net(NamedTuple):
 class Rule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
-    gamma: float
+    sampling: Sampler
     n_step: int
-    reward_scale: float
-    reward_centre: float
-    own: int
-    alpha: float
-    beta: float
-    epsilon: float
     huber: float
     central: bool
     normalise_gradient: bool
@@ -80,12 +74,14 @@ def burst(
 ) -> None:
     """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B]."""
     for u in range(len(uniform)):
-        sample(memory, layout, rule, uniform[u], batch)
+        sample(memory, layout, rule.sampling, uniform[u], batch)
         if not actor_only:
             _critic_gradient(actor, critic, layout, rule, batch, work, target_noise[u])
             _descend(critic, rule.critic_lr, rule)
             if len(memory.tree):
-                reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.alpha, rule.epsilon)
+                reprioritise(
+                    memory.tree, memory.peak, batch.rows, work.error, rule.sampling.alpha, rule.sampling.epsilon
+                )
         if actor_only or critic.steps[0] % rule.actor_period == 0:
             _actor_gradient(actor, critic, layout, rule, batch, work, actor_noise[u])
             _descend(actor, rule.actor_lr, rule)

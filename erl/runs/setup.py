@@ -5,6 +5,7 @@ import logging
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -209,6 +210,15 @@ def build_loop(
     if demos:
         _store_demos(demos, loop)
     return loop
+
+
+def check_env_values(values: dict[str, Any], loop: Loop, rollouts: Rollouts) -> None:
+    """Refuse a lesson that can't be played."""
+    if not values:
+        return
+    if any(population.evolver.archive is not None for population in loop.populations):
+        raise ErlError("a lesson would make the returns in an archive false. Train a run for each lesson.")
+    rollouts.check_values(values)
 
 
 def _store_demos(demos: list[Episode], loop: Loop) -> None:

@@ -33,7 +33,7 @@ from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, check_tables, looking_back, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
-from erl.runs.setup import build_loop, code_files, open_rollouts
+from erl.runs.setup import build_loop, check_env_values, code_files, open_rollouts
 from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
 from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
@@ -137,7 +137,7 @@ class Trainer(Parts):
         self._checkpoints = Checkpoints(folder.checkpoints, row_bytes(facts.spec, config.replay))
         self._loop = build_loop(config, facts, device, fresh=not saved, start=start, judge=self._rollouts.judge)
         for values in [*(lesson.set for lesson in config.curriculum), *(change.set_env for change in config.changes)]:
-            self._check_values(values)
+            check_env_values(values, self._loop, self._rollouts)
         self._rollouts.env_values = partial(getattr, self._loop, "env_values")
         resources.reserve_replay(self._loop.replay, config)
         state = self._checkpoints.load(self._loop) if saved else None
@@ -239,14 +239,8 @@ class Trainer(Parts):
         """
         if self.done:
             raise ErlError("this run is done, so its env can't change. Resume it with more steps first.")
-        self._check_values(values)
+        check_env_values(values, self._loop, self._rollouts)
         self._choices.change_env(values)
-
-    def _check_values(self, values: dict[str, Any]) -> None:
-        if values and any(population.evolver.archive is not None for population in self._loop.populations):
-            raise ErlError("a lesson would make the returns in an archive false. Train a run for each lesson.")
-        if values:
-            self._rollouts.check_values(values)
 
     def _play(self, batch: Batch, learn: Callable[[], bool]) -> list[Episode]:
         """The first half of a round, in which the run can still be saved, tested and interrupted."""

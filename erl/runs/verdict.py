@@ -53,7 +53,7 @@ def yardsticks(summary: Mapping[str, Any]) -> str:
 
 
 def trend(summary: Mapping[str, Any]) -> str:
-    if "flat_since" not in summary:
+    if "flat_since" not in summary or "shortfall" in summary:  # too short a run has none
         return ""
     return "still rising" if summary["flat_since"] is None else f"flat since step {summary['flat_since']:,}"
 
