@@ -2,8 +2,8 @@
 envs: [erl/Maze-v0]
 configs: [ga]
 arms:
-  reward: {}
+  reward: {novelty.enabled: false}
   novelty: {novelty.enabled: true}
-num_seeds: 20
+seeds: [40, 41, 42, 43, 44, 45, 46, 47]
 steps: 85k
-set: {test: {every: 8500, episodes: 1}}  # the maze has no randomness
+set: {test: {every: 0, episodes: 1}}  # the maze has no randomness

@@ -4,6 +4,6 @@ configs: [sac]
 arms:
   uniform: {}
   per: {replay.prioritized: true}
-num_seeds: 8
+seeds: [40, 41, 42, 43, 44, 45, 46, 47]
 steps: 10k
-set: {learner: {gamma: 0, updates_per_step: 0.1}, test: {every: 2500, episodes: 100}}
+set: {learner: {gamma: 0, updates_per_step: 0.1}, test: {every: 0, episodes: 100}}

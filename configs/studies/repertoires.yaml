@@ -4,9 +4,9 @@ configs: [map-elites]
 arms:
   learner: {}
   no-learner: {learner.enabled: false}
-num_seeds: 3
-steps: 500k
+seeds: [40, 41, 42]
+steps: 300k
 set:
-  test.every: 100k
+  test.every: 0
   wrappers: [examples/foot_contact.py:FootContact]
   evolution.options: {bounds: [[0, 1], [0, 1]], floor: 0}

@@ -15,6 +15,7 @@ from erl.errors import ErlError
 from erl.evolution.config import NoveltyConfig
 from erl.evolution.novelty import NoveltyArchive, NoveltyMix
 from erl.plugins import load_function
+from erl.state import Stateful
 
 _MOST_PIXELS, _PROBES = 256, 32
 
@@ -61,8 +62,10 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
     return describe
 
 
-class Behaviors:
+class Behaviors(Stateful):
     """`mix` scores them for novelty, if that is enabled."""
+
+    saved = ("mix", "_probes", "_sizes")
 
     def __init__(self, config: NoveltyConfig, coupling: Coupling) -> None:
         archive = NoveltyArchive(config.capacity, config.neighbours)
@@ -113,15 +116,6 @@ class Behaviors:
         genomes = self._coupling.evolver.ask()
         probes = torch.from_numpy(self._probes).to(genomes).expand(len(genomes), -1, -1)
         return self._coupling.evolver.arch.forward(genomes, probes).flatten(1).cpu().numpy()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"mix": self.mix and self.mix.state_dict(), "probes": self._probes, "sizes": self._sizes}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self.mix is not None:
-            self.mix.load_state_dict(state["mix"])
-        self._probes = state["probes"]
-        self._sizes = state["sizes"]
 
 
 def _one_size(sizes: Iterable[int]) -> list[int]:

@@ -26,11 +26,14 @@ from erl.learners.learner import Critic
 from erl.nets.rescaling import in_scales, rescaled, rescaled_states
 from erl.nets.team import SideActor, TeamNetwork
 from erl.replay import Replay
+from erl.state import Stateful
 
 RANDOM_ORIGIN, TRAINED_ORIGIN = "random weights", "the initial policy"
 
 
-class Coupling:
+class Coupling(Stateful):
+    saved = ("evolver", "_lineage", "_bred_at")
+
     def __init__(
         self, config: Config, side: Side, network: TeamNetwork, replay: Replay, learning: Learning | None
     ) -> None:
@@ -169,12 +172,9 @@ class Coupling:
         return improve
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"evolver": self.evolver.state_dict(), "lineage": self._lineage.state_dict()}
-        return parts | {"players": self._network.players(), "bred_at": self._bred_at}
+        return super().state_dict() | {"players": self._network.players()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for side, player in enumerate(state["players"]):
             self._network.load(side, Player.from_state(player))
-        self.evolver.load_state_dict(state["evolver"])
-        self._lineage.load_state_dict(state["lineage"])
-        self._bred_at = state["bred_at"]
+        super().load_state_dict(state)

@@ -6,9 +6,12 @@ from typing import Any
 
 from erl.config.games import Lesson
 from erl.config.schema import Change
+from erl.state import Stateful
 
 
-class Curriculum:
+class Curriculum(Stateful):
+    saved = ("_order",)
+
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self._lessons = lessons
         self._order: list[int] = []
@@ -54,9 +57,3 @@ class Curriculum:
     @property
     def _is_last(self) -> bool:
         return self._place >= len(self._lessons) - 1
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"order": self._order}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._order = list(state["order"])

@@ -28,6 +28,8 @@ class Evaluation(Source):
        returns have passed the champion or the target need not wait for that.
     """
 
+    saved = ("steps", "_count", "_regular_steps", "_learner_claim", "_reason")
+
     def __init__(
         self,
         config: Config,
@@ -168,27 +170,18 @@ class Evaluation(Source):
         return max(ahead, key=lambda own: own.mean, default=entrants[0])
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        return super().state_dict() | {
             "champion": self._champion.state_dict(self._entrants),
             "records": self._side.records.state_dict(),
-            "steps": self.steps,
-            "count": self._count,
-            "regular_steps": self._regular_steps,
-            "learner_claim": self._learner_claim,
             "tournament": self._tournament and vars(self._tournament),
-            "reason": self._reason,
             "confirmed": [vars(contender) for contender in self._confirmed],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         self._entrants = self._champion.load_state_dict(state["champion"])
         self._side.records.load_state_dict(state["records"])
-        self.steps = state["steps"]
-        self._count = state["count"]
-        self._regular_steps = state["regular_steps"]
-        self._learner_claim = state["learner_claim"]
         self._tournament = state["tournament"] and Tournament.from_state(state["tournament"])
-        self._reason = state["reason"]
         self._confirmed = list(map(Contender.from_state, state["confirmed"]))
 
 

@@ -37,6 +37,10 @@ class Exploration(Source):
     """Its jobs depend on its own episodes and on the learner alone, so no other source can change them."""
 
     key = "explore"
+    saved = (
+        *("steps", "is_warming_up", "_place", "_seeds", "_length"),
+        *("_recent", "_random_return", "_rewards_are_flat", "_is_paid_early"),
+    )
 
     def __init__(
         self, config: Config, sides: Sequence[Side], league: League, learning: Learning | None, can_pause: bool
@@ -159,26 +163,6 @@ class Exploration(Source):
         count = max(2, 1 + int(steps_from_last.searchsorted(self.config.evaluation.steps)))
         self._recent = recent[-count:]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "is_warming_up": self.is_warming_up,
-            "place": self._place,
-            "seeds": self._seeds,
-            "length": self._length,
-            "recent": self._recent,
-            "random_return": self._random_return,
-            "rewards_are_flat": self._rewards_are_flat,
-            "is_paid_early": self._is_paid_early,
-        }
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
-        self.is_warming_up = state["is_warming_up"]
+        super().load_state_dict(state)
         self._place = state["place"] and Place(*state["place"])
-        self._seeds = state["seeds"]
-        self._length = state["length"]
-        self._recent = state["recent"]
-        self._random_return = state["random_return"]
-        self._rewards_are_flat = state["rewards_are_flat"]
-        self._is_paid_early = state["is_paid_early"]

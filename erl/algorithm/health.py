@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from erl.episode import Episode, unbundled
 from erl.errors import ErlError
+from erl.state import Stateful
 
 log = logging.getLogger(__name__)
 _HOPELESS = 100  # faulty episodes in a row
@@ -25,7 +25,9 @@ def rewards_cancel(rewards: np.ndarray) -> bool:
     return bool(np.abs(rewards.sum(axis=1)).sum() < 0.1 * np.abs(rewards).sum()) or any(opposed)
 
 
-class Health:
+class Health(Stateful):
+    saved = ("faults", "_streak")
+
     def __init__(self, one_side: bool) -> None:
         self.faults = self._streak = 0
         self._watch_cancelling = one_side
@@ -52,9 +54,3 @@ class Health:
                 "The agents' rewards cancel, as in a zero-sum game, so their sum means little as a fitness. "
                 "Name the opposing sides, for example: --set 'sides={red: [red_*], blue: [blue_*]}'"
             )
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"faults": self.faults, "streak": self._streak}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.faults, self._streak = state["faults"], state["streak"]

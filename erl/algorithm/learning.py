@@ -16,6 +16,7 @@ from erl.learners.experience import Experience
 from erl.learners.learner import BURST, Learner, Played
 from erl.nets.rescaling import in_scales
 from erl.replay import Replay
+from erl.state import Stateful
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
@@ -24,7 +25,9 @@ _IMAGE_BURST = 2  # updates on images are slow, and a stop must not wait for man
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
 
-class Learning:
+class Learning(Stateful):
+    saved = ("learner", "steps", "updates", "_earned_updates", "restarts")
+
     def __init__(self, learner: Learner, replay: Replay, config: Config) -> None:
         if not learner.learns_from_all and (config.replay.prioritized or config.replay.hindsight):
             raise ErlError("an on-policy learner samples nothing, so --per and --her would do nothing. Drop them.")
@@ -117,21 +120,9 @@ class Learning:
         log.warning("The learner diverged at step %s. %s. %s", f"{run_steps:,}", outcome, _ADVICE)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "learner": self.learner.state_dict(),
-            "steps": self.steps,
-            "updates": self.updates,
-            "earned_updates": self._earned_updates,
-            "restarts": self.restarts,
-            "metrics": list(self.metrics.items()),
-            "draws": self._experience.draws,
-        }
+        return super().state_dict() | {"metrics": list(self.metrics.items()), "draws": self._experience.draws}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.learner.load_state_dict(state["learner"])
-        self.steps = self._experience.steps = state["steps"]
-        self.updates = state["updates"]
-        self._earned_updates = state["earned_updates"]
-        self.restarts = state["restarts"]
+        super().load_state_dict(state)
         self.metrics = dict(state["metrics"])
-        self._experience.draws = state["draws"]
+        self._experience.steps, self._experience.draws = self.steps, state["draws"]

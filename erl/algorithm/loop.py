@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from erl.algorithm.champion import Champion, Contender
 from erl.algorithm.coupling import RANDOM_ORIGIN, TRAINED_ORIGIN, Coupling
@@ -30,19 +30,17 @@ from erl.replay.lengths import Lengths
 from erl.rollout.batch import Batch
 from erl.rollout.runner import EnvFacts
 from erl.rollout.turns import Turns
+from erl.state import Stateful
 
 Play = Callable[[Batch, Callable[[], bool]], list[Episode]]
 """Plays a batch of jobs. Meanwhile it calls the given function, until that returns False."""
 
 
-class Inspector(Protocol):
-    """Sees the episodes that are for the learner before they are stored, and has a state."""
+class Inspector(Stateful):
+    """Sees the episodes that are for the learner before they are stored."""
 
-    def inspect(self, episodes: Sequence[Episode]) -> None: ...
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def inspect(self, episodes: Sequence[Episode]) -> None:
+        raise NotImplementedError
 
 
 class Loop:

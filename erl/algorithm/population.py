@@ -37,6 +37,8 @@ class Generation:
 
 
 class Population(Source):
+    saved = ("steps", "genomes", "_generation_steps", "_turn_ends_at", "coupling", "behaviors")
+
     def __init__(
         self,
         config: Config,
@@ -208,24 +210,10 @@ class Population(Source):
             "behaviors": self._generation.behaviors,
             "withheld": [[row, episode.state_dict()] for row, episode in self._generation.withheld],
         }
-        return {
-            "steps": self.steps,
-            "genomes": self.genomes,
-            "generation": generation,
-            "generation_steps": self._generation_steps,
-            "turn_ends_at": self._turn_ends_at,
-            "coupling": self.coupling.state_dict(),
-            "behaviors": self.behaviors and self.behaviors.state_dict(),
-        }
+        return super().state_dict() | {"generation": generation}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
-        self.genomes = state["genomes"]
-        self._generation_steps = state["generation_steps"]
-        self._turn_ends_at = state["turn_ends_at"]
-        self.coupling.load_state_dict(state["coupling"])
-        if self.behaviors is not None:
-            self.behaviors.load_state_dict(state["behaviors"])
+        super().load_state_dict(state)
         saved = state["generation"]
         self._generation = saved and Generation(
             Tournament.from_state(saved["tournament"]),

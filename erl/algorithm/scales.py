@@ -11,6 +11,7 @@ from erl.envs.arrays import Arrays
 from erl.episode import Episode, Normaliser
 from erl.nets.blueprint import Blueprint
 from erl.replay.magnitudes import Magnitudes
+from erl.state import Stateful
 
 _FIRST_ROWS = 100
 """How many observations it takes to fix the centre that all are measured from."""
@@ -37,8 +38,10 @@ def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:
     return ((value - start) / (end - start)).clip(0, 1)
 
 
-class _Features:
+class _Features(Stateful):
     """One actor's observations, measured from the median of the first, so that an offset can't hide a wild one."""
+
+    saved = ("first", "centre", "zeros", "magnitudes")
 
     def __init__(self, width: int) -> None:
         self.first = np.zeros((0, width))
@@ -65,16 +68,6 @@ class _Features:
         sparse = _ramp(self.zeros / self.magnitudes.count.sum(axis=1).clip(min=1), 0.4, 0.6)
         sharing = max(1, sparse.sum()) ** (sparse / 2)
         return np.stack([mean * off_centre, 1 / (spread * sharing)])
-
-    def state_dict(self) -> dict[str, Any]:
-        arrays = {"first": self.first.copy(), "centre": self.centre.copy(), "zeros": self.zeros.copy()}
-        return arrays | {"magnitudes": self.magnitudes.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.first = state["first"].copy()
-        self.centre = state["centre"].copy()
-        self.zeros = state["zeros"].copy()
-        self.magnitudes.load_state_dict(state["magnitudes"])
 
 
 class Scales:

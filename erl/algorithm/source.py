@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from erl.envs.numbers import mean_stats
 from erl.episode import Episode, Job, unbundled
+from erl.state import Stateful
 
 Row = dict[str, Any]
 
@@ -60,7 +61,7 @@ def env_numbers(played: Sequence[Outcome]) -> Row:
     return {f"env/{name}": value for name, value in mean_stats(own.episode.stats for own in played).items()}
 
 
-class Source(ABC):
+class Source(Stateful, ABC):
     key: str
     """Its name in a checkpoint."""
     steps = 0
@@ -77,9 +78,3 @@ class Source(ABC):
     @abstractmethod
     def forget(self) -> None:
         """Returns so far no longer compare with new ones. Its open jobs won't come back."""
-
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...

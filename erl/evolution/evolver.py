@@ -18,6 +18,7 @@ from erl.evolution.archive import Archive
 from erl.evolution.draws import normal
 from erl.evolution.guided import Critic
 from erl.nets.architecture import Architecture, States
+from erl.state import Stateful
 
 StateSource = Callable[[Sequence[Sequence[int]], int], Tensor]
 
@@ -54,7 +55,8 @@ def ranking(values: np.ndarray) -> np.ndarray:
     return np.argsort(-values, kind="stable")
 
 
-class Evolver(ABC):
+class Evolver(Stateful, ABC):
+    saved: ClassVar[tuple[str, ...]] = ("generation", "report", "_ids", "_seeds_matter")
     settings: ClassVar[tuple[str, ...]] = ()
     """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
     needs_behaviors = False
@@ -153,20 +155,15 @@ class Evolver(ABC):
         return {member.id for member in self.members} | {number for number, _ in self._injections}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "generation": self.generation,
-            "ids": self._ids,
-            "seeds_matter": self._seeds_matter,
+        return super().state_dict() | {
             "members": [asdict(member) for member in self.members],
-            "report": dict(self.report),
             "best": self._export(self._best),
             "asked": None if self._asked is None else self._export(self._asked),
             "injections": [[number, self._export(genome)] for number, genome in self._injections],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.generation, self._ids, self.report = state["generation"], state["ids"], dict(state["report"])
-        self._seeds_matter = state["seeds_matter"]
+        super().load_state_dict(state)
         self.members = [Member.from_state(member) for member in state["members"]]
         self._best = self._import(state["best"])
         self._asked = None if state["asked"] is None else self._import(state["asked"])

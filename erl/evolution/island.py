@@ -34,6 +34,7 @@ class IslandSSNE(SSNE):
     """
 
     settings = (*SSNE.settings, "island_search")
+    saved = (*SSNE.saved, "_island_rows")
     has_island = True
 
     def __init__(
@@ -148,9 +149,8 @@ class IslandSSNE(SSNE):
         return dict.fromkeys(fates(self._pool, 1), "selected") | {ids[best]: "elite"}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"island": self._stored(self._island), "island_rows": self._island_rows}
+        return super().state_dict() | {"island": self._stored(self._island)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._island = self._restored(state["island"])
-        self._island_rows = state["island_rows"]

@@ -45,6 +45,7 @@ class MapElites(Evolver):
     """
 
     settings = ("initial",)
+    saved = (*Evolver.saved, "_reviewed", "_repeats")
     needs_behaviors = True
     origin = "the archive"
 
@@ -200,16 +201,12 @@ class MapElites(Evolver):
             "initial": self._export(self._initial),
             "archive": None if self.archive is None else self.archive.state_dict(),
             "candidates": to_columns(self._candidates),
-            "reviewed": list(self._reviewed),
-            "repeats": self._repeats,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._initial = self._import(state["initial"])
         self._candidates = from_columns(state["candidates"])
-        self._reviewed = list(state["reviewed"])
-        self._repeats = state["repeats"]
         self.archive = None
         if (saved := state["archive"]) is not None:
             self.archive = Archive(Cells(saved["bounds"], self._cells, self.seed), saved["floor"])

@@ -51,7 +51,7 @@ def vtrace(
 class IMPALA(A2C):
     config_class = IMPALAConfig
     config: IMPALAConfig
-    counters = (*Learner.counters, "queue", "behavior_log_probs")
+    saved = (*Learner.saved, "queue", "behavior_log_probs")
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)

@@ -15,6 +15,7 @@ from erl.learners.experience import Experience
 from erl.learners.teacher import Teacher
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks
+from erl.state import Stateful
 
 BURST = 50
 """The most updates that the loop asks for at once. A run can be interrupted between two bursts."""
@@ -43,7 +44,7 @@ class RewardScale(NamedTuple):
     """What the centre would add to a state's value, on average."""
 
 
-class Learner:
+class Learner(Stateful):
     """Improves an actor from experience. The options are the settings of its `config_class`.
 
     An off-policy learner trains in `update`, while the next episodes are being played. An on-policy one trains in
@@ -51,8 +52,7 @@ class Learner:
     """
 
     config_class: ClassVar[type[LearnerConfig]] = LearnerConfig
-    counters: ClassVar[tuple[str, ...]] = ("bursts", "reward_scale", "actor_rests_until")
-    """The attributes that are saved beside the networks."""
+    saved: ClassVar[tuple[str, ...]] = ("bursts", "reward_scale", "actor_rests_until")
     learns_from_all = True
     """False if others' episodes teach it little. It then starts again from a member who sets a record."""
     stretch = 0
@@ -198,12 +198,11 @@ class Learner:
             for name, tensors in self.nets.tensors().items()
         }
         teacher = self.teacher.players if self.teacher else []
-        return {"weights": weights, "teacher": teacher} | {name: getattr(self, name) for name in self.counters}
+        return super().state_dict() | {"weights": weights, "teacher": teacher}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, tensors in self.nets.tensors().items():
             for key, tensor in tensors.items():
                 tensor.copy_(torch.from_numpy(state["weights"][name][key]))
-        for name in self.counters:
-            setattr(self, name, state[name])
+        super().load_state_dict(state)
         self._learn_from([Player.from_state(player) for player in state["teacher"]])

@@ -145,7 +145,7 @@ class PPO(Learner):
     config_class: ClassVar[type[PolicyGradientConfig]] = PPOConfig
     config: Any
     nets: PPONetworks
-    counters = (*Learner.counters, "fresh")
+    saved = (*Learner.saved, "fresh")
     learns_from_all = False
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:

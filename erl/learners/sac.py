@@ -160,6 +160,7 @@ class SAC(Learner):
     config_class, schedules_class = SACConfig, Schedules
     config: SACConfig
     nets: SACNetworks
+    saved = (*Learner.saved, "returns")
     begin = actor_critic.note_sampling
     train = actor_critic.train
     improve = actor_critic.improve
@@ -381,11 +382,7 @@ class SAC(Learner):
         is_continuous = any(agent.continuous for agent in self.spec.agents)
         return None if is_continuous else Sampling(np.ones(self.spec.action, np.float32))
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"returns": self.returns.state_dict()}
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state["bursts"] and state["weights"]["batch_norm"]["running"].shape != self.nets.running.shape:
             state = state | {"weights": super().state_dict()["weights"]}  # saved before the critics were settled
         super().load_state_dict(state)
-        self.returns.load_state_dict(state["returns"])

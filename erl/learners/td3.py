@@ -113,7 +113,7 @@ class TD3(Learner):
     config_class, schedules_class = TD3Config, Schedules
     config: TD3Config
     nets: TD3Networks
-    counters = (*Learner.counters, "exploded")
+    saved = (*Learner.saved, "exploded")
     begin = actor_critic.note_sampling
     train = actor_critic.train
     improve = actor_critic.improve

@@ -5,11 +5,11 @@ have in common. A prize for reaching a goal must stay where it is: spread out, i
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from erl.episode import Episode
+from erl.state import Stateful
 
 SHORTEST = 100
 """Steps. In a shorter episode, a goal may well be reached on the very last one."""
@@ -22,7 +22,9 @@ def pays_early(episode: Episode) -> bool:
     return bool((episode.reward[:-1] if episode.complete else episode.reward).any())
 
 
-class LateRewards:
+class LateRewards(Stateful):
+    saved = ("_terminations",)
+
     def __init__(self) -> None:
         self._terminations: list[list[float]] = []  # the length and the payment's size, of the latest late ones
 
@@ -51,12 +53,6 @@ class LateRewards:
         if len(lengths) < _FEWEST_TERMINATIONS or not np.ptp(sizes):
             return False
         return bool(np.corrcoef(lengths, sizes)[0, 1] > _LEAST_CORRELATION and _varies_widely(sizes))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"terminations": self._terminations}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._terminations = state["terminations"]
 
 
 def _varies_widely(sizes: np.ndarray) -> bool:

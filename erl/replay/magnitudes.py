@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from erl.state import Stateful
+
 BINS = 65
 """One for zero, then one for each power of 4 from about 1e-19 to 1e19."""
 _CODE_GAP, _FEWEST_READINGS = 64, 100
-_ARRAYS = ("count", "total", "squares", "low", "high")
 
 
 def bin_of(values: np.ndarray) -> np.ndarray:
@@ -24,13 +25,15 @@ class Summary(NamedTuple):
     high: np.ndarray
 
 
-class Magnitudes:
+class Magnitudes(Stateful):
     """Each column's values, summed by their order of magnitude so that the wild ones can be left out at any time.
 
     Values are wild while they are few and far beyond all the others. The wider the gap, the more it takes to be
     believed: 2 values across a factor of 5, 9 across a thousand and 29 across a billion. Zeros are no evidence either
     way, so a rare reward among zeros is believed at once.
     """
+
+    saved = ("count", "total", "squares", "low", "high")
 
     def __init__(self, columns: int, has_codes: bool = False) -> None:
         """With `has_codes`, a single value far beyond most others is wild however often it comes, as 99999 may."""
@@ -78,10 +81,3 @@ class Magnitudes:
         low = self.low.min(axis=1, where=believed, initial=np.inf)
         high = self.high.max(axis=1, where=believed, initial=-np.inf)
         return Summary(mean, deviation, np.where(count, low, 0), np.where(count, high, 0))
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name).copy() for name in _ARRAYS}
-
-    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        for name in _ARRAYS:
-            getattr(self, name)[:] = state[name]

@@ -1,11 +1,10 @@
 """The reward scale that keeps every return among a categorical critic's atoms."""
 
-from typing import Any
-
 import numpy as np
 
 from erl.replay.magnitudes import BINS, Magnitudes, bin_of
 from erl.replay.memory import Replay
+from erl.state import Stateful
 
 VALUE_BOUND = 5.0
 """The atoms lie from minus this to this."""
@@ -15,8 +14,10 @@ _LONGEST_HORIZON = 1000
 """Steps that an episode is taken to go on for after its time limit, where the discount is next to 1."""
 
 
-class ReturnScale:
+class ReturnScale(Stateful):
     """Of returns whose rewards have had `centre` taken off."""
+
+    saved = ("_read_until", "centre", "_peaks", "_rewards")
 
     def __init__(self, gamma: float, centre: float = 0.0) -> None:
         self.gamma = gamma
@@ -60,13 +61,3 @@ class ReturnScale:
             place = bin_of(np.array(largest))
             self._peaks[place] = max(self._peaks[place], peak)
             start += len(life)
-
-    def state_dict(self) -> dict[str, Any]:
-        state = {"read_until": self._read_until, "centre": self.centre, "peaks": self._peaks.copy()}
-        return state | {"rewards": self._rewards.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._read_until = state["read_until"]
-        self.centre = state["centre"]
-        self._rewards.load_state_dict(state["rewards"])
-        self._peaks = state["peaks"].copy()

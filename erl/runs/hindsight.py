@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from erl import seeds
+from erl.algorithm.loop import Inspector
 from erl.envs.goals import NO_HER, Verdicts, goal_columns
 from erl.episode import Episode
 from erl.errors import ErlError
@@ -25,8 +26,10 @@ _ADD_METHOD = (
 )
 
 
-class Hindsight:
+class Hindsight(Inspector):
     """Makes `copies` copies of each step. A copy is one step long, since longer returns are biased under a new goal."""
+
+    saved = ("_goal_ends_episode", "_goal_reward")
 
     def __init__(self, blueprint: Blueprint, judge: Judge, copies: int, seed: int, replay: Replay) -> None:
         self._achieved, self._desired = goal_columns(blueprint.spec)
@@ -105,12 +108,9 @@ class Hindsight:
             columns = {name: column[: self._replay.next_id] for name, column in self._replay.columns.items()}
             columns["terminal"] |= (columns["remaining"] == 1) & (columns["reward"] == self._goal_reward)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"goal_ends_episode": self._goal_ends_episode, "goal_reward": self._goal_reward}
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """After the replay's rows, which are stored as they were first written."""
-        self._goal_ends_episode, self._goal_reward = state["goal_ends_episode"], state["goal_reward"]
+        super().load_state_dict(state)
         self._end_earlier_copies()
 
 
