@@ -78,6 +78,27 @@ def load_tree(path: Path) -> Any:
     return json.loads(arrays["tree"].tobytes(), object_hook=lambda d: arrays[d["$array"]] if "$array" in d else d)
 
 
+def save_described(path: Path, arrays: dict[str, np.ndarray], description: dict[str, Any]) -> None:
+    """Tensors under their own names, for other programs to read too. `description` has the file's `format`."""
+    metadata = {"erl": json.dumps(description | {"crc32": checksum(arrays)})}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def load_described(path: Path, newest_format: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    with safetensors.safe_open(path, "numpy") as file:
+        description = json.loads((file.metadata() or {})["erl"])
+        check_format(path, description["format"], newest_format)
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if checksum(arrays) != description["crc32"]:
+        raise ValueError("its weights fail their checksum")
+    return arrays, description
+
+
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise ErlError(f"{path} has format {found}, from a newer erl. Upgrade erl to open it.")
+
+
 def checksum(arrays: dict[str, np.ndarray]) -> int:
     total = 0
     for name, array in sorted(arrays.items()):

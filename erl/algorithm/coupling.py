@@ -40,8 +40,7 @@ class Coupling(Stateful):
         self.config = config
         self._side = side
         self._learning = learning
-        self._network = TeamNetwork(network.blueprint, seed=0, device=network.genome.device)
-        self._network.load_state_dict(network.state_dict())
+        self._network = network.copy()
         self._evolves_encoder = learning is None and config.evolution.evolve_encoder and len(network.encoding) > 0
         self.states = States(replay, self._network)
         self.evolver = self._new_evolver()

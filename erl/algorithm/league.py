@@ -8,7 +8,7 @@ import numpy as np
 
 from erl import seeds
 from erl.config.games import SelfPlayConfig
-from erl.envs.turn_based import turn_to_turn
+from erl.envs.teams import turn_to_turn
 from erl.episode import FIXED, LATEST, RANDOM, Episode, Job, Match, Player
 from erl.nets.blueprint import Blueprint
 

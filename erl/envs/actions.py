@@ -71,11 +71,8 @@ class Choices:
     """A Discrete, MultiDiscrete or MultiBinary space: a branch for each element."""
 
     def __init__(self, leaf: Description, start: int) -> None:
-        self.shape, self.dtype, self.start = (
-            tuple(leaf["shape"]),
-            np.dtype(leaf["dtype"]),
-            field(leaf, "start", int).tolist(),
-        )
+        self.shape, self.dtype = tuple(leaf["shape"]), np.dtype(leaf["dtype"])
+        self.start = field(leaf, "start", int).tolist()
         self.branches = spans(field(leaf, "n", int).tolist(), start)
 
     def decode(self, row: np.ndarray) -> Any:

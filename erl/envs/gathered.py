@@ -5,29 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from erl.envs.around import Around
 from erl.envs.arrays import Arrays, Tick
 from erl.envs.base import Row, SlotEnv, Step
 from erl.envs.goals import success_in
 from erl.envs.numbers import mean_stats
 
 
-class Gathered:
+class Gathered(Around[SlotEnv]):
     """A scene may open more slots as it runs. They idle until a `reset` makes room for them."""
 
     arrays = Arrays()
     can_restart = False
 
     def __init__(self, inner: SlotEnv) -> None:
-        self.inner, self.spec = inner, inner.spec
-        self.slots = self._seen = inner.slots
-        self.take_stats = inner.take_stats
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
-
-    def set_time_limit(self, steps: int) -> None:
-        self.inner.set_time_limit(steps)
+        super().__init__(inner)
+        self._seen = inner.slots
 
     @property
     def is_too_narrow(self) -> bool:
@@ -51,9 +44,6 @@ class Gathered:
     def step(self, actions: np.ndarray) -> Tick:
         self.inner.send({int(slot): actions[slot] for slot in np.flatnonzero(self._deciding)})
         return self._gather()
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _gather(self) -> Tick:
         row, outcome = (Row(*(part.copy() for part in self._row)) for _ in range(2))

@@ -1,7 +1,7 @@
 """One agent's observation as a float32 vector and channel-first uint8 pixels."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -105,8 +105,8 @@ class Leaf:
             value = value.reshape(-1) - self.offset
         return self._one_hot(value.reshape(-1)) if self.one_hot else value.astype(np.float32).reshape(-1)
 
-    def restore(self, stored: np.ndarray) -> Any:
-        """The value that `read` made that of, as nearly as float32 or uint8 has kept it."""
+    def restore(self, stored: np.ndarray) -> np.ndarray:
+        """The values that `read` made that of, as nearly as float32 or uint8 has kept them."""
         space = self.space
         if self.image:
             *stack, first, second, third = space["shape"] if len(space["shape"]) > 2 else [1, *space["shape"]]
@@ -118,7 +118,7 @@ class Leaf:
             stored = picks + field(space, "start", int)
         elif self.offset is not None:
             stored = stored + self.offset
-        return stored.astype(space["dtype"]).reshape(space["shape"])[()]
+        return stored.reshape(space["shape"])
 
     @cached_property
     def _notices(self) -> Notices:
@@ -174,6 +174,10 @@ class Leaf:
         return ErlError(f"{path_name('the observation', self.path)} {problem}. Make it agree with observation_space.")
 
 
+def _as_in_space(leaf: Leaf, values: np.ndarray) -> Any:
+    return values.astype(leaf.space["dtype"])[()]
+
+
 class ObservationCodec:
     def __init__(self, space: Description) -> None:
         self.leaves = [Leaf(path, leaf, image_shape(leaf)) for path, leaf in leaves(space)]
@@ -197,11 +201,11 @@ class ObservationCodec:
         vector = np.concatenate([_NO_VECTOR, *(leaf.read(observation) for leaf in self._numbers)])
         return vector, np.concatenate([NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
 
-    def decode(self, vector: np.ndarray, pixels: np.ndarray) -> Any:
-        """An observation in the env's own space."""
+    def decode(self, vector: np.ndarray, pixels: np.ndarray, cast: Callable[..., Any] = _as_in_space) -> Any:
+        """An observation in the env's own space. `cast` takes each leaf and its values."""
         numbers = iter(vector[span] for span in spans(leaf.width for leaf in self._numbers))
         pictures = iter(pixels[span] for span in spans(map(prod, self.images)))
-        values = (leaf.restore(next(pictures if leaf.image else numbers)) for leaf in self.leaves)
+        values = (cast(leaf, leaf.restore(next(pictures if leaf.image else numbers))) for leaf in self.leaves)
         return assemble(self._space, values.__next__)
 
     def _check_keys(self, observation: Mapping[Any, Any], keys: list[Any]) -> None:

@@ -74,33 +74,44 @@ def _comes_in_pairs(observed: Description) -> bool:
     return observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]
 
 
-class SingleEnv:
-    slots = 1
+class OneSlot:
+    """An env that plays one episode at a time. Its `reset` and `send` leave their step in `_news`."""
 
-    def __init__(self, env: Any, reading: Reading) -> None:
-        self.env, self.time_limit = env, declared_limit(env)
-        self.spec = EnvSpec((reading.agent("agent", env.observation_space, env.action_space),))
-        observed = self.spec.agents[0].observation_space
-        self._mask_method = own_method(env, "action_masks") if self.spec.mask else None
-        self.codec, self.inner = TeamCodec(self.spec), env
-        while type(self.inner) in _REPLACED:
-            self.inner = self.inner.env
-        self.plain = None if self.spec.mask else self.codec.observations[0].plain
-        """The shape of the observation, if a cast is all that it needs."""
-        self._pairs = _comes_in_pairs(observed)
+    slots = 1
+    _news: list[Step]
+
+    def __init__(self, env: Any, spec: EnvSpec, time_limit: int | None) -> None:
+        self.env, self.spec, self.time_limit = env, spec, time_limit
+        self.codec = TeamCodec(spec)
         self.numbers = Numbers()
         self.take_stats = self.numbers.take
+        self._mask_method = own_method(env, "action_masks") if spec.mask else None
 
     def set_time_limit(self, steps: int) -> None:
         set_limit(self.env, steps)
         self.time_limit = steps
 
+    def recv(self) -> list[Step]:
+        return self._news
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+
+class SingleEnv(OneSlot):
+    def __init__(self, env: Any, reading: Reading) -> None:
+        agent = reading.agent("agent", env.observation_space, env.action_space)
+        super().__init__(env, EnvSpec((agent,)), declared_limit(env))
+        self.inner = env
+        while type(self.inner) in _REPLACED:
+            self.inner = self.inner.env
+        self.plain = None if self.spec.mask else self.codec.observations[0].plain
+        """The shape of the observation, if a cast is all that it needs."""
+        self._pairs = _comes_in_pairs(agent.observation_space)
+
     def reset(self, seed: int) -> None:
         observation, info = reset_any(self.env, seed, self._pairs)
         self._news = [Step(0, self.codec.encode_one(observation, self._with_mask(info)), info, first=True)]
-
-    def recv(self) -> list[Step]:
-        return self._news
 
     def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
         result = self.inner.step(self.codec.actions[0].decode(actions[0]))
@@ -109,9 +120,6 @@ class SingleEnv:
         ended = bool(terminated)
         row = self.codec.encode_one(observation, info if ended else self._with_mask(info))
         self._news = [Step(0, row, info, reward=as_reward(reward), terminated=ended, done=ended or bool(truncated))]
-
-    def close(self) -> None:
-        getattr(self.env, "close", lambda: None)()
 
     def _with_mask(self, info: Any) -> Any:
         if self._mask_method is None:

@@ -31,8 +31,7 @@ from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated, RepeatedArrays
 from erl.envs.robotics import mend_joint_types
 from erl.envs.single import Conforming, SingleEnv
-from erl.envs.teams import ListTeam, ParallelTeam
-from erl.envs.turn_based import TurnTeam
+from erl.envs.teams import ListTeam, ParallelTeam, TurnTeam
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
 from erl.envs.unity.slots import UnitySlots, open_scene

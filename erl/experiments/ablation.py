@@ -166,7 +166,7 @@ def _with_inherited(plans: list[Plan], out: Path) -> list[Plan]:
 def _factors_today(folder: Folder) -> dict[str, Any]:
     """A run's factors, with its files where they are now, as far as its config can tell."""
     factors = results.read_plan(folder.path).get("factors", {})
-    if folder.config_path.is_file() and folder.config_path.stat().st_size:
+    if folder.has_config:
         factors = factors_in(build_config(folder.config_path), factors)
     return dict(json.loads(json.dumps(factors)))
 
@@ -191,13 +191,12 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]
         try:
             check_runnable(config)
             results.read_plan(out / plan.folder)
-            stored = Folder(out / plan.folder).config_path
-            if stored.is_file() and stored.stat().st_size and (changed := differences(build_config(stored), config)):
+            folder = Folder(out / plan.folder)
+            if folder.has_config and (changed := differences(build_config(folder.config_path), config)):
                 raise ErlError(f"{'; '.join(changed.values())}. Keep the study's settings, or choose another --out.")
             if plan.folder.parent in built or _is_complete(plan, out):
                 continue
             built.add(plan.folder.parent)
-            folder = Folder(out / plan.folder)
             start = read_start(config, folder, resuming=True)
             key = repr((env_source(config), config.replay.hindsight, start and start.network.spec))
             is_adopting = start is None and config.init_from is not None and not folder.has_checkpoint
@@ -248,13 +247,9 @@ class _Execution:
                     shown = time.monotonic()
                     for plan, _ in running:
                         self._read_steps(plan)
-                    ended, total = (
-                        len(self.plans) - len(waiting) - len(running),
-                        sum(p.config.steps for p in self.plans),
-                    )
-                    callback(
-                        Progress(sum(self.steps.values()), total, ended - self.failed, self.failed, len(self.plans))
-                    )
+                    ended = len(self.plans) - len(waiting) - len(running)
+                    steps, total = sum(self.steps.values()), sum(plan.config.steps for plan in self.plans)
+                    callback(Progress(steps, total, ended - self.failed, self.failed, len(self.plans)))
 
     def _submit(self, plan: Plan) -> Task:
         folder = self.out / plan.folder

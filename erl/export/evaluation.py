@@ -46,10 +46,8 @@ class Stage:
             runner.actors = TorchActors(self.network)  # which has the frozen weights of a user's module
 
     def play(self, seeds: Collection[int]) -> list[Episode]:
-        seats, opponents = (
-            zip(self.sides, self.network.blueprint.side_of_seat, strict=True),
-            self.runner.setup.opponents,
-        )
+        seats = zip(self.sides, self.network.blueprint.side_of_seat, strict=True)
+        opponents = self.runner.setup.opponents
         players = tuple(None if name in opponents else self.network.player(side) for name, side in seats)
         jobs = [Job(players, seed, sampling=self._sampling) for seed in seeds]
         episodes = self.runner.play(Batch(jobs, env_values=self._values))

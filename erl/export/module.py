@@ -150,9 +150,7 @@ class PolicyModule(nn.Module):
 
     def fresh_network(self) -> TeamNetwork:
         """A copy on the CPU. In a module that was copied or moved, the genome is no longer a view of the weights."""
-        network = TeamNetwork(self.network.blueprint, seed=0)
-        network.load_state_dict(self.network.state_dict())
-        return network
+        return self.network.copy("cpu")
 
     def _floats(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.network.shift)

@@ -1,7 +1,6 @@
 """Let anyone's PyTorch module act in a runner: rows become raw observations, and its actions become rows."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from erl.envs.actions import Choices
 from erl.envs.arrays import Array, Arrays, Tick
 from erl.envs.base import Row
 from erl.envs.codec import TeamCodec
-from erl.envs.observations import Leaf, channels_first
-from erl.envs.spaces import Path, assemble, field, leaves, path_name
+from erl.envs.observations import Leaf
+from erl.envs.spaces import Path, leaves, path_name
 from erl.episode import Player
 from erl.errors import ErlError
 from erl.rollout.actors import Act, SlotActors, Team
-from erl.specs import EnvSpec, spans
+from erl.specs import EnvSpec
 
 _FIX = "It should map a batch of the env's observations to a batch of its actions."
 
@@ -63,28 +62,12 @@ class ModuleActors:
         return True
 
     def _observation(self, agent: int, row: Row) -> Any:
-        own = self._codec.observations[agent].leaves
-        numbers = spans((leaf.width for leaf in own), self._spec.vector_columns[agent].start)
-        pixels = spans((prod(leaf.image or [0]) for leaf in own), self._spec.pixel_columns[agent].start)
-        parts = [
-            self._tensor(leaf, row.pixels[p] if leaf.image else row.vector[v])
-            for leaf, v, p in zip(own, numbers, pixels, strict=True)
-        ]
-        return assemble(self._spec.agents[agent].observation_space, iter(parts).__next__)
+        vector, pixels = row.vector[self._spec.vector_columns[agent]], row.pixels[self._spec.pixel_columns[agent]]
+        return self._codec.observations[agent].decode(vector, pixels, self._tensor)
 
-    def _tensor(self, leaf: Leaf, stored: np.ndarray) -> Tensor:
-        shape = leaf.space["shape"]
-        if leaf.one_hot:
-            picks = [stored[span].argmax() for span in spans(field(leaf.space, "n", int))]
-            values = np.reshape(picks + field(leaf.space, "start", int), (1, *shape))
-            return torch.tensor(values, dtype=torch.int64, device=self._like.device)
-        if leaf.offset is not None:
-            stored = stored + leaf.offset
-        if leaf.image:
-            stored = stored * (leaf.space["high"] / 255)
-            if not channels_first(leaf.space):
-                stored = np.moveaxis(stored.reshape(*shape[:-3], shape[-1], *shape[-3:-1]), -3, -1).copy()
-        return torch.tensor(stored.reshape(1, *shape), dtype=self._like.dtype, device=self._like.device)
+    def _tensor(self, leaf: Leaf, values: np.ndarray) -> Tensor:
+        dtype = torch.int64 if leaf.one_hot else self._like.dtype
+        return torch.tensor(values[None].copy(), dtype=dtype, device=self._like.device)
 
     def _action(self, agent: int, output: Any, root: Path) -> np.ndarray:
         """The agent's columns of an action row. Values beyond a Box's bounds are clipped."""

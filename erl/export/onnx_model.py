@@ -96,13 +96,8 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
     helper.set_model_props(model, meanings | {"action_repeat": str(action_repeat)})
 
     def batched(name: str, shape: tuple[int, ...]) -> Any:
-        kind = (
-            onnx.TensorProto.INT64
-            if "discrete" in name
-            else onnx.TensorProto.DOUBLE
-            if name in graph.doubles
-            else floats
-        )
+        real = onnx.TensorProto.DOUBLE if name in graph.doubles else floats
+        kind = onnx.TensorProto.INT64 if "discrete" in name else real
         return helper.make_tensor_value_info(name, kind, ["batch", *shape], doc_string=meanings.get(name, ""))
 
     def initial(name: str, value: Any) -> None:

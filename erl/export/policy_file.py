@@ -1,6 +1,5 @@
 """`policy.safetensors`: named weights, with a JSON description of all that acting needs. See docs/formats.md."""
 
-import json
 import operator
 import os
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ from erl.migrations.policies import FORMAT, migrated
 from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.team import TeamNetwork
 from erl.specs import EnvSpec
-from erl.storage import checksum, write_atomically
+from erl.storage import load_described, save_described
 
 NAME = "policy.safetensors"
 Factory = str | Callable[..., Any] | None
@@ -57,9 +56,8 @@ def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribu
         "actor": blueprint.config.model_dump(mode="json", exclude=set(_FACTORIES)),
         "own_networks": [key for key in _FACTORIES if getattr(blueprint.config, key)],
         "distribution": distribution._asdict(),
-        "crc32": checksum(arrays),
     }
-    write_atomically(path, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
+    save_described(path, arrays, description)
 
 
 def read_spec(path: Path) -> EnvSpec:
@@ -143,13 +141,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _load(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with safetensors.safe_open(path, "numpy") as file:
-        description = json.loads((file.metadata() or {})["erl"])
-        if description["format"] > FORMAT:
-            raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if checksum(arrays) != description["crc32"]:
-        raise ValueError("its weights fail their checksum")
+    arrays, description = load_described(path, FORMAT)
     return migrated(description), arrays
 
 

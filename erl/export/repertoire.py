@@ -1,7 +1,6 @@
 """`archive.safetensors`: the elites of a run that kept many behaviours. See docs/formats.md."""
 
-import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from erl.episode import Normaliser, Player
 from erl.errors import ErlError
 from erl.evolution.cells import nearest_row
 from erl.nets.team import TeamNetwork
-from erl.storage import checksum, write_atomically
+from erl.storage import load_described, save_described
 
 FORMAT = 1
 NAME = "archive.safetensors"
@@ -39,8 +38,7 @@ class Repertoire:
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
-        description = {"format": FORMAT, "crc32": checksum(arrays)}
-        write_atomically(folder / NAME, safetensors.numpy.save(arrays, {"erl": json.dumps(description)}))
+        save_described(folder / NAME, arrays, {"format": FORMAT})
 
 
 def read_repertoire(path: Path) -> Repertoire:
@@ -49,18 +47,11 @@ def read_repertoire(path: Path) -> Repertoire:
             f"there is no {path}, so no behavior can be chosen. A run with --config map-elites writes it as it ends."
         )
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            description = json.loads((file.metadata() or {})["erl"])
-            if description["format"] > FORMAT:
-                raise ErlError(f"{path} has format {description['format']}, from a newer erl. Upgrade erl to open it.")
-            arrays = {field.name: file.get_tensor(field.name) for field in fields(Repertoire)}
-        if checksum(arrays) != description["crc32"]:
-            raise ValueError("it fails its checksum")
+        return Repertoire(**load_described(path, FORMAT)[0])
     except ErlError:
         raise
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise ErlError(f"{path} is damaged, or is not an erl archive ({error}). Copy it again from its run.") from None
-    return Repertoire(**arrays)
 
 
 def load_elite(network: TeamNetwork, run: Path, behavior: ArrayLike) -> None:

@@ -65,7 +65,7 @@ class DQNConfig(ValuedConfig):
 
 class DQNNetworks(Networks):
     def __init__(self, team: TeamNetwork, config: DQNConfig, seed: int) -> None:
-        super().__init__(team, seed)
+        super().__init__(team)
         self.value, self.target_value = (config.value_network(team.blueprint, seed) for _ in range(2))
         self.add("value", self.value, self.target_value)
 

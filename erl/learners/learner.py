@@ -82,7 +82,7 @@ class Learner(Stateful):
 
     def build_networks(self, seed: int) -> Networks:
         """Untrained ones, around `self.network`."""
-        return Networks(self.network, seed)
+        return Networks(self.network)
 
     def choose_engine(self) -> Any:
         return None

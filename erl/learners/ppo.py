@@ -78,7 +78,7 @@ class PPONetworks(Networks):
     """A Gaussian or a softmax around the actor's outputs, and a value function of the whole team."""
 
     def __init__(self, team: TeamNetwork, config: PolicyGradientConfig, seed: int) -> None:
-        super().__init__(team, seed)
+        super().__init__(team)
         self.value = config.value_network(team.blueprint, seed)
         self.add("value", self.value)
         make_orthogonal(self.value, last_gain=1.0, seed=seed)

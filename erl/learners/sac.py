@@ -98,7 +98,7 @@ class SACConfig(ActorCriticConfig):
 
 class SACNetworks(Networks):
     def __init__(self, team: TeamNetwork, config: SACConfig, seed: int) -> None:
-        super().__init__(team, seed)
+        super().__init__(team)
         device, agents, hidden = team.genome.device, len(team.spec.agents), config.critic_hidden
 
         def build(features: int, action: int) -> nn.Module:

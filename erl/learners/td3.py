@@ -80,7 +80,7 @@ def build_critic(config: TD3Config, features: int, action: int) -> nn.Module:
 
 class TD3Networks(Networks):
     def __init__(self, team: TeamNetwork, config: TD3Config, seed: int) -> None:
-        super().__init__(team, seed)
+        super().__init__(team)
         views, build = config.critic_views(team.blueprint), partial(build_critic, config)
         self.critic, self.target_critic = add_critics(self, views, config.critics, build, seed)
 

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from erl.errors import ErlError, did_you_mean
 from erl.nets import flat
 from erl.plugins import IN_MEMORY, load_function
+from erl.seeds import keeping_global_state, seed_globally
 from erl.settings import checked
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
@@ -82,15 +82,9 @@ def declared_type(parameter: inspect.Parameter | None, value: Any) -> Any:
 @contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
     """Lend a seed to PyTorch's, NumPy's and Python's global generators, so that a class which uses them repeats."""
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    try:
-        with flat.seeded(seed):
-            yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002
+    with keeping_global_state(), flat.seeded(seed):
+        seed_globally(seed)
+        yield
 
 
 class OwnState:

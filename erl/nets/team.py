@@ -49,7 +49,7 @@ class TeamNetwork(nn.Module):
 
     def __init__(self, blueprint: Blueprint, seed: int, device: torch.device | str = "cpu") -> None:
         super().__init__()
-        self.blueprint, self.spec = blueprint, blueprint.spec
+        self.blueprint, self.spec, self._seed = blueprint, blueprint.spec, seed
         with flat.seeded(seed):
             output_scale = blueprint.config.output_scale
             self.actors = nn.ModuleList(build_actor(blueprint, agent, output_scale) for agent in blueprint.actors)
@@ -67,6 +67,12 @@ class TeamNetwork(nn.Module):
         self.memory_size: int = self.memory_columns[-1].stop
         if not len(self.genome) or self.genome_columns[-1].stop != len(self.genome):
             raise ErlError("actor.factory should return a new module, with trainable parameters, at each call.")
+
+    def copy(self, device: torch.device | str | None = None) -> "TeamNetwork":
+        """With weights of its own, by default on the same device."""
+        twin = TeamNetwork(self.blueprint, self._seed, device or self.genome.device)
+        twin.load_state_dict(self.state_dict())
+        return twin
 
     def actor(self, agent: int) -> nn.Module:
         return self.actors[self.blueprint.actor_of[agent]]
@@ -135,10 +141,8 @@ class TeamActors(nn.Module):
 
     def __init__(self, team: TeamNetwork) -> None:
         super().__init__()
-        self.actors, self._each = (
-            team.actors,
-            list(zip(team.blueprint.actor_of, team.blueprint.feature_columns, strict=True)),
-        )
+        self.actors = team.actors
+        self._each = list(zip(team.blueprint.actor_of, team.blueprint.feature_columns, strict=True))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([self.actors[actor](features[:, own]) for actor, own in self._each], dim=1)

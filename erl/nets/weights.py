@@ -58,10 +58,9 @@ class Weights:
 
 
 class Networks:
-    def __init__(self, team: TeamNetwork, seed: int) -> None:
+    def __init__(self, team: TeamNetwork) -> None:
         self.team = team
-        self.target_team = TeamNetwork(team.blueprint, seed, team.genome.device)
-        self.target_team.load_state_dict(team.state_dict())
+        self.target_team = team.copy()
         self.weights = {
             "actor": Weights.of(self.team.genome, self.target_team.genome),
             "encoder": Weights.of(self.team.encoding, self.target_team.encoding),

@@ -1,7 +1,6 @@
 """Play batches of jobs on one env. Each worker has a runner, or else the main process has one."""
 
 import logging
-import random
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -38,6 +37,7 @@ from erl.rollout.fleet import Fleet
 from erl.rollout.noise import Noise
 from erl.rollout.recorder import Recorder
 from erl.rollout.solo import Solo
+from erl.seeds import keeping_global_state, seed_globally
 from erl.specs import EnvSpec
 from erl.system.interrupts import Terminated
 
@@ -159,7 +159,7 @@ class Runner:
     def first_vectors(self, count: int) -> list[np.ndarray]:
         """The team's, as so many episodes start. Any trouble is left for a real episode to report."""
         vectors: list[np.ndarray] = []
-        with _own_random_state(), suppress(Exception, SystemExit):
+        with keeping_global_state(), suppress(Exception, SystemExit):
             for seed in range(count):
                 if isinstance(self.env, ArrayEnv):
                     vectors.append(self.env.arrays.get(self.env.reset(seed).row.vector[0]))
@@ -182,7 +182,7 @@ class Runner:
             log.debug("The env called sys.exit as it closed.")
 
     def _play(self, batch: Batch) -> list[Episode]:
-        with _own_random_state(), announcing("the actor"):
+        with keeping_global_state(), announcing("the actor"):
             batch = self._with_values_set(batch)
             episodes = self._play_as_fleet(batch) if self._takes_turns else self._play_one_by_one(batch)
         for episode in episodes:
@@ -230,8 +230,7 @@ class Runner:
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:
         """Seed the global generators, for envs that ignore their own, and blame the env for what goes wrong."""
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
+        seed_globally(seed)
         try:
             yield
         except (ErlError, EnvError, EnvClosed, Terminated):
@@ -308,14 +307,3 @@ class Runner:
 
 def _seed_of(batch: Batch) -> int:
     return (batch.jobs[0] if batch.jobs or batch.spare is None else batch.spare).seed
-
-
-@contextmanager
-def _own_random_state() -> Iterator[None]:
-    """Episodes seed the global generators, so put them back as the caller had them."""
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002

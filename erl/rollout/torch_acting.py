@@ -69,10 +69,7 @@ class TorchActors:
         return step
 
     def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
-        device = self.network.genome.device if arrays.on_host else arrays.device
-        network = TeamNetwork(self.network.blueprint, seed=0, device=device)
-        network.load_state_dict(self.network.state_dict())
-        return TorchSlotActors(network, slots, arrays)
+        return TorchSlotActors(self.network.copy(None if arrays.on_host else arrays.device), slots, arrays)
 
 
 class TorchSlotActors:

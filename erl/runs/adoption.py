@@ -166,7 +166,6 @@ def _copy_with(weights: Weights, network: TeamNetwork) -> TeamNetwork:
     """It sees observations as they are, without normalisation."""
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise ErlError("init_from holds a weight that is NaN or infinite. Start from sound weights.")
-    twin = TeamNetwork(network.blueprint, seed=0)
-    twin.load_state_dict(network.state_dict())
+    twin = network.copy()
     _actor(twin).load_state_dict(dict(zip(_counterpart(weights, twin), weights.values(), strict=True)), strict=False)
     return twin

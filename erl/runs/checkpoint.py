@@ -9,11 +9,10 @@ import torch
 
 from erl.algorithm.loop import Loop
 from erl.episode import Normaliser
-from erl.errors import ErlError
 from erl.migrations.checkpoints import FORMAT, migrated
 from erl.nets.rescaling import rescaled
 from erl.replay import Replay
-from erl.storage import PARTIAL, DamagedFile, load_tree, save_tree, writing
+from erl.storage import PARTIAL, DamagedFile, check_format, load_tree, save_tree, writing
 from erl.system import files
 
 log = logging.getLogger(__name__)
@@ -30,8 +29,7 @@ def newest_sound(folder: Path) -> tuple[Path, dict[str, Any], list[str]]:
     for path in sorted(folder.glob(STATES), reverse=True):
         try:
             saved = load_tree(path)
-            if saved["format"] > FORMAT:
-                raise ErlError(f"{path} has format {saved['format']}, from a newer erl. Upgrade erl to resume it.")
+            check_format(path, saved["format"], FORMAT)
             for segment in saved["segments"]:
                 load_tree(_segment_path(folder, segment))
         except DamagedFile as error:

@@ -79,7 +79,7 @@ def _timed(layers: Layers) -> Config:
 
 def stored_config(folder: Folder, to_restart: str) -> Config:
     """The config of a run that is to be continued."""
-    if not folder.config_path.is_file() or not folder.config_path.stat().st_size:
+    if not folder.has_config:
         raise folder.refusal("its config.yaml is missing or empty", to_restart)
     return build_config(folder.config_path)
 

@@ -3,6 +3,7 @@
 import math
 
 from erl.algorithm.loop import Loop
+from erl.algorithm.shares import guaranteed_share
 
 
 def shortfall(loop: Loop) -> str | None:
@@ -34,8 +35,7 @@ def _steps_for_a_generation(loop: Loop, episode: int) -> float:
     steps = each * max(settings.pop_size, loop.slots) * len(loop.sides)
     if loop.learning is None or steps <= settings.turn_steps * loop.slots:
         return steps
-    share = settings.least_share if settings.step_share == "auto" else settings.step_share
-    return steps / max(share, 0.01)
+    return steps / max(guaranteed_share(settings), 0.01)
 
 
 def _rounded_up(steps: float) -> int:

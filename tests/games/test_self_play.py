@@ -8,7 +8,7 @@ import erl
 from erl.algorithm.league import League
 from erl.config.games import SelfPlayConfig
 from erl.envs.codec import TeamCodec
-from erl.envs.turn_based import turn_to_turn
+from erl.envs.teams import turn_to_turn
 from erl.episode import LATEST, RANDOM, Episode, Job, Match
 from tests.cli.inline import command_status
 from tests.support import assert_same_run, blueprint_of, small, stored_rows, toy, train

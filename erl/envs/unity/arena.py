@@ -98,16 +98,8 @@ class Arena:
         ]
         infos = [{"action_mask": record and record.allowed} for record in shown]
         if len(positions) == 1:
-            return Step(
-                self.slot,
-                codec.encode_one(seen[0], infos[0]),
-                {"record": shown[0]},
-                True,
-                first,
-                rewards[0],
-                terminated[0],
-                done,
-            )
+            row = codec.encode_one(seen[0], infos[0])
+            return Step(self.slot, row, {"record": shown[0]}, True, first, rewards[0], terminated[0], done)
         acting = np.array([position.playing and not position.finished for position in positions])
         held = np.repeat(
             acting & [not position.asking for position in positions], [agent.action for agent in codec.spec.agents]

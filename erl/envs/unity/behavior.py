@@ -64,20 +64,10 @@ class Behavior:
         if len(self.branches) == 1:
             done.append({"type": "Discrete", "shape": [], "dtype": "int64", "n": self.branches[0], "start": 0})
         elif self.branches:
-            done.append(
-                {
-                    "type": "MultiDiscrete",
-                    "shape": [len(self.branches)],
-                    "dtype": "int64",
-                    "n": list(self.branches),
-                    "start": 0,
-                }
-            )
-        observed = (
-            seen[0]
-            if len(seen) == 1
-            else {"type": "Dict", "keys": [f"obs_{k}" for k in range(len(seen))], "spaces": seen}
-        )
+            sizes = {"shape": [len(self.branches)], "n": list(self.branches)}
+            done.append({"type": "MultiDiscrete", "dtype": "int64", "start": 0} | sizes)
+        keys = [f"obs_{k}" for k in range(len(seen))]
+        observed = seen[0] if len(seen) == 1 else {"type": "Dict", "keys": keys, "spaces": seen}
         return agent_spec(name, observed, done[0] if len(done) == 1 else {"type": "Tuple", "spaces": done}, side=side)
 
     def observation(self, record: Record) -> Any:

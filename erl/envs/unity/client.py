@@ -21,9 +21,9 @@ from erl.settings import checked
 from erl.system.processes import describe_exit
 
 log = logging.getLogger(__name__)
+
 _TRAINER_VERSION = "0.25.0"
 """What the scene is told that it talks to. Packages 1.x refuse any later one."""
-log = logging.getLogger(__name__)
 PROTOCOL, EDITOR = "1.5.0", "editor"
 _EDITOR_PORT, _BASE_PORT, _TIMEOUT = 5004, 5005, 60.0
 _OK, _LEAVING, _RESET = 200, 400, 1
@@ -60,12 +60,8 @@ class Client:
             if executable is None:
                 log.info(_WAITING, self._link.port)
             else:
-                arguments = [
-                    "--mlagents-port",
-                    str(self._link.port),
-                    *["-nographics", "-batchmode"] * (not graphics),
-                    *config.args,
-                ]
+                headless = [] if graphics else ["-nographics", "-batchmode"]
+                arguments = ["--mlagents-port", str(self._link.port), *headless, *config.args]
                 self._player = Player(executable, arguments, log_folder, worker)
             self._shake_hands(seed)
         except BaseException:

@@ -12,13 +12,9 @@ Parameters = dict[str, Real | tuple[Real, Real]]
 
 
 def _words(given: Any) -> Any:
-    return (
-        given.split()
-        if isinstance(given, str)
-        else [str(word) for word in given]
-        if isinstance(given, list | tuple)
-        else given
-    )
+    if isinstance(given, str):
+        return given.split()
+    return [str(word) for word in given] if isinstance(given, list | tuple) else given
 
 
 class UnityConfig(Settings):

@@ -53,11 +53,9 @@ def _order_is_unknown(agent: Any) -> bool:
 def read_demo(path: Path, config: UnityConfig = _DEFAULTS) -> Demo:
     try:
         data = path.read_bytes()
-        header, (brain, at), pairs = (
-            messages.new("DemoHeader", _delimited(data, 0)[0]),
-            _delimited(data, _BRAIN_OFFSET),
-            [],
-        )
+        header = messages.new("DemoHeader", _delimited(data, 0)[0])
+        brain, at = _delimited(data, _BRAIN_OFFSET)
+        pairs = []
         if header.version not in (0, 1):
             raise ErlError(f"{path} is a recording of version {header.version}, and erl reads 0 and 1.")
         for _ in range(header.steps):  # a copy of the header may follow them
@@ -87,11 +85,7 @@ def read_demo(path: Path, config: UnityConfig = _DEFAULTS) -> Demo:
 
 
 def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) -> list[Episode]:
-    """Of a recording, or of all in a folder. They must fit `spec`, an env of one agent."""
-    if path.is_dir():
-        if not (files := sorted(path.glob("*.demo"))):
-            raise ErlError(f"there is no .demo file in {path}. Check the setting demos.")
-        return [episode for file in files for episode in demo_episodes(file, spec, config)]
+    """They must fit `spec`, an env of one agent."""
     demo = read_demo(path, config)
     behavior, own = demo.behavior, EnvSpec((demo.behavior.agent(path.name),))
     if own.outline != spec.outline:

@@ -58,9 +58,8 @@ class _Agents:
         masks = [step.row.mask[span] for span in self.slots.spec.branch_columns]
         if self._flatten:
             masks = [np.all(np.meshgrid(*masks, indexing="ij"), axis=0).reshape(-1)]
-        return seen if len(seen) > 1 else seen.popitem()[1], {
-            "action_mask": np.concatenate(masks).astype(np.int8)
-        } if masks else {}
+        info = {"action_mask": np.concatenate(masks).astype(np.int8)} if masks else {}
+        return seen if len(seen) > 1 else seen.popitem()[1], info
 
     def row(self, action: Any) -> np.ndarray:
         behavior, row = self._behavior, np.zeros(self.slots.spec.action, np.float32)
@@ -124,13 +123,8 @@ class UnityEnv(gymnasium.Env[Any, Any]):
             own = [step for step in slots.recv() if step.slot == self._slot]
         step, self._next = own[0], own[1] if len(own) > 1 else None
         self._view = self._view if step.row is None else self._agents.view(step)
-        return (
-            self._view[0],
-            float(step.reward),
-            bool(step.terminated),
-            step.done and not step.terminated,
-            self._view[1],
-        )
+        observation, info = self._view
+        return observation, float(step.reward), bool(step.terminated), step.done and not step.terminated, info
 
     def close(self) -> None:
         self._agents.slots.close()
@@ -201,10 +195,5 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             self._agents.slots.send(rows)
         for i, (_, info) in enumerate(self._views):
             infos = self._add_info(infos, info, i)
-        return (
-            stack(self.single_observation_space, [view[0] for view in self._views]),
-            rewards,
-            terminated,
-            truncated,
-            infos,
-        )
+        observations = stack(self.single_observation_space, [view[0] for view in self._views])
+        return observations, rewards, terminated, truncated, infos

@@ -42,10 +42,8 @@ _SCHEMA = {
 
 
 def _build() -> dict[str, Any]:
-    file, kinds = (
-        descriptor_pb2.FileDescriptorProto(name="erl.proto", package="erl", syntax="proto3"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="erl.proto", package="erl", syntax="proto3")
+    kinds = descriptor_pb2.FieldDescriptorProto
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
         for number, label, kind in map(str.split, fields.split(",")):

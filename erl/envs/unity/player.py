@@ -23,15 +23,11 @@ def find_executable(given: str | os.PathLike[str], platform: str = sys.platform)
     inside: list[Path]
     if platform == "darwin":
         apps = [Path(f"{stem}.app"), *sorted(stem.glob("*.app"))]
-        named, inside = (
-            [apps[0] / "Contents/MacOS" / stem.name],
-            [f for app in apps for f in sorted(app.glob("Contents/MacOS/*"))],
-        )
+        named = [apps[0] / "Contents/MacOS" / stem.name]
+        inside = [file for app in apps for file in sorted(app.glob("Contents/MacOS/*"))]
     elif platform == "win32":
-        named, inside = (
-            [Path(f"{stem}.exe")],
-            [f for f in sorted(stem.glob("*.exe")) if not f.name.startswith("UnityCrashHandler")],
-        )
+        named = [Path(f"{stem}.exe")]
+        inside = [file for file in sorted(stem.glob("*.exe")) if not file.name.startswith("UnityCrashHandler")]
     else:
         named, inside = [Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), stem], sorted(stem.glob("*.x86_64"))
     found = next((file for file in [*named, *inside, path] if file.is_file()), None)
@@ -92,15 +88,12 @@ class Player:
             if path.is_file():
                 with path.open("rb") as file:
                     file.seek(max(0, path.stat().st_size - 8000))
-                    lines += [line for line in file.read().decode(errors="replace").splitlines() if line.strip()][
-                        -_LOG_LINES:
-                    ]
+                    tail = file.read().decode(errors="replace")
+                lines += [line for line in tail.splitlines() if line.strip()][-_LOG_LINES:]
+        if not lines:
+            return " Its log is empty."
         where = "" if self._scratch else f" ({self.log})"
-        return (
-            f"\nThe end of its log{where}:" + "".join(f"\n  {line}" for line in lines)
-            if lines
-            else " Its log is empty."
-        )
+        return f"\nThe end of its log{where}:" + "".join(f"\n  {line}" for line in lines)
 
     def stop(self, grace: float) -> None:
         self._child.kill(grace)
