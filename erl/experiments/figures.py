@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from erl.experiments import tables
 from erl.experiments.results import Result, arm_name, varying
 from erl.experiments.statistics import Estimate, iqm
 from erl.runs.curve import plot_run
-from erl.runs.table import read_table, series
+from erl.runs.table import series
+from erl.runs.verdict import operator_wins
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with two dollar signs is not a formula
@@ -203,28 +205,25 @@ def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], la
 
 
 def one_run(result: Result, layout: Layout) -> Figure:
-    """The populations' spread beside the learner, and which operators and injections paid off."""
-    operators, fates = tables.evolution_counts(result)
-    rows = ["AA", "BC"] if layout.columns > 1 else ["A", "B", "C"]
-    rows = rows if operators or fates else ["A"]
+    """The population's spread beside the learner, and which operators and injections paid off."""
+    generations = [row for row in result.generations if row["side"] == result.generations[0]["side"]]
+    wins = {name: share for name, share in operator_wins(generations).items() if share.total}
+    fates = Counter(row["injected"] for row in generations if row["injected"])
+    lower = "B" * bool(wins) + "C" * bool(fates)
+    rows = ["A" * len(lower), lower] if lower and layout.columns > 1 else ["A", *lower]
     figure = Figure(figsize=(9 if layout.columns > 1 else layout.width, 1.5 + 2.5 * len(rows)), layout="constrained")
     axes = figure.subplot_mosaic(";".join(rows), height_ratios=[3, 2, 2][: len(rows)])
-    generations = read_table(result.path / "generations.csv")
-    for name, colour in ("population", "#009E73"), ("island", "#CC79A7"):
-        if own := [row for row in generations if row["population"] == name and row["side"] == generations[0]["side"]]:
-            (steps, worst), (_, best) = series(own, "worst_fitness"), series(own, "best_fitness")
-            axes["A"].vlines(steps, worst, best, color=colour, alpha=0.5, linewidth=3, label=f"{name}, worst to best")
+    if generations:
+        (steps, worst), (_, best) = series(generations, "worst_fitness"), series(generations, "best_fitness")
+        axes["A"].vlines(steps, worst, best, color="#009E73", alpha=0.5, linewidth=3, label="population, worst to best")
     plot_run(axes["A"], [row | {"best_fitness": ""} for row in result.metrics])
     axes["A"].set_title(f"{result.env}, seed {result.seed}")
-    if operators or fates:
-        bars = axes["B"].barh(
-            list(operators), [100 * won / max(1, tries) for tries, won in operators.values()], color="#009E73"
-        )
-        axes["B"].bar_label(bars, [f" {won}/{tries}" for tries, won in operators.values()])
-        axes["B"].set(xlabel="children that beat their parent (%)", xlim=(0, 115), xticks=range(0, 101, 25))
+    if wins:
+        bars = axes["B"].barh(list(wins), [100 * own.hits / own.total for own in wins.values()], color="#009E73")
+        axes["B"].bar_label(bars, [f" {own}" for own in wins.values()])
+        axes["B"].set(xlabel="children that beat their parents (%)", xlim=(0, 135), xticks=range(0, 101, 25))
+    if fates:
         axes["C"].bar(names := ["elite", "selected", "dropped"], [fates[name] for name in names], color="#E69F00")
-        axes["C"].set(
-            xlabel="what became of the injected learner", ylabel="generations", ylim=(0, max([1, *fates.values()]))
-        )
+        axes["C"].set(xlabel="what became of the injected learner", ylabel="generations")
         axes["C"].yaxis.set_major_locator(MaxNLocator(integer=True))
     return figure

@@ -20,6 +20,7 @@ from erl.experiments.results import MANIFEST, Result, load_results, read_cpu_sec
 from erl.experiments.statistics import Estimate
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
+from erl.runs import verdict
 from erl.runs.request import PathLike
 from erl.runs.table import to_csv
 from erl.storage import write_atomically, writing
@@ -161,7 +162,7 @@ def _parts(
             parts.append(pages.Picture(title, note, png, figures.render(draw(figures.PHONE), "png")))
 
     parts: list[Table | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
-    parts.append(tables.repertoires_table(results))
+    parts += [tables.yardsticks_table(results), tables.evolution_table(results), tables.repertoires_table(results)]
     parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return")
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -181,7 +182,8 @@ def _parts(
         parts.append(tables.comparison_table(tables.finished_scores(results)))
         singles = [result for result in results if not result.planned_steps or len(results) == 1]
         for k, result in enumerate(singles if len(singles) <= _MOST_SINGLE_RUNS else []):
-            name, note = f"run-{k + 1}" if len(singles) > 1 else "run", "Training returns, and what paid off."
+            name = f"run-{k + 1}" if len(singles) > 1 else "run"
+            note = f"Training returns, and what paid off: {verdict.caption(result.summary)}."
             add(name, f"Inside {result.path.resolve().name}", note, partial(figures.one_run, result))
             parts.append(tables.ancestry_table(result))
     return [part for part in parts if not isinstance(part, Table) or part.rows]

@@ -93,6 +93,10 @@ class Result:
         return read_table(self.path / "metrics.csv")
 
     @cached_property
+    def generations(self) -> list[dict[str, str]]:
+        return read_table(self.path / "generations.csv")
+
+    @cached_property
     def error(self) -> str:
         return gist((self.path / ERROR).read_text(errors="replace")) if (self.path / ERROR).is_file() else ""
 

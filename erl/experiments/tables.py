@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 
 from erl.experiments.results import Result
 from erl.experiments.statistics import Estimate, bootstrap, iqm, p_value, probability_of_improvement
+from erl.runs import verdict
 from erl.runs.table import figure, number, read_table
 
 FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
@@ -137,31 +137,31 @@ def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
 
 
 def compare(scores: Scores, first: str, second: str) -> tuple[Estimate, str]:
-    """The chance that a run of one arm beats a run of another in the envs that they share, and the verdict.
+    """The probability that a run of one arm beats a run of another in the envs that they share, and the verdict.
 
     Among many arms some would differ by luck, so the 5% risk of a wrong verdict is divided among all their pairs.
     """
     envs = [env for env in scores[first] if env in scores[second]]
     x, y = [scores[first][env] for env in envs], [scores[second][env] for env in envs]
-    chance, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
+    probability, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
     if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
-        return chance._replace(low=math.nan), TOO_FEW
-    if chance.low <= 0.5 <= chance.high or p_value(x, y) > _RISK / math.comb(len(scores), 2):
-        return chance, "no clear difference"
-    return chance, BETTER if chance.value > 0.5 else "worse"
+        return probability._replace(low=math.nan), TOO_FEW
+    if probability.low <= 0.5 <= probability.high or p_value(x, y) > _RISK / math.comb(len(scores), 2):
+        return probability, "no clear difference"
+    return probability, BETTER if probability.value > 0.5 else "worse"
 
 
 def comparison_table(scores: Scores) -> Table:
     rows, pairs = [], itertools.combinations(scores, 2)
     for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
         if scores[first].keys() & scores[second].keys():
-            chance, verdict = compare(scores, first, second)
-            interval = "-" if math.isnan(chance.low) else _interval(chance)
-            rows.append([first, second, f"{chance.value:.2f}", interval, verdict])
-    note = "The chance that a run of one arm beats a run of the other. "
+            probability, outcome = compare(scores, first, second)
+            interval = "-" if math.isnan(probability.low) else _interval(probability)
+            rows.append([first, second, f"{probability.value:.2f}", interval, outcome])
+    note = "The probability that a run of one arm beats a run of the other. "
     note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env. "
     note += "It allows for the number of pairs, so more arms need more seeds."
-    return Table("Probability of improvement", ["arm", "against", "chance", "95% interval", "verdict"], rows, note)
+    return Table("Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note)
 
 
 def trouble_table(results: list[Result]) -> Table:
@@ -180,25 +180,39 @@ def runs_table(results: list[Result], page_folder: Path) -> Table:
         folder = Path(os.path.relpath(result.path, page_folder)).as_posix()
         has_curve = (result.path / "curve.png").is_file()
         outcome = result.status if math.isnan(result.score) else figure(result.score)
-        rows.append([f"seed {result.seed}", result.arm, outcome, "curve" * has_curve, result.env])
+        trend = verdict.trend(result.summary)
+        rows.append([f"seed {result.seed}", result.arm, outcome, "curve" * has_curve, trend, result.env])
         links[row, 0] = f"{folder}/"
         if has_curve:
             links[row, 3] = f"{folder}/curve.png"
     note = "A run links to its folder, which the commands play and export take."
-    return Table("Runs", ["run", "arm", "test return", "", "env"], rows, note, links)
+    return Table("Runs", ["run", "arm", "test return", "", "trend", "env"], rows, note, links)
 
 
-def evolution_counts(result: Result) -> tuple[dict[str, tuple[int, int]], Counter[str]]:
-    """Each operator's tries and successes, and how many injections met each fate."""
-    rows = read_table(result.path / "generations.csv")
+def yardsticks_table(results: list[Result]) -> Table:
+    rows = []
+    for env, runs in grouped(results, lambda r: r.env).items():
+        random, solved = (_mean(number(run.summary.get(key)) for run in runs) for key in verdict.YARDSTICKS)
+        if not (math.isnan(random) and math.isnan(solved)):
+            rows.append([env, figure(random), figure(solved)])
+    note = "Random play is the mean of the warm-up's episodes."
+    return Table("For comparison", ["env", *verdict.YARDSTICKS.values()], rows, note)
 
-    def total(column: str) -> int:
-        return int(np.nansum([number(row.get(column)) for row in rows]))
 
-    names = sorted(column.removeprefix("tries/") for row in rows[:1] for column in row if column.startswith("tries/"))
-    return {name: (total(f"tries/{name}"), total(f"successes/{name}")) for name in names}, Counter(
-        r["injected"] for r in rows if r["injected"]
+def evolution_table(results: list[Result]) -> Table:
+    rows = []
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        if generations := [row for run in runs for row in run.generations]:
+            makers = [run.summary["champion_source"] for run in runs if "champion_source" in run.summary]
+            evolved = verdict.Share(sum(maker in ("population", "island") for maker in makers), len(makers))
+            rows.append([env, arm, *map(str, verdict.Evolution.of(generations)), str(evolved)])
+    header = ["env", "arm", "injection", "critic-guided mutation", "other children", "novelty", "saved policies"]
+    note = (
+        "Over all seeds. Injection: generations in which the learner survived selection. Critic-guided mutation, "
+        "and other children: those that beat their parents. Novelty: generations in which it helped to choose parents. "
+        "Saved policies: those made by the population."
     )
+    return Table("What evolution did", header, rows, note)
 
 
 def ancestry_table(result: Result) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from erl.runs import verdict
-from erl.runs.table import figure, number, read_table, series
+from erl.runs.table import number, read_table, series
 from erl.storage import write_atomically
 
 _LINES: dict[str, dict[str, Any]] = {
@@ -87,11 +87,6 @@ def _plot_yardsticks(axes: Any, summary: dict[str, Any]) -> None:
             axes.legend(frameon=False)
 
 
-def _caption(summary: dict[str, Any]) -> str:
-    tested = f"test return {figure(summary.get('test_return'))}" * bool(summary.get("test_returns"))
-    return ", ".join(filter(None, [tested, verdict.trend(summary), f"saved policy made by {verdict.maker(summary)}"]))
-
-
 def write_curve(folder: Path, title: str, summary: dict[str, Any]) -> None:
     from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
 
@@ -101,7 +96,7 @@ def write_curve(folder: Path, title: str, summary: dict[str, Any]) -> None:
     plot_run(returns, rows)
     _plot_yardsticks(returns, summary)
     picture.suptitle(title, parse_math=False)
-    returns.set_title(_caption(summary), fontsize="medium")
+    returns.set_title(verdict.caption(summary), fontsize="medium")
     picture.supxlabel("\n".join(verdict.evolution_words(read_table(folder / "generations.csv"))), fontsize="small")
     returns.set_xlabel("")
     _plot_holders(holders, read_table(folder / "champions.csv"), end=number(rows[-1]["steps"]) if rows else 0)

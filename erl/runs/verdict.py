@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from erl.runs.table import figure, number, series
 
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}
+YARDSTICKS = {"random_return": "random play scores", "reward_threshold": "the env counts as solved at"}
 _PARTS, _LAST_PARTS, _NEARLY = 10, 2, 0.95
 
 
@@ -48,8 +49,8 @@ def with_error(returns: Sequence[float | None], mean: float) -> str:
 
 def yardsticks(summary: Mapping[str, Any]) -> str:
     """What to compare the test return with, or nothing."""
-    names = {"random_return": "random play scores", "reward_threshold": "the env counts as solved at"}
-    return "; ".join(f"{words} {figure(summary[key])}" for key, words in names.items() if summary.get(key) is not None)
+    known = {words: summary[key] for key, words in YARDSTICKS.items() if summary.get(key) is not None}
+    return "; ".join(f"{words} {figure(value)}" for words, value in known.items())
 
 
 def trend(summary: Mapping[str, Any]) -> str:
@@ -62,28 +63,66 @@ def maker(summary: Mapping[str, Any]) -> str:
     return MAKERS.get(summary.get("champion_source", ""), "nobody: it is the policy that the run began with")
 
 
+def caption(summary: Mapping[str, Any]) -> str:
+    tested = f"test return {figure(summary.get('test_return'))}" * bool(summary.get("test_returns"))
+    return ", ".join(filter(None, [tested, trend(summary), f"saved policy made by {maker(summary)}"]))
+
+
+class Share(NamedTuple):
+    hits: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.hits:,} of {self.total:,}" if self.total else "-"
+
+
+class Evolution(NamedTuple):
+    """What injection, critic-guided mutation and novelty did."""
+
+    survived: Share
+    """Of the generations that the learner was injected into, those in which it survived selection."""
+    guided: Share
+    """Of the critic-guided children that met their parents' seeds, those that beat them."""
+    unguided: Share
+    steered: Share
+    """Of the generations with novelty search, those in which it helped to choose parents."""
+
+    @classmethod
+    def of(cls, generations: Rows) -> "Evolution":
+        fates = Counter(row["injected"] for row in generations if row.get("injected"))
+        weights = series(generations, "reward_weight")[1]
+        wins = operator_wins(generations)
+        guided = [share for name, share in wins.items() if name.startswith("critic_guided")]
+        unguided = [share for name, share in wins.items() if not name.startswith("critic_guided")]
+        survived = Share(fates.total() - fates["dropped"], fates.total())
+        return cls(survived, _summed(guided), _summed(unguided), Share(int((weights < 1).sum()), len(weights)))
+
+
+def operator_wins(generations: Rows) -> dict[str, Share]:
+    """By operator, the children that beat their parents, of those that could be compared with them."""
+    columns = {column for row in generations for column in row if column.startswith("compared/")}
+    names = sorted(column.removeprefix("compared/") for column in columns)
+
+    def total(column: str) -> int:
+        return int(series(generations, column)[1].sum())
+
+    return {name: Share(total(f"successes/{name}"), total(f"compared/{name}")) for name in names}
+
+
+def _summed(shares: Sequence[Share]) -> Share:
+    return Share(sum(share.hits for share in shares), sum(share.total for share in shares))
+
+
 def evolution_words(generations: Rows) -> list[str]:
-    """What injection, critic-guided mutation and novelty did, from generations.csv."""
-    words = []
-    if fates := Counter(row["injected"] for row in generations if row.get("injected")):
-        kept = fates.total() - fates["dropped"]
-        words.append(f"Injection: the learner survived selection in {kept} of {fates.total()} generations")
-    guided, blind = (_successes(generations, is_guided) for is_guided in (True, False))
-    if guided[1]:
-        others = f"; of the others, {blind[0]} of {blind[1]}" if blind[1] else ""
-        words.append(f"Critic-guided mutation: {guided[0]} of {guided[1]} children beat their parents{others}")
-    if len(weights := series(generations, "reward_weight")[1]):
-        steered = int((weights < 1).sum())
-        most = f", with up to {1 - weights.min():.0%} of the weight" if steered else ""
-        words.append(f"Novelty: it helped to choose parents in {steered} of {len(weights)} generations{most}")
+    """From generations.csv."""
+    did, words = Evolution.of(generations), []
+    if did.survived.total:
+        words.append(f"Injection: the learner survived selection in {did.survived} generations")
+    if did.guided.total:
+        others = f"; of the others, {did.unguided}" if did.unguided.total else ""
+        words.append(f"Critic-guided mutation: {did.guided} children beat their parents{others}")
+    if did.steered.total:
+        weight = 1 - series(generations, "reward_weight")[1].min()
+        most = f", with up to {weight:.0%} of the weight" if did.steered.hits else ""
+        words.append(f"Novelty: it helped to choose parents in {did.steered} generations{most}")
     return words
-
-
-def _successes(generations: Rows, is_guided: bool) -> list[int]:
-    """How many children beat their parents, and how many were compared with them."""
-    cells = [
-        cell for row in generations for cell in row.items() if cell[1] and ("critic_guided" in cell[0]) == is_guided
-    ]
-    return [
-        int(sum(number(text) for name, text in cells if name.startswith(kind))) for kind in ("successes/", "compared/")
-    ]

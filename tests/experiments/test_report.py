@@ -107,3 +107,16 @@ def test_a_study_in_which_nothing_evolved_says_so():
     settings = {"exploration.warmup_steps": 100, "test.episodes": 1, "learner.updates_per_step": 0.01}
     report = erl.ablate("Pendulum-v1", pop_sizes=[0, 20], seeds=[0], steps=600, set=settings, out="study")
     assert "generation" in report.conclusion and [row["generations"] for row in report.rows] == [0, 0]
+
+
+def test_a_report_says_what_evolution_did_over_all_seeds_and_what_to_compare_with():
+    header = "steps,side,injected,reward_weight,compared/critic_guided size=0.1,successes/critic_guided size=0.1,"
+    header += "tries/linear,compared/linear,successes/linear\n"
+    for seed, run in enumerate(sorted(Path(made_up({"a": [1, 2]})).glob("runs/*/seed*"))):
+        (run / "generations.csv").write_text(f"{header}200,all,elite,1,2,1,9,4,1\n400,all,dropped,0.9,2,2,9,4,0\n")
+        said = {"champion_source": ["learner", "island"][seed], "random_return": -seed, "flat_since": 400}
+        (run / "summary.json").write_text(json.dumps(json.loads((run / "summary.json").read_text()) | said))
+    folder = erl.report("study").path
+    assert "| Toy-v0 | a | 2 of 4 | 6 of 8 | 2 of 16 | 2 of 4 | 1 of 2 |" in (folder / "report.md").read_text()
+    assert "| Toy-v0 | -0.5 | - |" in (folder / "report.md").read_text()
+    assert "flat since step 400" in (folder / "report.html").read_text()
