@@ -16,11 +16,10 @@ import numpy as np
 
 import erl
 from erl.config.layers import parse_assignment
-from erl.episode import Job
+from erl.episode import Batch, Job
 from erl.experiments.statistics import iqm
 from erl.experiments.study import env_label
 from erl.export.evaluation import staged
-from erl.rollout.batch import Batch
 from erl.runs.table import figure
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"

@@ -26,7 +26,7 @@ from workloads import STORED, cheetah_learner, filled_replay, td3_learner  # noq
 
 from erl.config.layers import build_config  # noqa: E402
 from erl.config.schema import Config  # noqa: E402
-from erl.engines.arrays import view_of  # noqa: E402
+from erl.engines.compiled import view_of  # noqa: E402
 from erl.kernels import optimiser, sampling  # noqa: E402
 
 

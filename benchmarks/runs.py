@@ -20,11 +20,10 @@ from workloads import cheetah_learner, filled_replay, random_episode
 import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Job
+from erl.episode import Batch, Job
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
-from erl.rollout.batch import Batch
 from erl.rollout.runner import Runner, Setup
 from erl.runs.resources import threads
 from erl.runs.table import number, read_table

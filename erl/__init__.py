@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from erl.export.policy import Policy, load_policy
     from erl.runs.evaluation import evaluate
     from erl.runs.result import Run, load_run
-    from erl.runs.trainer import Trainer
-    from erl.runs.training import train
+    from erl.runs.trainer import Trainer, train
 
 __version__ = VERSION
 __all__ = [
@@ -43,7 +42,7 @@ _HOMES = {
     "Trainer": "runs.trainer",
     "evaluate": "runs.evaluation",
     "load_policy": "export.policy",
-    "train": "runs.training",
+    "train": "runs.trainer",
 }
 
 

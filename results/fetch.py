@@ -20,7 +20,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from erl import Trainer
-from erl.envs.robotics import mend_joint_types
+from erl.envs.mujoco import mend_joint_types
 
 ENV, MOST_STEPS = "FetchReach-v4", 30_000
 Progress = Iterator[tuple[int, Any]]

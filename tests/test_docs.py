@@ -12,7 +12,7 @@ from erl.cli.main import COMMANDS
 from erl.config.layers import build_config
 from erl.experiments.study import load_study, plan_runs
 from erl.runs.setup import env_source
-from erl.runs.training import train
+from erl.runs.trainer import train
 from tests.cli.inline import inline
 from tests.support import ROOT
 

@@ -1,4 +1,4 @@
-"""A side's best actors so far, and the one rule that says which of them is its champion."""
+"""A side, its best actors so far, and the one rule that says which of them is its champion."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from erl.algorithm.shares import Records
+from erl.algorithm.source import Row
 from erl.algorithm.tournament import Result, mean_return
 from erl.episode import Player, Sampling
 from erl.evolution.config import EvaluationConfig
@@ -158,3 +160,33 @@ class Champion:
         self.finalists = [everyone[place] for place in state["finalists"]]
         self.seeds_matter = state["seeds_matter"]
         return [everyone[place] for place in state["others"]]
+
+
+@dataclass(frozen=True)
+class Side:
+    """The agents that share a genome, a return and a champion. Most envs have one side."""
+
+    index: int
+    name: str
+    agents: tuple[int, ...]
+    champion: Champion
+    records: Records
+
+    def column(self, name: str) -> str:
+        """The column of metrics.csv that holds this side's metric."""
+        return f"{name}/{self.name}" if self.index else name
+
+    def champion_row(self, holder: Contender, steps: int) -> Row:
+        """For champions.csv."""
+        return {
+            "steps": steps,
+            "side": self.name,
+            "source": holder.source,
+            "return": holder.mean,
+            "episodes": len(holder.evidence),
+            "ancestry": " > ".join(holder.ancestry),
+        }
+
+
+def champions(sides: Sequence[Side]) -> tuple[Player, ...]:
+    return tuple(side.champion.holder().player for side in sides)

@@ -12,11 +12,9 @@ import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.algorithm.champion import Contender
+from erl.algorithm.champion import Contender, Side
 from erl.algorithm.learning import Learning
-from erl.algorithm.lineage import Lineage
-from erl.algorithm.side import Side
-from erl.algorithm.states import States
+from erl.algorithm.lineage import Lineage, States
 from erl.config.schema import Config
 from erl.episode import Player, Sampling
 from erl.errors import ErlError

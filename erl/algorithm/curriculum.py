@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from erl.config.games import Lesson
-from erl.config.schema import Change
+from erl.config.schema import Change, Lesson
 from erl.state import Stateful
 
 

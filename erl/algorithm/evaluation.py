@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from erl import seeds
-from erl.algorithm.champion import Contender, is_clearly_ahead, leader, variance
+from erl.algorithm.champion import Contender, Side, is_clearly_ahead, leader, variance
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.league import League
-from erl.algorithm.side import Side
 from erl.algorithm.source import Outcome, Report, Request, Situation, Source
 from erl.algorithm.tournament import Enough, Result, Tournament, mean_return
 from erl.config.schema import Config

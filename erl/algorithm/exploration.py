@@ -9,17 +9,39 @@ from typing import Any
 import numpy as np
 
 from erl import seeds
+from erl.algorithm.champion import Side, champions
 from erl.algorithm.league import League
 from erl.algorithm.learning import Learning
-from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Request, Situation, Source
 from erl.config.schema import Config
-from erl.episode import Episode, Job, Place, unbundled
+from erl.episode import Episode, Job, Place, Player, unbundled
 from erl.replay.late_rewards import pays_early
-from erl.rollout.exploring import bold_job, noisy_job, wandering_job
+from erl.rollout.config import ExplorationConfig
+
+_WALK_SIGMA, _WALK_CORRELATION = 0.8, 0.9
+_BOLD_REACH, _BOLD_CORRELATION = 4, 0.7
+"""A bold deviation is up to this many times the usual one, or as many times smaller."""
 
 _WALK = 1
 """The tag of a random walk, whose return says nothing about the learner."""
+
+
+def noisy_job(players: tuple[Player | None, ...], seed: int, config: ExplorationConfig, steps: int) -> Job:
+    """With the noise that is due after `steps` steps."""
+    low, high = config.sigma
+    return Job(players, seed, (low + (high - low) * seed / 2**31) * config.scale.at(steps))
+
+
+def bold_job(players: tuple[Player, ...], seed: int, config: ExplorationConfig, steps: int) -> Job:
+    """With a far wider range of noise. That finds rare rewards, and would slow a learner that has plenty."""
+    sigma = fmean(config.sigma) * _BOLD_REACH ** (2 * seed / 2**31 - 1)
+    return Job(players, seed, sigma * config.scale.at(steps), correlation=_BOLD_CORRELATION)
+
+
+def wandering_job(players: Sequence[Player], seed: int) -> Job:
+    """A random walk of the actions. With no reward to follow, an actor drifts to its limits and stays there."""
+    idle = tuple(player._replace(genome=0 * player.genome) for player in players)
+    return Job(idle, seed, _WALK_SIGMA, correlation=_WALK_CORRELATION)
 
 
 def _mean_return(episodes: Sequence[Sequence[float]], side: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erl import seeds
-from erl.config.games import SelfPlayConfig
+from erl.config.schema import SelfPlayConfig
 from erl.envs.teams import turn_to_turn
 from erl.episode import FIXED, LATEST, RANDOM, Episode, Job, Match, Player
 from erl.nets.blueprint import Blueprint

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from erl.algorithm.champion import Champion, Contender
+from erl.algorithm.champion import Champion, Contender, Side, champions
 from erl.algorithm.coupling import RANDOM_ORIGIN, TRAINED_ORIGIN, Coupling
 from erl.algorithm.curriculum import Curriculum
 from erl.algorithm.evaluation import Evaluation
@@ -15,21 +15,18 @@ from erl.algorithm.league import League
 from erl.algorithm.learning import Learning
 from erl.algorithm.population import Population
 from erl.algorithm.scales import Scales, thinned
-from erl.algorithm.schedule import Schedule
+from erl.algorithm.schedule import Schedule, Turns
 from erl.algorithm.shares import Records
-from erl.algorithm.side import Side, champions
 from erl.algorithm.source import Outcome, Report, Row, Source, env_numbers, fresh_return
 from erl.config.schema import Config
-from erl.episode import Episode, Normaliser, unbundled
+from erl.episode import Batch, Episode, Normaliser, unbundled
 from erl.learners.learner import RewardScale
 from erl.learners.methods import build_learner
 from erl.nets.rescaling import in_scales
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay
 from erl.replay.lengths import Lengths
-from erl.rollout.batch import Batch
 from erl.rollout.runner import EnvFacts
-from erl.rollout.turns import Turns
 from erl.state import Stateful
 
 Play = Callable[[Batch, Callable[[], bool]], list[Episode]]

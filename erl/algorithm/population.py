@@ -11,12 +11,11 @@ import numpy as np
 
 from erl import seeds
 from erl.algorithm.behavior import Behaviors
-from erl.algorithm.champion import Contender
+from erl.algorithm.champion import Contender, Side
 from erl.algorithm.coupling import Coupling
 from erl.algorithm.evaluation import note_learner
 from erl.algorithm.league import League
 from erl.algorithm.shares import guaranteed_share, is_populations_turn
-from erl.algorithm.side import Side
 from erl.algorithm.source import Outcome, Report, Request, Row, Situation, Source
 from erl.algorithm.tournament import Enough, Tournament, mean_return
 from erl.config.schema import Config

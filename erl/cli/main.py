@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from erl.cli.arguments import Parser
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError, did_you_mean
-from erl.system.library_warnings import hide_library_warnings
+from erl.system.notices import hide_library_warnings
 from erl.version import VERSION
 
 COMMANDS = {

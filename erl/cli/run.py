@@ -76,8 +76,8 @@ def _resuming(path: Path, options: argparse.Namespace) -> str:
 
 
 def _conclude(run: Any, options: argparse.Namespace) -> None:
-    from erl.runs.closing import closing_lines
     from erl.runs.trust import code_of_policy, untrusted
+    from erl.runs.verdict import closing_lines
 
     print(*closing_lines(run.summary), f"Folder: {run.path}", sep="\n")
     summary = run.summary

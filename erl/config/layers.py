@@ -9,9 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from erl.config import yaml_text
-from erl.config.effects import idle_settings
-from erl.config.explaining import dotted, explain
 from erl.config.paths import WRITTEN_IN, Locate, beside, is_free_form, near_run, with_paths
+from erl.config.refusals import dotted, explain, idle_settings
 from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean

@@ -4,10 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
 from torch import nn
 
-from erl.config.games import Lessons, Opponents, SelfPlayConfig
 from erl.envs.wrappers import Entry, as_entries, to_plain
 from erl.errors import ErlError
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
@@ -20,7 +19,7 @@ from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.replay.lengths import Lengths
 from erl.rollout.config import ExplorationConfig, RolloutConfig
-from erl.settings import Count, FreeForm, Positive, Real, Settings, Size
+from erl.settings import Count, Fraction, FreeForm, Positive, Real, Settings, Size
 from erl.specs import EnvSpec
 from erl.system.plain import untyped
 
@@ -28,6 +27,43 @@ _HORIZONS, _LEAST_GAMMA, _MOST_GAMMA = 5, 0.95, 0.99
 """`learner.gamma: auto` fits so many horizons into an episode, within those bounds."""
 ENDLESS = 2**62
 """The `steps` of a run that is limited by time alone."""
+
+
+class SelfPlayConfig(Settings):
+    pool: Positive = Field(default=20, le=1000)
+    """How many past champions are kept as opponents."""
+    latest: Fraction = 0.5
+    """The part of the learner's games that it plays against itself. In the rest it meets the pool or random play."""
+    share: bool = True
+    """Sides with the same spaces share one policy."""
+
+
+class Lesson(Settings):
+    set: FreeForm
+    until_return: Real | None = None
+    until_steps: Count | None = None
+
+
+def _ending_in_turn(lessons: tuple[Lesson, ...]) -> tuple[Lesson, ...]:
+    for number, lesson in enumerate(lessons):
+        has_end = lesson.until_return is not None or lesson.until_steps is not None
+        if has_end == (number == len(lessons) - 1):
+            raise ValueError("should give until_return or until_steps to every lesson but the last, which has neither")
+    return lessons
+
+
+def _opponents(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    return {str(side): os.fspath(own) if isinstance(own, os.PathLike) else own for side, own in given.items()}
+
+
+def _by_name(opponents: dict[str, Any]) -> dict[str, str]:
+    return {side: reference_to(own) for side, own in opponents.items()}
+
+
+Lessons = Annotated[tuple[Lesson, ...], AfterValidator(_ending_in_turn), Field(max_length=1000)]
+Opponents = Annotated[dict[str, Any], BeforeValidator(_opponents), PlainSerializer(_by_name, when_used="json")]
 
 
 def _sides(given: Any) -> Any:

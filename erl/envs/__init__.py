@@ -6,8 +6,8 @@ from erl.envs.unity.gym_envs import UnityEnv, UnityVectorEnv
 
 __all__ = ["UnityEnv", "UnityVectorEnv"]
 
-gymnasium.register("erl/Maze-v0", entry_point="erl.envs.maze:Maze", max_episode_steps=50)
-gymnasium.register("erl/DelayedHalfCheetah-v0", entry_point="erl.envs.delayed:half_cheetah", max_episode_steps=1000)
-gymnasium.register("erl/DelayedHopper-v0", entry_point="erl.envs.delayed:hopper", max_episode_steps=1000)
+gymnasium.register("erl/Maze-v0", entry_point="erl.envs.tasks:Maze", max_episode_steps=50)
+gymnasium.register("erl/DelayedHalfCheetah-v0", entry_point="erl.envs.tasks:half_cheetah", max_episode_steps=1000)
+gymnasium.register("erl/DelayedHopper-v0", entry_point="erl.envs.tasks:hopper", max_episode_steps=1000)
 for _name in "Masked", "Mixed", "Catch", "Cue", "Regimes", "Rare":
     gymnasium.register(f"erl/{_name}-v0", entry_point=f"erl.envs.tasks:{_name}", max_episode_steps=100)

@@ -1,11 +1,8 @@
-"""The interface of an env with many slots: all of them step at once, as arrays on the host or on a device."""
+"""The arrays of an env with many slots: NumPy's on the host, or tensors on a device."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
-
-from erl.envs.base import Row
-from erl.specs import EnvSpec
 
 Array = Any
 """A NumPy array, or a tensor where the env lives on a device. Its first axis is the slots, S."""
@@ -62,62 +59,3 @@ def arrays_for(sample: Any) -> Arrays:
     import torch
 
     return Tensors(str(torch.from_dlpack(sample).device))
-
-
-class Tick(NamedTuple):
-    """What came of the last actions, and what the slots see now. Its arrays are never changed afterwards.
-
-    Slots needn't keep in step. One with no news keeps its row, and gets its last action again.
-    """
-
-    stepped: Array  # [S]: an action has had its result, which the next four are
-    outcome: Row  # an episode's final observation, if it is `done`
-    reward: Array  # [S, N]
-    terminated: Array  # [S, N]
-    done: Array  # [S]
-
-    deciding: Array  # [S]: it wants an action for `row`
-    row: Row
-    acting: Array  # [S, N]
-    begins: Array  # [S]: the row opens an episode of ours
-    first: Array  # [S]: the env's own episode starts there too, so a job can have it
-
-    held: Array | None = None  # [S, action]: the columns of agents that go on with their last action
-    lost: Array | None = None  # [S]: its episode has ended with no last word
-    spoilt: Array | None = None  # [S]: an image of the outcome was not finite
-    behavior: Array | None = None  # [S, n]: the outcome's, or NaN
-    success: Array | None = None  # [S]: 1 or 0, or NaN where the env says nothing
-    unseen: Array | None = None  # [S]: a time limit has hidden the outcome, so there is nothing to bootstrap from
-
-
-@runtime_checkable
-class ArrayEnv(Protocol):
-    spec: EnvSpec
-    slots: int
-    arrays: Arrays
-    can_restart: bool
-    """Whether single slots can be reset, each with a seed of its own."""
-
-    @property
-    def time_limit(self) -> int | None: ...
-
-    def set_time_limit(self, steps: int) -> None: ...
-
-    def reset(self, seed: int) -> Tick:
-        """Abandon every slot's episode."""
-
-    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
-        """Reset the slots `which` [S], if it `can_restart`. Only their rows of the result count."""
-
-    def step(self, actions: Array) -> Tick:
-        """actions: [S, action]."""
-
-    def take_stats(self) -> dict[str, float]:
-        """The env's own numbers since the last call."""
-
-    def close(self) -> None: ...
-
-
-def merged(xp: Any, which: Array, new: Row, old: Row) -> Row:
-    """The rows of `new` in the slots `which` [S], and of `old` elsewhere."""
-    return Row(*(xp.where(which[:, None], own, other) for own, other in zip(new, old, strict=True)))

@@ -5,11 +5,11 @@ Shapes, choices and images are checked in `observations.py`, as they are read: t
 
 import numpy as np
 
-from erl.envs.notices import Notices
 from erl.envs.observations import ObservationCodec
 from erl.envs.spaces import field
 from erl.episode import Episode
 from erl.specs import EnvSpec
+from erl.system.notices import Notices
 
 _ROUNDING = 1e-5
 _LEEWAY = 0.5

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
-from erl.envs.notices import Notices
 from erl.envs.observations import channels_first, image_shape
 from erl.envs.spaces import Description, Path, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import EnvSpec
+from erl.system.notices import Notices
 
 _MOST_SHOWN = 4
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.around import Around
-from erl.envs.arrays import Arrays, Tick
-from erl.envs.base import Row, SlotEnv, Step
+from erl.envs.arrays import Arrays
+from erl.envs.base import Around, Row, SlotEnv, Step, Tick
 from erl.envs.goals import success_in
 from erl.envs.numbers import mean_stats
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from erl.envs.base import NO_PIXELS
-from erl.envs.notices import Notices
 from erl.envs.spaces import Description, Path, assemble, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
+from erl.system.notices import Notices
 
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
@@ -84,7 +84,7 @@ class Leaf:
 
     @cached_property
     def offset(self) -> np.ndarray | None:
-        """[width], float64: what is taken from its values before they are cast. See `offsets.py`."""
+        """[width], float64: what is taken from its values before they are cast. See `with_offsets`."""
         return np.array(self.space["offset"], float).reshape(self.width) if "offset" in self.space else None
 
     def read(self, observation: Any) -> np.ndarray:

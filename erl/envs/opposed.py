@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.around import Around
-from erl.envs.base import SlotEnv, Step
+from erl.envs.base import Around, SlotEnv, Step
 from erl.envs.codec import TeamCodec
 from erl.errors import ErlError
 

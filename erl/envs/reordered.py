@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from erl.envs.actions import ActionCodec
-from erl.envs.around import Around
-from erl.envs.arrays import Array, ArrayEnv, Tick
-from erl.envs.base import Row, SlotEnv, Step
+from erl.envs.arrays import Array
+from erl.envs.base import Around, ArrayEnv, Row, SlotEnv, Step, Tick
 from erl.envs.codec import agent_spec
 from erl.envs.fit import leaf_name
 from erl.envs.observations import ObservationCodec

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.around import Around
-from erl.envs.arrays import Array, ArrayEnv, Tick, merged
-from erl.envs.base import Row, SlotEnv, Step
+from erl.envs.arrays import Array
+from erl.envs.base import Around, ArrayEnv, Row, SlotEnv, Step, Tick, merged
 from erl.envs.goals import NEWS_KEYS
 
 

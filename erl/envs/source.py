@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 import sys
 import traceback
 import warnings
@@ -18,19 +17,16 @@ import gymnasium
 from gymnasium.envs import registration
 
 from erl import seeds
-from erl.envs import control_suite, pool
-from erl.envs.arrays import ArrayEnv
-from erl.envs.base import SlotEnv
-from erl.envs.baselines import BaselinesStepper
-from erl.envs.batched import as_vector_env, takes_num_envs
+from erl.envs.base import ArrayEnv, SlotEnv
 from erl.envs.codec import Bounds, Reading
 from erl.envs.gathered import Together
+from erl.envs.mujoco import DM_CONTROL, find_task, mend_joint_types, quieten_mujoco
 from erl.envs.observations import mark_stacks
 from erl.envs.privileged import with_critic_only
 from erl.envs.reordered import in_order_of
 from erl.envs.repeat import Repeated, RepeatedArrays
-from erl.envs.robotics import mend_joint_types
 from erl.envs.single import Conforming, SingleEnv
+from erl.envs.steppers import ENVPOOL, BaselinesStepper, PoolStepper, as_vector_env, find_pool, is_pool, takes_num_envs
 from erl.envs.teams import ListTeam, ParallelTeam, TurnTeam
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
@@ -42,7 +38,6 @@ from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
 from erl.specs import EnvSpec
 from erl.system.interrupts import Terminated
 
-log = logging.getLogger(__name__)
 _SCRIPT = "__main__:"
 _PETTINGZOO_FAMILIES = ("atari", "butterfly", "classic", "sisl")
 _NO_REPEAT_IN_UNITY = (
@@ -124,9 +119,9 @@ class EnvSource:
             raise ErlError(f"{found!r:.60} is not an env. Give an env's name, a function that makes one, or an env.")
         for spec in self.script_ids:
             gymnasium.registry.setdefault(spec.id, spec)
-        _quieten_mujoco()
+        quieten_mujoco()
         mend_joint_types()
-        if self.name.startswith(pool.PREFIX):
+        if self.name.startswith(ENVPOOL):
             return found(**{"num_envs": self.num_envs, "seed": seed % 2**31} | kwargs)  # type: ignore[operator]
         if not isinstance(found, registration.EnvSpec):
             takes_count = self.num_envs > 1 and "num_envs" in inspect.signature(found).parameters
@@ -256,18 +251,9 @@ def _script_ids() -> tuple[registration.EnvSpec, ...]:
     return tuple(found)
 
 
-def _quieten_mujoco() -> None:
-    """Its warnings go to our debug log. By default it prints them, and writes a MUJOCO_LOG.TXT wherever we are."""
-    with suppress(ImportError, RuntimeError, OSError, AttributeError):  # an env that needs it will say so
-        import mujoco
-
-        if mujoco.get_mju_user_warning() is None:
-            mujoco.set_mju_user_warning(log.debug)
-
-
 def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
-    if pool.is_pool(env):
-        return VectorSlots(env, reading, pool.PoolStepper(env))
+    if is_pool(env):
+        return VectorSlots(env, reading, PoolStepper(env))
     if isinstance(env, gymnasium.vector.VectorEnv):
         return VectorSlots(env, reading)
     if hasattr(env, "env_method") and hasattr(env, "num_envs"):
@@ -287,10 +273,10 @@ def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
 
 
 def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
-    if name.startswith(control_suite.PREFIX):
-        return control_suite.find_task(name)
-    if name.startswith(pool.PREFIX):
-        return pool.find_pool(name)
+    if name.startswith(DM_CONTROL):
+        return find_task(name)
+    if name.startswith(ENVPOOL):
+        return find_pool(name)
     if name.startswith("pettingzoo:"):
         return _pettingzoo_env(name)
     if name.endswith(".py"):

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from erl.envs.around import Around
+from erl.envs.base import Around
 from erl.envs.gathered import Together
 from erl.envs.layers import Copies, layers
 from erl.envs.unity.slots import UnitySlots

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from erl.envs.arrays import Array, Tick, arrays_for, merged
-from erl.envs.base import Row
+from erl.envs.arrays import Array, arrays_for
+from erl.envs.base import Row, Tick, merged
 from erl.envs.batch_codec import BatchCodec, slot_of
 from erl.envs.codec import Reading
 from erl.envs.goals import SUCCESS_KEYS

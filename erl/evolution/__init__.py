@@ -8,11 +8,10 @@ from erl.evolution.cma import CMA
 from erl.evolution.crossover import distillation_crossover, neuron_crossover
 from erl.evolution.es import ES
 from erl.evolution.evolver import Context
-from erl.evolution.guided import action_mutation, critic_guided_mutation
+from erl.evolution.guided import action_mutation, critic_guided_mutation, proximal_mutation
 from erl.evolution.map_elites import MapElites
 from erl.evolution.mutation import gaussian_mutation, linear_mutation, ssne_mutation
 from erl.evolution.novelty import NoveltyArchive
-from erl.evolution.proximal import proximal_mutation
 from erl.evolution.ssne import SSNE
 from erl.nets.architecture import Architecture
 

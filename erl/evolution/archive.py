@@ -1,11 +1,102 @@
-"""The fittest genome of each cell. No operation but `rebin` and saving takes longer as it fills."""
+"""A space of behaviours divided into cells, and the fittest genome of each."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.cluster.vq import vq
+from scipy.spatial import KDTree
 
-from erl.evolution.cells import Cells
+from erl import seeds
+from erl.errors import ErlError
+from erl.settings import Real, checked
+
+MOST_GRID_DIMENSIONS = 3
+_SAMPLES_FOR_EACH, _MOST_SAMPLES, _ITERATIONS = 20, 50_000, 5
+_DISTANCES_AT_ONCE = 2**24
+_FIRST_WIDTHS = 20
+
+
+class Cells:
+    """A grid over `bounds` [2, n], or beyond three dimensions the regions nearest to well-spread centroids.
+
+    A grid has as many cells as fit in `count`, with the same number along each axis.
+    """
+
+    def __init__(self, bounds: np.ndarray, count: int, seed: int) -> None:
+        self.bounds = bounds
+        dimensions = bounds.shape[1]
+        self.per_axis = int(count ** (1 / dimensions) + 1e-9) if dimensions <= MOST_GRID_DIMENSIONS else 0
+        self.count = self.per_axis**dimensions or count
+        self._centroids = None if self.per_axis else KDTree(_centroids(count, dimensions, seed))
+
+    def index(self, behaviors: np.ndarray) -> np.ndarray:
+        """From [K, n] to [K]. What lies outside the bounds falls in the nearest cell."""
+        low, high = self.bounds
+        unit = ((behaviors - low) / (high - low)).clip(0, 1)
+        if self._centroids is not None:
+            return np.asarray(self._centroids.query(unit)[1])
+        places = (unit * self.per_axis).astype(int).clip(max=self.per_axis - 1)
+        return np.ravel_multi_index(tuple(places.T), (self.per_axis,) * len(low))
+
+
+def _centroids(count: int, dimensions: int, seed: int) -> np.ndarray:
+    """[count, dimensions] in the unit cube, by k-means on uniform samples (Vassiliades et al., 2018)."""
+    size = max(count, min(_SAMPLES_FOR_EACH * count, _MOST_SAMPLES))
+    samples = seeds.generator(seed, "centroids").random((size, dimensions))
+    centroids = samples[:count].copy()
+    for _ in range(_ITERATIONS if size > count else 0):
+        parts = np.array_split(samples, size * count // _DISTANCES_AT_ONCE + 1)
+        nearest = np.concatenate([vq(part, centroids, check_finite=False)[0] for part in parts])
+        members, sums = np.bincount(nearest, minlength=count)[:, None], np.zeros_like(centroids)
+        np.add.at(sums, nearest, samples)
+        centroids = np.where(members > 0, sums / members.clip(min=1), centroids)
+    return centroids
+
+
+def are_wild(bounds: np.ndarray | None, behaviors: np.ndarray) -> np.ndarray:
+    """[K]: who lies further outside all other behaviours [K, n], and the bounds [2, n], than those are wide.
+
+    Stretching the cells for one such episode would merge them, and cost most of the elites.
+    """
+    if len(behaviors) < 2 + 2 * (bounds is None):
+        return np.zeros(len(behaviors), bool) if bounds is None else _is_beyond(behaviors, bounds[0], bounds[1], 1)
+    ordered = np.sort(behaviors, axis=0)
+    low, high = ordered[1], ordered[-2]
+    if bounds is None:  # a first generation shows little of the range
+        return _is_beyond(behaviors, low, high, widths=_FIRST_WIDTHS)
+    return _is_beyond(behaviors, np.minimum(low, bounds[0]), np.maximum(high, bounds[1]), widths=1)
+
+
+def _is_beyond(behaviors: np.ndarray, low: np.ndarray, high: np.ndarray, widths: float) -> np.ndarray:
+    """A number that has never varied has no width to go by."""
+    has_varied = high - low > 10 * _least_margin(high)
+    reach = np.where(has_varied, widths * (high - low), np.inf)
+    return np.asarray(((behaviors < low - reach) | (behaviors > high + reach)).any(axis=1))
+
+
+def _least_margin(high: np.ndarray) -> np.ndarray:
+    return 1e-9 * np.abs(high).clip(min=1)
+
+
+def widened(bounds: np.ndarray | None, behaviors: np.ndarray) -> np.ndarray:
+    """Bounds [2, n] that hold the behaviours [K, n]. A side that has to move goes a tenth of the width further."""
+    seen = np.stack([behaviors.min(axis=0), behaviors.max(axis=0)])
+    low, high = seen if bounds is None else (np.minimum(bounds[0], seen[0]), np.maximum(bounds[1], seen[1]))
+    margin = np.maximum(0.1 * (high - low), _least_margin(high))
+    needed = np.stack([low, high])
+    return np.where(needed == bounds, needed, needed + np.stack([-margin, margin]))
+
+
+def nearest_row(behaviors: np.ndarray, bounds: np.ndarray, wanted: ArrayLike) -> int:
+    """Of behaviours [K, n], with each number measured by the width of its bounds [2, n]."""
+    given = np.atleast_1d(np.array(wanted, object)).tolist()
+    point = np.array(checked(given, list[Real], "the behavior"))
+    if len(point) != behaviors.shape[1]:
+        ranges = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in bounds.T[:8])
+        raise ErlError(f"the behavior has {len(point)} numbers. This archive's have {behaviors.shape[1]}: {ranges}.")
+    return int(np.square((behaviors - point) / (bounds[1] - bounds[0])).sum(axis=1).argmin())
 
 
 @dataclass
@@ -30,6 +121,8 @@ def archive_figures(cells: Cells, fitness: np.ndarray, behaviors: np.ndarray, fl
 
 
 class Archive:
+    """No operation but `rebin` and saving takes longer as it fills."""
+
     def __init__(self, cells: Cells, floor: float) -> None:
         self.cells = cells
         self.floor = floor

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from erl.evolution.distribution import Distribution, is_resolved
-from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Member, ranking
+from erl.evolution.mutation import normal
 
 
 class CEM(Distribution):

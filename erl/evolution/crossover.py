@@ -6,8 +6,8 @@ import torch
 from torch import Generator, Tensor
 
 from erl.errors import ErlError
-from erl.evolution.draws import uniform
 from erl.evolution.guided import Critic, values
+from erl.evolution.mutation import uniform
 from erl.nets.architecture import Architecture, States, map_states
 
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from erl.errors import ErlError
 from erl.evolution.distribution import Distribution, is_resolved
-from erl.evolution.draws import normal
 from erl.evolution.evolver import Context, Member, ranking
+from erl.evolution.mutation import normal
 from erl.settings import Count, Fraction, Size, checked
 
 _FIRST_SPREAD, _SPREAD = (0.5, 6.0), (0.5, 2.0)

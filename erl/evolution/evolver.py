@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.archive import Archive
-from erl.evolution.draws import normal
 from erl.evolution.guided import Critic
+from erl.evolution.mutation import normal
 from erl.nets.architecture import Architecture, States
 from erl.state import Stateful
 

@@ -1,4 +1,4 @@
-"""Mutations sized by how much they change the parent's actions, with or without a critic to choose."""
+"""Mutations that look at the parent's actions: to size a step, to shape it, or to let a critic choose among several."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,12 @@ import torch
 from torch import Generator, Tensor
 
 from erl.errors import ErlError
-from erl.evolution.draws import normal, uniform
+from erl.evolution.mutation import normal, uniform
 from erl.nets.architecture import Architecture, States, map_states
 
 Critic = Callable[[States, Tensor], Tensor]
+
+_PAPER_BATCH = 256
 
 
 def values(critic: Critic, states: States, actions: Tensor) -> Tensor:
@@ -89,3 +91,32 @@ def critic_guided_mutation(
     children = _perturb(copies, _directions(copies, arch, bias_rate, last_layer, rng), arch, states, actions, size)
     best = values(critic, states, arch.forward(children, states)).mean(dim=1).view(-1, candidates).argmax(dim=1)
     return children[best + candidates * torch.arange(len(parents), device=parents.device)]
+
+
+def sensitivity(genomes: Tensor, arch: Architecture, states: States) -> Tensor:
+    """s = sqrt(sum over outputs k of (sum over states b of d mu_k(x_b) / d theta)^2), as for 256 states.
+
+    genomes: [P, D]; states: [P, B, ...] -> [P, D].
+    """
+    with torch.enable_grad():
+        genomes = genomes.detach().requires_grad_()
+        outputs = arch.forward(genomes, states)
+        sums = outputs.reshape(*outputs.shape[:2], -1).sum(dim=(0, 1))  # genomes are independent: one pass for all
+        squares = torch.zeros_like(genomes)
+        for output in sums:
+            squares += torch.autograd.grad(output, genomes, retain_graph=True)[0].square()
+    return squares.sqrt() * (_PAPER_BATCH / outputs.shape[1])
+
+
+@torch.no_grad()
+def proximal_mutation(
+    parents: Tensor, arch: Architecture, states: States, *, rng: Generator, sigma: float = 0.05
+) -> Tensor:
+    """Small steps where the actions are sensitive (Bodnar, Day and Lió, 2020).
+
+    It adds N(0, sigma^2) / s to the weight matrices. parents: [P, D]; states: [B, ...] or [P, B, ...].
+    """
+    arch.check(parents)
+    s = sensitivity(parents, arch, arch.per_genome(parents, states))
+    s = torch.where(s > 0, s, 1).clamp(min=0.01)
+    return parents + sigma * arch.mask(arch.main_role, like=parents) * normal(*parents.shape, like=parents, rng=rng) / s

@@ -11,10 +11,9 @@ from torch import Generator, Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
-from erl.evolution.archive import Archive, Elite, from_columns, to_columns
-from erl.evolution.cells import Cells, are_wild, nearest_row, widened
-from erl.evolution.draws import normal
+from erl.evolution.archive import Archive, Cells, Elite, are_wild, from_columns, nearest_row, to_columns, widened
 from erl.evolution.evolver import Context, Evolver, Member, ranking
+from erl.evolution.mutation import normal
 from erl.settings import Count, Fraction, Positive, Real, Size, checked
 
 _REPEATS_TO_TRUST = 10

@@ -1,4 +1,4 @@
-"""Mutations that need nothing but the genomes."""
+"""Mutations that need nothing but the genomes, and the random tensors that every operator draws."""
 
 import math
 
@@ -7,7 +7,6 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from erl.errors import ErlError
-from erl.evolution.draws import normal, uniform
 from erl.nets.architecture import Architecture
 
 NEWCOMER_GAINS = (1.0, 8.0)
@@ -15,6 +14,15 @@ NEWCOMER_GAINS = (1.0, 8.0)
 _RESIZED, _RESIZED_GAINS = 0.2, (1.0, 20.0)
 _TAILS = (0.5, 2.0)
 """The range of the deviation of the logarithms of a random direction's entries."""
+
+
+def normal(*shape: int, like: Tensor, rng: Generator) -> Tensor:
+    return torch.randn(shape, generator=rng, device=rng.device).to(like)
+
+
+def uniform(*shape: int, like: Tensor, rng: Generator) -> Tensor:
+    """Always float32: half precision is too coarse for probabilities."""
+    return torch.rand(shape, generator=rng, device=rng.device).to(like.device)
 
 
 @torch.no_grad()

@@ -1,20 +1,25 @@
-"""Who may breed in SSNE."""
+"""Who may breed in SSNE, and with whom."""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from erl.evolution.evolver import ranking
+from erl.errors import ErlError
+from erl.evolution.evolver import Context, ranking
+from erl.nets.architecture import Architecture, map_states, repeated
 
 Family = tuple[int, ...]
 """Places in a pool: one parent, or two with the less fit first."""
 Pairing = Literal["elite", "fitness", "distance"]
+
+_STATES = 128
 
 
 @dataclass
@@ -85,3 +90,21 @@ class Pool:
                 mates = [i for i in self.winners if i != elite] or [i for i in range(len(self)) if i != elite]
                 pairs.append((elite, mates[rng.integers(len(mates))]))
         return [tuple(sorted(pair, key=fitness.__getitem__)) for pair in pairs]
+
+
+@torch.no_grad()
+def action_distances(genomes: Tensor, ids: Sequence[int], arch: Architecture, context: Context) -> np.ndarray:
+    """[K, K]: the mean squared difference between two genomes' actions, on states that either has met."""
+    if context.states is None:
+        raise ErlError("pairing by distance needs states. Call ask(Context(states=...)), or choose another pairing.")
+    if callable(context.states):
+        met = context.states([(number,) for number in ids], _STATES)
+    else:
+        met = repeated(context.states, len(ids))
+    rows = []
+    for own in range(len(ids)):
+        states = repeated(map_states(itemgetter(own), met), len(genomes))
+        actions = arch.forward(genomes, states).flatten(1)
+        rows.append((actions - actions[own]).square().mean(dim=1))
+    one_way = torch.stack(rows).double().cpu().numpy()
+    return (one_way + one_way.T) / 2

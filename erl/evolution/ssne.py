@@ -11,11 +11,9 @@ from torch import Tensor, nn
 
 from erl import seeds
 from erl.errors import ErlError
-from erl.evolution.distances import action_distances
 from erl.evolution.evolver import Context, Evolver, Member, ranking
-from erl.evolution.operators import Operator, OperatorSpec
-from erl.evolution.pool import Family, Pairing, Pool
-from erl.evolution.variation import OperatorChoice
+from erl.evolution.operators import Operator, OperatorChoice, OperatorSpec
+from erl.evolution.pool import Family, Pairing, Pool, action_distances
 
 _MUTATIONS: Sequence[OperatorSpec] = (
     "ssne",

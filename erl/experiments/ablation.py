@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from erl.config.comparing import differences
+from erl.config.changes import differences
 from erl.config.layers import build_config
 from erl.errors import EnvError, ErlError, require
 from erl.experiments import results
@@ -27,8 +27,8 @@ from erl.runs.start import adopted_start, read_start
 from erl.runs.table import number, read_table
 from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
+from erl.system.files import turn_at
 from erl.system.interrupts import Interrupts
-from erl.system.locks import turn_at
 from erl.system.machine import usable_cores, usable_memory
 from erl.system.paths import check_writable, user_path
 from erl.system.plain import untyped

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from erl.config import yaml_text
-from erl.config.comparing import flatten
+from erl.config.changes import flatten
 from erl.config.paths import WRITTEN_IN
 from erl.errors import ErlError
 from erl.experiments.study import Plan, env_label

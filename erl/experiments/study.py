@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError
 
 from erl.config import yaml_text
-from erl.config.comparing import flatten
+from erl.config.changes import flatten
 from erl.config.layers import FLAGS, PRESETS, Layers, find_file
 from erl.config.paths import beside
 from erl.config.schema import Config

@@ -8,19 +8,19 @@ from typing import Any
 
 from torch import nn
 
-from erl.envs import control_suite, pool
 from erl.envs.actions import Unbounded
 from erl.envs.fit import check_fit
+from erl.envs.mujoco import DM_CONTROL
 from erl.envs.opposed import Opponent
 from erl.envs.source import EnvSource
+from erl.envs.steppers import ENVPOOL
 from erl.envs.wrappers import Entry, as_entries, code_in
-from erl.episode import Episode, Job
+from erl.episode import Batch, Episode, Job
 from erl.errors import ErlError, did_you_mean
 from erl.export.module_actors import ModuleActors
 from erl.export.opponents import as_opponents
 from erl.export.policy import Policy
 from erl.plugins import IN_MEMORY, reference_to
-from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 from erl.rollout.torch_acting import TorchActors
@@ -132,7 +132,7 @@ def _opponents(policy: Policy, given: Mapping[str, Any]) -> dict[str, Opponent |
 
 def _own_env(facts: dict[str, Any]) -> str:
     name: str = facts["name"]
-    if name.startswith(IN_MEMORY) or (":" in name and not name.startswith((control_suite.PREFIX, pool.PREFIX))):
+    if name.startswith(IN_MEMORY) or (":" in name and not name.startswith((DM_CONTROL, ENVPOOL))):
         raise ErlError(
             f"the policy was trained in {name}, and no code that a policy file names is run. Name the env yourself."
         )

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from erl.envs.actions import Choices
-from erl.envs.arrays import Array, Arrays, Tick
-from erl.envs.base import Row
+from erl.envs.arrays import Array, Arrays
+from erl.envs.base import Row, Tick
 from erl.envs.codec import TeamCodec
 from erl.envs.observations import Leaf
 from erl.envs.spaces import Path, leaves, path_name
 from erl.episode import Player
 from erl.errors import ErlError
-from erl.rollout.actors import Act, SlotActors, Team
+from erl.rollout.acting import Act, SlotActors, Team
 from erl.specs import EnvSpec
 
 _FIX = "It should map a batch of the env's observations to a batch of its actions."

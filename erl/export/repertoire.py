@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from erl.episode import Normaliser, Player
 from erl.errors import ErlError
-from erl.evolution.cells import nearest_row
+from erl.evolution.archive import nearest_row
 from erl.nets.team import TeamNetwork
 from erl.storage import load_described, save_described
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.control_suite import ControlSuiteEnv
-from erl.envs.offscreen import has_display, prepare_offscreen
+from erl.envs.mujoco import ControlSuiteEnv
 from erl.errors import EnvClosed, ErlError, require
 from erl.storage import PARTIAL, writing
 from erl.system import files
+from erl.system.machine import has_display, prepare_offscreen
 
 __all__ = ["Film", "FilmIsFull", "has_display", "prepare_offscreen"]
 

@@ -12,9 +12,8 @@ from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose
 from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place
 from erl.kernels.mlp import add_backward, backward, forward
-from erl.kernels.optimiser import descend, polyak
+from erl.kernels.optimiser import TrainedMlp, descend, polyak
 from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
-from erl.kernels.trained_mlp import TrainedMlp
 
 
 class Rule(NamedTuple):

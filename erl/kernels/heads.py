@@ -1,9 +1,19 @@
-"""From an actor's raw outputs to actions, and back for the gradient. Arrays are [agent's action, B]."""
+"""From an actor's raw outputs to actions, and back for the gradient. Arrays are [agent's action, B].
+
+A stochastic policy's entropy is kept as an excess [2, B] over its target: of the continuous values, and of the choices.
+"""
+
+import math
 
 import numpy as np
 
-from erl.kernels.activations import f32, tanh
+from erl.kernels.activations import exp, f32, log1p, tanh
 from erl.kernels.compiler import Index, kernel
+
+CONTINUOUS, DISCRETE = range(2)
+LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5
+"""The log of a deviation is middle + reach tanh(the deviation head's output)."""
+_CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 @kernel
@@ -76,3 +86,61 @@ def choose_backward(
                 weight = np.exp(raw[k, b] + noise[k, b] - top) if mask[k, b] else f32(0)
                 grad[k, b] = weight / total * (grad[k, b] - mean / total)
         j = stop
+
+
+@kernel
+def gaussian_noise(raw: np.ndarray, spread: np.ndarray, noise: np.ndarray, target: float, excess: np.ndarray) -> None:
+    """Add scaled `noise` to the mean `raw`. `excess` [B] gets -log π of its tanh, less `target` for each value."""
+    for b in range(len(excess)):
+        excess[b] = 0
+    for j in range(len(raw)):
+        for b in range(len(excess)):
+            log_std = f32(LOG_STD_MIDDLE) + f32(LOG_STD_REACH) * tanh(spread[j, b])
+            drawn = raw[j, b] + exp(log_std) * noise[j, b]
+            raw[j, b] = drawn
+            squashing = f32(2) * (abs(drawn) + log1p(exp(f32(-2) * abs(drawn))))
+            excess[b] += f32(0.5) * noise[j, b] * noise[j, b] + log_std - squashing + f32(_CONSTANT - target)
+
+
+@kernel
+def gaussian_backward(
+    drawn: np.ndarray,
+    spread: np.ndarray,
+    noise: np.ndarray,
+    bonus: np.ndarray,
+    grad: np.ndarray,
+    grad_spread: np.ndarray,
+) -> None:
+    """From a loss's `grad` at `drawn`, the gradient at both heads of that loss less `bonus` [B] times the entropy."""
+    for j in range(len(drawn)):
+        for b in range(len(bonus)):
+            bounded = tanh(spread[j, b])
+            std = exp(f32(LOG_STD_MIDDLE) + f32(LOG_STD_REACH) * bounded)
+            at_drawn = grad[j, b] + f32(2) * bonus[b] * tanh(drawn[j, b])
+            at_log_std = at_drawn * std * noise[j, b] - bonus[b]
+            grad[j, b] = at_drawn
+            grad_spread[j, b] = at_log_std * f32(LOG_STD_REACH) * (f32(1) - bounded * bounded)
+
+
+@kernel
+def choice_entropy(logits: np.ndarray, mask: np.ndarray, target: float, excess: np.ndarray, slope: np.ndarray) -> None:
+    """Add one branch's entropy to `excess` [B], less `target` of the most that its allowed options could have.
+
+    `slope` gets the entropy's gradient at the logits.
+    """
+    for b in range(len(excess)):
+        top, allowed = f32(-np.inf), 0
+        for k in range(len(logits)):
+            if mask[k, b]:
+                top = max(top, logits[k, b])
+                allowed += 1
+        total, mean = f32(0), f32(0)
+        for k in range(len(logits)):
+            slope[k, b] = exp(logits[k, b] - top) if mask[k, b] else f32(0)
+            total += slope[k, b]
+            mean += slope[k, b] * logits[k, b]
+        if allowed:
+            mean /= total
+            excess[b] += np.log(total) + top - mean - f32(target) * np.log(f32(allowed))
+            for k in range(len(logits)):
+                slope[k, b] *= (mean - logits[k, b]) / total

@@ -6,6 +6,7 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
+from erl.kernels.mlp import Tape
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _TINY = 1e-30  # below this a moment is flushed to zero: denormals from dead units would slow the whole run
@@ -63,3 +64,11 @@ def adamw(
 def polyak(target: np.ndarray, params: np.ndarray, tau: float) -> None:
     for i in range(len(params)):
         target[i] += f32(tau) * (params[i] - target[i])
+
+
+class TrainedMlp(NamedTuple):
+    """One MLP with all that its training needs."""
+
+    trained: Trained
+    layers: np.ndarray  # [layers, 6], or one such table for each agent
+    tape: Tape

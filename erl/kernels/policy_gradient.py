@@ -11,8 +11,7 @@ import numpy as np
 from erl.kernels.activations import exp, f32, tanh
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.mlp import backward, forward
-from erl.kernels.optimiser import Trained, descend
-from erl.kernels.trained_mlp import TrainedMlp
+from erl.kernels.optimiser import Trained, TrainedMlp, descend
 
 FARTHEST_TAIL = 10.0
 """In deviations. Beyond it the probability of being clipped would soon round to zero."""

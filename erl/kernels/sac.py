@@ -12,14 +12,21 @@ from erl.kernels.batch_norm import input_gradient, normed_backward, normed_forwa
 from erl.kernels.board import NOTES, announce, await_news, claim, finish, is_done, is_open, post
 from erl.kernels.categorical import critic_weights, cross_entropy_backward, distribution, mean_backward, project
 from erl.kernels.compiler import entry_kernel, stage
-from erl.kernels.heads import choose, choose_backward
+from erl.kernels.heads import (
+    CONTINUOUS,
+    DISCRETE,
+    choice_entropy,
+    choose,
+    choose_backward,
+    gaussian_backward,
+    gaussian_noise,
+)
 from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS, add_backward, forward
 from erl.kernels.optimiser import adamw, descend, polyak
 from erl.kernels.products import Arithmetic
 from erl.kernels.sac_state import Critics, Policy, Room, Rule, Work
 from erl.kernels.sampling import Batch, Memory, reprioritise, sample
-from erl.kernels.stochastic import CONTINUOUS, DISCRETE, choice_entropy, gaussian_backward, gaussian_noise
 
 _GRADIENTS, _STEPS = range(2)
 _DRAWN, _SLOPE, _NOISE, _GRAD, _TAUGHT = range(5)

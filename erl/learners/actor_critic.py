@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.engines.eager import EagerEngine, Engine
-from erl.engines.graphed import GraphedActorCritic, suits_graphs
+from erl.engines.pytorch import EagerEngine, Engine, GraphedActorCritic, suits_graphs
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import BURST, Critic
 from erl.nets import flat

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from erl import seeds
-from erl.engines.dqn import NumbaEngine
-from erl.engines.graphed import GraphedDQN, suits_graphs
+from erl.engines.compiled import CompiledDQN
+from erl.engines.pytorch import GraphedDQN, suits_graphs
 from erl.episode import Normaliser, Sampling
 from erl.errors import ErlError
 from erl.learners.config import ValuedConfig
@@ -110,8 +110,8 @@ class DQN(Learner):
             )
         return DQNNetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> NumbaEngine | GraphedDQN | None:
-        return NumbaEngine(self) if self.can_compile() else GraphedDQN(self) if suits_graphs(self) else None
+    def choose_engine(self) -> CompiledDQN | GraphedDQN | None:
+        return CompiledDQN(self) if self.can_compile() else GraphedDQN(self) if suits_graphs(self) else None
 
     def sampling(self, steps: int) -> Sampling:
         """Epsilon-greedy."""

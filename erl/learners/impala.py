@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from erl.engines.policy_gradient import backward_sums
 from erl.episode import Player, Sampling
+from erl.kernels.policy_gradient import backward_sums
 from erl.learners.experience import Experience, actions_at, features_in_parts
 from erl.learners.learner import Learner, Metrics, Played
 from erl.learners.ppo import A2C, PolicyGradientConfig, Trajectory

@@ -11,11 +11,15 @@ from erl import seeds
 from erl.episode import Job, Normaliser, Player, Sampling
 from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
-from erl.learners.experience import Experience
-from erl.learners.teacher import Teacher
-from erl.nets.team import LearnerActor, TeamNetwork
+from erl.learners.experience import Experience, features_at
+from erl.nets.rescaling import in_scales
+from erl.nets.team import LearnerActor, TeamActors, TeamNetwork
 from erl.nets.weights import Networks
+from erl.replay import Replay
 from erl.state import Stateful
+
+_HALF_LIVES = 20
+"""After so many, its weight no longer counts, and it isn't asked."""
 
 BURST = 50
 """The most updates that the loop asks for at once. A run can be interrupted between two bursts."""
@@ -25,6 +29,37 @@ Metrics = dict[str, float]
 """For metrics.csv."""
 NO_STEPS = np.zeros(0, np.int64)
 _LARGEST_WEIGHT = 1e6
+
+
+class Teacher:
+    """A trained start that a learner imitates while its new critic is still poor (Schmitt et al., 2018)."""
+
+    def __init__(self, student: TeamNetwork, players: Sequence[Player]) -> None:
+        self.players = list(players)
+        self._student = student
+        self._network = TeamNetwork(student.blueprint, seed=0, device=student.genome.device)
+        for side, player in enumerate(players):
+            self._network.load(side, player)
+
+    @staticmethod
+    def weight(steps: int, half_life: int) -> float:
+        """Of its loss, so many steps after the student's actor began to learn."""
+        return 0.5 ** (max(0, steps) / half_life) if steps < _HALF_LIVES * half_life else 0.0
+
+    def loss(self, features: Tensor, replay: Replay, rows: Tensor) -> Tensor:
+        """The squared distance of the student's raw outputs from the teacher's. `features` are the student's."""
+        with torch.no_grad():
+            taught = TeamActors(self._network)(features_at(self._network, replay, rows))
+        gaps = (TeamActors(self._student)(features) - taught).square()
+        acting = replay.columns["remaining"][rows] > 0
+        of_agents = [gaps[:, columns].sum(dim=1) for columns in self._student.spec.action_columns]
+        return (torch.stack(of_agents, dim=1) * acting).sum(dim=1).mean()
+
+    def genome(self) -> np.ndarray:
+        """Its actors for the student's present observation scales."""
+        blueprint, scales = self._student.blueprint, self._student.normaliser
+        players = (in_scales(player, blueprint, side, scales) for side, player in enumerate(self.players))
+        return np.concatenate([player.genome for player in players])
 
 
 class Played(NamedTuple):

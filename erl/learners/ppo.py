@@ -10,9 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from erl import seeds
-from erl.engines.graphed import GraphedPPO, suits_graphs
-from erl.engines.policy_gradient import NumbaEngine, backward_sums
+from erl.engines.compiled import CompiledPPO
+from erl.engines.pytorch import GraphedPPO, suits_graphs
 from erl.episode import Normaliser, Player, Sampling
+from erl.kernels.policy_gradient import backward_sums
 from erl.learners.config import ValuedConfig
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
 from erl.learners.learner import NO_STEPS, Learner, Metrics, Played, RewardScale
@@ -159,10 +160,10 @@ class PPO(Learner):
     def build_networks(self, seed: int) -> PPONetworks:
         return PPONetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> NumbaEngine | GraphedPPO | None:
+    def choose_engine(self) -> CompiledPPO | GraphedPPO | None:
         has_one_size = isinstance(self.config, PPOConfig)  # of minibatch. Each size would need a graph.
         graphed = GraphedPPO(self) if has_one_size and suits_graphs(self) else None
-        return NumbaEngine(self) if self.can_compile() else graphed
+        return CompiledPPO(self) if self.can_compile() else graphed
 
     def sampling(self, steps: int) -> Sampling:
         scale = np.ones(self.spec.action, np.float32)

@@ -9,8 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from erl.engines.eager import Draws, Engine, Stages
-from erl.engines.sac import NumbaEngine
+from erl.engines.compiled import CompiledSAC
+from erl.engines.pytorch import Draws, Engine, Stages
 from erl.episode import Sampling
 from erl.learners import actor_critic
 from erl.learners.config import AUTOMATIC, ActorCriticConfig, LearnerConfig
@@ -176,7 +176,7 @@ class SAC(Learner):
 
     def choose_engine(self) -> Engine:
         self._horizons = torch.tensor(self.config.horizons(), device=self.device)
-        return actor_critic.choose_engine(self, NumbaEngine)
+        return actor_critic.choose_engine(self, CompiledSAC)
 
     def reconfigure(self, config: LearnerConfig) -> None:
         """The warm-up may settle on another number of critics. Nothing has been learned by then."""

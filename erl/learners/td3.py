@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.engines.eager import Draws, Engine, Stages
-from erl.engines.td3 import NumbaEngine
+from erl.engines.compiled import CompiledTD3
+from erl.engines.pytorch import Draws, Engine, Stages
 from erl.episode import Normaliser, Player
 from erl.learners import actor_critic
 from erl.learners.config import ActorCriticConfig
@@ -128,7 +128,7 @@ class TD3(Learner):
         return TD3Networks(self.network, self.config, seed)
 
     def choose_engine(self) -> Engine:
-        return actor_critic.choose_engine(self, NumbaEngine)
+        return actor_critic.choose_engine(self, CompiledTD3)
 
     def update(self, replay: Experience, count: int) -> Metrics:
         loss = self.train(replay.memory, count, replay.steps)

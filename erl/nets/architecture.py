@@ -16,14 +16,43 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from erl.errors import ErlError
 from erl.nets.actors import LinearPathMLP
-from erl.nets.modes import deterministic
-from erl.nets.plain import plain_layers
+from erl.nets.factories import deterministic
+
+Layer = tuple[int, int, bool, str]
+"""Inputs, outputs, whether a LayerNorm follows, and the activation."""
 
 Role = Literal["weight", "bias", "normalisation", "linear path"]
 States = Any
 """What a module takes: a tensor, or a dict or tuple of tensors that all start with the same batch axes."""
 _NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.modules.batchnorm._NormBase)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def _leaves(module: nn.Module) -> Iterator[nn.Module]:
+    if type(module) is nn.Sequential and not (module._forward_hooks or module._forward_pre_hooks):
+        for child in module:
+            yield from _leaves(child)
+    else:
+        yield module
+
+
+def plain_layers(module: nn.Module) -> list[Layer] | None:
+    """None unless the module is a Sequential of Linear, LayerNorm and activations, with nothing tied or frozen."""
+    module, layers = getattr(module, "as_sequential", module), list[Layer]()
+    for leaf in _leaves(module):
+        kind, is_open = type(leaf), bool(layers) and layers[-1][3] == "linear"
+        if leaf._forward_hooks or leaf._forward_pre_hooks:
+            return None
+        if type(leaf) is nn.Linear:
+            layers.append((leaf.in_features, leaf.out_features, False, "linear"))
+        elif kind is nn.LayerNorm and is_open and not layers[-1][2] and leaf.eps == 1e-5:
+            layers[-1] = *layers[-1][:2], True, "linear"
+        elif kind in (nn.ReLU, nn.Tanh, nn.ELU) and is_open and getattr(leaf, "alpha", 1) == 1:
+            layers[-1] = *layers[-1][:3], kind.__name__.lower()
+        else:
+            return None
+    trainable = sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+    return layers if trainable == sum(n_out * (n_in + 1 + 2 * normed) for n_in, n_out, normed, _ in layers) else None
 
 
 def map_states(function: Callable[[Tensor], Tensor], states: States) -> States:

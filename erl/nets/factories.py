@@ -1,4 +1,4 @@
-"""Call a user's network factory, and explain what is wrong with the module that it returns."""
+"""A user's own modules: call their factory, explain what is wrong with one, and set its mode."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from erl.errors import ErlError
-from erl.nets.modes import deterministic
 from erl.plugins import load_function
 
 Shape = tuple[int, ...]
@@ -44,3 +43,15 @@ def check_output(setting: str, module: nn.Module, inputs: Sequence[Shape], outpu
         raise ErlError(f"the module of {setting} fails on a batch: {error}. {wanted}") from None
     if shape not in [(2, *output) for output in outputs]:
         raise ErlError(f"the module of {setting} returns {shown([shape[1:]], '')}. {wanted}")
+
+
+def deterministic(module: nn.Module) -> nn.Module:
+    """`module` in evaluation mode, such that it can still be differentiated on a GPU.
+
+    cuDNN backpropagates through a recurrent layer only in training mode, so those stay in it, with no dropout.
+    """
+    for layer in module.eval().modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.train()
+            layer.dropout = 0.0
+    return module

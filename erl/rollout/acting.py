@@ -1,20 +1,42 @@
-"""Turn a job's weights into a function that acts, through the compiled kernels."""
+"""The interface of whatever chooses a runner's actions, and the actors that do so through the compiled kernels."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from erl.envs.arrays import Arrays, Tick
-from erl.envs.base import Row
+from erl.envs.arrays import Array, Arrays
+from erl.envs.base import Row, Tick
+from erl.episode import Player
 from erl.kernels.acting import act, act_in_slots
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
 from erl.kernels.products import aligned_zeros
 from erl.nets.blueprint import Blueprint
-from erl.rollout.actors import Act, Actors, SlotActors, Team
+
+Team = Sequence[Player | None]
+"""A player for each side. None plays at random."""
+Act = Callable[[int, Row, np.ndarray, np.ndarray], bool]
+"""(step, row, noise, actions): write row `step % len(actions)` of the actions, or return False if the row is
+not finite. It keeps the episode's memory."""
 
 _TOGETHER = 32  # slots in one pass
+
+
+class SlotActors(Protocol):
+    """They act in many slots at once, and keep each slot's memory."""
+
+    def load(self, teams: Sequence[Team]) -> None: ...
+
+    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
+        """[S, action]. `team` [S] is each slot's place among those loaded. Only the deciding slots' rows count."""
+
+
+class Actors(Protocol):
+    def start(self, players: Team) -> Act: ...
+
+    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors: ...
 
 
 class CompiledActors:
@@ -85,14 +107,3 @@ class CompiledSlotActors:
         vectors = np.ascontiguousarray(tick.row.vector)
         act_in_slots(*networks, order[tick.deciding[order]], team, tick.begins, vectors, masks, noise, actions)
         return actions
-
-
-def actors_for(blueprint: Blueprint, seed: int, device: str, arrays: Arrays | None = None) -> Actors:
-    """`device` is for networks that need PyTorch. An env whose `arrays` are on a device keeps its actors there."""
-    on_host = arrays is None or arrays.on_host
-    if blueprint.beyond_kernels is None and on_host:
-        return CompiledActors(blueprint)
-    from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
-    from erl.rollout.torch_acting import TorchActors
-
-    return TorchActors(TeamNetwork(blueprint, seed, device if arrays is None or on_host else arrays.device))

@@ -1,10 +1,9 @@
 """Where episodes are cut: at the steps that were asked for, at the env's own limit, or at a default."""
 
-from erl.envs.arrays import ArrayEnv
-from erl.envs.base import SlotEnv
-from erl.envs.notices import Notices
+from erl.envs.base import ArrayEnv, SlotEnv
 from erl.episode import Episode
 from erl.rollout.config import EPISODE_CAP
+from erl.system.notices import Notices
 
 
 class Cap:

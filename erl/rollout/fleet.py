@@ -9,18 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from erl.envs.arrays import Array, ArrayEnv, Tick, merged
+from erl.envs.arrays import Array
+from erl.envs.base import ArrayEnv, Tick, merged
 from erl.envs.codec import TeamCodec
 from erl.envs.gathered import Gathered
-from erl.episode import Episode, Job
+from erl.episode import Batch, Episode, Job, Turn
 from erl.nets.blueprint import Blueprint
-from erl.rollout.actors import Actors, SlotActors
-from erl.rollout.batch import Batch, Turn
+from erl.rollout.acting import Actors, SlotActors
 from erl.rollout.cap import Cap
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import SlotNoise
-from erl.rollout.packing import Packer
-from erl.rollout.tape import SPARE, Harvest, Ledger, Tape
+from erl.rollout.tape import SPARE, Harvest, Ledger, Packer, Tape
 
 _TICKS_AT_ONCE = 64
 """Of a batch that is played to its end."""

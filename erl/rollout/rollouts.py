@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from erl.envs.goals import Verdicts
-from erl.episode import Episode, Job
-from erl.rollout.batch import Batch, Turn
+from erl.episode import Batch, Episode, Job, Turn
 from erl.rollout.runner import EnvFacts
 from erl.workers import Pool
 

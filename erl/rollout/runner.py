@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from erl.envs.arrays import ArrayEnv
-from erl.envs.base import SlotEnv, Step
+from erl.envs.arrays import Arrays
+from erl.envs.base import ArrayEnv, SlotEnv, Step
 from erl.envs.bounds import BoundsCheck
 from erl.envs.codec import TeamCodec
 from erl.envs.gathered import Gathered
@@ -24,19 +24,16 @@ from erl.envs.repeat import Repeated
 from erl.envs.single import SingleEnv
 from erl.envs.source import EnvSource
 from erl.envs.values import are_equal, set_values
-from erl.episode import Episode, Job, unbundled
+from erl.episode import Batch, Episode, Job, unbundled
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint
-from erl.rollout.acting import CompiledActors, actors_for
-from erl.rollout.actors import Actors
-from erl.rollout.batch import Batch
+from erl.rollout.acting import Actors, CompiledActors
 from erl.rollout.cap import Cap
 from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.rollout.fleet import Fleet
 from erl.rollout.noise import Noise
-from erl.rollout.recorder import Recorder
-from erl.rollout.solo import Solo
+from erl.rollout.recorder import Recorder, Solo
 from erl.seeds import keeping_global_state, seed_globally
 from erl.specs import EnvSpec
 from erl.system.interrupts import Terminated
@@ -303,6 +300,17 @@ class Runner:
         where = f"{f'at step {step} of' if step else 'in reset (step 0) for'} the episode with seed {seed}"
         what = "called sys.exit" if isinstance(error, SystemExit) else "raised an exception"
         return EnvError(f"the env {what} {'in its slots' if self.fleet else where}.\n{''.join(report.format())}")
+
+
+def actors_for(blueprint: Blueprint, seed: int, device: str, arrays: Arrays | None = None) -> Actors:
+    """`device` is for networks that need PyTorch. An env whose `arrays` are on a device keeps its actors there."""
+    on_host = arrays is None or arrays.on_host
+    if blueprint.beyond_kernels is None and on_host:
+        return CompiledActors(blueprint)
+    from erl.nets.team import TeamNetwork  # only now: most workers never load PyTorch
+    from erl.rollout.torch_acting import TorchActors
+
+    return TorchActors(TeamNetwork(blueprint, seed, device if arrays is None or on_host else arrays.device))
 
 
 def _seed_of(batch: Batch) -> int:

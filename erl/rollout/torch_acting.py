@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.envs.arrays import Array, Arrays, Tick
-from erl.envs.base import Row
+from erl.envs.arrays import Array, Arrays
+from erl.envs.base import Row, Tick
 from erl.episode import Normaliser
 from erl.nets.architecture import Architecture
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork, normalise
-from erl.rollout.actors import Act, SlotActors, Team
+from erl.rollout.acting import Act, SlotActors, Team
 from erl.specs import EnvSpec
 
 

@@ -13,21 +13,20 @@ import torch
 
 from erl.algorithm.health import rewards_cancel
 from erl.config.schema import Config
-from erl.envs import notices
 from erl.envs.layers import refusal_of_statistics
 from erl.envs.spaces import rebuild
 from erl.envs.unity.slots import UnitySlots
-from erl.episode import Episode, Job
+from erl.episode import Batch, Episode, Job
 from erl.errors import ErlError
 from erl.export.opponents import as_opponents
 from erl.replay.memory import row_bytes
-from erl.rollout.batch import Batch
 from erl.rollout.config import EPISODE_CAP
 from erl.rollout.runner import Runner, Setup
 from erl.runs.request import check_runnable
 from erl.runs.resources import check_memory, choose_device, replay_rows
 from erl.runs.setup import env_source
 from erl.specs import EnvSpec
+from erl.system import notices
 from erl.system.machine import readable_size, usable_cores, usable_memory
 from erl.version import VERSION
 

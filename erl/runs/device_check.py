@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.engines.eager import EagerEngine
-from erl.engines.graphed import Graphs
+from erl.engines.pytorch import EagerEngine, Graphs
 from erl.errors import ErlError
 from erl.learners import SAC, TD3, Learner
 from erl.learners.experience import Experience

@@ -1,21 +1,25 @@
-"""What a run does with an evolver's archive as it ends: test every elite, and store them."""
+"""What a run does with an evolver's archive as it ends: test every elite, store them, and draw them."""
 
+import io
 import logging
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import binned_statistic_2d
 
 from erl import seeds
 from erl.algorithm.loop import Loop
+from erl.episode import Batch
 from erl.evolution.archive import Archive, archive_figures, to_columns
 from erl.export.repertoire import Repertoire
-from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
-from erl.runs.heat_map import write_heat_map
+from erl.storage import write_atomically
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 128  # elites
+
+_BINS = 32  # along each axis, where the cells are not a grid
 
 
 def _archive(loop: Loop) -> Archive | None:
@@ -65,3 +69,26 @@ def write_elites(loop: Loop, tested: Repertoire | None, folder: Path) -> None:
         repertoire = tested or _untested(loop, archive)
         repertoire.save(folder)
         write_heat_map(repertoire, archive.cells.per_axis, folder)
+
+
+def write_heat_map(repertoire: Repertoire, per_axis: int, folder: Path) -> None:
+    """The best return at each place of a behaviour's first two numbers; from the test, if there was one."""
+    from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
+
+    tested = np.isfinite(repertoire.test_fitness)
+    fitness, behaviors, label = repertoire.fitness, repertoire.behaviors, "return in training"
+    if tested.any():
+        fitness, behaviors = repertoire.test_fitness[tested], repertoire.test_behaviors[tested]
+        label = "return in a fresh episode"
+    ranges, bins = repertoire.bounds.T[:2].tolist(), [per_axis or _BINS] * 2
+    places = behaviors.clip(*repertoire.bounds).T[:2].tolist()
+    figure, image = Figure(figsize=(5.5, 4.5), layout="constrained"), io.BytesIO()
+    axes = figure.subplots()
+    axes.set(xlabel="behavior[0]", ylabel="behavior[1]")
+    if len(places) == 1:
+        places, ranges, bins = [*places, [0.5] * len(fitness)], [*ranges, [0, 1]], [bins[0], 1]
+        axes.set(ylabel="", yticks=[])
+    best, across, up, _ = binned_statistic_2d(places[0], places[1], fitness, "max", bins, ranges)
+    figure.colorbar(axes.pcolormesh(across, up, best.T), label=label)
+    figure.savefig(image, format="png", dpi=120)
+    write_atomically(folder / "archive.png", image.getvalue())

@@ -16,7 +16,7 @@ from erl.export import policy_file
 from erl.runs import checkpoint
 from erl.runs.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
-from erl.system.locks import stale_advice
+from erl.system.files import stale_advice
 from erl.system.paths import shell_words
 
 FORMAT = 1

@@ -10,7 +10,7 @@ from typing import Any, Self
 from numba.core import event
 from tqdm import tqdm
 
-from erl.runs.table import figure
+from erl.runs.table import duration, figure
 
 _RATE_SECONDS = 30.0
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10.0, 0.25
@@ -21,13 +21,6 @@ class _Stopwatch(event.TimingListener):
 
     def read(self) -> float:
         return time.monotonic() - (self.duration if self.done else 0)
-
-
-def duration(seconds: float) -> str:
-    if not math.isfinite(seconds):
-        return "-"
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
 class Display:

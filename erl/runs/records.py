@@ -21,9 +21,9 @@ from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
 from erl.rollout.runner import EnvFacts
 from erl.runs import verdict
-from erl.runs.shortfall import shortfall
 from erl.runs.table import Table, read_table
 from erl.runs.tests import Choice, Test
+from erl.runs.verdict import shortfall
 from erl.system import files
 from erl.system.plain import kwargs_to_plain
 from erl.version import VERSION

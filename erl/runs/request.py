@@ -5,13 +5,12 @@ import os
 from collections.abc import Set
 from typing import Any
 
-from erl.config.changes import can_change, in_effect, with_change
-from erl.config.comparing import differences
+from erl.config.changes import can_change, differences, in_effect, with_change
 from erl.config.layers import ConfigSource, Layers, build_config, build_layers
 from erl.config.schema import ENDLESS, Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
-from erl.runs import pace
+from erl.runs.choices import CHOSEN_WHEN_TIMED, TIMED_ROUND_STEPS
 from erl.runs.folder import Folder, default_folder, read_summary
 from erl.system.paths import shell_words, user_path
 
@@ -72,8 +71,8 @@ def resolve(
 def _timed(layers: Layers) -> Config:
     """The config of a new run that is limited by time alone. `inherited` lists what it may choose."""
     config = layers.config()
-    chosen = [key for key in (*pace.CHOSEN, "rollout.round_steps") if not layers.was_set(*key.split("."))]
-    rounds = {"rollout.round_steps": pace.ROUND_STEPS} if "rollout.round_steps" in chosen else {}
+    chosen = [key for key in (*CHOSEN_WHEN_TIMED, "rollout.round_steps") if not layers.was_set(*key.split("."))]
+    rounds = {"rollout.round_steps": TIMED_ROUND_STEPS} if "rollout.round_steps" in chosen else {}
     return config.with_values({"steps": ENDLESS, "inherited": (*config.inherited, *chosen), **rounds})
 
 

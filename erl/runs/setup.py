@@ -13,28 +13,27 @@ import torch
 from erl import seeds
 from erl.algorithm.health import rewards_cancel
 from erl.algorithm.loop import Loop
-from erl.config.comparing import flatten
+from erl.config.changes import flatten
 from erl.config.schema import Config
 from erl.envs import wrappers
+from erl.envs.codec import may_need_offsets, with_offsets
 from erl.envs.demos import read_demos
 from erl.envs.goals import NO_HER, goal_columns
 from erl.envs.layers import refusal_of_statistics
-from erl.envs.offsets import may_need_offsets, with_offsets
 from erl.envs.privileged import as_recorded, hidden_keys
 from erl.envs.source import EnvSource
-from erl.episode import Episode, Job
+from erl.episode import Batch, Episode, Job
 from erl.errors import ErlError
 from erl.export.opponents import as_opponents
 from erl.nets.team import TeamNetwork
 from erl.plugins import gather_files
 from erl.replay import Replay
-from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
 from erl.rollout.runner import EnvFacts, Runner, Setup
 from erl.rollout.stretches import StretchRunner
 from erl.runs import resources
+from erl.runs.adoption import cloned
 from erl.runs.hindsight import Hindsight, Judge
-from erl.runs.imitation import cloned
 from erl.runs.start import Start
 from erl.specs import EnvSpec
 from erl.workers import InlinePool, Pool, ProcessPool, wire

@@ -54,6 +54,13 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def duration(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return "-"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
 def to_csv(rows: Iterable[Iterable[Any]]) -> str:
     """`csv` quotes a carriage return only if its own lines end in one."""
     lines = []

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from erl import seeds
 from erl.algorithm.champion import Contender
 from erl.algorithm.loop import Loop
-from erl.episode import FIXED, RANDOM, Episode, Job, success_rate
+from erl.episode import FIXED, RANDOM, Batch, Episode, Job, success_rate
 from erl.export.repertoire import Repertoire
-from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
 from erl.runs.elites import play_elites
 

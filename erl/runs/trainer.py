@@ -15,30 +15,28 @@ from typing import Any
 from erl.config.changes import in_effect
 from erl.config.layers import ConfigSource
 from erl.config.schema import Config
-from erl.episode import Episode
+from erl.episode import Batch, Episode
 from erl.errors import EnvClosed, ErlError, require
 from erl.export.policy import Policy
 from erl.plugins import forget_edited_files
 from erl.replay.memory import row_bytes
-from erl.rollout.batch import Batch
 from erl.runs import resources
 from erl.runs.checkpoint import Checkpoints
-from erl.runs.choices import Choices
+from erl.runs.choices import Choices, Pace
 from erl.runs.curve import write_curve
 from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
-from erl.runs.pace import Pace
 from erl.runs.parts import Parts
 from erl.runs.progress import TrainingDisplay
 from erl.runs.records import Records, champion_policy, check_tables, looking_back, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
 from erl.runs.setup import build_loop, check_env_values, code_files, open_rollouts
-from erl.runs.shortfall import shortfall
 from erl.runs.start import adopted_start, read_start
 from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
+from erl.runs.verdict import shortfall
 from erl.runs.witness import Witness
-from erl.settings import Count, Duration, checked
+from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
 from erl.system.paths import check_writable
 
@@ -369,3 +367,16 @@ class Trainer(Parts):
         if self.config.is_timed:
             self._choices.write()
         self._saved = time.monotonic()
+
+
+def train(
+    env: Any = None, *, callback: Callable[[Trainer], Any] | None = None, progress: bool = False, **options: Any
+) -> Run:
+    """Train on `env`: a name as for `--env`, a factory or an env. The options are `Trainer`'s.
+
+    `callback(trainer)` is called after each round, and may call `trainer.stop()`. `progress` shows a bar in a terminal
+    or a notebook, and a line every ten seconds anywhere else.
+    """
+    check_callback(callback)
+    progress = checked(progress or False, bool, "progress")
+    return Trainer(env, **options).run(callback, progress)

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from erl.envs import control_suite, pool, wrappers
+from erl.envs import wrappers
+from erl.envs.mujoco import DM_CONTROL
+from erl.envs.steppers import ENVPOOL
 from erl.errors import ErlError
 from erl.plugins import IN_MEMORY, names_code
 
@@ -31,7 +33,7 @@ def check_trusted(references: Iterable[Any], folder: Path) -> None:
 
 
 def _outside(name: str) -> str | None:
-    if ":" not in name or name == "unity:editor" or name.startswith((control_suite.PREFIX, pool.PREFIX)):
+    if ":" not in name or name == "unity:editor" or name.startswith((DM_CONTROL, ENVPOOL)):
         return None
     kind, _, rest = name.partition(":")
     where, _, last = (rest, "", "") if kind in ("unity", "pettingzoo") else name.rpartition(":")

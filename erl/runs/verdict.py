@@ -2,18 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import stdev
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.runs.table import figure, number, series
+from erl.algorithm.loop import Loop
+from erl.algorithm.shares import guaranteed_share
+from erl.runs.table import duration, figure, number, series
 
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}
 YARDSTICKS = {"random_return": "random play scores", "reward_threshold": "the env counts as solved at"}
 _PARTS, _LAST_PARTS, _NEARLY = 10, 2, 0.95
+
+_OPPONENTS = {"random": "random play", "pool": "past champions", "opponents": "the fixed opponents"}
 
 
 def random_return(rows: Rows, warm_up_steps: int) -> float | None:
@@ -126,3 +130,71 @@ def evolution_words(generations: Rows) -> list[str]:
         most = f", with up to {weight:.0%} of the weight" if did.steered.hits else ""
         words.append(f"Novelty: it helped to choose parents in {did.steered} generations{most}")
     return words
+
+
+def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    status = summary["status"].replace("_", " ").capitalize()
+    yield f"{status}: {summary['steps']:,} steps in {duration(summary['seconds'])}"
+    yield from _test_lines(summary)
+    if "rating" in summary:
+        yield f"Rating: {summary['rating']:,.0f} (Elo, with random play at 0)"
+    if words := trend(summary):
+        yield f"Trend: {words}"
+    if summary["generation"]:
+        yield f"Generations: {summary['generation']:,}, in {summary['population_steps']:,} of the steps"
+    yield f"The saved policy was made by {maker(summary)}"
+
+
+def _test_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    for side, own in summary.get("sides", {"": summary}).items():
+        if own.get("test_return") is not None:
+            whose = f" of {side}" if side else ""
+            yield f"Test return{whose}: {with_error(own['test_returns'], own['test_return'])}"
+    if words := yardsticks(summary):
+        yield f"For comparison: {words}"
+    for kind, games in summary.get("games", {}).items():
+        yield f"Against {_OPPONENTS[kind]}: {games['wins']} wins, {games['draws']} draws, {games['losses']} losses"
+    if broken := summary.get("broken_test_episodes"):
+        yield f"Broken test episodes: {broken}, each counted as the worst"
+    if "success_rate" in summary:
+        yield f"Success rate: {summary['success_rate']:.0%}"
+    if "qd_score" in summary:
+        yield f"Elites, on fresh episodes: coverage {summary['coverage']:.0%}, QD score {figure(summary['qd_score'])}"
+
+
+def shortfall(loop: Loop) -> str | None:
+    """A sentence, if the run has used up its steps and its learner or its population never got to work."""
+    config, learning = loop.config, loop.learning
+    if loop.steps < config.steps:
+        return None
+    episode = loop.schedule.longest_episode or loop.steps  # at least, if none has ended
+    warm_up = loop.steps_by_source["warm-up"]
+    if loop.exploration.is_warming_up:
+        warm_up = max(warm_up, config.exploration.warmup_steps)
+    needs: dict[str, float] = {}
+    if learning is not None and learning.can_improve and not learning.updates:
+        needs["the learner made no update"] = warm_up + 2 * max(episode, learning.learner.stretch)
+    if loop.populations and not loop.populations[0].evolver.generation:
+        needs["no generation finished"] = warm_up + _steps_for_a_generation(loop, episode)
+    if not needs:
+        return None
+    enough = max(*needs.values(), 1.2 * loop.steps)
+    return f"In {loop.steps:,} steps, {' and '.join(needs)}. That would take about {_rounded_up(enough):,} steps."
+
+
+def _steps_for_a_generation(loop: Loop, episode: int) -> float:
+    """Its first turn comes at once, and the rest at the population's share."""
+    settings = loop.config.evolution
+    each = max(episode, loop.config.evaluation.brief_steps)
+    if settings.episodes != "auto":
+        each = episode * settings.episodes
+    steps = each * max(settings.pop_size, loop.slots) * len(loop.sides)
+    if loop.learning is None or steps <= settings.turn_steps * loop.slots:
+        return steps
+    return steps / max(guaranteed_share(settings), 0.01)
+
+
+def _rounded_up(steps: float) -> int:
+    """To two digits."""
+    unit = 10 ** max(0, len(str(int(steps))) - 2)
+    return int(math.ceil(steps / unit) * unit)

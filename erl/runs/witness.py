@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from erl.episode import Episode, Job
+from erl.episode import Batch, Episode, Job
 from erl.errors import ErlError
-from erl.rollout.batch import Batch
 from erl.rollout.rollouts import Rollouts
 from erl.system.plain import from_plain, kwargs_to_plain
 

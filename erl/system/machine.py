@@ -1,7 +1,9 @@
-"""How many cores and how much memory this process may use, inside a container or a cluster job too."""
+"""The cores, memory and display that this process may use, inside a container or a cluster job too."""
 
+import ctypes.util
 import math
 import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -51,3 +53,19 @@ def readable_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def prepare_offscreen() -> None:
+    """Choose renderers that need no display. It must come before MuJoCo is imported."""
+    if has_display():
+        return
+    for variable in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":
+        os.environ.setdefault(variable, "dummy")
+    for library in "OSMesa", "EGL":
+        if ctypes.util.find_library(library):
+            os.environ.setdefault("MUJOCO_GL", library.lower())
+            return

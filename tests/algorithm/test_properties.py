@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import erl
-from erl.envs.delayed import DelayedReward
+from erl.envs.tasks import DelayedReward
 from tests.support import stored_rows
 from tests.toys.simple import Gamble, Match
 

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from erl.engines.graphed import GraphedActorCritic
+from erl.engines.pytorch import GraphedActorCritic
 from erl.learners import TD3
 from erl.runs import device_check
 from tests.cli.inline import inline

@@ -14,10 +14,9 @@ from gymnasium.wrappers.vector import DictInfoToList
 import erl
 from erl.envs.arrays import Tensors
 from erl.envs.source import EnvSource
-from erl.episode import Job
+from erl.episode import Batch, Job
 from erl.errors import ErlError
 from erl.nets.team import TeamNetwork
-from erl.rollout.batch import Batch
 from erl.rollout.runner import Runner, Setup
 from erl.rollout.tape import Tape
 from tests.cli.inline import inline

@@ -7,8 +7,7 @@ from gymnasium.wrappers import TimeLimit
 import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Job
-from erl.rollout.batch import Batch
+from erl.episode import Batch, Job
 from erl.rollout.runner import Runner, Setup
 from erl.runs.checkup import check_env
 from tests.cli.inline import command_status

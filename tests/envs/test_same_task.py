@@ -10,8 +10,7 @@ from gymnasium.spaces import Box
 
 import erl
 from erl.envs.source import EnvSource
-from erl.episode import Job
-from erl.rollout.batch import Batch
+from erl.episode import Batch, Job
 from erl.rollout.runner import Runner, Setup
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, small, stored_rows, train

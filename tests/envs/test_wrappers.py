@@ -10,8 +10,7 @@ from gymnasium import wrappers
 import erl
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Job
-from erl.rollout.batch import Batch
+from erl.episode import Batch, Job
 from erl.rollout.runner import Runner, Setup
 from erl.runs.setup import env_source
 from tests.cli.inline import inline

@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 from scipy.stats import binned_statistic_dd
 
 import erl
-from erl.evolution import Context, MapElites, cells
+from erl.evolution import Context, MapElites, archive
 from tests.support import train
 from tests.toys.simple import Match
 
@@ -97,8 +97,8 @@ def test_one_wild_behaviour_costs_the_archive_that_episode_and_no_more():
 
 
 def test_centroids_never_take_all_distances_at_once(monkeypatch):
-    sizes, vq = [], cells.vq
-    monkeypatch.setattr(cells, "_DISTANCES_AT_ONCE", 10_000)
-    monkeypatch.setattr(cells, "vq", lambda some, centroids, **_: sizes.append(len(some)) or vq(some, centroids))
-    cells.Cells(np.array([[0] * 5, [1] * 5]), count=100, seed=0)
+    sizes, vq = [], archive.vq
+    monkeypatch.setattr(archive, "_DISTANCES_AT_ONCE", 10_000)
+    monkeypatch.setattr(archive, "vq", lambda some, centroids, **_: sizes.append(len(some)) or vq(some, centroids))
+    archive.Cells(np.array([[0] * 5, [1] * 5]), count=100, seed=0)
     assert 0 < max(sizes) * 100 <= 10_000

@@ -12,7 +12,7 @@ from erl.evolution import (
     proximal_mutation,
     ssne_mutation,
 )
-from erl.evolution.proximal import sensitivity
+from erl.evolution.guided import sensitivity
 from tests.toys.modules import MODULES
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from erl import seeds
 from erl.evolution import CMA, ES, SSNE, Architecture, Context, linear_mutation
-from erl.evolution.distances import action_distances
+from erl.evolution.pool import action_distances
 from erl.nets.team import SideActor, TeamNetwork
 from erl.testing import check_evolver
 from tests.support import blueprint_of, table, train

@@ -8,9 +8,8 @@ import pytest
 
 import erl
 from erl.config.layers import build_config
-from erl.episode import Job
+from erl.episode import Batch, Job
 from erl.experiments.study import load_study, plan_runs
-from erl.rollout.batch import Batch
 from erl.runs.setup import open_rollouts
 from erl.workers import InlinePool
 from tests.support import SMALL, toy

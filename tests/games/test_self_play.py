@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import erl
 from erl.algorithm.league import League
-from erl.config.games import SelfPlayConfig
+from erl.config.schema import SelfPlayConfig
 from erl.envs.codec import TeamCodec
 from erl.envs.teams import turn_to_turn
 from erl.episode import LATEST, RANDOM, Episode, Job, Match

@@ -10,10 +10,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from erl.algorithm.states import States
+from erl.algorithm.lineage import States
 from erl.config.layers import build_config
-from erl.engines.eager import Stages
-from erl.engines.graphed import GraphedActorCritic
+from erl.engines.pytorch import GraphedActorCritic, Stages
 from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device

@@ -6,7 +6,7 @@ from gymnasium.wrappers import TimeLimit
 
 import erl
 from erl.config.layers import build_config
-from erl.envs.delayed import DelayedReward
+from erl.envs.tasks import DelayedReward
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, random_episode, small, stored_rows
 from tests.toys.simple import Match

@@ -3,13 +3,14 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from erl.envs.arrays import Arrays, Tensors, Tick
-from erl.envs.base import Row
+from erl.envs.arrays import Arrays, Tensors
+from erl.envs.base import Row, Tick
 from erl.episode import Job, Normaliser, Sampling
 from erl.nets.team import TeamNetwork
-from erl.rollout.acting import CompiledActors, actors_for
+from erl.rollout.acting import CompiledActors
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import Noise, SlotNoise
+from erl.rollout.runner import actors_for
 from erl.rollout.torch_acting import TorchActors
 from tests.support import blueprint_of, random_episode
 

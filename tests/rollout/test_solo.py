@@ -6,9 +6,8 @@ import pytest
 from gymnasium.spaces import Box
 
 from erl.envs.source import EnvSource
-from erl.episode import Episode, Job, Normaliser
+from erl.episode import Batch, Episode, Job, Normaliser
 from erl.nets.team import TeamNetwork
-from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 from tests.toys.awkward import Clock, Old, Poisoned, Spaces

@@ -7,8 +7,7 @@ import torch
 
 import erl
 from erl.envs.source import EnvSource
-from erl.episode import Job, success_rate
-from erl.rollout.batch import Batch
+from erl.episode import Batch, Job, success_rate
 from erl.rollout.runner import Runner, Setup
 from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
 from tests.toys.goals import Point

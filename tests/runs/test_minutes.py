@@ -2,7 +2,7 @@ import pytest
 
 import erl
 from erl.config.layers import build_config
-from erl.runs.pace import Pace
+from erl.runs.choices import Pace
 from tests.support import assert_same_run, small_for, stop_at
 
 

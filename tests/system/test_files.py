@@ -15,7 +15,7 @@ from erl.replay import Replay, ReplayConfig
 from erl.runs.checkpoint import STATES, Checkpoints
 from erl.runs.folder import Folder
 from erl.storage import write_atomically
-from erl.system import locks
+from erl.system import files
 from tests.support import blueprint_of, random_episode
 
 
@@ -99,13 +99,13 @@ def abandon(monkeypatch):
 
 def test_waiting_for_an_abandoned_lock_names_the_file_and_ends(abandon, monkeypatch, caplog):
     abandon(path := Path(".lock"))
-    monkeypatch.setattr(locks, "_QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(locks, "_LONGEST_WAIT", 0.01)
-    with pytest.raises(ErlError, match=r"delete \.lock"), locks.turn_at(path):
+    monkeypatch.setattr(files, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(files, "_LONGEST_WAIT", 0.01)
+    with pytest.raises(ErlError, match=r"delete \.lock"), files.turn_at(path):
         pass
     assert "delete .lock" in caplog.text
     path.unlink()
-    with locks.turn_at(path):
+    with files.turn_at(path):
         assert path.exists()
 
 

@@ -3,10 +3,9 @@ from contextlib import closing
 import numpy as np
 
 from erl.envs.source import EnvSource
-from erl.episode import Job, Normaliser
+from erl.episode import Batch, Job, Normaliser
 from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
-from erl.rollout.batch import Batch
 from erl.rollout.config import RolloutConfig
 from erl.rollout.runner import Runner, Setup
 

@@ -4,9 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from erl.envs.source import EnvSource
-from erl.episode import Job
+from erl.episode import Batch, Job
 from erl.nets.team import TeamNetwork
-from erl.rollout.batch import Batch
 from erl.rollout.runner import Runner, Setup
 from tests.unity.launcher import build
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from erl.envs.unity.sensors import Kind
+from erl.envs.unity.behavior import Kind
 from erl.errors import ErlError, did_you_mean
 from erl.settings import Count, Positive, Real, Settings, Size, requirement
 

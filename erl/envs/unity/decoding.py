@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.unity.behavior import Behavior, Record
-from erl.envs.unity.sensors import Kind, Sensor, channels_last
+from erl.envs.unity.behavior import Behavior, Kind, Record, Sensor, channels_last
 from erl.errors import ErlError, require
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -9,10 +9,9 @@ import numpy as np
 
 from erl.envs.codec import TeamCodec
 from erl.envs.unity import messages
-from erl.envs.unity.behavior import Action, Behavior, Record
+from erl.envs.unity.behavior import Action, Behavior, Record, channels_last
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.decoding import float_order, read_behavior, read_record
-from erl.envs.unity.sensors import channels_last
 from erl.episode import Episode
 from erl.errors import ErlError
 from erl.specs import EnvSpec

@@ -14,8 +14,8 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from erl.envs.base import Step
 from erl.envs.spaces import rebuild, stack
+from erl.envs.unity.behavior import Sensor
 from erl.envs.unity.config import UnityConfig
-from erl.envs.unity.sensors import Sensor
 from erl.envs.unity.slots import open_scene
 from erl.errors import EnvCrashed
 

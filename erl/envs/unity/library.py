@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.unity.behavior import Action, Behavior, Record
-from erl.envs.unity.sensors import ONE_HOT, Sensor, channels_last
+from erl.envs.unity.behavior import ONE_HOT, Action, Behavior, Record, Sensor, channels_last
 from erl.errors import ErlError
 
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from erl.envs.base import Step
 from erl.envs.codec import TeamCodec
-from erl.envs.unity.arena import Arena, Position
+from erl.envs.unity.arena import Arena, Position, take_census
 from erl.envs.unity.behavior import Action, Record, Scene
-from erl.envs.unity.census import take_census
 from erl.envs.unity.config import UnityConfig
 from erl.errors import EnvCrashed, ErlError, did_you_mean
 from erl.specs import EnvSpec

@@ -1,23 +1,28 @@
-"""The DeepMind Control Suite's tasks, named `dm_control:DOMAIN-TASK`, as Gymnasium envs."""
+"""What MuJoCo's task suites need: DeepMind's as Gymnasium envs, named `dm_control:DOMAIN-TASK`, and small repairs."""
 
 import difflib
+import importlib
 import inspect
 import logging
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from erl.envs.offscreen import prepare_offscreen
 from erl.errors import ErlError, require
+from erl.system.machine import prepare_offscreen
 
-PREFIX = "dm_control:"
+log = logging.getLogger(__name__)
+
+DM_CONTROL = "dm_control:"
 _NEEDS_OPENGL = ("quadruped-escape",)  # it uploads its terrain to the renderer at every reset
 
 
@@ -75,7 +80,7 @@ def _quiet() -> Iterator[None]:
 
 def find_task(name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
     """The factory of `dm_control:DOMAIN-TASK`."""
-    wanted = name.removeprefix(PREFIX)
+    wanted = name.removeprefix(DM_CONTROL)
     if wanted in _NEEDS_OPENGL:
         prepare_offscreen()
     with _quiet():
@@ -83,11 +88,11 @@ def find_task(name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
     tasks = {f"{domain}-{task}": getattr(suite, domain).SUITE[task] for domain, task in suite.ALL_TASKS}
     if wanted in tasks:
         return partial(_make, tasks[wanted])
-    nearest = [PREFIX + task for task in difflib.get_close_matches(wanted.lower(), tasks)]
+    nearest = [DM_CONTROL + task for task in difflib.get_close_matches(wanted.lower(), tasks)]
     if nearest:
         raise ErlError(f"there is no task {name}. Did you mean {' or '.join(nearest)}?")
     raise ErlError(
-        f"there is no task {name}. Write {PREFIX}DOMAIN-TASK, as in {PREFIX}cheetah-run. "
+        f"there is no task {name}. Write {DM_CONTROL}DOMAIN-TASK, as in {DM_CONTROL}cheetah-run. "
         f"The domains are {', '.join(suite.TASKS_BY_DOMAIN)}."
     )
 
@@ -113,3 +118,26 @@ def _make(
     if max_episode_steps is not None:
         env = wrappers.TimeLimit(env, max_episode_steps)
     return wrappers.HumanRendering(env) if render_mode == "human" else env
+
+
+def mend_joint_types() -> None:
+    """Gymnasium-Robotics 1.4.2 asserts that a NumPy integer is among MuJoCo's joint types, which MuJoCo 4.2 denies.
+
+    So the one module that does so is given those types as plain integers.
+    """
+    if "gymnasium_robotics" not in sys.modules:
+        return
+    import mujoco
+
+    plain = SimpleNamespace(**{name: int(kind) for name, kind in mujoco.mjtJoint.__members__.items()})
+    helpers = importlib.import_module("gymnasium_robotics.utils.mujoco_utils")
+    vars(helpers)["mujoco"] = SimpleNamespace(**vars(mujoco) | {"mjtJoint": plain})
+
+
+def quieten_mujoco() -> None:
+    """Its warnings go to our debug log. By default it prints them, and writes a MUJOCO_LOG.TXT wherever we are."""
+    with suppress(ImportError, RuntimeError, OSError, AttributeError):  # an env that needs it will say so
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(log.debug)

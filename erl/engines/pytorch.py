@@ -1,21 +1,66 @@
-"""An update as a CUDA graph: launched as one piece, where eager PyTorch launches hundreds of kernels."""
+"""A learner's updates in PyTorch: one after another as its `step` has them, or in one piece as a CUDA graph."""
 
+import itertools
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from erl.engines.eager import Draws, EagerEngine, Stages
 from erl.replay import Replay
 
 log = logging.getLogger(__name__)
 Capture = Callable[[Callable[[], None]], Callable[[], object]]
+
+
+class Draws(NamedTuple):
+    """All the randomness of U updates, so that every engine sees the same. Choices get Gumbel noise."""
+
+    uniform: np.ndarray  # [U, B] float64
+    target_noise: np.ndarray  # [U, action, B]
+    actor_noise: np.ndarray  # [U, action + agents * sub_policies, B]
+
+
+class Stages(NamedTuple):
+    """What one update moves."""
+
+    critics: bool
+    actors: bool
+    targets: bool
+
+
+class Engine(Protocol):
+    name: str
+
+    def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
+        """Make the updates in place, with the learner's `Schedules` as they are `now`. Returns the critic's loss."""
+        ...
+
+
+class EagerEngine:
+    name = "torch"
+
+    def __init__(self, learner: Any) -> None:
+        self.learner = learner
+
+    def updates(self, draws: Draws, actor_only: bool) -> list[tuple[list[Tensor], Stages]]:
+        """Each one's draws, on the device, and its stages."""
+        on_device = [torch.from_numpy(draw).to(self.learner.device) for draw in draws]
+        numbers = itertools.count(int(self.learner.nets.weights["critic"].steps) + 1)
+        return [
+            (noise, Stages(False, True, False) if actor_only else self.learner.stages(number))
+            for number, *noise in zip(numbers, *on_device, strict=False)
+        ]
+
+    def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
+        for noise, stages in self.updates(draws, actor_only):
+            loss = self.learner.step(replay, now, noise, stages)
+        return float(loss)
 
 
 def cuda_graph(function: Callable[[], None]) -> Callable[[], object]:

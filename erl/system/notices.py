@@ -1,8 +1,12 @@
-"""Warnings about an env that would otherwise come at every step, or from every worker."""
+"""Warnings that users should hear: each once, and none from our libraries."""
 
 import logging
+import sys
+import warnings
 
 log = logging.getLogger(__name__)
+
+_LIBRARIES = "erl|torch|numba|llvmlite|numpy|scipy|cmaes|matplotlib|ray|onnx|glfw|pygame|pkg_resources|google"
 
 
 class Notices:
@@ -14,3 +18,8 @@ class Notices:
         if topic not in self._given:
             self._given.add(topic)
             log.warning("%s", text, extra={"topic": topic})
+
+
+def hide_library_warnings() -> None:
+    if not sys.warnoptions:
+        warnings.filterwarnings("ignore", module=rf"({_LIBRARIES})(\.|$)")
