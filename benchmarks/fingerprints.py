@@ -25,6 +25,7 @@ SMALL = {
 }
 SMALL_CRITICS = {"learner.critic_hidden": [32, 32], "learner.batch_size": 32}
 WITHOUT_CRITICS = {"dqn": {}, "ppo": {"learner.batch_steps": 256}, "a2c": {}, "impala": {"learner.lag": 1}}
+SAC = {"learner.method": "sac"}
 RUNS: dict[str, dict[str, Any]] = {
     "default": {"env": "Hopper-v5", "steps": 12_000},
     "pendulum": {"env": "Pendulum-v1", "steps": 8000, "pop_size": 3},
@@ -34,7 +35,7 @@ RUNS: dict[str, dict[str, Any]] = {
     "rationed trials": {"env": MATCH, "config": "ga", "set": {"evolution.trial_share": 0.05}},
     "team": {"env": TEAM},
     "sides": {"env": LISTS, "env_kwargs": {"zero_sum": True}, "sides": ["agent_0", "agent_1"]},
-    "recurrent": {"env": "erl/Cue-v0", "steps": 1500, "set": {"actor.memory": "gru", "actor.sequence_length": 3}},
+    "recurrent": {"env": "erl/Cue-v0", "steps": 1500, "set": SAC | {"actor.memory": "gru", "actor.sequence_length": 3}},
     **{name: {"env": "CartPole-v1", "config": name} for name in WITHOUT_CRITICS},
     **{f"{name} team": {"env": TEAM, "config": name, "steps": 900} for name in ("ppo", "impala")},
     **{
@@ -42,7 +43,7 @@ RUNS: dict[str, dict[str, Any]] = {
         for name in ("sac", "td3", "dqn")
     },
     "sub-policies": {"env": MATCH, "steps": 900, "set": {"actor.sub_policies": 2}},
-    "slots": {"env": "gymnasium:make_vec", "env_kwargs": {"id": "CartPole-v1", "num_envs": 8}},
+    "slots": {"env": "gymnasium:make_vec", "env_kwargs": {"id": "CartPole-v1", "num_envs": 8}, "set": SAC},
 }
 COLUMNS = "steps", "population_steps", "trial_steps", "updates", "critic_loss", "champion_return", "best_fitness"
 
