@@ -12,7 +12,7 @@ import warnings
 from typing import Any
 
 from erl.errors import EnvClosed, EnvError, ErlError
-from erl.system.library_warnings import hide_library_warnings
+from erl.system.notices import hide_library_warnings
 from erl.workers import wire
 
 
