@@ -1,4 +1,4 @@
-"""A policy as ONNX, with normalisation, masking and action scaling inside. See docs/unity.md for the tensors."""
+"""A policy as ONNX, with normalisation, masking and action scaling inside. See docs/onnx.md for the tensors."""
 
 import io
 import re
