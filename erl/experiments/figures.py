@@ -215,8 +215,13 @@ def one_run(result: Result, layout: Layout) -> Figure:
     axes = figure.subplot_mosaic(";".join(rows), height_ratios=[3, 2, 2][: len(rows)])
     if generations:
         (steps, worst), (_, best) = series(generations, "worst_fitness"), series(generations, "best_fitness")
-        axes["A"].vlines(steps, worst, best, color="#009E73", alpha=0.5, linewidth=3, label="population, worst to best")
+        axes["A"].vlines(
+            steps, worst, best, color="#009E73", alpha=0.25, linewidth=2, label="population, worst to best"
+        )
     plot_run(axes["A"], [row | {"best_fitness": ""} for row in result.metrics])
+    if axes["A"].lines:  # under the panel, where it takes no width from those below
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
+        axes["A"].legend(fontsize="small", ncols=2 * layout.columns, **place)
     axes["A"].set_title(f"{result.env}, seed {result.seed}")
     if wins:
         bars = axes["B"].barh(list(wins), [100 * own.hits / own.total for own in wins.values()], color="#009E73")

@@ -42,7 +42,12 @@ def plot_run(axes: Any, rows: list[dict[str, str]]) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
-        axes.legend(frameon=False)
+        _legend(axes)
+
+
+def _legend(axes: Any) -> None:
+    """Beside the axes, since a noisy curve leaves no corner free."""
+    axes.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def step_shares(rows: list[dict[str, str]]) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +72,7 @@ def _plot_shares(axes: Any, rows: list[dict[str, str]]) -> None:
         below = below + share
     axes.set(ylabel="share of\nthe steps", ylim=(0, 1), yticks=[0, 1], xlabel="training steps")
     if shares.any():
-        axes.legend(frameon=False, ncols=len(_COLOURS), loc="upper center", bbox_to_anchor=(0.5, -0.55))
+        _legend(axes)
 
 
 def _plot_holders(axes: Any, champions: list[dict[str, str]], end: float) -> None:
@@ -84,13 +89,13 @@ def _plot_yardsticks(axes: Any, summary: dict[str, Any]) -> None:
     for key, (label, style) in _YARDSTICKS.items():
         if summary.get(key) is not None and "rating" not in summary:
             axes.axhline(summary[key], label=label, color="#777777", linestyle=style, linewidth=0.9)
-            axes.legend(frameon=False)
+            _legend(axes)
 
 
 def write_curve(folder: Path, title: str, summary: dict[str, Any]) -> None:
     from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
 
-    picture, image = Figure(figsize=(7, 6.2), layout="constrained"), io.BytesIO()
+    picture, image = Figure(figsize=(8.6, 6), layout="constrained"), io.BytesIO()
     returns, holders, shares = picture.subplots(3, sharex=True, height_ratios=[14, 1, 4])
     rows = read_table(folder / "metrics.csv")
     plot_run(returns, rows)

@@ -59,7 +59,7 @@ class Run:
         if ax is None:
             from matplotlib import pyplot  # here: it is slow to load, and chooses a backend
 
-            _, ax = pyplot.subplots(figsize=(7, 4), layout="constrained")
+            _, ax = pyplot.subplots(figsize=(8.6, 4), layout="constrained")
         plot_run(ax, read_table(self.path / "metrics.csv"))
         return ax
 

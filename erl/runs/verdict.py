@@ -10,12 +10,12 @@ import numpy as np
 
 from erl.algorithm.loop import Loop
 from erl.algorithm.shares import guaranteed_share
-from erl.runs.table import duration, figure, number, series
+from erl.runs.table import duration, figure, series
 
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}
 YARDSTICKS = {"random_return": "random play scores", "reward_threshold": "the env counts as solved at"}
-_PARTS, _LAST_PARTS, _NEARLY = 10, 2, 0.95
+_PARTS, _LAST_PARTS, _NEARLY = 10, 3, 0.95
 
 _OPPONENTS = {"random": "random play", "pool": "past champions", "opponents": "the fixed opponents"}
 
@@ -28,21 +28,25 @@ def random_return(rows: Rows, warm_up_steps: int) -> float | None:
 
 
 def flat_since(rows: Rows) -> int | None:
-    """The step by which the last lesson's returns had made 95% of their gain. None if that was in its last fifth."""
+    """The step by which the last lesson's returns had made 95% of their gain. None if that was in its last 30%.
+
+    The champion's return is only as fresh as its last evaluation, so the learner's exploring one counts where higher.
+    """
     rows = [row for row in rows if row.get("lesson") == rows[-1].get("lesson")]
     names = ["rating"] if rows and rows[-1].get("rating") else ["champion_return", "exploration_return"]
-    reached = [_levels_off(*line) for line in (series(rows, name) for name in names) if len(line[0])]
-    if not reached:
+    lines = [line for line in (series(rows, name) for name in names) if len(line[0])]
+    if not lines:
         return None
-    first, last = number(rows[0]["steps"]), number(rows[-1]["steps"])
-    return int(max(reached)) if max(reached) <= last - (last - first) * _LAST_PARTS / _PARTS else None
-
-
-def _levels_off(steps: np.ndarray, values: np.ndarray) -> float:
-    parts = [part for part in np.array_split(np.arange(len(steps)), _PARTS) if len(part)]
-    means = np.array([values[part].mean() for part in parts])
-    nearly_best = means.max() - (1 - _NEARLY) * np.ptp(means)
-    return float(steps[parts[int(np.argmax(means >= nearly_best))][-1]])
+    steps = series(rows, "steps")[0]
+    ends = np.linspace(steps[0], steps[-1], _PARTS + 1)[1:]
+    best = np.full(_PARTS, np.nan)
+    for played_at, returns in lines:
+        parts = ends.searchsorted(played_at)
+        for part in np.unique(parts):
+            best[part] = np.fmax(best[part], returns[parts == part].mean())
+    nearly_best = np.nanmax(best) - (1 - _NEARLY) * (np.nanmax(best) - np.nanmin(best))
+    reached = int(np.argmax(best >= nearly_best))
+    return int(steps[steps <= ends[reached]][-1]) if reached < _PARTS - _LAST_PARTS else None
 
 
 def with_error(returns: Sequence[float | None], mean: float) -> str:

@@ -15,6 +15,13 @@ def test_a_line_is_still_rising_and_a_plateau_is_flat_since_it_began():
     assert verdict.flat_since(rows_of(np.zeros(100))) == 10_000
 
 
+def test_noise_below_the_champion_is_no_rise_and_a_learner_that_passes_it_is_one():
+    plateau = rows_of(np.arange(100).clip(max=30))
+    below = [row | {"exploration_return": str(10 + 5 * (k > 90))} for k, row in enumerate(plateau)]
+    passing = [row | {"exploration_return": str(k / 2)} for k, row in enumerate(plateau)]
+    assert (verdict.flat_since(below), verdict.flat_since(passing)) == (40_000, None)
+
+
 def test_the_standard_error_is_that_of_the_mean():
     assert verdict.with_error([1, 3, 1, 3, None], 2) == "2 ± 0.577 (standard error, 4 fresh episodes)"
 
