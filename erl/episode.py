@@ -191,8 +191,8 @@ class Episode:
         if steps >= self.steps:
             return self
         seen = {name: getattr(self, name)[: steps + 1] for name in ("vector", "pixels", "mask")}
-        done = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
-        return replace(self, **seen, **done, complete=False, fault=None, place=None, tally=None, stats={})
+        played = {name: getattr(self, name)[:steps] for name in ("action", "reward", "acting", "terminated")}
+        return replace(self, **seen, **played, complete=False, fault=None, place=None, tally=None, stats={})
 
 
 def unbundled(episodes: Iterable[Episode]) -> list[Episode]:

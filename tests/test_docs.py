@@ -32,7 +32,7 @@ def blocks(page, language):
     ],
 )
 def test_the_python_on_a_page_runs(page, monkeypatch):
-    monkeypatch.setattr("erl.runs.adoption._LESSONS", 1)
+    monkeypatch.setattr("erl.runs.adoption._PASSES", 1)
     monkeypatch.setattr(erl, "train", lambda *env, **options: train(*env, **options | BRIEF))
     assert blocks(page, "python")
     for code in blocks(page, "python"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from erl.algorithm.shares import Records
-from erl.algorithm.source import Row
+from erl.algorithm.source import TableRow
 from erl.algorithm.tournament import Result, mean_return
 from erl.episode import Player, Sampling
 from erl.evolution.config import EvaluationConfig
@@ -176,7 +176,7 @@ class Side:
         """The column of metrics.csv that holds this side's metric."""
         return f"{name}/{self.name}" if self.index else name
 
-    def champion_row(self, holder: Contender, steps: int) -> Row:
+    def champion_row(self, holder: Contender, steps: int) -> TableRow:
         """For champions.csv."""
         return {
             "steps": steps,

@@ -9,7 +9,7 @@ from erl import seeds
 from erl.algorithm.champion import Contender, Side, is_clearly_ahead, leader, variance
 from erl.algorithm.exploration import Exploration
 from erl.algorithm.league import League
-from erl.algorithm.source import Outcome, Report, Request, Situation, Source
+from erl.algorithm.source import Outcome, Request, RoundReport, Situation, Source
 from erl.algorithm.tournament import Enough, Result, Tournament, mean_return
 from erl.config.schema import Config
 from erl.episode import Episode, Job
@@ -112,7 +112,7 @@ class Evaluation(Source):
             return []
         return [*filter(None, [champion.latest()]), *finalists]
 
-    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         tournament, champion = self._tournament, self._champion
         assert tournament is not None
         for request, episode, _ in outcomes:
@@ -184,7 +184,9 @@ class Evaluation(Source):
         self._confirmed = list(map(Contender.from_state, state["confirmed"]))
 
 
-def note_learner(side: Side, learner: Contender, results: Sequence[Result], own_steps: int, report: Report) -> None:
+def note_learner(
+    side: Side, learner: Contender, results: Sequence[Result], own_steps: int, report: RoundReport
+) -> None:
     """The learner's actor has played without noise, in a generation or an evaluation."""
     side.champion.learner = learner
     side.champion.add(learner, results)

@@ -12,7 +12,7 @@ from erl import seeds
 from erl.algorithm.champion import Side, champions
 from erl.algorithm.league import League
 from erl.algorithm.learning import Learning
-from erl.algorithm.source import Outcome, Report, Request, Situation, Source
+from erl.algorithm.source import Outcome, Request, RoundReport, Situation, Source
 from erl.config.schema import Config
 from erl.episode import Episode, Job, Place, Player, unbundled
 from erl.replay.late_rewards import pays_early
@@ -146,7 +146,7 @@ class Exploration(Source):
         self._seeds += 1
         return seeds.episode_seed(self.config.seed, "episode", self._seeds)
 
-    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         episodes = [outcome.episode for outcome in outcomes]
         self._is_paid_early |= any(map(pays_early, episodes))
         if repeats := [(e.reward[1:] == e.reward[:-1]).mean() for e in episodes if len(e) > 1]:

@@ -17,7 +17,7 @@ from erl.algorithm.population import Population
 from erl.algorithm.scales import Scales, thinned
 from erl.algorithm.schedule import Schedule, Turns
 from erl.algorithm.shares import Records
-from erl.algorithm.source import Outcome, Report, Row, Source, env_numbers, fresh_return
+from erl.algorithm.source import Outcome, RoundReport, Source, TableRow, env_numbers, fresh_return
 from erl.config.schema import Config
 from erl.episode import Batch, Episode, Normaliser, unbundled
 from erl.learners.learner import RewardScale
@@ -45,7 +45,7 @@ class Loop:
     exploration: Exploration
     schedule: Schedule
 
-    def round(self, play: Play) -> Report:
+    def round(self, play: Play) -> RoundReport:
         """Play the planned jobs while the learner trains, hand each source its episodes, and plan the next jobs."""
         batch = self.schedule.batch(self.config.steps - self.steps, str(self.replay.device))
         episodes = self._to_learn_from(play(batch, self._learn))
@@ -55,7 +55,7 @@ class Loop:
         was_warming_up = self.exploration.is_warming_up
         before = [side.champion.measured for side in self.sides]
         played = self._count_and_store(episodes)
-        report = Report(self.steps, self._round_metrics(played))
+        report = RoundReport(self.steps, self._round_metrics(played))
         self._rate(played)
         self._teach(played)
         for source, outcomes in self.schedule.settle(played).items():
@@ -170,7 +170,7 @@ class Loop:
         """Each side's champion, or whoever has reached the target."""
         return [own.reached or side.champion.holder() for own, side in zip(self.evaluations, self.sides, strict=True)]
 
-    def progress(self) -> Row:
+    def progress(self) -> TableRow:
         """The columns of metrics.csv that always have a value."""
         steps = self.steps_by_source
         return {
@@ -192,7 +192,7 @@ class Loop:
         from_any_player = self.config.learner.learns_from_any_player
         return [self.league.to_learn_from(request.job, episode, from_any_player) for (_, request), episode in owners]
 
-    def _round_metrics(self, played: Sequence[Outcome]) -> Row:
+    def _round_metrics(self, played: Sequence[Outcome]) -> TableRow:
         """Without the env's numbers where only members played, which would be spikes in the learner's curves."""
         shows_numbers = self.schedule.learner_plays or self.learning is None
         return fresh_return(played, self.sides[0].agents) | (env_numbers(played) if shows_numbers else {})

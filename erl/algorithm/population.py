@@ -16,7 +16,7 @@ from erl.algorithm.coupling import Coupling
 from erl.algorithm.evaluation import note_learner
 from erl.algorithm.league import League
 from erl.algorithm.shares import guaranteed_share, is_populations_turn
-from erl.algorithm.source import Outcome, Report, Request, Row, Situation, Source
+from erl.algorithm.source import Outcome, Request, RoundReport, Situation, Source, TableRow
 from erl.algorithm.tournament import Enough, Tournament, mean_return
 from erl.config.schema import Config
 from erl.episode import Episode, Player
@@ -118,7 +118,7 @@ class Population(Source):
         may_vary = self.side.champion.seeds_matter or not self.evolver.generation
         return Enough(max(1, to_fill_slots), brief.brief_steps * may_vary, most_episodes=brief.episodes)
 
-    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         generation = self._generation
         assert generation is not None
         for (job, counted_as, row), episode, ids in outcomes:
@@ -138,7 +138,7 @@ class Population(Source):
             mean_return(results)
         )
 
-    def _conclude(self, generation: Generation, report: Report) -> None:
+    def _conclude(self, generation: Generation, report: RoundReport) -> None:
         results = generation.tournament.results
         fitness = np.array([mean_return(own) for own in results])
         for row, own in enumerate(results):
@@ -183,7 +183,7 @@ class Population(Source):
     def _source(self, row: int) -> str:
         return "island" if self.coupling.is_island(row) else "population"
 
-    def _row(self, fitness: np.ndarray, steps: int) -> Row:
+    def _row(self, fitness: np.ndarray, steps: int) -> TableRow:
         """For generations.csv."""
         known = fitness[~np.isnan(fitness)]
         if not len(known):

@@ -10,7 +10,7 @@ from erl.envs.numbers import mean_stats
 from erl.episode import Episode, Job, unbundled
 from erl.state import Stateful
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 
 
 class Request(NamedTuple):
@@ -39,16 +39,16 @@ class Situation(NamedTuple):
 
 
 @dataclass
-class Report:
+class RoundReport:
     """What a round showed: its rows for metrics.csv, generations.csv and champions.csv."""
 
     steps: int
-    metrics: Row = field(default_factory=dict)
-    generations: list[Row] = field(default_factory=list)
-    champions: list[Row] = field(default_factory=list)
+    metrics: TableRow = field(default_factory=dict)
+    generations: list[TableRow] = field(default_factory=list)
+    champions: list[TableRow] = field(default_factory=list)
 
 
-def fresh_return(played: Sequence[Outcome], side: tuple[int, ...]) -> Row:
+def fresh_return(played: Sequence[Outcome], side: tuple[int, ...]) -> TableRow:
     """A side's mean over the episodes that have just ended, whoever played them."""
     returns = []
     for request, episode, _ in played:
@@ -57,7 +57,7 @@ def fresh_return(played: Sequence[Outcome], side: tuple[int, ...]) -> Row:
     return {"episode_return": fmean(returns)} if returns else {}
 
 
-def env_numbers(played: Sequence[Outcome]) -> Row:
+def env_numbers(played: Sequence[Outcome]) -> TableRow:
     return {f"env/{name}": value for name, value in mean_stats(own.episode.stats for own in played).items()}
 
 
@@ -72,7 +72,7 @@ class Source(Stateful, ABC):
         """Its next jobs, or none if it is not its turn. It is not asked again until they have all come back."""
 
     @abstractmethod
-    def record(self, outcomes: Sequence[Outcome], report: Report) -> None:
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         """Take those jobs' episodes, in the order in which they were planned, and report what came of them."""
 
     @abstractmethod

@@ -26,13 +26,13 @@ def agent_spec(
     name: str, observed: Description, acted: Description, bounds: Bounds = None, side: str = ""
 ) -> AgentSpec:
     acted = with_bounds(acted, bounds)
-    seen, done = ObservationCodec(observed), ActionCodec(acted)
-    if not done.width or not (seen.vector or seen.images):
+    seen, actions = ObservationCodec(observed), ActionCodec(acted)
+    if not actions.width or not (seen.vector or seen.images):
         raise ErlError(
-            f"{name} has an empty {'observation' if done.width else 'action'} space. "
+            f"{name} has an empty {'observation' if actions.width else 'action'} space. "
             "It needs something to see and to do."
         )
-    return AgentSpec(name, observed, acted, seen.vector, seen.images, done.continuous, done.branches, side)
+    return AgentSpec(name, observed, acted, seen.vector, seen.images, actions.continuous, actions.branches, side)
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class ListTeam(OneSlot):
 
     def __init__(self, env: Any, reading: Reading) -> None:
         spaces = enumerate(zip(env.observation_space, env.action_space, strict=True))
-        agents = tuple(reading.agent(f"agent_{i}", seen, done) for i, (seen, done) in spaces)
+        agents = tuple(reading.agent(f"agent_{i}", seen, acted) for i, (seen, acted) in spaces)
         super().__init__(env, EnvSpec(agents, "list"), declared_limit(env))
         self._count = len(agents)
 

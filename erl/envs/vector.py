@@ -115,7 +115,7 @@ class VectorSlots:
         terminated = self._column(terminated, "bool", "terminated")
         done = terminated | self._column(truncated, "bool", "truncated")
         outcome, spoilt = row, _ = self._rows(observations, infos)
-        behavior, success = self._figures(infos)
+        behavior, success = self._news(infos)
         stepped = deciding = self._all
         first, unseen = done, None
         if self._mode is AutoresetMode.NEXT_STEP:  # the step after an episode's end is a reset
@@ -128,7 +128,7 @@ class VectorSlots:
             final_infos = by_key(infos.get("final_info", {}))
             shown = done & self._column(infos.get(f"_{final[0]}", done), "bool", final[0])
             outcome, unseen = self._final_rows(row, shown, infos[final[0]], final_infos), done & ~shown & ~terminated
-            behavior, success = self._final_figures(done, (behavior, success), self._figures(final_infos))
+            behavior, success = self._final_news(done, (behavior, success), self._news(final_infos))
         else:
             outcome, unseen = merged(self.arrays.xp, done, self._row, row), done & ~terminated
         self._row = row
@@ -193,13 +193,13 @@ class VectorSlots:
                 column[slot] = values[: column.shape[1]]
         return Row(*(self.arrays.put(part, part.dtype.name) for part in outcome))
 
-    def _figures(self, infos: Infos) -> tuple[Array | None, Array | None]:
+    def _news(self, infos: Infos) -> tuple[Array | None, Array | None]:
         """Each slot's behaviour [S, n] and success [S]."""
-        behavior = self._figure(infos, "behavior")
-        said = [self._figure(infos, key) for key in SUCCESS_KEYS if key in infos]
+        behavior = self._news_of(infos, "behavior")
+        said = [self._news_of(infos, key) for key in SUCCESS_KEYS if key in infos]
         return behavior, self.arrays.xp.amin(said[0], 1) if said else None
 
-    def _figure(self, infos: Infos, key: str) -> Array | None:
+    def _news_of(self, infos: Infos, key: str) -> Array | None:
         """[S, n], with NaN for the slots that say nothing."""
         if key not in infos:
             return None
@@ -212,12 +212,12 @@ class VectorSlots:
             return values
         return self.arrays.xp.where(self.arrays.put(given, "bool")[:, None], values, np.nan)
 
-    def _final_figures(self, done: Array, now: Any, final: Any) -> list[Array | None]:
+    def _final_news(self, done: Array, now: Any, final: Any) -> list[Array | None]:
         """In a slot that has ended, the usual info is already the next episode's."""
-        figures = []
+        news = []
         for usual, last in zip(now, final, strict=True):
             if usual is None or last is None:
-                figures.append(last if usual is None else usual)
+                news.append(last if usual is None else usual)
             else:
-                figures.append(self.arrays.xp.where(done if usual.ndim == 1 else done[:, None], last, usual))
-        return figures
+                news.append(self.arrays.xp.where(done if usual.ndim == 1 else done[:, None], last, usual))
+        return news

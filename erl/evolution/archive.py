@@ -113,7 +113,7 @@ class Elite:
         return Elite(self.genome, fitness, self.behavior + part * (behavior - self.behavior), self.evaluations + 1)
 
 
-def archive_figures(cells: Cells, fitness: np.ndarray, behaviors: np.ndarray, floor: float) -> dict[str, float]:
+def archive_metrics(cells: Cells, fitness: np.ndarray, behaviors: np.ndarray, floor: float) -> dict[str, float]:
     """Coverage, and the QD score: the sum over cells of the best fitness [K] there, less `floor`, or 0 if lower."""
     best = np.full(cells.count, -np.inf)
     np.maximum.at(best, cells.index(behaviors), fitness)

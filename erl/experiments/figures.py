@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from erl.experiments import tables
-from erl.experiments.results import Result, arm_name, varying
+from erl.experiments.results import StoredRun, arm_name, varying
 from erl.experiments.statistics import Estimate, iqm
 from erl.runs.curve import plot_run
 from erl.runs.table import series
@@ -79,7 +79,7 @@ def _grid(titles: Sequence[str], legend: dict[str, Any], layout: Layout, height:
 
 
 def _by_env(
-    results: list[Result], styles: dict[str, Any], draw: Callable[[Any, list[Result]], None], layout: Layout
+    results: list[StoredRun], styles: dict[str, Any], draw: Callable[[Any, list[StoredRun]], None], layout: Layout
 ) -> Figure:
     envs = tables.grouped(results, lambda r: r.env)
     figure, panels = _grid(list(envs), styles, layout, height=3.4)
@@ -108,12 +108,12 @@ def _label_steps(axes: Any) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def curves(results: list[Result], against: str, column: str, layout: Layout) -> Figure:
+def curves(results: list[StoredRun], against: str, column: str, layout: Layout) -> Figure:
     """A column of the tests against "steps" or "seconds", with a line for each arm."""
     styles = _styles(result.arm for result in results)
     in_time = against == "seconds"
 
-    def draw(axes: Any, own: list[Result]) -> None:
+    def draw(axes: Any, own: list[StoredRun]) -> None:
         arms = tables.grouped(own, lambda r: r.arm)
         for arm, runs in arms.items():
             points = [series(run.metrics, column, against) for run in runs]
@@ -126,7 +126,7 @@ def curves(results: list[Result], against: str, column: str, layout: Layout) -> 
     return _by_env(results, styles, draw, layout)
 
 
-def learners_and_champions(results: list[Result], layout: Layout) -> Figure | None:
+def learners_and_champions(results: list[StoredRun], layout: Layout) -> Figure | None:
     """A panel for each arm in each env. Those of an env share their scales."""
     groups = tables.grouped(results, lambda r: (r.env, r.arm))
     if len(groups) > _MOST_PANELS:
@@ -145,7 +145,7 @@ def learners_and_champions(results: list[Result], layout: Layout) -> Figure | No
     return figure
 
 
-def _learner_line(result: Result) -> Line:
+def _learner_line(result: StoredRun) -> Line:
     """The mean of the learner's episodes between one test and the next, at the later."""
     steps, returns = series(result.metrics, "learner_return")
     tests, _ = series(result.metrics, "test_return")
@@ -156,17 +156,17 @@ def _learner_line(result: Result) -> Line:
     return tests[played], np.array([returns[period == k].mean() for k in played])
 
 
-def population_sizes(results: list[Result], layout: Layout) -> Figure | None:
+def population_sizes(results: list[StoredRun], layout: Layout) -> Figure | None:
     done = [result for result in results if not math.isnan(result.score)]
     if _POP_SIZE not in (keys := varying(done)):
         return None
 
-    def family(result: Result) -> str:
+    def family(result: StoredRun) -> str:
         return arm_name(result.factors, [key for key in keys if key != _POP_SIZE][:3])
 
     styles, sizes = _styles(map(family, done)), sorted({result.pop_size for result in done})
 
-    def draw(axes: Any, own: list[Result]) -> None:
+    def draw(axes: Any, own: list[StoredRun]) -> None:
         for name, runs in tables.grouped(own, family).items():
             by_size = dict(sorted(tables.grouped(runs, lambda r: sizes.index(r.pop_size)).items()))
             estimates = np.array([tables.estimate([np.array([r.score for r in seeds])]) for seeds in by_size.values()])
@@ -204,7 +204,7 @@ def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], la
     return figure
 
 
-def one_run(result: Result, layout: Layout) -> Figure:
+def one_run(result: StoredRun, layout: Layout) -> Figure:
     """The population's spread beside the learner, and which operators and injections paid off."""
     generations = [row for row in result.generations if row["side"] == result.generations[0]["side"]]
     wins = {name: share for name, share in operator_wins(generations).items() if share.total}

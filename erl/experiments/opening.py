@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from erl.experiments import tables
-from erl.experiments.results import Result
+from erl.experiments.results import StoredRun
 from erl.experiments.statistics import Estimate
 from erl.runs.table import figure
 from erl.system.paths import shell_words
@@ -22,7 +22,7 @@ class Opening(NamedTuple):
     versions: str
 
 
-def opening(results: list[Result], estimates: Mapping[str, Estimate], commands: Sequence[str]) -> Opening:
+def opening(results: list[StoredRun], estimates: Mapping[str, Estimate], commands: Sequence[str]) -> Opening:
     """`estimates` are the arms' over all envs. Runs that have no recorded command get one that repeats them."""
     repeats = [
         shell_words("python", "-m", "erl", "run", "--config", Path(os.path.relpath(result.path / "config.yaml")))
@@ -34,7 +34,7 @@ def opening(results: list[Result], estimates: Mapping[str, Estimate], commands: 
     return Opening(conclusion(results, estimates), every[:_MOST_COMMANDS] + more, _budget(results), _versions(results))
 
 
-def conclusion(results: list[Result], estimates: Mapping[str, Estimate]) -> str:
+def conclusion(results: list[StoredRun], estimates: Mapping[str, Estimate]) -> str:
     scores = tables.finished_scores(results)
     finished = sum(not math.isnan(result.score) for result in results)
     if not scores:
@@ -53,13 +53,13 @@ def conclusion(results: list[Result], estimates: Mapping[str, Estimate]) -> str:
     return f"{finding} {_shortfall(short, results)}" if short else finding
 
 
-def _shortfall(short: list[Result], results: list[Result]) -> str:
+def _shortfall(short: list[StoredRun], results: list[StoredRun]) -> str:
     """The last arm's, since arms are sorted by their values and the largest population needs the most."""
     example = f"“{short[-1].arm}” in {short[-1].env}: {short[-1].summary['shortfall']}"
     return f"The budget was too small for {len(short)} of {_count(len(results), 'run')}, as for {example}"
 
 
-def _level(results: list[Result], scores: tables.Scores) -> str:
+def _level(results: list[StoredRun], scores: tables.Scores) -> str:
     ((arm, by_env),) = scores.items()
     levels = []
     for env, returns in by_env.items():
@@ -88,7 +88,7 @@ def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
     return f"{lead}, but it doesn't clearly beat {_listed(level)}"
 
 
-def _budget(results: list[Result]) -> str:
+def _budget(results: list[StoredRun]) -> str:
     steps = [result.planned_steps or result.summary.get("steps", 0) for result in results]
     each = f"{min(steps):,}" if min(steps) == max(steps) else f"{min(steps):,} to {max(steps):,}"
     grid = [_count(len({getattr(result, part) for result in results}), part) for part in ("env", "arm", "seed")]
@@ -97,7 +97,7 @@ def _budget(results: list[Result]) -> str:
     return f"{runs} of {each} steps ({', '.join(grid)}), which took {figure(minutes)} minutes in all"
 
 
-def _versions(results: list[Result]) -> str:
+def _versions(results: list[StoredRun]) -> str:
     used: dict[str, set[str]] = {}
     for result in results:
         for name, version in result.summary.get("versions", {}).items():

@@ -16,7 +16,7 @@ from typing import Any
 from erl.errors import ErlError
 from erl.experiments import pages, tables
 from erl.experiments.opening import opening
-from erl.experiments.results import MANIFEST, Result, load_results, read_cpu_seconds, read_manifest, varying
+from erl.experiments.results import MANIFEST, StoredRun, load_results, read_cpu_seconds, read_manifest, varying
 from erl.experiments.statistics import Estimate
 from erl.experiments.study import env_label
 from erl.experiments.tables import Table
@@ -121,7 +121,7 @@ def check_target(folder: Path) -> None:
         raise ErlError(f"{foreign[0]} is not from a report of erl's, and would be replaced. {_MOVE_IT}")
 
 
-def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
+def _row(result: StoredRun, keys: list[str], target: Path) -> dict[str, Any]:
     def count(column: str) -> int:
         return 0 if math.isnan(value := result.latest(column)) else int(value)
 
@@ -149,7 +149,7 @@ def _row(result: Result, keys: list[str], target: Path) -> dict[str, Any]:
 
 
 def _parts(
-    results: list[Result], estimates: dict[str, Estimate], unit: str, folder: Path
+    results: list[StoredRun], estimates: dict[str, Estimate], unit: str, folder: Path
 ) -> list[Table | pages.Picture]:
     import matplotlib  # here: it is slow to load, and a study's workers don't need it
 

@@ -73,7 +73,7 @@ def gist(error: str) -> str:
 
 
 @dataclass
-class Result:
+class StoredRun:
     """One run."""
 
     path: Path
@@ -129,12 +129,12 @@ class Result:
         return self.latest("population_steps") / (self.latest("steps") or math.nan)
 
 
-def _read_run(folder: Path) -> Result:
+def _read_run(folder: Path) -> StoredRun:
     if plan := read_plan(folder):
-        return Result(folder, plan["env"], plan["seed"], plan["pop_size"], plan["factors"], plan["steps"])
+        return StoredRun(folder, plan["env"], plan["seed"], plan["pop_size"], plan["factors"], plan["steps"])
     config = flatten(yaml_text.read(folder / "config.yaml")[0])
     factors = {key: value for key, value in config.items() if key not in _NOT_FACTORS}
-    return Result(
+    return StoredRun(
         folder,
         env_label(str(config.get("env"))),
         config.get("seed", 0),
@@ -149,9 +149,9 @@ def _is_described(folder: Path) -> bool:
     return (folder / PLAN).is_file() or (config.is_file() and config.stat().st_size > 0)
 
 
-def load_results(folders: Sequence[Path]) -> list[Result]:
+def load_results(folders: Sequence[Path]) -> list[StoredRun]:
     """Every run in or below the folders, in the order of envs, arms and seeds."""
-    found: dict[Path, Result] = {}
+    found: dict[Path, StoredRun] = {}
     for folder in folders:
         inside = {path.parent for name in (PLAN, "metrics.csv", "summary.json") for path in folder.rglob(name)}
         runs = sorted(path for path in inside if _is_described(path))
@@ -168,7 +168,7 @@ def load_results(folders: Sequence[Path]) -> list[Result]:
     return sorted(results, key=lambda r: (r.env, order(r), r.seed))
 
 
-def varying(results: Iterable[Result]) -> list[str]:
+def varying(results: Iterable[StoredRun]) -> list[str]:
     """The factors that differ among the runs of one env."""
     values: dict[tuple[str, str], set[str]] = {}
     results = list(results)
@@ -185,7 +185,7 @@ def arm_name(factors: dict[str, Any], keys: Iterable[str]) -> str:
     )
 
 
-def _name_arms(results: list[Result]) -> None:
+def _name_arms(results: list[StoredRun]) -> None:
     """By what tells them apart; or where that is a great deal, by the folder of the first run of each."""
     keys, first = varying(results), dict[str, str]()
     for result in results:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.experiments.results import Result
+from erl.experiments.results import StoredRun
 from erl.experiments.statistics import Estimate, bootstrap, iqm, p_value, probability_of_improvement
 from erl.runs import verdict
 from erl.runs.table import figure, number, read_table
@@ -30,14 +30,14 @@ class Table(NamedTuple):
     """By row and column, the relative path that a cell leads to."""
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], Any]) -> dict[Any, list[Result]]:
-    groups: dict[Any, list[Result]] = {}
+def grouped(results: Iterable[StoredRun], key: Callable[[StoredRun], Any]) -> dict[Any, list[StoredRun]]:
+    groups: dict[Any, list[StoredRun]] = {}
     for result in results:
         groups.setdefault(key(result), []).append(result)
     return groups
 
 
-def finished_scores(results: list[Result]) -> Scores:
+def finished_scores(results: list[StoredRun]) -> Scores:
     arms = grouped((result for result in results if not math.isnan(result.score)), lambda r: r.arm)
     return {
         arm: {env: np.array([r.score for r in own]) for env, own in grouped(runs, lambda r: r.env).items()}
@@ -63,12 +63,12 @@ def _percent(fraction: float) -> str:
     return "-" if math.isnan(fraction) else f"{fraction:.0%}"
 
 
-def mean_success(results: Iterable[Result]) -> float:
+def mean_success(results: Iterable[StoredRun]) -> float:
     """Over the finished runs; NaN where their env doesn't report it."""
     return _mean(result.success_rate for result in results)
 
 
-def returns_table(results: list[Result]) -> Table:
+def returns_table(results: list[StoredRun]) -> Table:
     rows = []
     has_success = not math.isnan(mean_success(results))
     for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
@@ -94,7 +94,7 @@ def returns_table(results: list[Result]) -> Table:
     return Table("Test return", header, rows, note)
 
 
-def repertoires_table(results: list[Result]) -> Table:
+def repertoires_table(results: list[StoredRun]) -> Table:
     rows = []
     kept = [result for result in results if not math.isnan(result.tested("qd_score"))]
     for (env, arm), runs in grouped(kept, lambda r: (r.env, r.arm)).items():
@@ -164,7 +164,7 @@ def comparison_table(scores: Scores) -> Table:
     return Table("Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note)
 
 
-def trouble_table(results: list[Result]) -> Table:
+def trouble_table(results: list[StoredRun]) -> Table:
     rows = [
         [r.env, r.arm, str(r.seed), r.status, figure(r.latest("steps")), figure(r.latest("test_return")), r.error]
         for r in results
@@ -174,7 +174,7 @@ def trouble_table(results: list[Result]) -> Table:
     return Table("Runs that have not finished", header, rows, "They are in the curves, and not in the statistics.")
 
 
-def runs_table(results: list[Result], page_folder: Path) -> Table:
+def runs_table(results: list[StoredRun], page_folder: Path) -> Table:
     rows, links = [], {}
     for row, result in enumerate(results):
         folder = Path(os.path.relpath(result.path, page_folder)).as_posix()
@@ -189,7 +189,7 @@ def runs_table(results: list[Result], page_folder: Path) -> Table:
     return Table("Runs", ["run", "arm", "test return", "", "trend", "env"], rows, note, links)
 
 
-def yardsticks_table(results: list[Result]) -> Table:
+def yardsticks_table(results: list[StoredRun]) -> Table:
     rows = []
     for env, runs in grouped(results, lambda r: r.env).items():
         random, solved = (_mean(number(run.summary.get(key)) for run in runs) for key in verdict.YARDSTICKS)
@@ -199,7 +199,7 @@ def yardsticks_table(results: list[Result]) -> Table:
     return Table("For comparison", ["env", *verdict.YARDSTICKS.values()], rows, note)
 
 
-def evolution_table(results: list[Result]) -> Table:
+def evolution_table(results: list[StoredRun]) -> Table:
     rows = []
     for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
         if generations := [row for run in runs for row in run.generations]:
@@ -215,7 +215,7 @@ def evolution_table(results: list[Result]) -> Table:
     return Table("What evolution did", header, rows, note)
 
 
-def ancestry_table(result: Result) -> Table:
+def ancestry_table(result: StoredRun) -> Table:
     champions = read_table(result.path / "champions.csv")
     rows = [
         [figure(number(c["steps"])), c["side"], c["source"], figure(number(c["return"])), c["ancestry"]]

@@ -129,7 +129,7 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tens
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
-class Batch(NamedTuple):
+class FreshBatch(NamedTuple):
     """T steps to learn from."""
 
     rows: Tensor  # [T], in the replay memory
@@ -185,7 +185,7 @@ class PPO(Learner):
         return self.learn(batch, trajectory, gae(trajectory, self.config.trace_decay), replay)
 
     @torch.no_grad()
-    def read(self, ids: np.ndarray, replay: Replay) -> tuple[Batch, Trajectory]:
+    def read(self, ids: np.ndarray, replay: Replay) -> tuple[FreshBatch, Trajectory]:
         """The stored steps with those rising ids [T], as the networks see them now. The targets are left at zero."""
         seen = np.union1d(ids, ids + 1)
         now = torch.from_numpy(seen.searchsorted(ids)).to(self.device)
@@ -205,10 +205,10 @@ class PPO(Learner):
             goes_on=((remaining > 1).cpu().numpy() & is_followed).astype(np.float32),
         )
         zeros = torch.zeros_like(log_prob)
-        return Batch(rows, features[now], action, mask, remaining > 0, log_prob, zeros, zeros), trajectory
+        return FreshBatch(rows, features[now], action, mask, remaining > 0, log_prob, zeros, zeros), trajectory
 
     def learn(
-        self, batch: Batch, trajectory: Trajectory, targets: tuple[np.ndarray, np.ndarray], replay: Experience
+        self, batch: FreshBatch, trajectory: Trajectory, targets: tuple[np.ndarray, np.ndarray], replay: Experience
     ) -> tuple[int, Metrics]:
         """`targets` are the advantages and the value's targets."""
         advantage, value_target = (torch.from_numpy(target).to(self.device) for target in targets)
@@ -227,14 +227,14 @@ class PPO(Learner):
         epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
         return np.concatenate(epochs).reshape(-1, width), self.config.clip
 
-    def fit(self, replay: Replay, batch: Batch, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
+    def fit(self, replay: Replay, batch: FreshBatch, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
         """One update on each minibatch. Returns the last one's `losses`."""
         for places in torch.from_numpy(minibatches).to(self.device):
-            losses = self.step(replay, Batch(*(part[places] for part in batch)), lr, clip)
+            losses = self.step(replay, FreshBatch(*(part[places] for part in batch)), lr, clip)
         return losses.tolist()
 
     @torch.enable_grad()
-    def step(self, replay: Replay, minibatch: Batch, lr: float | Tensor, clip: float) -> Tensor:
+    def step(self, replay: Replay, minibatch: FreshBatch, lr: float | Tensor, clip: float) -> Tensor:
         """One update, which never waits for the device."""
         nets, config = self.nets, self.config
         log_std = nets.log_std.detach().requires_grad_()
@@ -245,7 +245,7 @@ class PPO(Learner):
             nets.weights[name].descend(grad, lr, 0, config.gradient_clip)
         return torch.stack([policy, value, entropy])
 
-    def losses(self, replay: Replay, batch: Batch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
+    def losses(self, replay: Replay, batch: FreshBatch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
         """The clipped surrogate, the value's mean squared error, and the entropy."""
         features, acting = features_at(self.network, replay, batch.rows), batch.acting
         log_prob, entropy = team_log_probs(self.network, log_std, features, batch.action, batch.mask)
@@ -256,7 +256,7 @@ class PPO(Learner):
         return mean_of(surrogate, acting), mean_of(error.square(), acting), mean_of(entropy, acting)
 
     @torch.no_grad()
-    def policy_change(self, batch: Batch, replay: Replay) -> Metrics:
+    def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
         """Over the whole batch, once its last epoch is done."""
         features = features_in_parts(self.network, replay, batch.rows)
         log_prob, _ = team_log_probs(self.network, self.nets.log_std, features, batch.action, batch.mask)
@@ -287,5 +287,5 @@ class A2C(PPO):
     def minibatches(self, size: int) -> tuple[np.ndarray, float]:
         return np.arange(size)[None], 1.0
 
-    def policy_change(self, batch: Batch, replay: Replay) -> Metrics:
+    def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
         return {}

@@ -19,7 +19,7 @@ from erl.rollout.acting import Actors, SlotActors
 from erl.rollout.cap import Cap
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import SlotNoise
-from erl.rollout.tape import SPARE, Harvest, Ledger, Packer, Tape
+from erl.rollout.tape import SPARE, Harvest, Ledger, Packer, TurnTape
 
 _TICKS_AT_ONCE = 64
 """Of a batch that is played to its end."""
@@ -101,7 +101,7 @@ class Fleet:
             return episodes + self._packer.flush(self._ledger.job)
         team_of = self._load(jobs)
 
-        tape = Tape(self._codec, self._arrays)
+        tape = TurnTape(self._codec, self._arrays)
         play = self._play_on_host if self._arrays.on_host else self._play_on_device
         play(tape, min(turn.steps, left))
         harvest = Harvest(tape, self._ledger, self._cap.steps, left)
@@ -118,7 +118,7 @@ class Fleet:
             self._ledger.whole[is_whole[harvest.last]] = False
         return episodes
 
-    def _play_on_host(self, tape: Tape, steps: float) -> None:
+    def _play_on_host(self, tape: TurnTape, steps: float) -> None:
         """Until that many steps are played, or the last job has ended: the next jobs should get its slot."""
         jobs_left = len(self._tickets) or math.inf
         while steps > 0 and jobs_left:
@@ -129,7 +129,7 @@ class Fleet:
                 is_over |= tick.lost
             jobs_left -= int(np.count_nonzero(is_over & (self._job != SPARE)))
 
-    def _play_on_device(self, tape: Tape, steps: float) -> None:
+    def _play_on_device(self, tape: TurnTape, steps: float) -> None:
         """Likewise, without asking it: every slot is taken to step, and every job to last as long as any has."""
         ticks = math.ceil(steps / self._env.slots)
         if len(self._tickets):
@@ -140,7 +140,7 @@ class Fleet:
         for _ in range(ticks):
             self._tick_once(tape)
 
-    def _tick_once(self, tape: Tape) -> Tick:
+    def _tick_once(self, tape: TurnTape) -> Tick:
         xp, tick = self._arrays.xp, self._hand_out_jobs(self._tick)
         self._age = xp.where(tick.begins, 0, self._age)
         team = self._team_of[self._job]

@@ -58,7 +58,7 @@ class Pieces(NamedTuple):
     episode: np.ndarray  # [R]
 
 
-class Tape:
+class TurnTape:
     def __init__(self, codec: TeamCodec, arrays: Arrays) -> None:
         self.codec, self.arrays = codec, arrays
         self.before: list[Tick] = []
@@ -93,7 +93,7 @@ class Tape:
 class Harvest:
     """What a tape holds. Its E episodes are numbered slot by slot, from the one that each slot brought."""
 
-    def __init__(self, tape: Tape, brought: Ledger, cap: int, limit: float) -> None:
+    def __init__(self, tape: TurnTape, brought: Ledger, cap: int, limit: float) -> None:
         """Episodes end after `cap` steps. Steps beyond the first `limit` are left out."""
         self._tape = tape
         stepped = tape.column(tape.after, "stepped")

@@ -31,7 +31,7 @@ from erl.rollout.rollouts import Rollouts
 from erl.runs import resources
 
 log = logging.getLogger(__name__)
-_LESSONS, _LESSON_STEPS, _LESSON_UPDATES = 6, 1000, 300
+_PASSES, _PASS_STEPS, _PASS_UPDATES = 6, 1000, 300
 _NOISE, _SAME, _POOR = 0.1, 1e-5, 0.05
 _PICKLES = (".pt", ".pth", ".pkl", ".ckpt", ".zip")
 Weights = dict[str, Tensor]
@@ -84,7 +84,7 @@ def _from_module(module: nn.Module, network: TeamNetwork, rollouts: Rollouts, se
     if twin is not None and network.blueprint.config.factory:
         return twin
     teacher = ModuleActors(module, network.spec)
-    episodes = _lesson(twin or network, teacher, rollouts, seeds.derive(seed, "lesson", 0))
+    episodes = _corrected_play(twin or network, teacher, rollouts, seeds.derive(seed, "lesson", 0))
     if twin is not None:
         comparison = Imitation(twin, seed)
         comparison.add(episodes)
@@ -92,12 +92,12 @@ def _from_module(module: nn.Module, network: TeamNetwork, rollouts: Rollouts, se
             return twin
 
     imitation = Imitation(network, seed)
-    for lesson in range(_LESSONS):
-        if lesson:
-            episodes = _lesson(network, teacher, rollouts, seeds.derive(seed, "lesson", lesson))
+    for number in range(_PASSES):
+        if number:
+            episodes = _corrected_play(network, teacher, rollouts, seeds.derive(seed, "lesson", number))
         imitation.add(episodes)
         imitation.standardise()
-        imitation.fit(_LESSON_UPDATES)
+        imitation.fit(_PASS_UPDATES)
     error = imitation.error()
     level = logging.WARNING if error > _POOR else logging.INFO
     log.log(
@@ -106,10 +106,10 @@ def _from_module(module: nn.Module, network: TeamNetwork, rollouts: Rollouts, se
     return network
 
 
-def _lesson(student: TeamNetwork, teacher: ModuleActors, rollouts: Rollouts, seed: int) -> list[Episode]:
+def _corrected_play(student: TeamNetwork, teacher: ModuleActors, rollouts: Rollouts, seed: int) -> list[Episode]:
     """The student's episodes, with the teacher's actions in place of its own."""
     episodes: list[Episode] = []
-    while (left := _LESSON_STEPS - sum(max(1, episode.steps) for episode in episodes)) > 0:
+    while (left := _PASS_STEPS - sum(max(1, episode.steps) for episode in episodes)) > 0:
         job = Job(student.players(), seeds.episode_seed(seed, "episode", len(episodes)), _NOISE)
         episodes += rollouts.submit(Batch([job], job, left))()
     if not any(map(len, episodes)):

@@ -11,7 +11,7 @@ from scipy.stats import binned_statistic_2d
 from erl import seeds
 from erl.algorithm.loop import Loop
 from erl.episode import Batch
-from erl.evolution.archive import Archive, archive_figures, to_columns
+from erl.evolution.archive import Archive, archive_metrics, to_columns
 from erl.export.repertoire import Repertoire
 from erl.rollout.rollouts import Rollouts
 from erl.storage import write_atomically
@@ -60,8 +60,8 @@ def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict
             # A descriptor that needs no episode is the same as in training.
             behaviors[row] = next(iter(population.behaviors.describe(episode)), repertoire.behaviors[row])
     sound = np.isfinite(fitness)
-    figures = archive_figures(archive.cells, fitness[sound], behaviors[sound], archive.floor)
-    return replace(repertoire, test_fitness=fitness, test_behaviors=behaviors), figures
+    metrics = archive_metrics(archive.cells, fitness[sound], behaviors[sound], archive.floor)
+    return replace(repertoire, test_fitness=fitness, test_behaviors=behaviors), metrics
 
 
 def write_elites(loop: Loop, tested: Repertoire | None, folder: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from erl.algorithm.loop import Loop
-from erl.algorithm.source import Report
+from erl.algorithm.source import RoundReport
 from erl.envs import wrappers
 from erl.envs.numbers import MOST_NAMES
 from erl.episode import Episode, success_rate
@@ -50,11 +50,11 @@ def check_tables(folder: Path) -> None:
         read_table(folder / f"{name}.csv")
 
 
-def _known(**figures: float | None) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if value is not None}
+def _known(**metrics: float | None) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
-class Records:
+class RunLog:
     def __init__(self, folder: Path, state: dict[str, Any] | None, tensorboard: bool) -> None:
         self.tables = {name: Table(folder / f"{name}.csv", columns.split()) for name, columns in _COLUMNS.items()}
         for name, table in self.tables.items():
@@ -80,7 +80,7 @@ class Records:
         """A round's, before the round itself is added."""
         self._played = _known(training_success_rate=success_rate(episodes))
 
-    def add_round(self, report: Report, seconds: float) -> None:
+    def add_round(self, report: RoundReport, seconds: float) -> None:
         self._tested, self._untold = self._untold, {}
         self.metrics.append(self._within_limit(report.metrics) | self._played | {"seconds": round(seconds, 3)})
         self._log(report.metrics["steps"], self.metrics.last)
@@ -99,7 +99,7 @@ class Records:
         means = {f"test_return/{side}": mean_return(own) for side, own in test.returns.items()}
         row = {"test_return": next(iter(means.values()))} | (means if len(means) > 1 else {})
         row |= _known(success_rate=test.success_rate)
-        row |= {f"test_{name}": value for name, value in test.repertoire_figures.items()}
+        row |= {f"test_{name}": value for name, value in test.repertoire_metrics.items()}
         self._log(progress["steps"], row)
         self._untold = row
         if self.metrics.last.get("steps") == progress["steps"]:
@@ -181,7 +181,7 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
         "test_returns": first,
         "broken_test_episodes": int(np.isnan(first).sum()),
         **_known(success_rate=test.success_rate),
-        **test.repertoire_figures,
+        **test.repertoire_metrics,
         **({"sides": sides} if len(sides) > 1 else {}),
         **({"games": dict(test.games)} if test.games else {}),
         **{key: progress[key] for key in ("rating", "lesson") if key in progress},

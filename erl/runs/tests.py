@@ -29,7 +29,7 @@ class Test(NamedTuple):
     """By side."""
     success_rate: float | None
     repertoire: Repertoire | None = None
-    repertoire_figures: Mapping[str, float] = MappingProxyType({})
+    repertoire_metrics: Mapping[str, float] = MappingProxyType({})
     """Its coverage and QD score. Only a run's last test has these two."""
     games: Mapping[str, Mapping[str, int]] = MappingProxyType({})
     """By the kind of opponent: the wins, draws and losses of all the trained sides."""
@@ -85,8 +85,8 @@ def play_test(loop: Loop, rollouts: Rollouts, champions: Sequence[Contender], is
         played += own
     for fault in [episode.fault for _, episode in played if episode.fault][:1]:
         log.warning("In a test, %s. Such an episode counts as the test's worst.", fault)
-    repertoire, figures = play_elites(loop, rollouts) if is_last else (None, {})
-    return Test(returns, success_rate(episode for _, episode in played), repertoire, figures, _games(loop, played))
+    repertoire, metrics = play_elites(loop, rollouts) if is_last else (None, {})
+    return Test(returns, success_rate(episode for _, episode in played), repertoire, metrics, _games(loop, played))
 
 
 def _play_seat(loop: Loop, rollouts: Rollouts, seat: int, champion: Contender) -> list[tuple[Job, Episode]]:

@@ -28,7 +28,7 @@ from erl.runs.elites import write_elites
 from erl.runs.folder import read_summary
 from erl.runs.parts import Parts
 from erl.runs.progress import TrainingDisplay
-from erl.runs.records import Records, champion_policy, check_tables, looking_back, summarise, write_policy
+from erl.runs.records import RunLog, champion_policy, check_tables, looking_back, summarise, write_policy
 from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
 from erl.runs.result import Run
 from erl.runs.setup import build_loop, check_env_values, code_files, open_rollouts
@@ -161,7 +161,7 @@ class Trainer(Parts):
         if not saved:
             self.policy.save(folder.start_path)
         folder.write_summary(summarise(self._loop, self._choice, "running", self.seconds, UNTESTED))
-        self._records = Records(self.path, state and state["records"], tensorboard)
+        self._records = RunLog(self.path, state and state["records"], tensorboard)
         self._stack.callback(self._records.close)
         if config.steps <= config.exploration.warmup_steps:
             log.warning(

@@ -10,7 +10,7 @@ import torch
 import erl
 from erl.config.layers import presets
 from erl.export.onnx_model import export_onnx
-from erl.rollout.tape import Tape
+from erl.rollout.tape import TurnTape
 from tests.support import small, train
 from tests.toys.tensors import TensorClock
 
@@ -66,7 +66,7 @@ def test_an_env_of_tensors_plays_without_waiting_for_the_gpu_and_keeps_its_rows_
         for _ in range(4):
             trainer.round()
         fleet = trainer._rollouts.pool.service.fleet
-        tape = Tape(fleet._codec, fleet._arrays)
+        tape = TurnTape(fleet._codec, fleet._arrays)
         torch.cuda.set_sync_debug_mode("error")
         try:
             fleet._play_on_device(tape, steps=32)

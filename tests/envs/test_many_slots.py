@@ -18,7 +18,7 @@ from erl.episode import Batch, Job
 from erl.errors import ErlError
 from erl.nets.team import TeamNetwork
 from erl.rollout.runner import Runner, Setup
-from erl.rollout.tape import Tape
+from erl.rollout.tape import TurnTape
 from tests.cli.inline import inline
 from tests.support import ROOT, SMALL_FLAGS, STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Poisoned
@@ -194,7 +194,7 @@ def test_a_step_never_reads_from_the_device(mode, repeat, monkeypatch):
     monkeypatch.setattr("erl.rollout.torch_acting._load", lambda *_: torch.ones(1, dtype=torch.bool, device="meta"))
     tapes = []
 
-    def harvest(tape: Tape, *_):
+    def harvest(tape: TurnTape, *_):
         tapes.append(tape)
         raise ErlError("the turn is over")
 

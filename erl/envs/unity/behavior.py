@@ -107,17 +107,19 @@ class Behavior:
             {"type": "Box", "shape": list(sensor.shape)} | (image if sensor.is_image else numbers)
             for sensor in self.sensors
         ]
-        done: list[dict[str, Any]] = []
+        acted: list[dict[str, Any]] = []
         if self.continuous:
-            done.append({"type": "Box", "shape": [self.continuous], "dtype": "float32", "low": -1, "high": 1})
+            acted.append({"type": "Box", "shape": [self.continuous], "dtype": "float32", "low": -1, "high": 1})
         if len(self.branches) == 1:
-            done.append({"type": "Discrete", "shape": [], "dtype": "int64", "n": self.branches[0], "start": 0})
+            acted.append({"type": "Discrete", "shape": [], "dtype": "int64", "n": self.branches[0], "start": 0})
         elif self.branches:
             sizes = {"shape": [len(self.branches)], "n": list(self.branches)}
-            done.append({"type": "MultiDiscrete", "dtype": "int64", "start": 0} | sizes)
+            acted.append({"type": "MultiDiscrete", "dtype": "int64", "start": 0} | sizes)
         keys = [f"obs_{k}" for k in range(len(seen))]
         observed = seen[0] if len(seen) == 1 else {"type": "Dict", "keys": keys, "spaces": seen}
-        return agent_spec(name, observed, done[0] if len(done) == 1 else {"type": "Tuple", "spaces": done}, side=side)
+        return agent_spec(
+            name, observed, acted[0] if len(acted) == 1 else {"type": "Tuple", "spaces": acted}, side=side
+        )
 
     def observation(self, record: Record) -> Any:
         """In `agent`'s observation space."""

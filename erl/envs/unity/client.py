@@ -14,7 +14,7 @@ from erl.envs.unity.behavior import Action, Behavior, Record
 from erl.envs.unity.config import Parameters, UnityConfig
 from erl.envs.unity.decoding import float_order, read_behavior, read_record
 from erl.envs.unity.link import Link, Refused
-from erl.envs.unity.player import Player, find_executable
+from erl.envs.unity.player import PlayerProcess, find_executable
 from erl.envs.unity.side_channels import Stats, parameter_frames, settings_frames
 from erl.errors import EnvClosed, EnvCrashed, ErlError
 from erl.settings import checked
@@ -50,7 +50,7 @@ class Client:
         self._asking: dict[str, list[Record]] = {}
         self._settings = settings_frames(config, seed := (seed + worker) % 2**31)
         self._seed = seed
-        self._player: Player | None = None
+        self._player: PlayerProcess | None = None
         self._broken, self._graphics = False, graphics
         fixed = config.port or (None if config.worker_id is None else _BASE_PORT + config.worker_id)
         port = (fixed + worker if fixed else 0) if executable else config.port or _EDITOR_PORT
@@ -62,7 +62,7 @@ class Client:
             else:
                 headless = [] if graphics else ["-nographics", "-batchmode"]
                 arguments = ["--mlagents-port", str(self._link.port), *headless, *config.args]
-                self._player = Player(executable, arguments, log_folder, worker)
+                self._player = PlayerProcess(executable, arguments, log_folder, worker)
             self._shake_hands(seed)
         except BaseException:
             self.close()

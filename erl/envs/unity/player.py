@@ -48,7 +48,7 @@ def _environment() -> dict[str, str]:
     return environment
 
 
-class Player:
+class PlayerProcess:
     def __init__(self, executable: Path, arguments: Sequence[str], log_folder: Path | None, worker: int) -> None:
         self._scratch = None
         if (folder := log_folder) is None:
