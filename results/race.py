@@ -24,7 +24,7 @@ from matplotlib.figure import Figure
 from erl import Trainer
 
 ENV, TEST_EPISODES = "HalfCheetah-v5", 5
-MARKS = range(15, 121, 15)  # seconds
+MARKS = range(10, 61, 10)  # seconds
 TABLE = Path(__file__).with_suffix(".csv")
 LINES = {
     "erl": ("erl", "#0072B2"),
@@ -76,12 +76,11 @@ def draw() -> None:
     rows = list(csv.DictReader(TABLE.read_text().splitlines()))
     figure = Figure(figsize=(6.4, 3.2), layout="constrained")
     axes = figure.subplots()
-    minutes = np.array(MARKS) / 60
     for library, (name, colour) in LINES.items():
         returns = np.reshape([int(row["test_return"]) for row in rows if row["library"] == library], (-1, len(MARKS)))
-        axes.plot(minutes, np.median(returns, axis=0), color=colour, linewidth=2, label=name)
-        axes.fill_between(minutes, returns.min(axis=0), returns.max(axis=0), color=colour, alpha=0.2, linewidth=0)
-    axes.set(xlabel="minutes on one core", ylabel=f"return on {ENV}", xlim=(0, minutes[-1]))
+        axes.plot(MARKS, np.median(returns, axis=0), color=colour, linewidth=2, label=name)
+        axes.fill_between(MARKS, returns.min(axis=0), returns.max(axis=0), color=colour, alpha=0.2, linewidth=0)
+    axes.set(xlabel="seconds on one core", ylabel=f"return on {ENV}", xlim=(0, MARKS[-1]))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="center right")
     figure.savefig(TABLE.with_suffix(".png"), dpi=150)

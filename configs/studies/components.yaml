@@ -12,7 +12,8 @@ arms:
   no-novelty: {novelty.enabled: false}
 seeds: [40, 41, 42]
 steps: 300k
-set: {test.every: 0}
+set: {test: {every: 0, episodes: 10}}
 per_env:
   Hopper-v5: {steps: 200k}
-  MountainCarContinuous-v0: {steps: 50k}
+  MountainCarContinuous-v0: {steps: 50k, test.episodes: 30}
+  erl/Maze-v0: {test.episodes: 30}

@@ -2,5 +2,5 @@
 envs: [Swimmer-v5]
 configs: [erl, pderl]
 seeds: [40]
-steps: 300k
+steps: 200k
 set: {test.every: 100k}

@@ -5,7 +5,7 @@ arms:
   learner: {}
   no-learner: {learner.enabled: false}
 seeds: [40, 41, 42]
-steps: 300k
+steps: 200k
 set:
   test.every: 0
   wrappers: [examples/foot_contact.py:FootContact]
