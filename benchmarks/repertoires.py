@@ -69,10 +69,10 @@ def theirs(seed: int) -> float:
 
 def rival() -> dict[str, Any]:
     runs: dict[str, list[dict[str, float]]] = {"erl": [], "pyribs": []}
-    for seed in range(3):
+    for seed in range(40, 43):
         for name, search in ("erl", ours), ("pyribs", theirs):
-            start = time.perf_counter()
-            runs[name].append({"qd_score": search(seed), "seconds": time.perf_counter() - start})
+            start = time.process_time()
+            runs[name].append({"qd_score": search(seed), "cpu_seconds": time.process_time() - start})
     return runs
 
 

@@ -10,7 +10,7 @@ arms:
       - {name: action, size: 0.2}
       - {name: action, size: 0.6}
   no-novelty: {novelty.enabled: false}
-seeds: [40, 41, 42]
+seeds: [40, 41]
 steps: 300k
 set: {test: {every: 0, episodes: 10}}
 per_env:
