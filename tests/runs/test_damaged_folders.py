@@ -84,7 +84,7 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(runs):
 
 def test_a_run_that_failed_before_its_first_checkpoint_starts_again(runs, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("erl.runs.records.Records.add_round", lambda *_: 1 / 0)
+        patch.setattr("erl.runs.records.RunLog.add_round", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(MATCH, steps=700, out="run")
     assert_same_run(erl.train(resume="run", workers=0).path, runs / "finished")
