@@ -14,12 +14,19 @@ from tests.support import ROOT, stored_rows, table
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
 
 
+def acts_as_expected(policy, fixture):
+    """A team's observations and actions are dicts."""
+    expected = json.loads((fixture / "expected.json").read_text())
+    seen, wanted = expected["observations"], expected["actions"]
+    if not isinstance(seen, dict):
+        return np.allclose(policy.predict(np.array(seen))[0], wanted, atol=1e-5)
+    actions = policy.predict({agent: np.array(own) for agent, own in seen.items()})[0]
+    return all(np.allclose(actions[agent], wanted[agent], atol=1e-5) for agent in wanted)
+
+
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_stored_policy_acts_as_it_did(fixture):
-    expected = json.loads((fixture / "expected.json").read_text())
-    np.testing.assert_allclose(
-        erl.load_policy(fixture).predict(np.array(expected["observations"]))[0], expected["actions"], atol=1e-5
-    )
+    assert acts_as_expected(erl.load_policy(fixture), fixture)
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
@@ -34,14 +41,12 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_resumed_run_has_its_saved_policy_among_its_contenders_and_its_replay(fixture):
-    expected = json.loads((fixture / "expected.json").read_text())
     stored = max(int(path.stem.rpartition("-")[2]) for path in fixture.glob("checkpoint/replay-*"))
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
         loop, champion = trainer._loop, trainer._loop.sides[0].champion
         policies = [champion_policy(loop, Choice([own])) for own in [champion.holder(), *champion.known()]]
         assert len(stored_rows(trainer)["reward"]) == stored > 0
-    actions = [policy.predict(np.array(expected["observations"]))[0] for policy in policies]
-    assert any(np.allclose(own, expected["actions"], atol=1e-5) for own in actions)
+    assert any(acts_as_expected(policy, fixture) for policy in policies)
 
 
 def test_a_stored_archive_gives_the_elite_that_it_did():
