@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import erl
+from erl.algorithm.champion import Contender
 from erl.runs.records import champion_policy
 from erl.runs.tests import Choice
 from tests.support import ROOT, stored_rows, table
@@ -44,7 +45,9 @@ def test_a_resumed_run_has_its_saved_policy_among_its_contenders_and_its_replay(
     stored = max(int(path.stem.rpartition("-")[2]) for path in fixture.glob("checkpoint/replay-*"))
     with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
         loop, champion = trainer._loop, trainer._loop.sides[0].champion
-        policies = [champion_policy(loop, Choice([own])) for own in [champion.holder(), *champion.known()]]
+        last_weights = Contender(loop.network.player(0), "learner", [])
+        contenders = [champion.holder(), *champion.known(), last_weights]
+        policies = [champion_policy(loop, Choice([own])) for own in contenders]
         assert len(stored_rows(trainer)["reward"]) == stored > 0
     assert any(acts_as_expected(policy, fixture) for policy in policies)
 
