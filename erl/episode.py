@@ -22,6 +22,13 @@ class Normaliser(NamedTuple):
         return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
 
 
+class Deviations(NamedTuple):
+    """The ReLU networks that give a side's standard deviations in each state, one beside each of its actors."""
+
+    weights: np.ndarray
+    hidden: tuple[int, ...]
+
+
 class Player(NamedTuple):
     """All that plays one side. A genome means nothing without the encoder and the scales that it sees through."""
 
@@ -30,12 +37,15 @@ class Player(NamedTuple):
     """The learner's image encoder and recurrent core as they were; empty where there are none."""
     normaliser: Normaliser
     """For the whole team's vector. Only this side's columns count."""
+    deviations: Deviations | None = None
+    """With these it samples its policy, whatever its job's noise: tanh(mean + deviation * normal), and a softmax."""
 
     @classmethod
     def from_state(cls, state: Any) -> "Player":
         """From a checkpoint, where tuples have become lists."""
-        genome, encoder, normaliser = state
-        return cls(genome, encoder, Normaliser(*normaliser))
+        genome, encoder, normaliser, *networks = state
+        deviations = (Deviations(weights, tuple(hidden)) for weights, hidden in filter(None, networks))
+        return cls(genome, encoder, Normaliser(*normaliser), *deviations)
 
     def with_weights(self, weights: np.ndarray) -> "Player":
         """With another genome; and another encoder, if `weights` go on past the genome."""

@@ -35,13 +35,17 @@ def noisy_job(players: tuple[Player | None, ...], seed: int, config: Exploration
 def bold_job(players: tuple[Player, ...], seed: int, config: ExplorationConfig, steps: int) -> Job:
     """With a far wider range of noise. That finds rare rewards, and would slow a learner that has plenty."""
     sigma = fmean(config.sigma) * _BOLD_REACH ** (2 * seed / 2**31 - 1)
-    return Job(players, seed, sigma * config.scale.at(steps), correlation=_BOLD_CORRELATION)
+    return Job(_without_deviations(players), seed, sigma * config.scale.at(steps), correlation=_BOLD_CORRELATION)
 
 
 def wandering_job(players: Sequence[Player], seed: int) -> Job:
     """A random walk of the actions. With no reward to follow, an actor drifts to its limits and stays there."""
-    idle = tuple(player._replace(genome=0 * player.genome) for player in players)
+    idle = tuple(player._replace(genome=0 * player.genome) for player in _without_deviations(players))
     return Job(idle, seed, _WALK_SIGMA, correlation=_WALK_CORRELATION)
+
+
+def _without_deviations(players: Sequence[Player]) -> tuple[Player, ...]:
+    return tuple(player._replace(deviations=None) for player in players)
 
 
 def _mean_return(episodes: Sequence[Sequence[float]], side: int) -> float:

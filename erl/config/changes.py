@@ -25,7 +25,7 @@ _MAY_CHANGE = (
 _FIXED_OF_LEARNER = (
     *("enabled", "method", "options", "engine", "threads", "batch_steps", "stretches", "temperature", "deviation"),
     *("critics", "critic_hidden", "critic_view", "critic_activation", "critic_layer_norm", "critic_factory"),
-    *("atoms", "deviation_hidden", "value_hidden", "dueling"),
+    *("atoms", "deviation_hidden", "soap_inputs", "value_hidden", "dueling"),
 )
 _CHANGEABLE = {
     "exploration": ("sigma", "scale", "wander"),

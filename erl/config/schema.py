@@ -247,7 +247,7 @@ class Config(Settings):
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
-        own = self.learner.for_episodes(end_early=not lengths.are_fixed)
+        own = self.learner.for_episodes(lengths)
         critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:

@@ -5,17 +5,21 @@ import numpy as np
 from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import activate, f32
 from erl.kernels.compiler import Index, entry_kernel, kernel
-from erl.kernels.heads import choose
+from erl.kernels.heads import choose, sample_before_tanh
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
 from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS, Tape, forward, linear_path
 
 _FEWEST_TOGETHER = 4  # slots; fewer are quicker one by one
+_INPUT, _PATH, _NOISE, _SPREAD, WORK_ROWS = range(2, 7)
+"""Rows of `work`. The first two take the layers' outputs in turn."""
 
 
 @entry_kernel
 def act(
     params: np.ndarray,
     layers: np.ndarray,
+    deviations: np.ndarray,
+    deviation_layers: np.ndarray,
     agents: np.ndarray,
     branch_stop: np.ndarray,
     normaliser: np.ndarray,
@@ -29,7 +33,8 @@ def act(
 ) -> bool:
     """Write the team's action into its row of `actions`, or return False if `vector` is not finite.
 
-    normaliser: [2, vector], shift and scale; window: [history, vector], the episode's memory; work: [3, width];
+    deviation_layers: [agents, layers, 6], which are zero for an agent that doesn't sample its policy;
+    normaliser: [2, vector], shift and scale; window: [history, vector], the episode's memory; work: [WORK_ROWS, width];
     noise, actions: [block, action], of which row `step % block` is this step's.
     """
     history, row = len(window), step % len(noise)
@@ -41,11 +46,20 @@ def act(
         first, width = agents[agent, VECTOR_START], agents[agent, VECTOR_STOP] - agents[agent, VECTOR_START]
         for age in range(history):
             for i in range(width):
-                work[0, age * width + i] = window[age, first + i]
+                work[_INPUT, age * width + i] = window[age, first + i]
         start, stop = agents[agent, ACTION_START], agents[agent, ACTION_STOP]
-        raw = _forward_one(params, layers[agent], work)
-        own_noise, own_action = noise[row, start:stop].reshape(-1, 1), actions[row, start:stop].reshape(-1, 1)
-        choose(raw.reshape(-1, 1), own_noise, mask[start:stop].reshape(-1, 1), branch_stop, start, own_action)
+        own_noise, own_action = work[_NOISE, : stop - start].reshape(-1, 1), actions[row, start:stop].reshape(-1, 1)
+        for j in range(stop - start):
+            own_noise[j, 0] = noise[row, start + j]
+        samples = _samples(deviation_layers[agent])
+        spread = work[_SPREAD, : stop - start].reshape(-1, 1)
+        if samples:
+            for j, value in enumerate(_forward_one(deviations, deviation_layers[agent], work)):
+                spread[j, 0] = value
+        raw = _forward_one(params, layers[agent], work).reshape(-1, 1)
+        if samples:
+            sample_before_tanh(raw, spread, own_noise, branch_stop[start:stop])
+        choose(raw, own_noise, mask[start:stop].reshape(-1, 1), branch_stop, start, own_action)
     return True
 
 
@@ -53,11 +67,13 @@ def act(
 def act_in_slots(
     params: np.ndarray,
     layers: np.ndarray,
+    deviations: np.ndarray,
+    deviation_layers: np.ndarray,
     agents: np.ndarray,
     branch_stop: np.ndarray,
     normalisers: np.ndarray,
     windows: np.ndarray,
-    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Tape],
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Tape, Tape],
     order: np.ndarray,
     team: np.ndarray,
     begins: np.ndarray,
@@ -68,10 +84,10 @@ def act_in_slots(
 ) -> None:
     """`act` for the slots in `order`, which is sorted by `team` [S]. Those of one team go through its actors together.
 
-    params: [teams, D]; normalisers: [teams, 2, vector]; the others have a row for each slot.
-    room: [3, width], then the inputs [features, B], noise and actions [2, action, B], masks [action, B] and a tape.
+    params, deviation_layers and normalisers have a row for each team, and those after them one for each slot.
+    room: `work`, the inputs [features, B], noise and actions [2, action, B], masks [action, B], and two tapes.
     """
-    work, inputs, columns, allowed, tape = room
+    work, inputs, columns, allowed, tape, deviation_tape = room
     start, history = 0, windows.shape[1]
     while start < len(order):
         k, stop = team[order[start]], start + 1
@@ -81,7 +97,8 @@ def act_in_slots(
         if len(slots) < _FEWEST_TOGETHER:
             for s in slots:
                 seen = normalisers[k], windows[s], work, np.intp(not begins[s]), vectors[s], masks[s]
-                act(params[k], layers, agents, branch_stop, *seen, noise[s : s + 1], actions[s : s + 1])
+                networks = params[k], layers, deviations, deviation_layers[k]
+                act(*networks, agents, branch_stop, *seen, noise[s : s + 1], actions[s : s + 1])
             continue
         for b, s in enumerate(slots):
             _remember(vectors[s], normalisers[k], begins[s], windows[s])
@@ -95,10 +112,18 @@ def act_in_slots(
                         inputs[age * width + i, b] = windows[s, age, first + i]
             raw = forward(params[k], layers[agent], inputs[: history * width], tape)
             low, high = agents[agent, ACTION_START], agents[agent, ACTION_STOP]
+            if _samples(deviation_layers[k, agent]):
+                spread = forward(deviations, deviation_layers[k, agent], inputs[: history * width], deviation_tape)
+                sample_before_tanh(raw, spread, columns[0, low:high], branch_stop[low:high])
             choose(raw, columns[0, low:high], allowed[low:high], branch_stop, low, columns[1, low:high])
         for b, s in enumerate(slots):
             for j in range(actions.shape[1]):
                 actions[s, j] = columns[1, j, b]
+
+
+@kernel
+def _samples(deviation_layers: np.ndarray) -> bool:
+    return bool(deviation_layers[0, OUTPUTS])
 
 
 @kernel
@@ -115,14 +140,14 @@ def _remember(vector: np.ndarray, normaliser: np.ndarray, is_first: bool, window
 
 @kernel
 def _forward_one(params: np.ndarray, layers: np.ndarray, work: np.ndarray) -> np.ndarray:
-    """The input is in `work[0]`."""
-    y = work[0]
+    """The input is in `work[_INPUT]`."""
+    y = work[_INPUT]
     path = linear_path(params, layers)
     for j in range(len(path)):
         total = f32(0)
         for i in range(path.shape[1]):
             total += path[j, i] * y[i]
-        work[2, j] = total
+        work[_PATH, j] = total
     for k in range(len(layers)):
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         x, y = y, work[(k + 1) % 2, :n_out]
@@ -144,7 +169,7 @@ def _forward_one(params: np.ndarray, layers: np.ndarray, work: np.ndarray) -> np
                 y[j] = (y[j] - mean) * inverse_std * gain[j] + shift[j]
         activate(y, layers[k, ACTIVATION])
     for j in range(len(path)):
-        y[j] += work[2, j]
+        y[j] += work[_PATH, j]
     return y
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
-from erl.kernels.products import Arithmetic, apply, outer
-from erl.kernels.tiles import BIAS, NOTHING
+from erl.kernels.products import Arithmetic, apply, as_matrix, outer, product
+from erl.kernels.tiles import BIAS
 
 BATCH_NORM_EPSILON = 1e-3
 MEAN, VARIANCE = range(2)
@@ -33,8 +33,23 @@ def normed_tables(networks: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 @kernel
-def _matrix(flat: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    return flat[: rows * columns].reshape(rows, columns)
+def normed_hidden(
+    params: np.ndarray,
+    layers: np.ndarray,
+    x: np.ndarray,
+    tape: np.ndarray,
+    statistics: np.ndarray,
+    measure: np.bool_,
+    how: Arithmetic,
+) -> np.ndarray:
+    """x: [inputs, B] -> the last hidden layer's outputs. With `measure`, writes the batch's own statistics first."""
+    for k in range(len(layers) - 1):
+        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
+        z = as_matrix(tape[k, _BEFORE], n_out, x.shape[1])
+        product(as_matrix(params[at:], n_out, n_in), np.bool_(False), x, z, how)
+        x = as_matrix(tape[k, _AFTER], n_out, x.shape[1])
+        _normalise(z, params[at + n_out * n_in :], statistics[k], measure, x)
+    return x
 
 
 @kernel
@@ -47,19 +62,12 @@ def normed_forward(
     measure: np.bool_,
     how: Arithmetic,
 ) -> np.ndarray:
-    """x: [inputs, B] -> [outputs, B]. With `measure`, writes the batch's own statistics before it uses them."""
-    last = len(layers) - 1
-    for k in range(len(layers)):
-        n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
-        rest = params[at + n_out * n_in :]
-        z = _matrix(tape[k, _BEFORE], n_out, x.shape[1])
-        apply(_matrix(params[at:], n_out, n_in), np.bool_(False), x, z, BIAS if k == last else NOTHING, rest, how)
-        if k == last:
-            x = z
-        else:
-            x = _matrix(tape[k, _AFTER], n_out, x.shape[1])
-            _normalise(z, rest, statistics[k], measure, x)
-    return x
+    """`normed_hidden`, and then the last layer: [outputs, B]."""
+    x = normed_hidden(params, layers, x, tape, statistics, measure, how)
+    n_in, n_out, at = layers[-1, INPUTS], layers[-1, OUTPUTS], layers[-1, OFFSET]
+    out = as_matrix(tape[len(layers) - 1, _BEFORE], n_out, x.shape[1])
+    apply(as_matrix(params[at:], n_out, n_in), np.bool_(False), x, out, np.intp(BIAS), params[at + n_out * n_in :], how)
+    return out
 
 
 @kernel
@@ -102,7 +110,7 @@ def normed_backward(
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         end = at + n_out * n_in
         if k < len(layers) - 1:
-            z = _matrix(tape[k, _BEFORE], n_out, x.shape[1])
+            z = as_matrix(tape[k, _BEFORE], n_out, x.shape[1])
             _normalise_backward(grad, params[end:], statistics[k], z, grads[end:])
             grad = z
         elif learning:
@@ -111,11 +119,11 @@ def normed_backward(
                 for b in range(grad.shape[1]):
                     total += grad[j, b]
                 grads[end + j] = total
-        below = _matrix(tape[k - 1, _AFTER], n_in, grad.shape[1]) if k else x
+        below = as_matrix(tape[k - 1, _AFTER], n_in, grad.shape[1]) if k else x
         if learning:
-            outer(grad, below, _matrix(grads[at:], n_out, n_in), how)
+            outer(grad, below, as_matrix(grads[at:], n_out, n_in), how)
         if k:
-            apply(_matrix(params[at:], n_out, n_in), np.bool_(True), grad, below, np.intp(NOTHING), params, how)
+            product(as_matrix(params[at:], n_out, n_in), np.bool_(True), grad, below, how)
             grad = below
     return grad
 
@@ -158,23 +166,21 @@ def input_gradient(
     how: Arithmetic,
 ) -> None:
     """From what `normed_backward` returns, the gradient of the inputs from `first` on, as many as `out` has rows."""
-    weight = _matrix(params[layers[0, OFFSET] :], layers[0, OUTPUTS], layers[0, INPUTS])
-    wanted = _matrix(spare, len(weight), len(out))
+    weight = as_matrix(params[layers[0, OFFSET] :], layers[0, OUTPUTS], layers[0, INPUTS])
+    wanted = as_matrix(spare, len(weight), len(out))
     for j in range(len(weight)):
         for i in range(len(out)):
             wanted[j, i] = weight[j, first + i]
-    apply(wanted, np.bool_(True), grad, out, np.intp(NOTHING), params, how)
+    product(wanted, np.bool_(True), grad, out, how)
 
 
 @kernel
-def rescale_units(params: np.ndarray, layers: np.ndarray) -> None:
-    """Give each hidden unit's incoming weights a length of 1."""
-    for k in range(len(layers) - 1):
-        weight = _matrix(params[layers[k, OFFSET] :], layers[k, OUTPUTS], layers[k, INPUTS])
-        for j in range(len(weight)):
-            squares = f32(0)
-            for i in range(weight.shape[1]):
-                squares += weight[j, i] * weight[j, i]
-            scale = f32(1) / np.sqrt(squares)
-            for i in range(weight.shape[1]):
-                weight[j, i] *= scale
+def rescale_units(weight: np.ndarray) -> None:
+    """Give each unit's incoming weights a length of 1. weight: [units, inputs]."""
+    for j in range(len(weight)):
+        squares = f32(0)
+        for i in range(weight.shape[1]):
+            squares += weight[j, i] * weight[j, i]
+        scale = f32(1) / np.sqrt(squares)
+        for i in range(weight.shape[1]):
+            weight[j, i] *= scale

@@ -1,7 +1,7 @@
-"""How two threads share a few pieces of work, many thousand times a second: far too often to sleep in between.
+"""How threads share a few pieces of work, many thousand times a second: far too often to sleep in between.
 
 A board is an int64 array. One thread posts a number of pieces, each thread claims one at a time, and the first waits
-until all are done. If no second thread comes, the first does them all.
+until all are done. If no other thread comes, the first does them all.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from erl.kernels.compiler import stage
 
-OPEN, _PIECES, _UNCLAIMED, _UNDONE, _HAS_NEWS, NOTES = range(6)
+OPEN, _PIECES, _UNCLAIMED, _UNDONE, NOTES = range(5)
 """Places on a board. From `NOTES` on, the poster may write what the pieces are."""
 
 
@@ -43,7 +43,7 @@ def is_open(board: np.ndarray) -> bool:
 
 @stage
 def post(board: np.ndarray, pieces: int) -> None:
-    board[_PIECES], board[_HAS_NEWS] = pieces, 0
+    board[_PIECES] = pieces
     _store(board, _UNDONE, pieces)
     _store(board, _UNCLAIMED, pieces)
 
@@ -53,18 +53,6 @@ def claim(board: np.ndarray) -> int:
     """The next piece's number, from 0 on, or -1 if none is left."""
     left = _add(board, _UNCLAIMED, -1) if _load(board, _UNCLAIMED, 0) > 0 else 0
     return int(board[_PIECES] - left) if left > 0 else -1
-
-
-@stage
-def announce(board: np.ndarray) -> None:
-    """An earlier piece has written what later ones wait for."""
-    _store(board, _HAS_NEWS, 1)
-
-
-@stage
-def await_news(board: np.ndarray) -> None:
-    while not _load(board, _HAS_NEWS, 0):
-        pass
 
 
 @stage

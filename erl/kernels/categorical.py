@@ -31,14 +31,22 @@ def distribution(logits: np.ndarray, probs: np.ndarray, mean: np.ndarray, spare:
             probs[j, b] = weight
             total[b] += weight
     for b in range(size):
-        mean[b] = 0
         spare[b] = f32(1) / total[b]
+    for j in range(atoms):
+        for b in range(size):
+            probs[j, b] *= spare[b]
+    expectation(probs, mean)
+
+
+@kernel
+def expectation(probs: np.ndarray, mean: np.ndarray) -> None:
+    atoms, size = probs.shape
+    for b in range(size):
+        mean[b] = 0
     for j in range(atoms):
         atom = _atom(j, atoms)
         for b in range(size):
-            share = probs[j, b] * spare[b]
-            probs[j, b] = share
-            mean[b] += share * atom
+            mean[b] += probs[j, b] * atom
 
 
 @kernel

@@ -60,4 +60,4 @@ def _train(
                     slope[j, b] = f32(2) * (action[j, b] - targets[rows[b], j] + action[j, b] / f32(action.size))
             backward(params, layers, x, tape, slope, grads)
             step += 1
-            adamw(params, grads, first, second, step, lr, 0.0, 0.0)
+            adamw(params, grads, first, second, step, lr, 0.0)

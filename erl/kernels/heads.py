@@ -89,13 +89,27 @@ def choose_backward(
 
 
 @kernel
+def sample_before_tanh(raw: np.ndarray, spread: np.ndarray, noise: np.ndarray, branch_stop: np.ndarray) -> None:
+    """Move each continuous value's standard normal `noise` into `raw`, at its deviation. A choice keeps its noise."""
+    for j in range(len(raw)):
+        for b in range(raw.shape[1] if branch_stop[j] == 0 else 0):
+            raw[j, b] += exp(_log_std(spread[j, b])) * noise[j, b]
+            noise[j, b] = 0
+
+
+@kernel
+def _log_std(spread: np.float32) -> np.float32:
+    return f32(LOG_STD_MIDDLE) + f32(LOG_STD_REACH) * tanh(spread)
+
+
+@kernel
 def gaussian_noise(raw: np.ndarray, spread: np.ndarray, noise: np.ndarray, target: float, excess: np.ndarray) -> None:
     """Add scaled `noise` to the mean `raw`. `excess` [B] gets -log π of its tanh, less `target` for each value."""
     for b in range(len(excess)):
         excess[b] = 0
     for j in range(len(raw)):
         for b in range(len(excess)):
-            log_std = f32(LOG_STD_MIDDLE) + f32(LOG_STD_REACH) * tanh(spread[j, b])
+            log_std = _log_std(spread[j, b])
             drawn = raw[j, b] + exp(log_std) * noise[j, b]
             raw[j, b] = drawn
             squashing = f32(2) * (abs(drawn) + log1p(exp(f32(-2) * abs(drawn))))

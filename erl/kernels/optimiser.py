@@ -9,7 +9,7 @@ from erl.kernels.compiler import kernel
 from erl.kernels.mlp import Tape
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-_TINY = 1e-30  # below this a moment is flushed to zero: denormals from dead units would slow the whole run
+_TINY = 1e-30
 
 
 class Trained(NamedTuple):
@@ -23,41 +23,48 @@ class Trained(NamedTuple):
 
 
 @kernel
-def descend(trained: Trained, lr: float, decay: float, clip: float) -> None:
-    """The next step of AdamW."""
-    trained.steps[0] += 1
-    first, second = trained.moments[0], trained.moments[1]
-    adamw(trained.params, trained.grads, first, second, trained.steps[0], lr, decay, clip)
+def flushed(x: np.float32) -> np.float32:
+    """Zero for a tiny value: denormals from dead units would slow the whole run."""
+    return f32(0) if abs(x) < f32(_TINY) else x
 
 
 @kernel
-def adamw(
-    params: np.ndarray,
-    grads: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    step: int,
-    lr: float,
-    decay: float,
-    clip: float,
-) -> None:
-    """Step number `step`, from 1. `first` and `second` are moments. A `clip` above 0 bounds the gradient's norm."""
-    scale = f32(1)
+def descend(trained: Trained, lr: float, decay: float, clip: float) -> None:
+    """The next step of AdamW. A `clip` above 0 bounds the gradient's norm."""
+    trained.steps[0] += 1
+    clip_gradient(trained.grads, clip)
+    adamw(trained.params, trained.grads, trained.moments[0], trained.moments[1], trained.steps[0], lr, decay)
+
+
+@kernel
+def clip_gradient(grads: np.ndarray, clip: float) -> None:
     if clip > 0:
         squares = f32(0)
         for i in range(len(grads)):
             squares += grads[i] * grads[i]
-        scale = f32(min(1.0, clip / (np.sqrt(squares) + 1e-6)))
+        factor = clip_factor(squares, clip)
+        for i in range(len(grads)):
+            grads[i] *= factor
+
+
+@kernel
+def clip_factor(squared_norm: np.float32, clip: float) -> np.float32:
+    return f32(min(1.0, clip / (np.sqrt(squared_norm) + 1e-6)))
+
+
+@kernel
+def adamw(
+    params: np.ndarray, grads: np.ndarray, first: np.ndarray, second: np.ndarray, step: int, lr: float, decay: float
+) -> None:
+    """Step number `step`, from 1. `first` and `second` are moments."""
     rate, unbias = f32(lr / (1 - BETA1**step)), f32(1 / np.sqrt(1 - BETA2**step))
     keep = f32(1 - lr * decay)
     for i in range(len(params)):
-        g = grads[i] * scale
+        g = grads[i]
         m = f32(BETA1) * first[i] + f32(1 - BETA1) * g
         v = f32(BETA2) * second[i] + f32(1 - BETA2) * g * g
-        first[i] = f32(0) if abs(m) < f32(_TINY) else m
-        second[i] = f32(0) if v < f32(_TINY) else v
-        value = params[i] * keep - rate * m / (np.sqrt(v) * unbias + f32(EPSILON))
-        params[i] = f32(0) if abs(value) < f32(_TINY) else value
+        first[i], second[i] = flushed(m), flushed(v)
+        params[i] = flushed(params[i] * keep - rate * m / (np.sqrt(v) * unbias + f32(EPSILON)))
 
 
 @kernel

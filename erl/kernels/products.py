@@ -113,6 +113,18 @@ def apply(
 
 
 @kernel
+def as_matrix(flat: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """A view of the beginning of `flat`."""
+    return flat[: rows * columns].reshape(rows, columns)
+
+
+@kernel
+def product(left: np.ndarray, transposed: np.bool_, right: np.ndarray, out: np.ndarray, how: Arithmetic) -> None:
+    """out = left @ right, or left.T @ right."""
+    apply(left, transposed, right, out, np.intp(NOTHING), how.pairs, how)
+
+
+@kernel
 def _finish(out: np.ndarray, finish: Index, extra: np.ndarray) -> None:
     if finish == GATE:
         activate_backward(out.reshape(-1), extra[: out.size], RELU)

@@ -71,26 +71,32 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> B
 @kernel
 def sample(memory: Memory, layout: Layout, rule: Sampler, uniform: np.ndarray, batch: Batch) -> None:
     """Fill the batch from `uniform` [B]."""
-    if len(memory.tree):
-        draw_by_priority(memory.tree, uniform, rule.beta, batch)
-    else:
-        draw_uniformly(memory, uniform, rule.own, batch)
-    gather(memory, layout, rule.gamma, rule.reward_centre, rule.reward_scale, batch)
+    draw(memory, rule, uniform, batch.rows, batch.weight)
+    gather(memory, layout, rule, batch)
 
 
 @kernel
-def draw_uniformly(memory: Memory, uniform: np.ndarray, own: int, batch: Batch) -> None:
+def draw(memory: Memory, rule: Sampler, uniform: np.ndarray, rows: np.ndarray, weight: np.ndarray) -> None:
+    """Write the rows [B] and, with priorities, their importance weights."""
+    if len(memory.tree):
+        draw_by_priority(memory.tree, uniform, rule.beta, rows, weight)
+    else:
+        draw_uniformly(memory, uniform, rule.own, rows)
+
+
+@kernel
+def draw_uniformly(memory: Memory, uniform: np.ndarray, own: int, rows: np.ndarray) -> None:
     """The first `own` rows come from the learner's own episodes, if there are any."""
     for b in range(len(uniform)):
         pool = 1 if b < own and memory.bounds[1, 1] > 0 else 0
         place = memory.bounds[pool, 0] + int(uniform[b] * memory.bounds[pool, 1])
-        batch.rows[b] = memory.pools[pool, place % memory.pools.shape[1]]
+        rows[b] = memory.pools[pool, place % memory.pools.shape[1]]
 
 
 @kernel
-def draw_by_priority(tree: np.ndarray, uniform: np.ndarray, beta: float, batch: Batch) -> None:
+def draw_by_priority(tree: np.ndarray, uniform: np.ndarray, beta: float, rows: np.ndarray, weight: np.ndarray) -> None:
     """One row from each of B equal strata of the total priority. Overwrites `uniform`."""
-    size, leaves, nodes = len(uniform), len(tree) // 2, batch.rows
+    size, leaves, nodes = len(uniform), len(tree) // 2, rows
     for b in range(size):
         nodes[b], uniform[b] = 1, (b + uniform[b]) * (tree[1] / size)
     while nodes[0] < leaves:  # level by level, so that the batch's cache misses overlap
@@ -103,7 +109,7 @@ def draw_by_priority(tree: np.ndarray, uniform: np.ndarray, beta: float, batch: 
     for b in range(size):
         least = min(least, tree[nodes[b]])
     for b in range(size):
-        batch.weight[b] = f32(least / tree[nodes[b]]) ** f32(beta)
+        weight[b] = f32(least / tree[nodes[b]]) ** f32(beta)
         nodes[b] -= leaves
 
 
@@ -127,9 +133,7 @@ def reprioritise(
 
 
 @kernel
-def gather(
-    memory: Memory, layout: Layout, gamma: float, reward_centre: float, reward_scale: float, batch: Batch
-) -> None:
+def gather(memory: Memory, layout: Layout, rule: Sampler, batch: Batch) -> None:
     """Fill the batch from its rows, with n-step returns that stop where any agent does."""
     size, agents = len(memory.age), len(layout.agents)
     for b in range(len(batch.rows)):  # ask for every row before waiting for any, so that the cache misses overlap
@@ -148,10 +152,10 @@ def gather(
         for agent in range(agents):
             total, discount, left = 0.0, 1.0, memory.remaining[row, agent]
             for k in range(n):
-                total += discount * (memory.reward[(row + k) % size, agent] - reward_centre)
-                discount *= gamma
+                total += discount * (memory.reward[(row + k) % size, agent] - rule.reward_centre)
+                discount *= rule.gamma
             goes_on = left > n or (left == n and not memory.terminal[row, agent])
-            batch.reward[agent, b] = total * reward_scale
+            batch.reward[agent, b] = total * rule.reward_scale
             batch.discount[agent, b] = discount if goes_on else 0
             batch.acting[0, agent, b] = left > 0
             batch.acting[1, agent, b] = goes_on or memory.remaining[later, agent] > 0

@@ -12,7 +12,7 @@ from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import ACTION_START, ACTION_STOP, Layout, action_input, critic_input, own_features, place
 from erl.kernels.mlp import Tape, backward, forward
-from erl.kernels.optimiser import adamw, polyak
+from erl.kernels.optimiser import adamw, clip_gradient, polyak
 from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
 
 
@@ -94,7 +94,8 @@ def burst(
 def _descend(net: Net, lr: float, rule: Rule) -> None:
     net.steps[0] += 1
     first, second = net.moments[0], net.moments[1]
-    adamw(net.params, net.grads, first, second, net.steps[0], lr, rule.weight_decay, rule.gradient_clip)
+    clip_gradient(net.grads, rule.gradient_clip)
+    adamw(net.params, net.grads, first, second, net.steps[0], lr, rule.weight_decay)
 
 
 @stage

@@ -54,7 +54,8 @@ def train(learner: Any, replay: Replay, count: int, steps: int, actor_only: bool
     loss = math.nan
     for done in range(0, count, BURST):
         learner.bursts += 1
-        draws = learner.draw(min(BURST, count - done), seeds.generator(learner.seed, "burst", learner.bursts))
+        rng = seeds.generator(learner.seed, "burst", learner.bursts)
+        draws = learner.draw(replay, min(BURST, count - done), rng)
         with torch.enable_grad():
             loss = learner.engine.burst(replay, learner.schedules(replay, steps), draws, actor_only)
     return loss
@@ -76,7 +77,7 @@ def shared_schedules(learner: Any, replay: Replay, steps: int) -> dict[str, floa
 
 def probe(learner: Any, replay: Replay) -> tuple[Transitions, Tensor, Tensor, Tensor]:
     """A batch to take metrics on, with its features, masks and noise. No update's draws change."""
-    uniform, _, noise = learner.draw(1, seeds.generator(learner.seed, "metrics", learner.bursts))
+    uniform, _, noise = learner.draw(replay, 1, seeds.generator(learner.seed, "metrics", learner.bursts))
     rows = replay.draw_uniformly(torch.from_numpy(uniform[0]).to(replay.device))
     batch, features = replay.transitions(rows, 1, 1.0), features_at(learner.network, replay, rows)
     return batch, features, replay.columns["mask"][rows], torch.from_numpy(noise[0].T).to(replay.device)

@@ -11,6 +11,7 @@ from erl.errors import ErlError
 from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
+from erl.replay.lengths import Lengths
 from erl.settings import Fraction, FreeForm, Function, Positive, Ramp, Settings, Size, Widths
 from erl.specs import EnvSpec
 
@@ -67,7 +68,7 @@ class LearnerConfig(Settings):
         """What those of its settings on `auto` become that follow the env's spaces."""
         return {}
 
-    def for_episodes(self, end_early: bool) -> dict[str, Any]:
+    def for_episodes(self, lengths: Lengths) -> dict[str, Any]:
         """Likewise for those that follow the warm-up's episodes."""
         return {}
 

@@ -77,6 +77,8 @@ class RewardScale(NamedTuple):
     centre: float = 0.0
     value_offset: float = 0.0
     """What the centre would add to a state's value, on average."""
+    is_continuing: bool = False
+    """Only time limits have ended episodes so far."""
 
 
 class Learner(Stateful):
@@ -138,6 +140,11 @@ class Learner(Stateful):
     def averaged(self) -> TeamNetwork:
         """The weights that are evaluated and injected: a running average, where the learner keeps one."""
         return self.network
+
+    @property
+    def gamma(self) -> float:
+        """The discount that is in effect."""
+        return self.config.gamma
 
     def reconfigure(self, config: LearnerConfig) -> None:
         """Go on with other settings, which change no shape."""

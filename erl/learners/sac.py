@@ -2,23 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from erl.engines.compiled import CompiledSAC
+from erl.engines.compiled_sac import CompiledSAC
 from erl.engines.pytorch import Draws, Engine, Stages
-from erl.episode import Sampling
+from erl.episode import Deviations, Player, Sampling
+from erl.kernels.batch_norm import normed_tables
+from erl.kernels.sac_state import LEAST_DECAY, RATE_STEP
 from erl.learners import actor_critic
-from erl.learners.config import AUTOMATIC, ActorCriticConfig, LearnerConfig
+from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience, features_at
+from erl.learners.horizon import Horizon
 from erl.learners.learner import Learner, Metrics
+from erl.learners.sac_config import SACConfig
+from erl.learners.soap import Soap
 from erl.nets import flat
 from erl.nets.actors import mlp
-from erl.nets.blueprint import Blueprint
 from erl.nets.critics import CategoricalCritic, NormedLayer, add_critics
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.nets.heads import to_action
@@ -27,73 +30,9 @@ from erl.nets.weights import Networks, clipped, gradients
 from erl.replay import Replay
 from erl.replay.memory import Transitions
 from erl.replay.return_scale import VALUE_BOUND, ReturnScale
-from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 from erl.specs import spans
 
 _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
-
-
-class SACConfig(ActorCriticConfig):
-    gpu_work: ClassVar[int] = 15_000_000
-    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step")
-
-    method: Function = "sac"
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the Numba engine's large products. bfloat16, where the CPU has it, is a little faster and can cost return."""
-    n_step: Widths = Field(default=(1, 3), min_length=1)
-    """Steps of reward before the target bootstraps. Several values share each batch equally.
-
-    `auto` is [1, 3], or [1, 1, 3, 8] where episodes end early."""
-    critics: Positive = 2
-    """How many each agent has. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
-    critic_hidden: Widths = Field(default=(128, 128), min_length=1)
-    """Widths of a critic's hidden layers."""
-    atoms: Positive = Field(default=48, ge=2)
-    """How many returns a critic's distribution is over."""
-    pessimism: Fraction = 1.0
-    """The weight of the lowest critic in the target. The critics share the rest equally."""
-    actor_pessimism: Fraction = 0.0
-    """The same, in the value that the actor climbs."""
-    actor_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
-    """AdamW's rate for the actor, or for each sub-policy."""
-    actor_period: Positive = 2
-    """Critic updates for each actor update."""
-    tau: Fraction = 0.02
-    """How far the target critics and batch norm's running statistics move at each update."""
-    averaging: Positive = 1000
-    """The most actor updates that its running average spans. That average is what is evaluated and saved."""
-    deviation_hidden: Widths = (32,)
-    """Widths of the hidden layers of the network that gives the policy's deviations."""
-    entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
-    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait."""
-    choice_entropy: Fraction = 0.3
-    """The same for discrete choices, as a part of the most that they could have."""
-    temperature: Size = Field(default=0.01, gt=0)
-    """The entropy's first weight, in scaled rewards."""
-    temperature_lr: Size = 3e-3
-    """Adam's rate for its logarithm."""
-    logit_penalty: Size = 0.01
-    """Weight of the squared logits, beside the entropy's."""
-    centre_rewards: bool = True
-    """While no episode has ended early, a constant in the rewards says nothing: take the warm-up's mean off them."""
-    imitation_steps: Count = 5000
-    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
-
-    @property
-    def critic_outputs(self) -> int:
-        return self.atoms
-
-    def for_episodes(self, end_early: bool) -> dict[str, Any]:
-        """A termination has to be feared, which takes the lower of two critics, and seen coming from afar."""
-        return {"critics": 2, "n_step": (1, 1, 3, 8)} if end_early else {"critics": 1, "n_step": (1, 3)}
-
-    def horizons(self) -> list[int]:
-        """The most steps of reward that each row of a batch sums."""
-        return [self.n_step[row % len(self.n_step)] for row in range(self.batch_size)]
-
-    def deviation_widths(self, blueprint: Blueprint) -> list[list[int]]:
-        """Of the network beside each actor that gives its standard deviations. They are no part of the genome."""
-        return [[blueprint.features(agent), *self.deviation_hidden, agent.action] for agent in blueprint.actors]
 
 
 class SACNetworks(Networks):
@@ -109,6 +48,10 @@ class SACNetworks(Networks):
         self.atoms = torch.linspace(-VALUE_BOUND, VALUE_BOUND, config.atoms, device=device)
         self.running = torch.zeros(agents, config.critics, len(hidden), 2, max(hidden), device=device)
         self.running[..., 1, :] = 1  # batch norm's means, then its variances
+        layers = normed_tables(config.critic_widths(team.blueprint)).reshape(-1, 3)
+        self.soap = Soap(self.weights["critic"], layers, config.soap_inputs)
+        self.reward_rate = torch.zeros(agents, device=device)
+        """What is taken off each agent's rewards beside their centre, in the env's units."""
 
         with flat.seeded(seed + 2):
             heads = [mlp(widths, "relu", False) for widths in config.deviation_widths(team.blueprint)]
@@ -121,7 +64,16 @@ class SACNetworks(Networks):
         self.add("temperature", self.log_temperature)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
-        return super().tensors() | {"batch_norm": {"running": self.running}}
+        return super().tensors() | {
+            "batch_norm": {"running": self.running},
+            "soap": {"squares": self.soap.squares},
+            "rewards": {"rate": self.reward_rate},
+        }
+
+    def deviations_of(self, side: int) -> np.ndarray:
+        """A copy of the weights of that side's deviation networks."""
+        sizes = [flat.size(self.deviations[actors]) for actors in self.team.blueprint.side_actors]
+        return self.weights["deviation"].params.split(sizes)[side].cpu().numpy().copy()
 
 
 def critic_weights(means: Tensor, pessimism: float) -> Tensor:
@@ -146,6 +98,8 @@ class Schedules(actor_critic.Schedules):
     entropy: float
     averaging: float
     imitation: float
+    gamma: float
+    rate_gain: float
 
 
 class PolicySample(NamedTuple):
@@ -156,11 +110,18 @@ class PolicySample(NamedTuple):
     master_loss: Tensor
 
 
+class CriticLoss(NamedTuple):
+    loss: Tensor
+    errors: Tensor  # [agents * critics, B]: TD errors
+    statistics: Tensor  # [agents, critics, hidden layers, 2, shards, width]: batch norm's
+    mean_targets: Tensor  # [agents]
+
+
 class SAC(Learner):
     config_class, schedules_class = SACConfig, Schedules
     config: SACConfig
     nets: SACNetworks
-    saved = (*Learner.saved, "returns")
+    saved = (*Learner.saved, "returns", "horizon", "steps")
     begin = actor_critic.note_sampling
     train = actor_critic.train
     improve = actor_critic.improve
@@ -170,6 +131,9 @@ class SAC(Learner):
         super().__init__(actor, seed, **options)
         self.actors = actor_critic.Actors(self.network)
         self.returns = ReturnScale(self.config.gamma)
+        self.horizon = Horizon()
+        self.steps = 0
+        """Its own, as of its latest update."""
 
     def build_networks(self, seed: int) -> SACNetworks:
         return SACNetworks(self.network, self.config, seed)
@@ -190,7 +154,23 @@ class SAC(Learner):
             self.returns = ReturnScale(self.config.gamma, self.rewards.centre)
         self.returns.gamma = self.config.gamma
         self.reward_scale = self.returns.follow(replay.memory)
-        return {"critic_loss": self.train(replay.memory, count, replay.steps)}
+        self.steps = replay.steps
+        self.horizon.follow(replay.memory, replay.steps)
+        loss = self.train(replay.memory, count, replay.steps)
+        self.nets.soap.refresh_if_due(count)
+        return {"critic_loss": loss}
+
+    @property
+    def gamma(self) -> float:
+        long_gamma = self.config.long_gamma if self.rewards.is_continuing else 0.0
+        return self.horizon.gamma(self.config.gamma, long_gamma, self.steps)
+
+    def explorers(self) -> tuple[Player, ...]:
+        players, hidden = self.network.players(), self.config.deviation_hidden
+        if self.config.explore == "noise":
+            return players
+        deviations = (Deviations(self.nets.deviations_of(side), hidden) for side in range(len(players)))
+        return tuple(player._replace(deviations=own) for player, own in zip(players, deviations, strict=True))
 
     def schedules(self, replay: Replay, steps: int) -> Schedules:
         config = self.config
@@ -201,10 +181,16 @@ class SAC(Learner):
             entropy=config.entropy.at(steps),
             averaging=1 / max(span, 1),
             imitation=self.imitation(steps),
+            gamma=self.gamma,
+            rate_gain=config.rate_gain * (self.rewards.is_continuing and self.gamma < 1),
         )
 
-    def draw(self, updates: int, rng: np.random.Generator) -> Draws:
+    def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Draws:
         uniform = rng.random((updates, self.config.batch_size))
+        if self.config.recent_steps:
+            uniform = np.where(
+                self.config.recent_rows(), replay.among_latest(uniform, self.config.recent_steps), uniform
+            )
         noise = rng.standard_normal((2, updates, self.actors.noise_width, self.config.batch_size), np.float32)
         for choice in [*self.spec.branch_columns, slice(self.spec.action, None)]:
             noise[:, :, choice] = actor_critic.gumbel(rng, noise[:, :, choice].shape)
@@ -217,17 +203,17 @@ class SAC(Learner):
         """One update, which never waits for the device. Returns the mean squared TD error."""
         uniform, target_noise, actor_noise = draws[0], draws[1].T, draws[2].T
         rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
-        batch = replay.transitions(rows, max(self.config.n_step), self.config.gamma, self._horizons, now.reward_centre)
+        batch = replay.transitions(rows, max(self.config.n_step), now.gamma, self._horizons, now.reward_centre)
         features = features_at(self.network, replay, rows)
         if not stages.critics:  # a member of the population is being improved
             self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=False)
             return weight.new_zeros(())
-        loss, errors, statistics = self.critic_loss(replay, now, batch, features, weight, target_noise)
+        critics = self.critic_loss(replay, now, batch, features, weight, target_noise)
         if stages.actors:  # before the critics move, so that the two gradients can be taken at the same time
             self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=True)
-        self.update_critics(now, loss, statistics)
-        replay.prioritize(rows, errors.abs().mean(dim=0))
-        return errors.square().mean()
+        self.update_critics(now, critics)
+        replay.prioritize(rows, critics.errors.abs().mean(dim=0))
+        return critics.errors.square().mean()
 
     def sample(self, i: int, now: Schedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
         """Agent i's: a squashed Gaussian for continuous values, and a softmax for choices."""
@@ -252,7 +238,7 @@ class SAC(Learner):
 
     def q_value(self, i: int, features: Tensor, action: Tensor, twin: int = 0) -> Tensor:
         """[B]: the mean of a critic's distribution, on its running statistics."""
-        logits = self.nets.critic.twin(i, twin, features, action, self.nets.running[i, twin], False)
+        logits = self.nets.critic.twin(i, twin, features, action, self.nets.running[i, twin, :, :, None], False)
         return logits.softmax(dim=1) @ self.nets.atoms
 
     def value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
@@ -267,6 +253,10 @@ class SAC(Learner):
         values = [self.value(i, features, actor_critic.with_action(action, branch, option)) for option in options]
         return torch.stack(values, dim=1)
 
+    def room_for_statistics(self) -> Tensor:
+        """Like the running statistics, with a row for each shard."""
+        return self.nets.running[..., None, :].repeat_interleave(self.config.shards, dim=-2)
+
     @torch.no_grad()
     def target_probs(self, i: int, stored: tuple[Tensor, Tensor], later: tuple[Tensor, Tensor]) -> Tensor:
         """[B, atoms]: the target critics' distribution for the `later` features and actions.
@@ -275,7 +265,7 @@ class SAC(Learner):
         value and its target alike, and doesn't drown the small differences between actions.
         """
         critic, logits = self.nets.target_critic, []
-        for twin, statistics in enumerate(self.nets.running[i].clone()):
+        for twin, statistics in enumerate(self.room_for_statistics()[i]):
             critic.twin(i, twin, *stored, statistics, True)
             logits.append(critic.twin(i, twin, *later, statistics, False))
         probs = torch.stack(logits).softmax(dim=2)
@@ -283,39 +273,48 @@ class SAC(Learner):
 
     def critic_loss(
         self, replay: Replay, now: Schedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Cross-entropy to the soft Bellman target; the TD errors [agents * critics, B]; the batch's statistics."""
+    ) -> CriticLoss:
+        """The cross-entropy to the soft Bellman target."""
         nets = self.nets
         with torch.no_grad():
             later, mask = features_at(nets.team, replay, batch.next_rows), replay.columns["mask"][batch.next_rows]
             samples = [self.sample(i, now, later, mask, noise) for i in self.agents]
             next_action = torch.cat([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
-        loss, errors, statistics = weight.new_zeros(()), [], nets.running.clone()
+        loss, errors, statistics, mean_targets = weight.new_zeros(()), [], self.room_for_statistics(), []
+        offsets = self.value_offsets(now.gamma) * now.reward_scale
         for i in self.agents:
             bonus = batch.discount[:, i] * (samples[i].excess_entropy @ self.temperatures(i))
-            reward = batch.reward[:, i] * now.reward_scale + bonus
+            reward = batch.reward[:, i] * now.reward_scale + bonus - (1 - batch.discount[:, i]) * offsets[i]
             probs = self.target_probs(i, (features, batch.action), (later, next_action))
             target = project(probs, nets.atoms, reward, batch.discount[:, i])
+            mean_targets.append(
+                (target @ nets.atoms * batch.acting[:, i]).sum() / batch.acting[:, i].sum().clamp(min=1)
+            )
             for twin in range(self.config.critics):
                 logits = nets.critic.twin(i, twin, features, batch.action, statistics[i, twin], True)
                 cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)
                 loss = loss + (cross_entropy * weight * batch.acting[:, i]).mean()
                 errors.append((logits.detach().softmax(dim=1) - target) @ nets.atoms * batch.acting[:, i])
-        return loss, torch.stack(errors), statistics
+        return CriticLoss(loss, torch.stack(errors), statistics, torch.stack(mean_targets))
 
-    def update_critics(self, now: Schedules, loss: Tensor, statistics: Tensor) -> None:
+    def value_offsets(self, gamma: float | Tensor) -> Tensor:
+        """[agents]: the reward rate's sum over all time, which the critics leave out (Naik et al., 2024)."""
+        return self.nets.reward_rate / torch.as_tensor(1 - gamma).clamp(min=LEAST_DECAY)
+
+    def update_critics(self, now: Schedules, critics: CriticLoss) -> None:
         nets, config = self.nets, self.config
-        grads = gradients(loss, critic=nets.critic, encoder=nets.team.encoders)
+        grads = gradients(critics.loss, critic=nets.critic, encoder=nets.team.encoders)
         of_each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
         grad = torch.cat([clipped(part, config.gradient_clip) for part in of_each])
-        nets.weights["critic"].descend(grad, now.critic_lr, config.weight_decay)
+        nets.soap.descend(grad, now.critic_lr, config.weight_decay)
         if "encoder" in grads:
             nets.weights["encoder"].descend(grads["encoder"], now.encoder_lr, config.weight_decay, config.gradient_clip)
         for layer in nets.critic.modules():
             if isinstance(layer, NormedLayer):
                 layer.rescale()
         nets.weights["critic"].follow(config.tau)
-        nets.running.lerp_(statistics, config.tau)
+        nets.running.lerp_(critics.statistics.mean(dim=-2), config.tau)
+        nets.reward_rate.lerp_(now.rate_gain * critics.mean_targets / now.reward_scale, RATE_STEP)
 
     def actor_loss(
         self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
@@ -366,9 +365,11 @@ class SAC(Learner):
         batch, features, mask, noise = actor_critic.probe(self, replay.memory)
         loss, samples = self.actor_loss(self.schedules(replay.memory, replay.steps), batch, features, mask, noise)
         acting = batch.acting[:, 0]
+        q_value = self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean()))
         return {
             "actor_loss": float(loss),
-            "q_value": self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean())),
+            "q_value": q_value + float(self.value_offsets(self.gamma)[0]),
+            "gamma": self.gamma,
             "entropy": float(samples[0].entropy[acting].mean()),
             "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),
         }

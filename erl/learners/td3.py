@@ -139,7 +139,7 @@ class TD3(Learner):
     def schedules(self, replay: Replay, steps: int) -> Schedules:
         return Schedules(**actor_critic.shared_schedules(self, replay, steps), penalty=self.config.penalty.at(steps))
 
-    def draw(self, updates: int, rng: np.random.Generator) -> Draws:
+    def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Draws:
         config, spec, size = self.config, self.spec, self.config.batch_size
         uniform = rng.random((updates, size))
         target_noise = rng.standard_normal((updates, spec.action, size), np.float32)

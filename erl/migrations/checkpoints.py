@@ -7,7 +7,7 @@ import numpy as np
 
 from erl.migrations.checkpoint_3 import Convert, to_format_3
 
-FORMAT = 3
+FORMAT = 4
 
 State = dict[str, Any]
 
@@ -20,7 +20,22 @@ def migrated(saved: dict[str, Any], config: dict[str, Any], convert: Convert) ->
     if saved["format"] < 3:
         next_id = max((end for _, end in saved["segments"]), default=0)
         state = state | {"loop": to_format_3(state["loop"], config, convert, next_id), "witness": None}
+    if saved["format"] < 4 and config["learner"]["method"] == "sac" and "learning" in state["loop"]:
+        _extend_sac(state["loop"]["learning"])
     return dict(state)
+
+
+def _extend_sac(learning: State) -> None:
+    """It had no SOAP, no reward rate and no growing horizon."""
+    learner = learning["learner"]
+    agents = len(learner["weights"]["batch_norm"]["running"])
+    learner["weights"]["soap"] = {"squares": np.zeros((3, 0), np.float32)}
+    learner["weights"]["rewards"] = {"rate": np.zeros(agents, np.float32)}
+    learner["steps"] = learning["steps"]
+    learner["horizon"] = {
+        **{"read_until": 0, "total": 0.0, "count": 0},
+        **{"lowest": math.inf, "record": -math.inf, "record_at": 0, "stalled_at": math.inf},
+    }
 
 
 def to_format_2(old: State) -> State:

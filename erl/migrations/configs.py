@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 Values = dict[str, Any]
 
 _TD3_ONLY = (
@@ -51,12 +51,23 @@ _FORMAT_2_DEFAULTS: Values = {
         *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4, 0.8)),
     ],
 }
+_FORMAT_3_SAC: Values = {
+    "learner.explore": "noise",
+    "learner.shard_size": 0,
+    "learner.recent_steps": 0,
+    "learner.soap_inputs": 0,
+    "learner.long_gamma": 0,
+    "learner.rate_gain": 0,
+    "learner.pessimism": 1,
+    "learner.actor_pessimism": 0,
+    "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
+}
 _SECTIONS = ("actor", "learner", "exploration", "images", "replay", "evolution", "novelty", "rollout", "test")
 _USUAL_BATCH_SIZES = {"sac": 128, "td3": 128, "dqn": 64}
 
 
 def is_older(values: Values) -> bool:
-    return str(values.get("format")) in ("1", "2")
+    return str(values.get("format")) in ("1", "2", "3")
 
 
 def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tuple[Values, Values]:
@@ -65,6 +76,16 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
     `learner_state` gives the learner's state from the checkpoint of the run that the file belongs to, if any.
     """
     own = _dotted(values)
+    defaults = {} if str(own["format"]) == "3" else _to_format_3(own, learner_state)
+    if (defaults | own).get("learner.method") == "sac" and own.get("learner.enabled", True):
+        defaults |= _FORMAT_3_SAC
+    inherited = own.get("inherited", [])
+    inherited = sorted({*map(str, inherited), *defaults}) if isinstance(inherited, list) else inherited
+    return defaults, own | {"format": FORMAT, "inherited": inherited}
+
+
+def _to_format_3(own: Values, learner_state: Callable[[], Values | None]) -> Values:
+    """Changes the file's `own` values in place, and returns the defaults."""
     defaults = dict(_FORMAT_2_DEFAULTS)
     is_format_1 = str(own["format"]) == "1"
     method = own.get("learner.method", "td3" if is_format_1 or _has_td3_settings(own) else "sac")
@@ -86,7 +107,7 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
     _free_adapted_settings(own, method)
     if str(own.get("env")).startswith("unity:") and isinstance(own.get("env_kwargs"), dict):
         own["env_kwargs"] = unity_arguments(own["env_kwargs"])
-    return defaults, own | {"format": FORMAT, "inherited": sorted(defaults)}
+    return defaults
 
 
 def learner_in(checkpoint: Values) -> Values | None:

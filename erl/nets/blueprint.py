@@ -1,6 +1,6 @@
 """Which networks a team has, and how wide each is."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -187,6 +187,10 @@ class Blueprint:
 
     def widths(self, agent: AgentSpec) -> list[int]:
         return [self.percept(agent), *self.config.hidden, agent.action]
+
+    def deviation_widths(self, agent: AgentSpec, hidden: Sequence[int]) -> list[int]:
+        """Of the network beside an actor that gives its standard deviations. It is no part of the genome."""
+        return [self.features(agent), *hidden, agent.action]
 
     def parameters(self, agent: AgentSpec) -> int:
         """The size of one built-in MLP actor."""

@@ -53,15 +53,19 @@ class NormedLayer(nn.Module):
         self.rescale()
 
     def forward(self, x: Tensor, statistics: Tensor, measure: bool) -> Tensor:
-        """statistics: means and variances [2, outputs or more]. With `measure`, the batch's own are written there."""
-        z = x @ self.weight.T
-        statistics = statistics[:, : len(self.weight)]
+        """statistics: means and variances [2, shards, outputs or more]. Row r of the batch is in shard r % shards.
+
+        With `measure`, each shard's own are written there.
+        """
+        z = (x @ self.weight.T).view(-1, statistics.shape[1], len(self.weight))
+        statistics = statistics[..., : len(self.weight)]
         if measure:
             variance, mean = torch.var_mean(z, dim=0, correction=0)
             statistics.copy_(torch.stack([mean, variance]).detach())
         else:
             mean, variance = statistics
-        return torch.addcmul(self.shift, z - mean, self.gain * (variance + _BATCH_NORM_EPSILON).rsqrt()).relu()
+        normalised = torch.addcmul(self.shift, z - mean, self.gain * (variance + _BATCH_NORM_EPSILON).rsqrt())
+        return normalised.relu().flatten(0, 1)
 
     def rescale(self) -> None:
         """Under batch norm the length changes nothing but the effective learning rate, which would shrink."""
@@ -81,7 +85,7 @@ class CategoricalCritic(nn.Module):
         self.output.bias.detach().copy_(-torch.linspace(-bound, bound, widths[-1]).abs() / 0.25)
 
     def forward(self, features: Tensor, action: Tensor, statistics: Tensor, measure: bool) -> Tensor:
-        """Logits [B, atoms]. statistics: [hidden layers, 2, width]."""
+        """Logits [B, atoms]. statistics: [hidden layers, 2, shards, width]."""
         x = torch.cat([features, action], dim=1)
         for k, layer in enumerate(self.hidden):
             x = layer(x, statistics[k], measure)

@@ -13,9 +13,14 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FARTHEST_TAIL = 10.0  # standard deviations
 
 
+def log_std_of(spread: Tensor) -> Tensor:
+    """From the outputs of a deviation network."""
+    return _LOG_STD_MIDDLE + _LOG_STD_REACH * spread.tanh()
+
+
 def squashed_gaussian(mean: Tensor, spread: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """A sample before tanh, and -log π of its tanh (Haarnoja et al., 2018). All are [B, continuous values]."""
-    log_std = _LOG_STD_MIDDLE + _LOG_STD_REACH * spread.tanh()
+    log_std = log_std_of(spread)
     sample = mean + log_std.exp() * noise
     log_slope = 2 * (math.log(2) - sample - nn.functional.softplus(-2 * sample))  # log(1 - tanh²)
     return sample, 0.5 * (noise.square() + math.log(2 * math.pi)) + log_std + log_slope

@@ -38,13 +38,16 @@ class Weights:
 
     def descend(self, grad: Tensor, lr: float | Tensor, decay: float, clip: float = 0) -> None:
         """A step of AdamW (Loshchilov and Hutter, 2019). A `clip` above 0 bounds the gradient's norm."""
-        grad = clipped(grad, clip)
+        self.params.mul_(1 - lr * decay).sub_(self.adam_step(clipped(grad, clip), lr))
+
+    def adam_step(self, grad: Tensor, lr: float | Tensor) -> Tensor:
+        """Take a gradient into the moments, and return what Adam would subtract from the parameters."""
         steps = self.steps.add_(1).float()
         first, second = self.moments
         first.lerp_(grad, 1 - BETA1)
         second.mul_(BETA2).addcmul_(grad, grad, value=1 - BETA2)
         spread = (second / (1 - BETA2**steps)).sqrt_().add_(EPSILON)
-        self.params.mul_(1 - lr * decay).addcdiv_(first * (lr / (1 - BETA1**steps)), spread, value=-1)
+        return first * (lr / (1 - BETA1**steps)) / spread
 
     def follow(self, tau: float | Tensor) -> None:
         """Move the target this part of the way to the parameters."""

@@ -34,9 +34,13 @@ class Lengths:
         return self._first_termination < self._longest
 
     @property
+    def have_terminated(self) -> bool:
+        return self._first_termination < math.inf
+
+    @property
     def are_fixed(self) -> bool:
         """Whether episodes have ended, and none early."""
-        return not self.ends_early and (self._last_truncation > 0 or self._first_termination < math.inf)
+        return not self.ends_early and (self._last_truncation > 0 or self.have_terminated)
 
     @property
     def limit(self) -> float:
@@ -45,7 +49,7 @@ class Lengths:
 
     def mean_horizon(self, gamma: float) -> float:
         """The discounted count of a step and all after it. A time limit bootstraps, so it ends nothing."""
-        if self._first_termination == math.inf:
+        if not self.have_terminated:
             return 1 / max(1 - gamma, 1e-6)
         return float(np.cumsum(gamma ** np.arange(self._longest)).mean())
 

@@ -199,6 +199,16 @@ class Replay:
         """How many of a batch come from the learner's own episodes."""
         return round(self.config.own_fraction * batch_size)
 
+    def among_latest(self, uniform: np.ndarray, steps: int) -> np.ndarray:
+        """Numbers [..., B] with which `draw` takes only from the latest `steps` steps. Priorities leave them as is."""
+        if self.priorities is not None:
+            return uniform
+        size, (everyones, own) = uniform.shape[-1], self._bounds[:, 1]
+        is_own = (np.arange(size) < self.own_rows(size)) & (own > 0)
+        stored = np.where(is_own, own, everyones).clip(min=1)
+        latest = np.minimum(stored, steps * (1 + self.config.hindsight_goals * self.config.hindsight))
+        return (stored - latest + np.floor(uniform * latest) + 0.5) / stored
+
     def draw(self, uniform: Tensor, own: int, beta: float | Tensor) -> tuple[Tensor, Tensor]:
         """Rows and importance weights, from float64 numbers [B] in [0, 1). The first `own` are the learner's."""
         if self.priorities is not None:
@@ -217,7 +227,12 @@ class Replay:
         return self.pools[pool, (head + (uniform * length).long()) % self.size]
 
     def transitions(
-        self, rows: Tensor, n_step: int, gamma: float, horizon: Tensor | None = None, centre: float | Tensor = 0.0
+        self,
+        rows: Tensor,
+        n_step: int,
+        gamma: float | Tensor,
+        horizon: Tensor | None = None,
+        centre: float | Tensor = 0.0,
     ) -> Transitions:
         """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B].
 

@@ -9,9 +9,9 @@ import numpy as np
 from erl.envs.arrays import Array, Arrays
 from erl.envs.base import Row, Tick
 from erl.episode import Player
-from erl.kernels.acting import act, act_in_slots
+from erl.kernels.acting import WORK_ROWS, act, act_in_slots
 from erl.kernels.layout import mlp_tables, team_layout
-from erl.kernels.mlp import new_tape
+from erl.kernels.mlp import INPUTS, OFFSET, new_tape
 from erl.kernels.products import aligned_zeros
 from erl.nets.blueprint import Blueprint
 
@@ -48,7 +48,7 @@ class CompiledActors:
         self.layers, self.layout = tables[blueprint.actor_of], team_layout(spec, config.history)
         sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
-        self.work = np.zeros((3, int(tables[..., :2].max())), np.float32)
+        self._blueprint = blueprint
         self._side_of_column = blueprint.side_of_column
         self._allowed = None if spec.mask else np.ones(spec.action, bool)
 
@@ -61,12 +61,34 @@ class CompiledActors:
                 np.copyto(scales, player.normaliser, where=self._side_of_column == side)
         return params, scales
 
+    def deviations(self, teams: Sequence[Team]) -> tuple[np.ndarray, np.ndarray]:
+        """The players' deviation networks end to end, and each agent's layers in them: [teams, agents, layers, 6]."""
+        blueprint, weights = self._blueprint, [np.zeros(0, np.float32)]
+        found = [(k, side, p.deviations) for k, team in enumerate(teams) for side, p in enumerate(team) if p]
+        sampling = [(k, side, own) for k, side, own in found if own is not None]
+        depth = 1 + max((len(own.hidden) for *_, own in sampling), default=0)
+        layers = np.zeros((len(teams), len(blueprint.actors), depth, 6), np.int64)
+        for k, side, own in sampling:
+            actors = blueprint.side_actors[side]
+            widths = [blueprint.deviation_widths(agent, own.hidden) for agent in blueprint.actors[actors]]
+            layers[k, actors] = mlp_tables(widths, "relu", normed=False)
+            layers[k, actors, :, OFFSET] += sum(map(len, weights))
+            weights.append(own.weights)
+        return np.concatenate(weights), np.ascontiguousarray(layers[:, blueprint.actor_of])
+
+    def work(self, deviation_layers: np.ndarray) -> np.ndarray:
+        """Room for one row's pass through any of the networks."""
+        width = max(int(layers[..., :OFFSET].max()) for layers in (self.layers, deviation_layers))
+        return np.zeros((WORK_ROWS, width), np.float32)
+
     def bind(self, players: Team) -> Callable[..., bool]:
         """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
         params, scales = self.weights(players)
         agents, branch_stop, history, _ = self.layout
         window = np.zeros((history, self.spec.vector), np.float32)
-        return partial(act, params, self.layers, agents, branch_stop, scales, window, self.work)
+        deviations, (deviation_layers,) = self.deviations([players])
+        networks = params, self.layers, deviations, deviation_layers
+        return partial(act, *networks, agents, branch_stop, scales, window, self.work(deviation_layers))
 
     def start(self, players: Team) -> Act:
         bound, allowed, width = self.bind(players), self._allowed, self.spec.vector
@@ -88,8 +110,7 @@ class CompiledSlotActors:
         self._windows = np.zeros((slots, single.layout.history, spec.vector), np.float32)
         self._allowed = None if spec.mask else np.ones((slots, spec.action), bool)
         self._room = (
-            single.work,
-            aligned_zeros((single.work.shape[1], _TOGETHER)),
+            aligned_zeros((int(single.layers[:, 0, INPUTS].max()), _TOGETHER)),
             aligned_zeros((2, spec.action, _TOGETHER)),
             np.ones((spec.action, _TOGETHER), bool),
             new_tape(single.layers, _TOGETHER),
@@ -97,12 +118,23 @@ class CompiledSlotActors:
 
     def load(self, teams: Sequence[Team]) -> None:
         self._params, self._scales = map(np.stack, zip(*map(self._single.weights, teams), strict=True))
+        self._deviations = _, layers = self._single.deviations(teams)
+        self._scratch = self._single.work(layers), *self._room, new_tape(layers, _TOGETHER)
 
     def act(self, tick: Tick, team: np.ndarray, noise: np.ndarray) -> np.ndarray:
         order = team.argsort(kind="stable")
         actions = np.zeros_like(noise)
         layers, (agents, branch_stop, *_) = self._single.layers, self._single.layout
-        networks = self._params, layers, agents, branch_stop, self._scales, self._windows, self._room
+        networks = (
+            self._params,
+            layers,
+            *self._deviations,
+            agents,
+            branch_stop,
+            self._scales,
+            self._windows,
+            self._scratch,
+        )
         masks = np.ascontiguousarray(tick.row.mask) if self._allowed is None else self._allowed
         vectors = np.ascontiguousarray(tick.row.vector)
         act_in_slots(*networks, order[tick.deciding[order]], team, tick.begins, vectors, masks, noise, actions)

@@ -23,17 +23,34 @@ def _random_columns(blueprint: Blueprint, job: Job) -> list[slice]:
     return [blueprint.spec.action_columns[i] for members, player in sides if player is None for i in members]
 
 
-def _shares(blueprint: Blueprint, config: ExplorationConfig) -> np.ndarray:
-    """[action]: each column's part of the deviation."""
-    shares = np.ones(blueprint.spec.action, np.float32)
+def _usual_scales(blueprint: Blueprint, config: ExplorationConfig) -> np.ndarray:
+    """[action]: what each column's standard noise is multiplied by, for each unit of a job's noise."""
+    scales = np.ones(blueprint.spec.action, np.float32)
     for agent, columns in zip(blueprint.spec.agents, blueprint.spec.action_columns, strict=True):
         if 0 < config.dimensions < agent.continuous:
-            shares[columns] = (config.dimensions / agent.continuous) ** 0.5
-    return shares
+            scales[columns] = (config.dimensions / agent.continuous) ** 0.5
+    for branch in blueprint.spec.branch_columns:
+        scales[branch] = _TEMPERATURE
+    return scales
+
+
+def _scales(blueprint: Blueprint, usual: np.ndarray, job: Job) -> np.ndarray:
+    """[action], for that job. Random players, and those that sample their policy, get standard noise."""
+    scales = job.sampling.scale.copy() if job.sampling else np.float32(job.noise) * usual
+    for members, player in zip(blueprint.sides.values(), job.players, strict=True):
+        for i in members if player is None or player.deviations else ():
+            scales[blueprint.spec.action_columns[i]] = 1
+    return scales
+
+
+def _samples_policy(job: Job) -> bool:
+    return any(player and player.deviations for player in job.players)
 
 
 def _process(config: ExplorationConfig, job: Job) -> tuple[float, float]:
     """The weights of the last step's noise, and of a fresh draw."""
+    if _samples_policy(job):
+        return 0.0, 1.0
     if config.process == "ou":
         return 1 - config.theta, 1.0
     correlation = config.correlation if job.correlation is None else job.correlation
@@ -51,11 +68,12 @@ def _held(noise: np.ndarray, probability: float | None, rng: np.random.Generator
 
 class Noise:
     def __init__(self, blueprint: Blueprint, config: ExplorationConfig, job: Job) -> None:
-        self._spec, self._level = blueprint.spec, job.noise
+        self._spec = blueprint.spec
+        self._scale = _scales(blueprint, _usual_scales(blueprint, config), job)
         self._random = _random_columns(blueprint, job)
         self._sampling, self._holding = job.sampling, job.correlation
-        self._rng = np.random.default_rng([job.seed, 1]) if job.noise or job.sampling or self._random else None
-        self._state, self._share = np.zeros(self._spec.action, np.float32), _shares(blueprint, config)
+        self._rng = np.random.default_rng([job.seed, 1]) if job.sampling or self._scale.any() else None
+        self._state = np.zeros(self._spec.action, np.float32)
         self._keep, self._fresh = _process(config, job)
         if config.process == "gaussian" and self._rng is not None:
             self._state = self._rng.standard_normal(self._spec.action, np.float32)
@@ -67,23 +85,22 @@ class Noise:
             return np.zeros(shape, np.float32)
         if self._sampling is not None:
             return self._sampled(self._sampling, rng)
-        noise, temperature = rng.standard_normal(shape, np.float32), np.full(shape[1], _TEMPERATURE * self._level)
+        noise = rng.standard_normal(shape, np.float32)
         correlate(noise, self._state, self._keep, self._fresh)
-        noise *= self._level * self._share
+        noise *= self._scale
         for columns in self._random:
-            noise[:, columns], temperature[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
+            noise[:, columns] = rng.uniform(-1, 1, noise[:, columns].shape)
         for branch in self._spec.branch_columns:
-            noise[:, branch] = temperature[branch] * _held(rng.gumbel(size=noise[:, branch].shape), self._holding, rng)
+            noise[:, branch] = self._scale[branch] * _held(rng.gumbel(size=noise[:, branch].shape), self._holding, rng)
         return noise
 
     def _sampled(self, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
         """The largest of logits with Gumbel noise is a draw from their softmax."""
-        noise = rng.standard_normal((BLOCK, self._spec.action), np.float32) * sampling.scale
-        scale = sampling.scale.copy()
+        noise = rng.standard_normal((BLOCK, self._spec.action), np.float32) * self._scale
         for columns in self._random:
-            noise[:, columns], scale[columns] = rng.uniform(-1, 1, noise[:, columns].shape), 1
+            noise[:, columns] = rng.uniform(-1, 1, noise[:, columns].shape)
         for branch in self._spec.branch_columns:
-            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, scale[branch])
+            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, self._scale[branch])
             noise[:, branch] = temperature * rng.gumbel(size=noise[:, branch].shape)
         return noise
 
@@ -101,13 +118,12 @@ class SlotNoise:
 
     def load(self, teams: Sequence[Job], slots: int) -> None:
         """A run's jobs either all sample in their learner's way or none does, apart from those with no noise."""
-        usual = np.where(self._is_choice, _TEMPERATURE, _shares(self._blueprint, self._config))
-        scale = np.array([job.sampling.scale if job.sampling else job.noise * usual for job in teams])
+        usual = _usual_scales(self._blueprint, self._config)
+        scale = np.array([_scales(self._blueprint, usual, job) for job in teams])
         is_random = np.zeros(scale.shape, bool)
         for own, job in zip(is_random, teams, strict=True):
             for columns in _random_columns(self._blueprint, job):
                 own[columns] = True
-        scale[is_random] = 1
         epsilon = np.array([[job.sampling.epsilon if job.sampling else 0.0] for job in teams]) * self._is_choice
         put = self._arrays.put
         self._scale = put(scale, "float32") if scale.any() or epsilon.any() else None

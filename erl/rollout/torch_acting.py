@@ -1,16 +1,20 @@
 """Acting through PyTorch, for the networks that the kernels can't run and for envs on a device."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from erl.envs.arrays import Array, Arrays
 from erl.envs.base import Row, Tick
 from erl.episode import Normaliser
 from erl.nets.architecture import Architecture
+from erl.nets.distributions import log_std_of
 from erl.nets.heads import to_action
 from erl.nets.team import TeamActors, TeamNetwork, normalise
 from erl.rollout.acting import Act, SlotActors, Team
@@ -36,6 +40,41 @@ def _load(network: TeamNetwork, players: Team) -> Tensor:
     return playing.to(network.genome.device)
 
 
+class _Deviation:
+    """The network of one agent whose player samples its policy."""
+
+    def __init__(self, network: TeamNetwork, agent: int, weights: Tensor, widths: list[int]) -> None:
+        self._features = network.blueprint.feature_columns[agent]
+        first, count = network.spec.action_columns[agent].start, network.spec.agents[agent].continuous
+        self._values = slice(first, first + count)
+        shapes = [shape for inputs, outputs in pairwise(widths) for shape in ((outputs, inputs), (outputs,))]
+        parts = [part.view(shape) for part, shape in zip(weights.split([*map(math.prod, shapes)]), shapes, strict=True)]
+        self._layers = list(zip(parts[::2], parts[1::2], strict=True))
+
+    def sample(self, features: Tensor, raw: Tensor, noise: Tensor, applies: Tensor | bool = True) -> None:
+        """In place, and in the rows [B, 1] where it `applies`: move the standard normal `noise` into `raw`."""
+        spread = linear(features[:, self._features], *self._layers[0])
+        for layer in self._layers[1:]:
+            spread = linear(spread.relu(), *layer)
+        moved = noise[:, self._values] * applies
+        raw[:, self._values] += log_std_of(spread[:, : moved.shape[1]].nan_to_num()).exp() * moved
+        noise[:, self._values] -= moved
+
+
+def _deviations(network: TeamNetwork, players: Team) -> list[_Deviation]:
+    blueprint, found = network.blueprint, []
+    for groups, player in zip(blueprint.groups, players, strict=True):
+        if player is None or player.deviations is None:
+            continue
+        weights = torch.tensor(player.deviations.weights, device=network.genome.device)
+        for agents in groups:
+            widths = blueprint.deviation_widths(blueprint.spec.agents[agents[0]], player.deviations.hidden)
+            size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+            found += [_Deviation(network, agent, weights[:size], widths) for agent in agents]
+            weights = weights[size:]
+    return found
+
+
 def _actions(spec: EnvSpec, raw: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
     pairs = zip(spec.agents, spec.action_columns, strict=True)
     return torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
@@ -49,7 +88,7 @@ class TorchActors:
 
     def start(self, players: Team) -> Act:
         network, device = self.network, self.network.genome.device
-        playing = _load(network, players)
+        playing, deviations = _load(network, players), _deviations(network, players)
         memory = network.genome.new_zeros(1, network.memory_size)
 
         @torch.no_grad()
@@ -63,6 +102,8 @@ class TorchActors:
             if any(players):  # random play needs no camera
                 features, memory = network.perceive(vector, pixels, memory)
                 raw = self._actors(features).nan_to_num() * playing
+                for deviation in deviations:
+                    deviation.sample(features, raw, own_noise)
             actions[t % len(noise)] = _actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
             return True
 
@@ -88,6 +129,7 @@ class TorchSlotActors:
             own = network.genome, network.encoding, network.shift, network.scale, playing
             each.append([tensor.clone() for tensor in own])
         self._weights = _Weights(*map(torch.stack, zip(*each, strict=True)))
+        self._deviations = [(k, own) for k, players in enumerate(teams) for own in _deviations(network, players)]
         network.normalise_with(Normaliser.identity(network.spec.vector))  # each slot is scaled by its own team's
         keys = [b"".join(player.encoder.tobytes() if player else b"" for player in players) for players in teams]
         leaders = [keys.index(key) for key in keys]
@@ -107,7 +149,10 @@ class TorchSlotActors:
             raw = self._actors(features)
         else:
             raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
-        actions = _actions(self._network.spec, raw.nan_to_num() * weights.playing[team], mask, noise)
+        raw, noise = raw.nan_to_num() * weights.playing[team], noise.clone()
+        for k, deviation in self._deviations:
+            deviation.sample(features, raw, noise, applies=(team == k)[:, None])
+        actions = _actions(self._network.spec, raw, mask, noise)
         return actions.cpu().numpy() if self._arrays.on_host else actions
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:

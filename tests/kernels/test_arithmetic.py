@@ -107,7 +107,8 @@ def test_both_adams_equal_pytorchs(clip):
     for step in range(1, 40):
         theirs.grad = torch.randn(50) * step
         ours.descend(theirs.grad, 0.01, 0.1, clip)
-        optimiser.adamw(params, theirs.grad.numpy(), *moments, step, 0.01, 0.1, clip)
+        optimiser.clip_gradient(grads := theirs.grad.numpy().copy(), clip)
+        optimiser.adamw(params, grads, *moments, step, 0.01, 0.1)
         torch.nn.utils.clip_grad_norm_([theirs], clip or np.inf)
         reference.step()
     np.testing.assert_allclose(ours.params, theirs.detach(), atol=1e-5)

@@ -48,7 +48,7 @@ def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, 
     replay.add([random_episode(blueprint.spec, 9, np.random.default_rng(0))], [True])
     settings = {"gradient_clip": 1, "huber": 1} if method == "td3" else {}
     learner = learner_of(blueprint, device="meta", method=METHODS[method], **settings)
-    draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(1, np.random.default_rng(0))]
+    draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(replay, 1, np.random.default_rng(0))]
     now = learner.schedules_class(*torch.zeros(len(fields(learner.schedules_class)), device="meta"))
     with OnlyOnMeta() as watch:
         learner.step(replay, now, draws, Stages(True, True, True))

@@ -5,6 +5,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from erl.episode import Normaliser
 from erl.errors import ErlError
+from erl.learners import SAC
 from erl.learners.experience import Experience
 from erl.learners.learner import RewardScale
 from erl.learners.methods import METHODS
@@ -41,6 +42,10 @@ CASES |= {
     "td3, normalised": {"actor": NORMED_ACTOR, "learner": {"critic_activation": "elu", "critic_layer_norm": True}},
     "sac, three unlike layers": {"method": "sac", "actor": NORMED_ACTOR, "learner": {"critic_hidden": (40, 9, 24)}},
     "sac, centred rewards": {"method": "sac", "centre": 0.7},
+    "sac, a team's reward rates": {"method": "sac", "agents": TEAM, "centre": 0.7, "learner": {"rate_gain": 1}},
+    "sac, one shard and no soap": {"method": "sac", "learner": {"shard_size": 0, "soap_inputs": 0, "recent_steps": 0}},
+    "sac, four shards and recent steps": {"method": "sac", "learner": {"shard_size": 8, "recent_steps": 20}},
+    "sac, a layer too wide for soap": {"method": "sac", "learner": {"critic_hidden": (40, 3), "soap_inputs": 30}},
     "sac, a team with a teacher": {"method": "sac", "agents": TEAM[:2], "is_taught": True},
     "sac, clipped": {"method": "sac", "learner": {"gradient_clip": 0.01}},
     "sac, one critic": {"method": "sac", "learner": {"critics": 1, "critic_hidden": 20, "actor_period": 1}},
@@ -59,9 +64,9 @@ def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, repla
     memory.add(episodes, [k % 2 == 0 for k in range(50)])
     settings = {"engine": engine, "critic_hidden": (24, 24), "batch_size": 32} | (learner or {})
     if method == "sac":
-        settings = {"precision": "float32"} | settings
+        settings = {"shard_size": 16} | settings
     built = learner_of(blueprint, seed=1, method=METHODS[method], **settings)
-    built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), RewardScale(0.5, centre))
+    built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), RewardScale(0.5, centre, 0, bool(centre)))
     if is_taught:
         built.restart(TeamNetwork(blueprint, seed=5).players(), attempt=0, rest_until=0)
         built.network.genome.mul_(0.9)
@@ -72,6 +77,11 @@ def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, repla
 @pytest.mark.parametrize("case", CASES)
 def test_the_engines_agree_after_many_updates(case):
     (reference, first), (compiled, second) = build("torch", **CASES[case]), build("numba", **CASES[case])
+    if isinstance(reference, SAC):  # so that SOAP's bases are not the identity
+        reference.train(first, 8, steps=1000)
+        reference.nets.soap.refresh()
+        compiled.load_state_dict(reference.state_dict())
+        second.load_state_dict(first.state_dict())
     start = reference.state_dict()["weights"]
     updates = 20  # rounding soon tips a ReLU, a minimum or a prioritized draw
     losses = reference.train(first, updates, steps=1000), compiled.train(second, updates, steps=1000)

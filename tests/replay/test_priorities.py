@@ -15,7 +15,7 @@ class Compiled(Priorities):
 
     def draw(self, uniform, beta):
         batch = sampling.new_batch(1, 1, 1, np.ones(len(uniform), int))
-        sampling.draw_by_priority(self.tree.numpy(), uniform.numpy().copy(), beta, batch)
+        sampling.draw_by_priority(self.tree.numpy(), uniform.numpy().copy(), beta, batch.rows, batch.weight)
         return torch.from_numpy(batch.rows), torch.from_numpy(batch.weight)
 
     def update(self, rows, errors, alpha, epsilon):
