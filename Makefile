@@ -42,6 +42,7 @@ board: $(VENV)/.board
 
 bench: $(VENV)/.bench .venv-mlagents/.done
 	for name in learner operators repertoires runs overlap slots pong unity; do $(MEASURE) benchmarks/$$name.py || exit; done
+	$(MEASURE) benchmarks/learner.py sac_on_two_cores
 
 # make bench-learning COMMIT=HEAD~3
 bench-learning: $(VENV)/.core

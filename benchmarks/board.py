@@ -60,13 +60,14 @@ SMALL = {
     "Maze": task("erl/Maze-v0", 300_000, 10),
 }
 LARGE = {
-    "HalfCheetah": task("HalfCheetah-v5", 200_000, 7900),
+    "HalfCheetah": task("HalfCheetah-v5", 200_000, 9000),
     "Hopper": task("Hopper-v5", 200_000, 3200),
-    "Walker2d": task("Walker2d-v5", 200_000, 4500),
-    "Ant": task("Ant-v5", 200_000, 3900),
-    "Swimmer": task("Swimmer-v5", 300_000, 300),
-    "DelayedHalfCheetah": task("erl/DelayedHalfCheetah-v0", 200_000, 3000),
-    "dm_control": Task(CONTROL_SUITE, 100_000, 480, {"action_repeat": 2}),
+    "Walker2d": task("Walker2d-v5", 200_000, 5000),
+    "Ant": task("Ant-v5", 200_000, 4000),
+    "Humanoid": task("Humanoid-v5", 200_000, 5000),
+    "Swimmer": task("Swimmer-v5", 200_000, 320),
+    "DelayedHalfCheetah": task("erl/DelayedHalfCheetah-v0", 200_000, 4000),
+    "dm_control": Task(CONTROL_SUITE, 100_000, 540, {"action_repeat": 2}),
 }
 TASKS = SMALL | LARGE | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
 GROUPS = {"small": list(SMALL), "large": list(LARGE), "all": [*SMALL, *LARGE]}

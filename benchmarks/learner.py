@@ -4,6 +4,7 @@ For TD3, all make the same update: twin ReLU critics and a ReLU actor of one wid
 smoothing, and the actor and targets every second update. For SAC, the peers get the preset's widths and batch, and keep
 their own methods: SBX's is CrossQ, and Stable-Baselines3's moves its actor at every update. All have HalfCheetah's
 sizes, and sampling from replay is included. Name `td3` or `sac` to run only that.
+`sac_on_two_cores`, named alone, gives each library two cores.
 """
 
 import importlib.util
@@ -15,7 +16,7 @@ from typing import Any
 
 import harness
 
-harness.pin(1)
+harness.pin(2 if sys.argv[1:] == ["sac_on_two_cores"] else 1)
 
 import gymnasium  # noqa: E402
 import numpy as np  # noqa: E402
@@ -28,6 +29,8 @@ from erl.config.layers import build_config  # noqa: E402
 from erl.config.schema import Config  # noqa: E402
 from erl.engines.compiled import view_of  # noqa: E402
 from erl.kernels import optimiser, sampling  # noqa: E402
+from erl.kernels.soap import COVARIANCE_PERIOD  # noqa: E402
+from erl.learners.experience import Experience  # noqa: E402
 
 
 def peer(library: str, method: str, hidden: Any, batch: int) -> Callable[[int], None]:
@@ -75,6 +78,10 @@ def sac_flops(config: Config) -> float:
     critic = products([23, *learner.critic_hidden, learner.atoms], batch)
     slope = 2 * sum(critic) - critic[0] + 2 * batch * first * 6  # back to the action alone
     for_critics = sum(map(sum, policy)) + learner.critics * (2 * sum(critic) + learning(critic))
+    for_critics -= learner.critics * critic[-1]  # the pass that measures the target's statistics has no outputs
+    layers = pairwise([23, *learner.critic_hidden, learner.atoms])
+    rotations = sum(2 * outputs * inputs**2 for inputs, outputs in layers if inputs <= learner.soap_inputs)
+    for_critics += learner.critics * rotations * (2 + 1 / COVARIANCE_PERIOD)
     return for_critics + (sum(map(learning, policy)) + learner.critics * slope) / learner.actor_period
 
 
@@ -84,15 +91,15 @@ def profile(width: int, batch: int) -> dict[str, float]:
     engine: Any = learner.engine
     replay = filled_replay(learner.blueprint.spec)
     memory = view_of(replay, *engine._inputs.normaliser)
+    sampler = sampling.Sampler(0.99, reward_scale=1.0, reward_centre=0.0, own=0, alpha=0.0, beta=0.0, epsilon=0.0)
 
     def sample() -> None:
         for uniform in rng.random((count, batch)):
-            sampling.draw_uniformly(memory, uniform, 0, engine._inputs.batch)
-            sampling.gather(memory, engine._inputs.layout, 0.99, 0.0, 1.0, engine._inputs.batch)
+            sampling.sample(memory, engine._inputs.layout, sampler, uniform, engine._batch)
 
     def descend() -> None:
         for net in [engine._critic, engine._critic, engine._actor] * (count // 2):
-            optimiser.adamw(net.params, net.grads, *net.moments, 100, 0.0, 0.0, 0.0)
+            optimiser.adamw(net.params, net.grads, *net.moments, 100, 0.0, 0.0)
         for net in [engine._critic, engine._actor] * (count // 2):
             optimiser.polyak(net.target, net.params, 0.005)
 
@@ -108,7 +115,8 @@ def profile(width: int, batch: int) -> dict[str, float]:
 def compare(learner: Any, flops: float, methods: dict[str, str], hidden: Any, updates: int) -> dict[str, Any]:
     """`methods` names each peer's class."""
     replay, square = filled_replay(learner.blueprint.spec), np.ones((2048, 2048), np.float32)
-    rivals = {"erl": lambda count: learner.train(replay, count, 0)}
+    experience = Experience(replay, learner.network, learner.config.gamma, seed=0)
+    rivals = {"erl": lambda count: [learner.update(experience, 50) for _ in range(count // 50)]}
     for library, method in methods.items():
         if importlib.util.find_spec(library):
             rivals[library] = peer(library, method, hidden, learner.config.batch_size)
@@ -133,12 +141,20 @@ def td3() -> None:
     harness.record("learner", figures)
 
 
-def sac() -> None:
+def compare_sac() -> dict[str, Any]:
     config: Any = build_config("sac")
     hidden = {"pi": list(config.actor.hidden), "qf": list(config.learner.critic_hidden)}
     peers = {"stable_baselines3": "SAC", "sbx": "CrossQ"}
-    figures = compare(cheetah_learner(config), sac_flops(config), peers, hidden, updates=100)
-    harness.record("sac", figures | {"updates_per_second_by_precision": precisions()})
+    return compare(cheetah_learner(config), sac_flops(config), peers, hidden, updates=200)
+
+
+def sac() -> None:
+    harness.record("sac", compare_sac() | {"updates_per_second_by_precision": precisions()})
+
+
+def sac_on_two_cores() -> None:
+    figures = compare_sac()
+    harness.record("sac_on_two_cores", {name: figures[name] for name in ("updates_per_second", "ratio")})
 
 
 def precisions() -> dict[str, float]:
@@ -154,4 +170,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     with threadpoolctl.threadpool_limits(1):
         for name in sys.argv[1:] or ["td3", "sac"]:
-            {"td3": td3, "sac": sac}[name]()
+            {"td3": td3, "sac": sac, "sac_on_two_cores": sac_on_two_cores}[name]()

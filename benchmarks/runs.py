@@ -88,7 +88,11 @@ def cores() -> dict[str, Any]:
         run = partial(steps_per_second, env, steps, config=config)
         return compared(one_core=partial(run, 1), two_cores=partial(run, 2))
 
-    figures = {"ga": compare(CHEETAH, 80_000, "ga"), "default": compare(CHEETAH, 12_000, "default")}
+    figures = {
+        "ga": compare(CHEETAH, 80_000, "ga"),
+        "default": compare(CHEETAH, 12_000, "default"),
+        "default, with two critics": compare("Walker2d-v5", 12_000, "default"),
+    }
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         (both,) = harness.race({"both": lambda: sum(pool.map(_alone_on, range(2)))}, 3, warm_up=False).values()
     return figures | {"two_unrelated_runs": both / figures["default"]["steps_per_second"]["one_core"]}

@@ -57,3 +57,35 @@ def test_a_stored_archive_gives_the_elite_that_it_did():
     expected = json.loads((fixture / "expected.json").read_text())
     policy = erl.load_policy(fixture, behavior=expected["behavior"])
     np.testing.assert_allclose(policy.predict(np.array(expected["observations"]))[0], expected["actions"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["format-2-default", "format-3", "format-3-camera-gru", "format-3-midway"])
+def test_an_old_run_continues_with_the_sac_that_it_had(name):
+    with erl.Trainer(resume=shutil.copytree(ROOT / "tests/fixtures" / name, "run"), steps=10**4, workers=0) as trainer:
+        learner, config = trainer.learner, trainer.config.learner
+        assert (config.shards, config.recent_steps, config.rate_gain, config.long_gamma) == (1, 0, 0, 0)
+        assert (config.pessimism, config.actor_pessimism, config.entropy.after) == (1, 0, 300_000)
+        assert learner.explorers()[0].deviations is None and not learner.nets.soap.squares.numel()
+        trainer.close()
+
+
+def test_the_command_that_began_a_run_of_format_3_continues_it():
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-3", "run")
+    tiny = {
+        "actor.hidden": [4],
+        "learner.critic_hidden": [4],
+        "learner.deviation_hidden": [4],
+        "learner.atoms": 8,
+        "learner.batch_size": 8,
+        "exploration.warmup_steps": 100,
+        "evolution.pop_size": 4,
+        "test.episodes": 1,
+        "rollout.round_steps": 20,
+        "rollout.max_episode_steps": 20,
+        "evolution.turn_steps": 40,
+        "evaluation.episodes": 2,
+        "evaluation.steps": 40,
+        "evaluation.brief_steps": 20,
+    }
+    run = erl.train("Pendulum-v1", config="default", set=tiny, steps=1600, out=folder, resume=True, workers=0)
+    assert (run.summary["steps"], run.config.learner.explore, run.config.learner.pessimism) == (1600, "noise", 1)

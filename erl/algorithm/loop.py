@@ -20,7 +20,7 @@ from erl.algorithm.shares import Records
 from erl.algorithm.source import Outcome, RoundReport, Source, TableRow, env_numbers, fresh_return
 from erl.config.schema import Config
 from erl.episode import Batch, Episode, Normaliser, unbundled
-from erl.learners.learner import Learner, RewardScale
+from erl.learners.learner import RewardScale
 from erl.learners.methods import build_learner
 from erl.nets.rescaling import in_scales
 from erl.nets.team import TeamNetwork
@@ -261,16 +261,15 @@ class Loop:
     def _normalise_with(self, normaliser: Normaliser) -> None:
         self.network.normalise_with(normaliser)
         if self.learning is not None:
-            self.learning.learner.rescale(normaliser, self._reward_scale(self.learning.learner))
+            self.learning.learner.rescale(normaliser, self._reward_scale())
 
-    def _reward_scale(self, learner: Learner) -> RewardScale:
+    def _reward_scale(self) -> RewardScale:
         """A constant in the rewards matters only where an episode can end early, as hindsight's copies may."""
         matters = self.lengths.ends_early or self.config.replay.hindsight
-        is_centred = getattr(learner.config, "centre_rewards", False) and not matters
+        is_centred = getattr(self.config.learner, "centre_rewards", False) and not matters
         centre = self.scales.reward_centre if is_centred else 0.0
-        offset = centre and centre * self.lengths.mean_horizon(learner.gamma)
         is_continuing = not (matters or self.lengths.have_terminated)
-        return RewardScale(self.scales.reward_scale(centre), centre, offset, is_continuing)
+        return RewardScale(self.scales.reward_scale(centre), centre, self.lengths.mean_horizon, is_continuing)
 
     def _end_warm_up(self) -> None:
         """A trained start has played in the scales that it came with. Now it is converted, if it can be."""

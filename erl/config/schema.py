@@ -247,14 +247,14 @@ class Config(Settings):
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
-        own = self.learner.for_episodes(lengths)
+        gamma = round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
+        own = self.learner.for_episodes(lengths, gamma)
         critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
             updates = self.images.updates_per_step
         if 0 < self.rollout.update_slots < slots:
             updates *= self.rollout.update_slots / slots
-        gamma = round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
         return self.with_choices(updates_per_step=updates, gamma=gamma, **own)
 
     def stored(self) -> dict[str, Any]:

@@ -68,8 +68,8 @@ class LearnerConfig(Settings):
         """What those of its settings on `auto` become that follow the env's spaces."""
         return {}
 
-    def for_episodes(self, lengths: Lengths) -> dict[str, Any]:
-        """Likewise for those that follow the warm-up's episodes."""
+    def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
+        """Likewise for those that follow the warm-up's episodes. `gamma` is the discount that suits them."""
         return {}
 
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:

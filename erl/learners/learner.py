@@ -75,8 +75,8 @@ class RewardScale(NamedTuple):
 
     scale: float = 1.0
     centre: float = 0.0
-    value_offset: float = 0.0
-    """What the centre would add to a state's value, on average."""
+    horizon: Callable[[float], float] = lambda gamma: 0.0
+    """From a discount to the discounted count of a step and all after it, on average."""
     is_continuing: bool = False
     """Only time limits have ended episodes so far."""
 
@@ -201,9 +201,9 @@ class Learner(Stateful):
         """A side's genomes [P, D] after so many gradient steps up the critic. Unchanged, where it can't."""
         return genomes
 
-    def in_env_units(self, value: Any) -> Any:
-        """A value of its critic's, as a sum of the env's own rewards."""
-        return value / self.reward_scale + self.rewards.value_offset
+    def in_env_units(self, value: Any, agents: Sequence[int] = (0,)) -> Any:
+        """The sum of those agents' values from its critics, as a sum of the env's own rewards."""
+        return value / self.reward_scale + len(agents) * self.rewards.centre * self.rewards.horizon(self.gamma)
 
     def imitation(self, steps: int) -> float:
         """The weight of the teacher's loss."""

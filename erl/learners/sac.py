@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the categorical, batch-normalised critics of XQC."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -301,6 +302,9 @@ class SAC(Learner):
         """[agents]: the reward rate's sum over all time, which the critics leave out (Naik et al., 2024)."""
         return self.nets.reward_rate / torch.as_tensor(1 - gamma).clamp(min=LEAST_DECAY)
 
+    def in_env_units(self, value: Any, agents: Sequence[int] = (0,)) -> Any:
+        return super().in_env_units(value, agents) + float(self.value_offsets(self.gamma)[list(agents)].sum())
+
     def update_critics(self, now: Schedules, critics: CriticLoss) -> None:
         nets, config = self.nets, self.config
         grads = gradients(critics.loss, critic=nets.critic, encoder=nets.team.encoders)
@@ -365,10 +369,9 @@ class SAC(Learner):
         batch, features, mask, noise = actor_critic.probe(self, replay.memory)
         loss, samples = self.actor_loss(self.schedules(replay.memory, replay.steps), batch, features, mask, noise)
         acting = batch.acting[:, 0]
-        q_value = self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean()))
         return {
             "actor_loss": float(loss),
-            "q_value": q_value + float(self.value_offsets(self.gamma)[0]),
+            "q_value": self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean())),
             "gamma": self.gamma,
             "entropy": float(samples[0].entropy[acting].mean()),
             "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),

@@ -82,12 +82,12 @@ class SACConfig(ActorCriticConfig):
         is_divided = self.shard_size and self.batch_size % self.shard_size == 0
         return self.batch_size // self.shard_size if is_divided else 1
 
-    def for_episodes(self, lengths: Lengths) -> dict[str, Any]:
+    def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
         """If episodes can end early, use two critics and longer n-step returns."""
-        horizon = min(lengths.limit**2 / _LONGEST_HORIZON, _LONGEST_HORIZON)
-        may_grow = "gamma" in self.on_auto() and not lengths.have_terminated and horizon > 1
+        long_gamma = round(1 - 1 / min(lengths.limit**2 / _LONGEST_HORIZON, _LONGEST_HORIZON), 4)
+        may_grow = "gamma" in self.on_auto() and not lengths.have_terminated and long_gamma > gamma
         chosen = {"critics": 1, "n_step": (1, 3)} if lengths.are_fixed else {"critics": 2, "n_step": (1, 1, 3, 8)}
-        return chosen | {"long_gamma": round(1 - 1 / horizon, 4) if may_grow else 0.0}
+        return chosen | {"long_gamma": long_gamma if may_grow else 0.0}
 
     def horizons(self) -> np.ndarray:
         """[B]: the most steps of reward that each row of a batch sums."""

@@ -33,8 +33,13 @@ def _extend_sac(learning: State) -> None:
     learner["weights"]["rewards"] = {"rate": np.zeros(agents, np.float32)}
     learner["steps"] = learning["steps"]
     learner["horizon"] = {
-        **{"read_until": 0, "total": 0.0, "count": 0},
-        **{"lowest": math.inf, "record": -math.inf, "record_at": 0, "stalled_at": math.inf},
+        "read_until": 0,
+        "total": 0.0,
+        "count": 0,
+        "lowest": math.inf,
+        "record": -math.inf,
+        "record_at": 0,
+        "stalled_at": math.inf,
     }
 
 

@@ -17,7 +17,6 @@ from erl.learners.methods import build_learner, built_in_name
 from erl.nets.team import TeamNetwork
 from erl.runs.folder import Folder
 from erl.settings import Ramp
-from erl.system.machine import usable_cores
 
 log = logging.getLogger(__name__)
 TIMED_ROUND_STEPS = 1000
@@ -75,13 +74,12 @@ class Pace:
         experience, priorities = Experience(replay, network, config.learner.gamma, config.seed), replay.state_dict()
         count = 2 if loop.blueprint.beyond_kernels else BURST
         learner.update(experience, count)  # which may compile
-        updates, began, used = 0, time.perf_counter(), time.process_time()
+        updates, began = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - began) < _TIMED_SECONDS:
             learner.update(experience, count)
             updates += count
         replay.load_state_dict(priorities)
-        cores_left = max(1, usable_cores() - self._workers)  # the workers are idle only now
-        return max(elapsed, (time.process_time() - used) / cores_left) / updates
+        return elapsed / updates
 
 
 class Choices:

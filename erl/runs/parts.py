@@ -49,7 +49,8 @@ class Parts:
         learning = self._live_loop.learning
         if learning is None or (scaled := learning.learner.critic(side=0)) is None:
             return None
-        return lambda states, actions: learning.learner.in_env_units(scaled(states, actions))
+        agents = self._live_loop.sides[0].agents
+        return lambda states, actions: learning.learner.in_env_units(scaled(states, actions), agents)
 
     @property
     def genomes(self) -> Tensor:

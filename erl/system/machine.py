@@ -4,12 +4,19 @@ import ctypes.util
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIPS = Path("/proc/self/cgroup")
+WORKER_COUNTS: list[Callable[[], int]] = []
+"""Each open pool of processes lists here how to ask it for the number of its busy workers."""
+
+
+def busy_workers() -> int:
+    return sum(count() for count in WORKER_COUNTS)
 
 
 def usable_cores() -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from erl.errors import EnvError
+from erl.system.machine import WORKER_COUNTS
 from erl.system.processes import Tethered, describe_exit
 from erl.workers import wire
 from erl.workers.pool import ONE_THREAD, Factory, Task
@@ -68,6 +69,7 @@ class ProcessPool:
         self._factory = wire.pack(factory)
         self.addresses = size
         self._calls: list[tuple[int | None, bytes, Future[Any]]] = []
+        self._unfinished: set[Future[Any]] = set()
         self._news = threading.Condition()
         self._closed = threading.Event()
         self._topics: set[str | None] = set()
@@ -77,16 +79,21 @@ class ProcessPool:
         self._threads.append(threading.Thread(target=self._watch, daemon=True))
         for thread in self._threads:
             thread.start()
+        WORKER_COUNTS.append(self._busy_workers)
 
     def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
         future: Future[Any] = Future()
         request = wire.pack((method, args))
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
         with self._news:
             self._calls.append((to, request, future))
             self._news.notify_all()
         return future
 
     def close(self) -> None:
+        if not self._closed.is_set():
+            WORKER_COUNTS.remove(self._busy_workers)
         self._closed.set()
         with self._news:
             self._news.notify_all()
@@ -100,6 +107,9 @@ class ProcessPool:
                     elif time.monotonic() > deadline:
                         worker.child.kill()
                 thread.join(_TICK)
+
+    def _busy_workers(self) -> int:
+        return min(self.size, len(self._unfinished))
 
     def _next_call(self, number: int) -> tuple[bytes, Future[Any]] | None:
         """The oldest that is for this worker or for any. None once the pool is closed and there is none."""

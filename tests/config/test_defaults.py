@@ -59,7 +59,7 @@ def test_an_old_runs_config_repeats_it_with_its_learner():
 def test_the_command_that_began_an_old_run_continues_it():
     erl.train("Pendulum-v1", config="td3-ssne", steps=400, out="run", workers=0)
     path = Path("run/config.yaml")
-    path.write_text(path.read_text().replace("format: 3", "format: 1").replace("  method: td3\n", ""))
+    path.write_text(path.read_text().replace("format: 4", "format: 1").replace("  method: td3\n", ""))
     run = erl.train("Pendulum-v1", config="default", steps=600, out="run", resume=True, workers=0)
     assert (run.config.learner.method, run.summary["steps"]) == ("td3", 600)
 

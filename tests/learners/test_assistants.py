@@ -1,69 +1,106 @@
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 
-from erl.engines import assistant
+from erl.engines import assistants
 from erl.kernels.board import OPEN, new_board
 from erl.learners import SAC
 from erl.replay import Replay, ReplayConfig
+from erl.system.machine import busy_workers
+from erl.workers import ProcessPool
 from tests.support import blueprint_of, learner_of, random_episode, wait_for
 
 
-@pytest.mark.parametrize("options", [{}, {"critics": 3}, {"precision": "bfloat16"}])
-def test_a_second_thread_changes_no_bit(options, monkeypatch):
-    monkeypatch.setattr(assistant, "_BUSY", 0)
-
-    def trained(cores):
-        monkeypatch.setattr(assistant, "usable_cores", lambda: cores)
-        blueprint = blueprint_of()
-        learner, replay = learner_of(blueprint, method=SAC, **options), Replay(blueprint.spec, ReplayConfig())
-        replay.add([random_episode(blueprint.spec, 200, np.random.default_rng(0))], [True])
-        learner.train(replay, 300, 1000)
-        return torch.cat([weights.params for weights in learner.nets.weights.values()])
-
-    assert torch.equal(trained(cores=1), trained(cores=2))
-
-
-def test_a_second_thread_really_does_some_of_the_work(monkeypatch):
-    monkeypatch.setattr(assistant, "_BUSY", 0)
-    monkeypatch.setattr(assistant, "usable_cores", lambda: 2)
+def trained(monkeypatch, cores, updates, prioritized=False, **options):
+    monkeypatch.setattr(assistants, "_BUSY", 0)
+    monkeypatch.setattr(assistants, "usable_cores", lambda: cores)
     blueprint = blueprint_of()
-    learner, replay = learner_of(blueprint, method=SAC), Replay(blueprint.spec, ReplayConfig())
+    learner = learner_of(blueprint, method=SAC, **options)
+    replay = Replay(blueprint.spec, ReplayConfig(prioritized=prioritized))
     replay.add([random_episode(blueprint.spec, 200, np.random.default_rng(0))], [True])
-    learner.train(replay, 100, 1000)
-
-    def another_thread_works():
-        ours, everyones = time.thread_time(), time.process_time()
-        learner.train(replay, 200, 1000)
-        return time.process_time() - everyones > 1.2 * (time.thread_time() - ours)
-
-    wait_for(another_thread_works)
+    learner.train(replay, updates, 1000)
+    return learner, replay
 
 
-def test_an_assistant_with_no_core_of_its_own_comes_ever_more_rarely(monkeypatch):
-    monkeypatch.setattr(assistant, "usable_cores", lambda: 2)
-    monkeypatch.setattr(assistant.time, "process_time", lambda: 0)
-    helper, came = assistant.Assistant(new_board(0)), []
+@pytest.mark.parametrize(
+    ("cores", "options"),
+    [
+        (2, {}),
+        (2, {"critics": 1, "prioritized": True, "gradient_clip": 0.1}),
+        (2, {"precision": "bfloat16"}),
+        (4, {"shard_size": 32}),
+    ],
+)
+def test_more_threads_change_no_bit(cores, options, monkeypatch):
+    alone, _ = trained(monkeypatch, 1, 110, **options)
+    together, _ = trained(monkeypatch, cores, 110, **options)
+    torch.testing.assert_close(together.nets.tensors(), alone.nets.tensors(), rtol=0, atol=0)
+
+
+def test_a_second_thread_does_shards_of_its_own(monkeypatch):
+    learner, replay = trained(monkeypatch, 2, 50)
+    its_batch = learner.engine._scratches[1].batch
+    assert not its_batch.features.any()
+    wait_for(lambda: learner.train(replay, 50, 1000) and its_batch.features.any())
+
+
+def test_an_assistant_waits_until_the_workers_leave_it_a_core(monkeypatch):
+    monkeypatch.setattr(assistants, "usable_cores", lambda: 3)
+    monkeypatch.setattr(assistants, "busy_workers", lambda: busy)
+    helpers, came, busy = assistants.Assistants(new_board(0)), [], 1
+    with helpers.helping([]):
+        pass
+    with helpers.helping([lambda k=k: came.append(k) for k in range(3)]):
+        wait_for(lambda: came)
+        assert came == [0]
+        busy = 0
+        wait_for(lambda: len(came) > 1)
+    assert came == [0, 1]
+
+
+def test_a_pools_workers_count_as_busy_while_they_have_calls():
+    class Sleeper:
+        progress = 0
+
+        def sleep(self):
+            time.sleep(0.05)
+
+        def close(self):
+            pass
+
+    with closing(ProcessPool(lambda _: Sleeper(), 1)) as pool:
+        assert busy_workers() == 0
+        tasks = [pool.submit("sleep") for _ in range(3)]
+        assert busy_workers() == 1
+        tasks[-1].result()
+        wait_for(lambda: busy_workers() == 0)
+
+
+def test_an_assistant_whose_core_is_taken_comes_ever_more_rarely(monkeypatch):
+    monkeypatch.setattr(assistants, "usable_cores", lambda: 2)
+    monkeypatch.setattr(assistants.time, "thread_time", lambda: 0)
+    helpers, came = assistants.Assistants(new_board(0)), []
     for burst in range(40):
-        with helper.helping(lambda burst=burst: came.append(burst)):
+        with helpers.helping([lambda burst=burst: came.append(burst)]):
             pass
     assert came == [1, 3, 7, 15, 31]
 
 
 def test_an_error_closes_the_board_and_leaves_no_thread(monkeypatch):
-    monkeypatch.setattr(assistant, "usable_cores", lambda: 2)
+    monkeypatch.setattr(assistants, "usable_cores", lambda: 2)
     board, before = new_board(0), threading.active_count()
-    helper = assistant.Assistant(board)
+    helpers = assistants.Assistants(board)
 
     def spin():
         while board[OPEN]:
             pass
 
-    with helper.helping(spin):
+    with helpers.helping([spin]):
         pass
-    with pytest.raises(KeyboardInterrupt), helper.helping(spin):
+    with pytest.raises(KeyboardInterrupt), helpers.helping([spin]):
         raise KeyboardInterrupt
     assert threading.active_count() == before

@@ -66,7 +66,10 @@ def build(engine, method="td3", agents=(PLAIN,), actor=None, learner=None, repla
     if method == "sac":
         settings = {"shard_size": 16} | settings
     built = learner_of(blueprint, seed=1, method=METHODS[method], **settings)
-    built.rescale(Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")), RewardScale(0.5, centre, 0, bool(centre)))
+    built.rescale(
+        Normaliser(*rng.uniform(0.5, 1, (2, spec.vector)).astype("f")),
+        RewardScale(0.5, centre, is_continuing=bool(centre)),
+    )
     if is_taught:
         built.restart(TeamNetwork(blueprint, seed=5).players(), attempt=0, rest_until=0)
         built.network.genome.mul_(0.9)

@@ -13,7 +13,7 @@ from tests.support import train
 @pytest.mark.parametrize(
     ("method", "columns"),
     [
-        ("sac", "actor_loss critic_loss q_value entropy temperature"),
+        ("sac", "actor_loss critic_loss q_value entropy temperature gamma"),
         ("td3", "actor_loss critic_loss q_value"),
         ("dqn", "critic_loss q_value"),
         ("ppo", "actor_loss critic_loss entropy approx_kl clip_fraction explained_variance"),

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from torch import distributions
 
 import erl
+from erl.learners.sac import SAC as SACLearner
 from erl.learners.sac import project
 from erl.nets.critics import NormedLayer
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
@@ -15,7 +16,7 @@ from erl.replay import Replay, ReplayConfig
 from erl.replay.return_scale import LARGEST_RETURN, ReturnScale
 from tests.algorithm.test_scales import BLUEPRINT, paying
 from tests.learners.test_engines import MIXED, build
-from tests.support import assert_same_run, table, train
+from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, table, train
 from tests.toys.simple import Match
 from tests.toys.teams import Lists, Shifts
 
@@ -43,11 +44,13 @@ def test_a_projection_splits_mass_between_neighbours_and_keeps_it_inside():
     torch.testing.assert_close(projected, torch.tensor([[0, 0.45, 0.55], [0.5, 0.5, 0], [0, 0, 1]]))
 
 
-def test_a_layer_is_pytorchs_batch_norm():
-    layer, x, statistics = NormedLayer(5, 7), torch.randn(20, 5), torch.zeros(2, 7)
-    expected = torch.nn.functional.batch_norm(x @ layer.weight.T, None, None, training=True, eps=1e-3).relu()
+def test_a_layer_is_pytorchs_batch_norm_in_each_shard():
+    layer, x, statistics = NormedLayer(5, 7), torch.randn(20, 5), torch.zeros(2, 2, 7)
+    shards = (x[shard::2] @ layer.weight.T for shard in range(2))
+    normed = [torch.nn.functional.batch_norm(own, None, None, training=True, eps=1e-3).relu() for own in shards]
+    expected = torch.stack(normed, dim=1).flatten(0, 1)
     torch.testing.assert_close(layer(x, statistics, measure=True), expected)
-    torch.testing.assert_close(layer(x[:3], statistics, measure=False), expected[:3])
+    torch.testing.assert_close(layer(x[:4], statistics, measure=False), expected[:4])
 
 
 def test_units_keep_their_length_and_entropies_reach_their_targets():
@@ -55,7 +58,7 @@ def test_units_keep_their_length_and_entropies_reach_their_targets():
     excess = []
     for _ in range(30):
         learner.train(replay, 50, steps=0)
-        excess.append(learner.engine._work.policy.excess[0].mean(axis=1))
+        excess.append(learner.engine._scratches[0].policy.excess[0].mean(axis=1))
     np.testing.assert_allclose(np.mean(excess[15:], axis=0), 0, atol=0.15)
     for layer in learner.nets.critic.critics[1].hidden:
         np.testing.assert_allclose(layer.weight.detach().norm(dim=1), 1, atol=1e-5)
@@ -178,3 +181,25 @@ def test_a_learners_preset_runs_compiled_and_without_a_population(preset):
     run = erl.train(Match, config=preset, steps=160, workers=0, set=settings)
     last = table(run.path)[-1]
     assert run.summary["engine"] == "numba" and int(last["updates"]) > 0 and last["population_steps"] == "0"
+
+
+def drawn_rows(**replay):
+    """Of 200 default batches, from a ring that has wrapped: how many rows before the newest each lies."""
+    learner, rng = learner_of(blueprint_of(), method=SACLearner, recent_steps=100), np.random.default_rng(0)
+    memory = Replay(learner.spec, ReplayConfig(capacity=3000, **replay))
+    memory.add([random_episode(learner.spec, 99, rng) for _ in range(40)], [True] * 40)
+    uniform = torch.from_numpy(learner.draw(memory, 200, rng).uniform)
+    rows = torch.stack([memory.draw(own, memory.own_rows(128), 1.0)[0] for own in uniform])
+    return (memory.next_id - 1 - rows.numpy()) % memory.size
+
+
+def test_half_of_each_shard_comes_from_the_latest_steps():
+    behind = drawn_rows()
+    is_recent = (behind <= 102).all(axis=0)
+    assert is_recent[0::2].sum() == is_recent[1::2].sum() == 32
+    assert len(np.unique(behind[:, is_recent])) == 100
+    assert behind[:, ~is_recent].mean() == pytest.approx(1500, rel=0.03)
+
+
+def test_priorities_choose_the_whole_batch():
+    assert drawn_rows(prioritized=True).mean() == pytest.approx(1500, rel=0.03)

@@ -6,13 +6,15 @@ from gymnasium.spaces import Box, Discrete, Tuple
 from erl.envs.arrays import Arrays, Tensors
 from erl.envs.base import Row, Tick
 from erl.episode import Job, Normaliser, Sampling
+from erl.learners import SAC
 from erl.nets.team import TeamNetwork
+from erl.replay import Replay, ReplayConfig
 from erl.rollout.acting import CompiledActors
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import Noise, SlotNoise
 from erl.rollout.runner import actors_for
 from erl.rollout.torch_acting import TorchActors
-from tests.support import blueprint_of, random_episode
+from tests.support import blueprint_of, learner_of, random_episode
 
 AGENTS = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (2,)), Tuple([Box(-1, 1, (1,)), Discrete(4)]))
 
@@ -118,3 +120,47 @@ def test_many_actions_share_the_noise_of_a_few(actions, dimensions, squared_leng
     job = Job((TeamNetwork(blueprint, 0).player(0),), 3, 1.0)
     noise = Noise(blueprint, ExplorationConfig(dimensions=dimensions), job)
     assert np.square([noise.block() for _ in range(100)]).sum(axis=2).mean() == pytest.approx(squared_length, rel=0.04)
+
+
+def sampling_sac(blueprint):
+    """Its deviations differ from state to state."""
+    learner = learner_of(blueprint, method=SAC, deviation_hidden=(40, 3))
+    learner.nets.weights["deviation"].params.normal_(0, 0.2, generator=torch.Generator().manual_seed(0))
+    return learner
+
+
+@pytest.mark.parametrize("slots", [1, 3, 40])
+@pytest.mark.parametrize("acting", [CompiledActors, lambda blueprint: TorchActors(TeamNetwork(blueprint, 5))])
+def test_an_explorer_plays_the_action_that_sacs_target_samples(acting, slots):
+    blueprint = blueprint_of(*AGENTS, AGENTS[0], sides={"x": ["a1"], "y": ["a0", "a2"]})
+    learner, rng = sampling_sac(blueprint), np.random.default_rng(0)
+    episode, noise = random_episode(blueprint.spec, 2 * slots - 1, rng), rng.normal(size=(2 * slots, 9)).astype("f")
+    now = learner.schedules(Replay(blueprint.spec, ReplayConfig()), 0)
+    with torch.no_grad():
+        given = [torch.tensor(part) for part in (episode.vector, episode.mask, noise)]
+        sampled = torch.cat([learner.sample(i, now, *given).action for i in learner.agents], dim=1).numpy()
+
+    actors, explorers, means = acting(blueprint), learner.explorers(), learner.network.players()
+    alone = np.zeros((2, *noise.shape), "f")
+    for players, actions in zip((explorers, means), alone, strict=True):
+        act = actors.start(players)
+        for t in range(len(noise)):
+            act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
+    np.testing.assert_allclose(alone[0], sampled, atol=1e-4)
+
+    in_slots, team, everyone = actors.in_slots(2 * slots, Arrays()), np.arange(2 * slots) % 2, np.ones(2 * slots, bool)
+    in_slots.load([explorers, means])
+    tick = Tick(*[None] * 5, everyone, Row(episode.vector, episode.pixels, episode.mask), None, everyone, everyone)
+    np.testing.assert_allclose(in_slots.act(tick, team, noise), alone[team, range(2 * slots)], atol=1e-4)
+
+
+def test_an_explorers_noise_is_standard_and_independent_and_its_opponents_is_the_usual():
+    blueprint = blueprint_of(AGENTS[1], AGENTS[0], sides={"x": ["a0"], "y": ["a1"]})
+    learner, config = sampling_sac(blueprint), ExplorationConfig()
+    job = Job((learner.explorers()[0], learner.network.player(1)), 3, 0.2)
+    single, slots = Noise(blueprint, config, job), SlotNoise(blueprint, config, Arrays())
+    slots.load([job], slots=1)
+    in_one = np.concatenate([single.block() for _ in range(100)])
+    for x in in_one, np.concatenate([slots.draw(np.zeros(1, int)) for _ in in_one]):
+        assert x.std(axis=0) == pytest.approx([1, *[np.pi / 6**0.5] * 4, 0.2, 0.2], rel=0.05)  # Gumbel's in between
+        assert np.corrcoef(x[:-1, 0], x[1:, 0])[0, 1] == pytest.approx(0, abs=0.03)

@@ -1,0 +1,139 @@
+"""Where nothing terminates: the reward rate, and the discount that grows after a stall."""
+
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+import erl
+from erl.learners import SAC, horizon
+from erl.learners.experience import Experience
+from erl.learners.horizon import Horizon
+from erl.learners.learner import RewardScale
+from erl.replay import Replay, ReplayConfig
+from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, small, train
+
+
+def gammas(mean_rewards, others=0.0):
+    """After each of the learner's episodes of 1,000 steps. Someone else plays one in between."""
+    spec, rule, found = blueprint_of().spec, Horizon(), []
+    replay, episode = Replay(spec, ReplayConfig()), random_episode(spec, 1000, np.random.default_rng(0), False)
+    for count, mean in enumerate(mean_rewards, 1):
+        rewards = (np.full((1000, 1), own) for own in (mean, others * count))
+        replay.add([replace(episode, reward=own) for own in rewards], [True, False])
+        rule.follow(replay, 1000 * count)
+        found.append(rule.gamma(0.99, 0.999, 1000 * count))
+    return np.array(found)
+
+
+def test_a_learner_that_keeps_improving_keeps_its_discount():
+    assert set(gammas(np.sqrt(np.arange(150)))) == {0.99}
+
+
+@pytest.mark.parametrize("offset", [0, -1000])
+def test_after_a_stall_the_horizon_grows_geometrically_whatever_others_earn(offset):
+    horizons = 1 / (1 - gammas(offset + np.arange(120).clip(max=20), others=1))
+    growing = horizons[(horizons > 100.001) & (horizons < 999.9)]
+    assert horizons[:40] == pytest.approx(100) and horizons[-10:] == pytest.approx(1000)
+    assert growing[1:] / growing[:-1] == pytest.approx(growing[0] / 100)
+
+
+class Steady(gymnasium.Env):
+    """Pays by the action and by nothing else. With `falls_after`, its later episodes terminate."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Box(-1, 1, (1,))
+
+    def __init__(self, length=250, falls_after=np.inf):
+        self.length, self.falls_after, self.calls = length, falls_after, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        self.t, self.calls = self.t + 1, self.calls + 1
+        falls = self.calls > self.falls_after and self.t == 100
+        return self.np_random.uniform(-1, 1, 1).astype("f"), float(action[0]), falls, self.t == self.length, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "long_gamma"),
+    [
+        ({"length": 1000}, {}, 0.999),
+        ({"length": 500}, {}, 0.996),
+        ({"length": 200}, {}, 0),
+        ({"length": 1000}, {"learner.gamma": 0.9}, 0),
+        ({"length": 1000, "falls_after": 1000}, {}, 0),
+    ],
+)
+def test_only_long_episodes_that_never_terminate_get_a_longer_horizon(env, settings, long_gamma):
+    with erl.Trainer(
+        **small(lambda: Steady(**env), steps=9000, set=settings | {"exploration.warmup_steps": 1500})
+    ) as run:
+        while run.steps < 1500:
+            run.round()
+        assert run.config.learner.long_gamma == long_gamma
+
+
+@pytest.fixture
+def _impatient(monkeypatch):
+    for name, value in ("_WINDOW", 200), ("_LEAST_STALL", 200), ("_GROWTH_STEPS", 2000), ("_MARGIN", 100):
+        monkeypatch.setattr(horizon, name, value)
+
+
+QUICK = {
+    "learner.updates_per_step": 0.2,
+    "learner.shard_size": 16,
+    "learner.recent_steps": 300,
+    "evolution.pop_size": 0,
+}
+
+
+@pytest.mark.usefixtures("_impatient")
+@pytest.mark.parametrize("options", [{}, {"num_envs": 2}])
+def test_a_run_resumes_exactly_while_its_horizon_grows(options):
+    whole = train(Steady, steps=4500, set=QUICK, out="whole", **options)
+    assert np.nanmax(whole.metrics["gamma"]) > whole.config.learner.gamma
+    for steps in 2600, 4500:
+        train(Steady, steps=steps, set=QUICK, out="parts", resume=True, **options)
+    if not options:  # many slots start their episodes again
+        assert_same_run("whole", "parts")
+    assert erl.load_run("parts").metrics["gamma"][-2] == pytest.approx(whole.metrics["gamma"][-2], abs=1e-3)
+
+
+@pytest.mark.usefixtures("_impatient")
+def test_a_first_termination_takes_the_horizon_back():
+    with erl.Trainer(**small(lambda: Steady(falls_after=4000), steps=9000, set=QUICK)) as trainer:
+        seen = []
+        while trainer.steps < 5000:
+            trainer.round()
+            seen.append(trainer.learner.gamma)
+        assert max(seen) > seen[-1] == trainer.config.learner.gamma
+
+
+@pytest.mark.parametrize("gamma", [0.9, 0.999])
+def test_each_agents_rate_keeps_its_values_near_zero_and_their_sum_is_the_true_value(gamma):
+    agent = Box(-1, 1, (1,)), Box(-1, 1, (1,))
+    blueprint, paid = blueprint_of(agent, agent), np.array([2.0, -1.0])
+    settings = {"critics": 1, "critic_hidden": (16,), "batch_size": 32, "tau": 0.2, "temperature": 1e-6, "atoms": 101}
+    learner = learner_of(blueprint, method=SAC, gamma=0.9, long_gamma=gamma, temperature_lr=0, **settings)
+    learner.rescale(learner.network.normaliser, RewardScale(is_continuing=True))
+    learner.horizon._stalled_at = -(10**6)
+    replay, episode = (
+        Replay(blueprint.spec, ReplayConfig()),
+        random_episode(blueprint.spec, 200, np.random.default_rng(0), False),
+    )
+    replay.add([replace(episode, reward=np.tile(paid, (200, 1)))], [True])
+    experience = Experience(replay, learner.network, gamma, 0)
+    for _ in range(80):
+        learner.update(experience, 50)
+    batch = experience.sample(100)
+    for i in range(2):
+        with torch.no_grad():
+            value = learner.q_value(i, batch.states, batch.actions).mean()
+        assert abs(value) < 4.2
+        assert learner.in_env_units(float(value), agents=[i]) == pytest.approx(paid[i] / (1 - gamma), rel=0.05)
