@@ -27,10 +27,10 @@ from workloads import STORED, cheetah_learner, filled_replay, td3_learner  # noq
 
 from erl.config.layers import build_config  # noqa: E402
 from erl.config.schema import Config  # noqa: E402
-from erl.engines.compiled import view_of  # noqa: E402
 from erl.kernels import optimiser, sampling  # noqa: E402
 from erl.kernels.soap import COVARIANCE_PERIOD  # noqa: E402
 from erl.learners.experience import Experience  # noqa: E402
+from erl.learners.views import memory_of  # noqa: E402
 
 
 def peer(library: str, method: str, hidden: Any, batch: int) -> Callable[[int], None]:
@@ -90,12 +90,12 @@ def profile(width: int, batch: int) -> dict[str, float]:
     learner, rng, count = td3_learner(width, batch), np.random.default_rng(0), 200
     engine: Any = learner.engine
     replay = filled_replay(learner.blueprint.spec)
-    memory = view_of(replay, *engine._inputs.normaliser)
+    memory = memory_of(replay, learner.network)
     sampler = sampling.Sampler(0.99, reward_scale=1.0, reward_centre=0.0, own=0, alpha=0.0, beta=0.0, epsilon=0.0)
 
     def sample() -> None:
         for uniform in rng.random((count, batch)):
-            sampling.sample(memory, engine._inputs.layout, sampler, uniform, engine._batch)
+            sampling.sample(memory, engine._layout, sampler, uniform, engine._batch)
 
     def descend() -> None:
         for net in [engine._critic, engine._critic, engine._actor] * (count // 2):

@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-OBSERVATION_CLIP = 50.0
-"""Wide, because a trained agent goes far beyond the random play that the statistics come from."""
-
 
 class Normaliser(NamedTuple):
     """Networks see `clip((vector - shift) * scale)`. Both are float32 [vector]."""

@@ -60,6 +60,7 @@ def load_elite(network: TeamNetwork, run: Path, behavior: ArrayLike) -> None:
     repertoire = read_repertoire(path)
     own = network.player(0)
     elite = repertoire.player(nearest_row(repertoire.behaviors, repertoire.bounds, behavior), like=own)
-    if [np.shape(part) for part in elite] != [np.shape(part) for part in own]:
+    theirs, ours = ([np.shape(p.genome), np.shape(p.encoder), np.shape(p.normaliser)] for p in (elite, own))
+    if theirs != ours:
         raise ErlError(f"the elites in {path} don't fit the policy beside it. Copy both from the same run.")
     network.load(0, elite)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import activate, f32
 from erl.kernels.compiler import Index, entry_kernel, kernel
 from erl.kernels.heads import choose, sample_before_tanh
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
-from erl.kernels.mlp import ACTIVATION, INPUTS, NORM_EPSILON, NORMED, OFFSET, OUTPUTS, Tape, forward, linear_path
+from erl.kernels.mlp import ACTIVATION, INPUTS, NORMED, OFFSET, OUTPUTS, Tape, forward, linear_path
+from erl.numerics import LAYER_NORM_EPSILON, OBSERVATION_CLIP
 
 _FEWEST_TOGETHER = 4  # slots; fewer are quicker one by one
 _INPUT, _PATH, _NOISE, _SPREAD, WORK_ROWS = range(2, 7)
@@ -96,9 +96,10 @@ def act_in_slots(
         slots, start = order[start:stop], stop
         if len(slots) < _FEWEST_TOGETHER:
             for s in slots:
+                networks = params[k], layers, deviations, deviation_layers[k], agents, branch_stop
                 seen = normalisers[k], windows[s], work, np.intp(not begins[s]), vectors[s], masks[s]
-                networks = params[k], layers, deviations, deviation_layers[k]
-                act(*networks, agents, branch_stop, *seen, noise[s : s + 1], actions[s : s + 1])
+                arguments = (*networks, *seen, noise[s : s + 1], actions[s : s + 1])
+                act(*arguments)
             continue
         for b, s in enumerate(slots):
             _remember(vectors[s], normalisers[k], begins[s], windows[s])
@@ -163,7 +164,7 @@ def _forward_one(params: np.ndarray, layers: np.ndarray, work: np.ndarray) -> np
                 mean += y[j] / f32(n_out)
             for j in range(n_out):
                 variance += (y[j] - mean) * (y[j] - mean) / f32(n_out)
-            inverse_std = f32(1) / np.sqrt(variance + f32(NORM_EPSILON))
+            inverse_std = f32(1) / np.sqrt(variance + f32(LAYER_NORM_EPSILON))
             gain, shift = rest[n_out:], rest[2 * n_out :]
             for j in range(n_out):
                 y[j] = (y[j] - mean) * inverse_std * gain[j] + shift[j]

@@ -1,12 +1,10 @@
 """An MLP whose hidden layers are linear, batch norm (Ioffe and Szegedy, 2015) and ReLU, on one flat array.
 
 A hidden layer's parameters are its weight [outputs, inputs], gain and shift; the last layer's are its weight and bias.
+`layers` has a row for each: its inputs, outputs and offset.
 `statistics` [hidden layers, 2, width] holds each unit's mean and variance. A `tape` [layers, 2, room] keeps each
 layer's values before and after normalisation, and the backward pass overwrites them with their gradients.
 """
-
-from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,21 +13,10 @@ from erl.kernels.compiler import kernel
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
 from erl.kernels.products import Arithmetic, apply, as_matrix, outer, product
 from erl.kernels.tiles import BIAS
+from erl.numerics import BATCH_NORM_EPSILON
 
-BATCH_NORM_EPSILON = 1e-3
 MEAN, VARIANCE = range(2)
 _BEFORE, _AFTER = range(2)
-
-
-def normed_tables(networks: Sequence[Sequence[int]]) -> np.ndarray:
-    """[networks, layers, 3] for networks of the given widths that lie end to end: inputs, outputs and offset."""
-    rows, offset = [], 0
-    for widths in networks:
-        for k, (n_in, n_out) in enumerate(pairwise(widths)):
-            rows.append((n_in, n_out, offset))
-            hidden = k < len(widths) - 2
-            offset += n_out * (n_in + (2 if hidden else 1))
-    return np.array(rows, np.int64).reshape(len(networks), -1, 3)
 
 
 @kernel

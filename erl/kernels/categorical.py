@@ -4,9 +4,7 @@ import numpy as np
 
 from erl.kernels.activations import exp, f32
 from erl.kernels.compiler import kernel
-
-VALUE_BOUND = 5.0
-"""The atoms span this much on each side of zero, in scaled rewards."""
+from erl.numerics import VALUE_BOUND
 
 
 @kernel

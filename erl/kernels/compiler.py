@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite.binding import Linkage
 from numba.core import compiler, event
 
-from erl.episode import OBSERVATION_CLIP
+from erl import numerics
 
 F = TypeVar("F", bound=Callable[..., Any])
 Index = int | np.intp
@@ -26,16 +26,20 @@ _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
 
-def _cache_folder() -> str:
-    # Numba notices a change to a function's own file only, not to the kernels that it inlines, nor to constants.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    sources += repr(OBSERVATION_CLIP).encode()
+_SHARED = Path(__file__).parent
+
+
+@cache
+def _cache_folder(own: Path) -> str:
+    """For the kernels in the folder `own`.
+
+    Numba notices a change to a function's own file only, not to the kernels that it inlines, nor to constants.
+    """
+    files = {*_SHARED.glob("*.py"), *own.glob("*.py"), Path(numerics.__file__)}
+    sources = b"".join(path.read_bytes() for path in sorted(files))
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     root = os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache, "erl")
     return os.path.join(root, hashlib.sha256(sources).hexdigest()[:16])
-
-
-_CACHE = _cache_folder()
 
 
 def kernel(function: F) -> F:
@@ -79,7 +83,7 @@ def _whole(function: F, **options: Any) -> F:
     """Compile `function` at its first call, and keep the result on disk if any folder can be written."""
     options |= _OPTIONS | {"pipeline_class": _SelfContained}
     settings: Any = numba.config
-    before, settings.CACHE_DIR = settings.CACHE_DIR, _CACHE
+    before, settings.CACHE_DIR = settings.CACHE_DIR, _cache_folder(Path(function.__code__.co_filename).parent)
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:

@@ -9,11 +9,10 @@ import numpy as np
 
 from erl.kernels.activations import exp, f32, log1p, tanh
 from erl.kernels.compiler import Index, kernel
+from erl.numerics import LOG_ROOT_TWO_PI, LOG_STD_MIDDLE, LOG_STD_REACH
 
 CONTINUOUS, DISCRETE = range(2)
-LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5
-"""The log of a deviation is middle + reach tanh(the deviation head's output)."""
-_CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
+_CONSTANT = LOG_ROOT_TWO_PI + 2 * math.log(2)
 
 
 @kernel

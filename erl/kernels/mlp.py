@@ -14,9 +14,9 @@ from erl.kernels.activations import RELU, activate, activate_backward, f32
 from erl.kernels.compiler import kernel
 from erl.kernels.products import Arithmetic, aligned_zeros, apply, new_arithmetic, outer
 from erl.kernels.tiles import BIAS, BIAS_RELU, GATE, NOTHING
+from erl.numerics import LAYER_NORM_EPSILON
 
 INPUTS, OUTPUTS, OFFSET, NORMED, ACTIVATION, PATH = range(6)
-NORM_EPSILON = 1e-5
 
 
 class Tape(NamedTuple):
@@ -84,7 +84,7 @@ def _norm(y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.n
             centred = y[j, b] - mean[b]
             inverse_std[b] += centred * centred
     for b in range(batch):
-        inverse_std[b] = f32(1) / np.sqrt(inverse_std[b] / f32(n) + f32(NORM_EPSILON))
+        inverse_std[b] = f32(1) / np.sqrt(inverse_std[b] / f32(n) + f32(LAYER_NORM_EPSILON))
     for j in range(n):
         gain, shift = affine[j], affine[n + j]
         for b in range(batch):

@@ -7,8 +7,8 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
 from erl.kernels.mlp import Tape
+from erl.numerics import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _TINY = 1e-30
 
 
@@ -57,14 +57,14 @@ def adamw(
     params: np.ndarray, grads: np.ndarray, first: np.ndarray, second: np.ndarray, step: int, lr: float, decay: float
 ) -> None:
     """Step number `step`, from 1. `first` and `second` are moments."""
-    rate, unbias = f32(lr / (1 - BETA1**step)), f32(1 / np.sqrt(1 - BETA2**step))
+    rate, unbias = f32(lr / (1 - ADAM_BETA1**step)), f32(1 / np.sqrt(1 - ADAM_BETA2**step))
     keep = f32(1 - lr * decay)
     for i in range(len(params)):
         g = grads[i]
-        m = f32(BETA1) * first[i] + f32(1 - BETA1) * g
-        v = f32(BETA2) * second[i] + f32(1 - BETA2) * g * g
+        m = f32(ADAM_BETA1) * first[i] + f32(1 - ADAM_BETA1) * g
+        v = f32(ADAM_BETA2) * second[i] + f32(1 - ADAM_BETA2) * g * g
         first[i], second[i] = flushed(m), flushed(v)
-        params[i] = flushed(params[i] * keep - rate * m / (np.sqrt(v) * unbias + f32(EPSILON)))
+        params[i] = flushed(params[i] * keep - rate * m / (np.sqrt(v) * unbias + f32(ADAM_EPSILON)))
 
 
 @kernel

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from erl.episode import OBSERVATION_CLIP
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
 from erl.kernels.layout import VECTOR_START, VECTOR_STOP, Layout
 from erl.kernels.products import address, aligned_zeros
 from erl.kernels.tiles import prefetch
+from erl.numerics import OBSERVATION_CLIP
 
 
 class Memory(NamedTuple):

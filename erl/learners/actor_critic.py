@@ -1,119 +1,114 @@
-"""Helpers that SAC and TD3 compose: bursts of updates, teams, sub-policies, and their critic as evolution sees it."""
+"""What SAC and TD3 share: their bursts' draws, teams, sub-policies, and their critic as evolution sees it."""
 
-import logging
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.engines.pytorch import EagerEngine, Engine, GraphedActorCritic, suits_graphs
+from erl.learners.built_in import Now, OffPolicy
+from erl.learners.config import ActorCriticConfig, ActorCriticSchedules
+from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import BURST, Critic
+from erl.learners.learner import Critic
 from erl.nets import flat
 from erl.nets.actors import SubPolicies
 from erl.nets.heads import straight_through
-from erl.nets.team import TeamNetwork, soft_action
+from erl.nets.team import LearnerActor, TeamNetwork, soft_action
 from erl.replay import Replay
 from erl.replay.memory import Transitions
 
-log = logging.getLogger(__name__)
+
+class Draws(NamedTuple):
+    """The plan of U updates. Choices get Gumbel noise."""
+
+    uniform: np.ndarray  # [U, B] float64
+    target_noise: np.ndarray  # [U, action, B]
+    actor_noise: np.ndarray  # [U, action + agents * sub_policies, B]
+    actor_only: bool = False
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.uniform, self.target_noise, self.actor_noise
 
 
-@dataclass(frozen=True)
-class Schedules:
-    """What changes during a run. Under a CUDA graph these are tensors."""
+class ActorCritic(OffPolicy[Now, Draws]):
+    config: ActorCriticConfig
 
-    reward_scale: float
-    reward_centre: float
-    beta: float
-    actor_lr: float
-    critic_lr: float
-    master_lr: float
-    encoder_lr: float
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.actors = Actors(self.network)
 
+    def stages(self, number: int) -> Stages:
+        """Of the update with that number, from 1."""
+        raise NotImplementedError
 
-def choose_engine(learner: Any, compiled: Callable[[Any], Engine]) -> Engine:
-    if learner.can_compile():
-        return compiled(learner)
-    return GraphedActorCritic(learner) if suits_graphs(learner) else EagerEngine(learner)
+    def q_value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        """[B], by agent i's first critic."""
+        raise NotImplementedError
 
+    def updates(self, plan: Draws) -> Iterable[Update]:
+        on_device = [torch.from_numpy(draw).to(self.device) for draw in plan.arrays]
+        numbers = itertools.count(int(self.nets.weights["critic"].steps) + 1)
+        for number, *inputs in zip(numbers, *on_device, strict=False):
+            yield Update(inputs, Stages(critics=False, targets=False) if plan.actor_only else self.stages(number))
 
-def note_sampling(_: Any, replay: Experience) -> None:
-    sampling = replay.memory.config
-    if sampling.prioritized and sampling.own_fraction:
-        log.info("Priorities choose the whole of each batch, so replay.own_fraction is not used.")
+    def actor_critic_schedules(self, replay: Replay, steps: int) -> ActorCriticSchedules:
+        """Nothing that decides the actions moves while the actor rests."""
+        config, is_awake = self.config, steps >= self.actor_rests_until
+        return ActorCriticSchedules(
+            **vars(self.replay_schedules(replay, steps)),
+            actor_lr=config.actor_lr.at(steps) * is_awake,
+            critic_lr=config.critic_lr.at(steps),
+            master_lr=config.master_lr.at(steps) * is_awake,
+            encoder_lr=config.critic_lr.at(steps) * is_awake,
+        )
 
+    @property
+    def averaged(self) -> TeamNetwork:
+        return self.nets.target_team
 
-def train(learner: Any, replay: Replay, count: int, steps: int, actor_only: bool = False) -> float:
-    """Make `count` updates, with the schedules as at `steps`. Returns the last one's mean squared TD error."""
-    loss = math.nan
-    for done in range(0, count, BURST):
-        learner.bursts += 1
-        rng = seeds.generator(learner.seed, "burst", learner.bursts)
-        draws = learner.draw(replay, min(BURST, count - done), rng)
-        with torch.enable_grad():
-            loss = learner.engine.burst(replay, learner.schedules(replay, steps), draws, actor_only)
-    return loss
+    def probe(self, replay: Replay) -> tuple[Transitions, Tensor, Tensor, Tensor]:
+        """A batch to take metrics on, with its features, masks and noise. No update's draws change."""
+        draws = self.draw(replay, 1, seeds.generator(self.seed, "metrics", self.bursts))
+        rows = replay.draw_uniformly(torch.from_numpy(draws.uniform[0]).to(replay.device))
+        noise = torch.from_numpy(draws.actor_noise[0].T).to(replay.device)
+        batch, features = replay.transitions(rows, 1, 1.0), features_at(self.network, replay, rows)
+        return batch, features, replay.columns["mask"][rows], noise
 
+    def improve(self, side: int, genomes: Tensor, replay: Experience, steps: int) -> Tensor:
+        """Each genome takes the actor's place for so many updates of the actor alone."""
+        actor, columns = self.nets.weights["actor"], self.network.genome_columns[side]
+        saved = [tensor.clone() for tensor in vars(actor).values()]
+        improved, now = genomes.clone(), self.schedules(replay.memory, replay.steps)
+        for genome in improved:
+            actor.restart(saved[0])
+            actor.params[columns] = genome
+            for plan in self.plans(replay.memory, steps):
+                self.engine.burst(replay.memory, now, plan._replace(actor_only=True))
+            genome.copy_(actor.params[columns])
+        for tensor, before in zip(vars(actor).values(), saved, strict=True):
+            tensor.copy_(before)
+        return torch.where(improved.isfinite().all(dim=1, keepdim=True), improved, genomes)
 
-def shared_schedules(learner: Any, replay: Replay, steps: int) -> dict[str, float]:
-    """Nothing that decides the actions moves while the actor rests."""
-    config, is_awake = learner.config, steps >= learner.actor_rests_until
-    return {
-        "reward_scale": learner.reward_scale,
-        "reward_centre": learner.rewards.centre,
-        "beta": replay.config.beta.at(steps),
-        "actor_lr": config.actor_lr.at(steps) * is_awake,
-        "critic_lr": config.critic_lr.at(steps),
-        "master_lr": config.master_lr.at(steps) * is_awake,
-        "encoder_lr": config.critic_lr.at(steps) * is_awake,
-    }
+    def critic(self, side: int) -> Critic:
+        """What the first critics make of a side's actions, with the learner playing any other sides."""
+        members = list(self.blueprint.sides.values())[side]
+        widths = [self.spec.agents[i].action for i in members]
 
+        def critic(states: Tensor, actions: Tensor) -> Tensor:
+            given = dict(zip(members, actions.split(widths, dim=1), strict=True))
+            parts = [
+                given[i] if i in given else soft_action(self.blueprint, i, self.network.actor(i), states)
+                for i in self.agents
+            ]
+            joint = torch.cat(parts, dim=1)
+            return torch.stack([self.q_value(i, states, joint) for i in members]).sum(dim=0)
 
-def probe(learner: Any, replay: Replay) -> tuple[Transitions, Tensor, Tensor, Tensor]:
-    """A batch to take metrics on, with its features, masks and noise. No update's draws change."""
-    uniform, _, noise = learner.draw(replay, 1, seeds.generator(learner.seed, "metrics", learner.bursts))
-    rows = replay.draw_uniformly(torch.from_numpy(uniform[0]).to(replay.device))
-    batch, features = replay.transitions(rows, 1, 1.0), features_at(learner.network, replay, rows)
-    return batch, features, replay.columns["mask"][rows], torch.from_numpy(noise[0].T).to(replay.device)
-
-
-def improve(learner: Any, side: int, genomes: Tensor, replay: Experience, steps: int) -> Tensor:
-    """Each genome takes the actor's place for so many updates of the actor alone."""
-    actor, columns = learner.nets.weights["actor"], learner.network.genome_columns[side]
-    saved = [tensor.clone() for tensor in vars(actor).values()]
-    improved = genomes.clone()
-    for genome in improved:
-        actor.restart(saved[0])
-        actor.params[columns] = genome
-        train(learner, replay.memory, steps, replay.steps, actor_only=True)
-        genome.copy_(actor.params[columns])
-    for tensor, before in zip(vars(actor).values(), saved, strict=True):
-        tensor.copy_(before)
-    return torch.where(improved.isfinite().all(dim=1, keepdim=True), improved, genomes)
-
-
-def critic_of_side(learner: Any, side: int) -> Critic:
-    """What the first critics make of a side's actions, with the learner playing any other sides."""
-    blueprint = learner.blueprint
-    members = list(blueprint.sides.values())[side]
-    widths = [blueprint.spec.agents[i].action for i in members]
-
-    def critic(states: Tensor, actions: Tensor) -> Tensor:
-        given = dict(zip(members, actions.split(widths, dim=1), strict=True))
-        parts = [
-            given[i] if i in given else soft_action(blueprint, i, learner.network.actor(i), states)
-            for i in learner.agents
-        ]
-        joint = torch.cat(parts, dim=1)
-        return torch.stack([learner.q_value(i, states, joint) for i in members]).sum(dim=0)
-
-    return critic
+        return critic
 
 
 def with_action(stored: Tensor, columns: slice, action: Tensor) -> Tensor:
@@ -147,6 +142,6 @@ class Actors:
         usage = logits.softmax(dim=1).mean(dim=0)
         return raw, 0.002 * logits.square().sum(dim=1).mean() + 0.5 * (usage * (usage + 1e-8).log()).sum()
 
-    def learning_rates(self, now: Schedules) -> Tensor:
+    def learning_rates(self, now: ActorCriticSchedules) -> Tensor:
         """Of each weight in the genome."""
         return now.actor_lr + self._is_master * (now.master_lr - now.actor_lr)

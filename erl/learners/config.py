@@ -1,5 +1,6 @@
-"""The settings that several learners have. Each method's own class adds to them."""
+"""The settings and schedules that several learners have. Each method's own class adds to them."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
@@ -17,6 +18,29 @@ from erl.specs import EnvSpec
 
 AUTOMATIC = ("updates_per_step", "batch_size", "gamma", "critics")
 """The settings that some learner may leave on `auto`, for the run to choose."""
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """The numbers of a learner that change during a run. Under a CUDA graph they are tensors."""
+
+
+@dataclass(frozen=True)
+class ReplaySchedules(Schedules):
+    """Those that make a batch from the replay memory."""
+
+    gamma: float
+    reward_scale: float
+    reward_centre: float
+    beta: float
+
+
+@dataclass(frozen=True)
+class ActorCriticSchedules(ReplaySchedules):
+    actor_lr: float
+    critic_lr: float
+    master_lr: float
+    encoder_lr: float
 
 
 class LearnerConfig(Settings):
@@ -59,6 +83,11 @@ class LearnerConfig(Settings):
     def learns_from_any_player(self) -> bool:
         """A return of one step holds no later action, so it doesn't matter who would have taken that."""
         return getattr(self, "n_step", None) == 1
+
+    @property
+    def imitation_half_life(self) -> int:
+        """Of the weight with which a trained start is imitated. 0 is not at all."""
+        return 0
 
     def arguments(self) -> dict[str, Any]:
         """What the method's class is called with, beside the actor and the seed."""

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from erl import seeds
 from erl.episode import Job, Normaliser, Player, Sampling
-from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience, features_at
 from erl.nets.rescaling import in_scales
@@ -94,8 +93,6 @@ class Learner(Stateful):
     """False if others' episodes teach it little. It then starts again from a member who sets a record."""
     stretch = 0
     """Above 0, it plays exactly this many steps between two calls of `observe`, where the env can be paused."""
-    engine: Any = None
-    """Does the arithmetic of the updates. Without one, the learner's own PyTorch code does."""
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         self.seed = seed
@@ -115,26 +112,15 @@ class Learner(Stateful):
         """The ids of the steps that an on-policy learner has yet to learn from."""
         self.actor_rests_until = 0
         """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
-        self.engine = self.choose_engine()
 
     def build_networks(self, seed: int) -> Networks:
         """Untrained ones, around `self.network`."""
         return Networks(self.network)
 
-    def choose_engine(self) -> Any:
-        return None
-
-    def can_compile(self) -> bool:
-        """Whether a Numba kernel is to do the arithmetic."""
-        obstacle = self.config.beyond_numba(self.blueprint) or (self.device.type != "cpu" and f"--device {self.device}")
-        wanted = getattr(self.config, "engine", "torch")
-        if obstacle and wanted == "numba":
-            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
-        return not obstacle and wanted != "torch"
-
     @property
     def engine_name(self) -> str:
-        return str(self.engine.name) if self.engine else "torch"
+        """Of what does the arithmetic of its updates."""
+        return "torch"
 
     @property
     def averaged(self) -> TeamNetwork:
@@ -149,7 +135,6 @@ class Learner(Stateful):
     def reconfigure(self, config: LearnerConfig) -> None:
         """Go on with other settings, which change no shape."""
         self.config = config
-        self.engine = self.choose_engine()
 
     def begin(self, replay: Experience) -> None:
         """The warm-up has just ended, and `replay` holds it."""
@@ -207,7 +192,7 @@ class Learner(Stateful):
 
     def imitation(self, steps: int) -> float:
         """The weight of the teacher's loss."""
-        half_life = getattr(self.config, "imitation_steps", 0)
+        half_life = self.config.imitation_half_life
         return Teacher.weight(steps - self.actor_rests_until, half_life) if self.teacher and half_life else 0.0
 
     def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
@@ -229,9 +214,8 @@ class Learner(Stateful):
         self._learn_from(players)
 
     def _learn_from(self, players: Sequence[Player]) -> None:
-        if players and hasattr(self.config, "imitation_steps"):
+        if players and self.config.imitation_half_life:
             self.teacher = Teacher(self.network, players)
-            self.engine = self.choose_engine()
 
     def state_dict(self) -> dict[str, Any]:
         """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""

@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationErro
 
 from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
-from erl.learners.dqn import DQN
-from erl.learners.impala import IMPALA
+from erl.learners.dqn.reference import DQN
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
-from erl.learners.ppo import A2C, PPO
-from erl.learners.sac import SAC
-from erl.learners.td3 import TD3
+from erl.learners.ppo.impala import IMPALA
+from erl.learners.ppo.reference import A2C, PPO
+from erl.learners.sac.reference import SAC
+from erl.learners.td3.reference import TD3
 from erl.nets.own_parts import find_method, prepare_call
 from erl.nets.team import LearnerActor, LearnerEncoder, TeamNetwork
 from erl.settings import Ramp, requirement

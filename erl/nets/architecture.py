@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from erl.errors import ErlError
 from erl.nets.actors import LinearPathMLP
 from erl.nets.factories import deterministic
+from erl.numerics import LAYER_NORM_EPSILON
 
 Layer = tuple[int, int, bool, str]
 """Inputs, outputs, whether a LayerNorm follows, and the activation."""
@@ -45,7 +46,7 @@ def plain_layers(module: nn.Module) -> list[Layer] | None:
             return None
         if type(leaf) is nn.Linear:
             layers.append((leaf.in_features, leaf.out_features, False, "linear"))
-        elif kind is nn.LayerNorm and is_open and not layers[-1][2] and leaf.eps == 1e-5:
+        elif kind is nn.LayerNorm and is_open and not layers[-1][2] and leaf.eps == LAYER_NORM_EPSILON:
             layers[-1] = *layers[-1][:2], True, "linear"
         elif kind in (nn.ReLU, nn.Tanh, nn.ELU) and is_open and getattr(leaf, "alpha", 1) == 1:
             layers[-1] = *layers[-1][:3], kind.__name__.lower()

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from erl.nets import flat
 from erl.nets.weights import Networks
+from erl.numerics import BATCH_NORM_EPSILON, VALUE_BOUND
 
 BuildCritic = Callable[[int, int], nn.Module]
 """From the widths of the features and the action to a module that takes the two."""
-_BATCH_NORM_EPSILON = 1e-3
 
 
 class TeamCritic(nn.Module):
@@ -64,7 +64,7 @@ class NormedLayer(nn.Module):
             statistics.copy_(torch.stack([mean, variance]).detach())
         else:
             mean, variance = statistics
-        normalised = torch.addcmul(self.shift, z - mean, self.gain * (variance + _BATCH_NORM_EPSILON).rsqrt())
+        normalised = torch.addcmul(self.shift, z - mean, self.gain * (variance + BATCH_NORM_EPSILON).rsqrt())
         return normalised.relu().flatten(0, 1)
 
     def rescale(self) -> None:
@@ -76,13 +76,18 @@ class NormedLayer(nn.Module):
 class CategoricalCritic(nn.Module):
     """It starts out expecting returns near zero. Targets inherit its spread, and a wide one would drown the actions."""
 
-    def __init__(self, widths: list[int], bound: float) -> None:
-        """Its outputs are the logits of returns from `-bound` to `bound`."""
+    def __init__(self, widths: list[int]) -> None:
+        """Its outputs are the logits of returns from `-VALUE_BOUND` to `VALUE_BOUND`."""
         super().__init__()
         self.hidden = nn.ModuleList(NormedLayer(*sizes) for sizes in pairwise(widths[:-1]))
         self.output = nn.Linear(widths[-2], widths[-1])
         self.output.weight.detach().mul_(0.1)
-        self.output.bias.detach().copy_(-torch.linspace(-bound, bound, widths[-1]).abs() / 0.25)
+        self.output.bias.detach().copy_(-torch.linspace(-VALUE_BOUND, VALUE_BOUND, widths[-1]).abs() / 0.25)
+
+    def layer_table(self) -> list[tuple[int, int, int]]:
+        """Each layer's inputs and outputs, and its offset in the flat tensor that the parameters are views of."""
+        weights = [parameter for parameter in self.parameters() if parameter.ndim == 2]
+        return [(weight.shape[1], weight.shape[0], int(weight.storage_offset())) for weight in weights]
 
     def forward(self, features: Tensor, action: Tensor, statistics: Tensor, measure: bool) -> Tensor:
         """Logits [B, atoms]. statistics: [hidden layers, 2, shards, width]."""

@@ -6,16 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from erl.nets.team import TeamNetwork
+from erl.numerics import FARTHEST_TAIL, LOG_ROOT_TWO_PI, LOG_STD_MIDDLE, LOG_STD_REACH
 from erl.specs import AgentSpec, spans
-
-_LOG_STD_MIDDLE, _LOG_STD_REACH = -1.5, 3.5
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_FARTHEST_TAIL = 10.0  # standard deviations
 
 
 def log_std_of(spread: Tensor) -> Tensor:
     """From the outputs of a deviation network."""
-    return _LOG_STD_MIDDLE + _LOG_STD_REACH * spread.tanh()
+    return LOG_STD_MIDDLE + LOG_STD_REACH * spread.tanh()
 
 
 def squashed_gaussian(mean: Tensor, spread: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,8 +35,8 @@ def clipped_gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> Tensor:
     mean, action: [B, values]; log_std: [values].
     """
     z = (action - mean) / log_std.exp()
-    inside = -0.5 * z.square() - log_std - _LOG_ROOT_TWO_PI
-    beyond = torch.special.log_ndtr(-(z * action).clamp(max=_FARTHEST_TAIL))
+    inside = -0.5 * z.square() - log_std - LOG_ROOT_TWO_PI
+    beyond = torch.special.log_ndtr(-(z * action).clamp(max=FARTHEST_TAIL))
     return torch.where(action.abs() < 1, inside, beyond).sum(dim=1)
 
 
@@ -49,7 +46,7 @@ def log_prob_and_entropy(
     """An action's log probability [B], and the entropy [B] before clipping. raw, action, mask: [B, action]."""
     values = slice(agent.continuous)
     log_prob = clipped_gaussian(raw[:, values].tanh(), log_std, action[:, values])
-    entropy = (log_std + 0.5 + _LOG_ROOT_TWO_PI).sum().expand(len(raw))
+    entropy = (log_std + 0.5 + LOG_ROOT_TWO_PI).sum().expand(len(raw))
     for branch in spans(agent.branches, agent.continuous):
         allowed = mask[:, branch]
         log_probs = raw[:, branch].masked_fill(~allowed, -1e30).log_softmax(dim=1).masked_fill(~allowed, 0)

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.episode import OBSERVATION_CLIP, Normaliser, Player
+from erl.episode import Normaliser, Player
 from erl.errors import ErlError
 from erl.nets import flat
 from erl.nets.actors import build_actor
 from erl.nets.blueprint import Blueprint
 from erl.nets.encoder import Encoder
 from erl.nets.heads import probabilities, to_action
+from erl.numerics import OBSERVATION_CLIP
 from erl.specs import EnvSpec, spans
 
 

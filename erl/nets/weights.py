@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from erl.nets import flat
 from erl.nets.team import TeamNetwork
-
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+from erl.numerics import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON
 
 
 def clipped(grad: Tensor, clip: float) -> Tensor:
@@ -44,10 +43,10 @@ class Weights:
         """Take a gradient into the moments, and return what Adam would subtract from the parameters."""
         steps = self.steps.add_(1).float()
         first, second = self.moments
-        first.lerp_(grad, 1 - BETA1)
-        second.mul_(BETA2).addcmul_(grad, grad, value=1 - BETA2)
-        spread = (second / (1 - BETA2**steps)).sqrt_().add_(EPSILON)
-        return first * (lr / (1 - BETA1**steps)) / spread
+        first.lerp_(grad, 1 - ADAM_BETA1)
+        second.mul_(ADAM_BETA2).addcmul_(grad, grad, value=1 - ADAM_BETA2)
+        spread = (second / (1 - ADAM_BETA2**steps)).sqrt_().add_(ADAM_EPSILON)
+        return first * (lr / (1 - ADAM_BETA1**steps)) / spread
 
     def follow(self, tau: float | Tensor) -> None:
         """Move the target this part of the way to the parameters."""

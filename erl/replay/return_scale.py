@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from erl.numerics import VALUE_BOUND
 from erl.replay.magnitudes import BINS, Magnitudes, bin_of
 from erl.replay.memory import Replay
 from erl.state import Stateful
 
-VALUE_BOUND = 5.0
-"""The atoms lie from minus this to this."""
 LARGEST_RETURN = 0.8 * VALUE_BOUND
 """What the largest discounted return so far is scaled to, which leaves room for a better one."""
 _LONGEST_HORIZON = 1000

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from erl.engines.pytorch import EagerEngine, Graphs
 from erl.errors import ErlError
-from erl.learners import SAC, TD3, Learner
+from erl.learners import Learner
+from erl.learners.built_in import OffPolicy
+from erl.learners.engines import Eager, Graphed
 from erl.learners.experience import Experience
 from erl.learners.methods import METHODS
 from erl.runs.checkup import Checkup, collecting
@@ -39,7 +40,7 @@ def check_learners(device: str) -> Iterator[Checkup]:
         for task, options in _TASKS.items():
             report = Checkup()
             try:
-                with collecting(logging.getLogger(Graphs.__module__), report.warnings):
+                with collecting(logging.getLogger(Graphed.__module__), report.warnings):
                     report.facts.append((method, f"{task}: {_try(method, options, device, report)}"))
             except _Unsuited as refusal:
                 refusals.append(str(refusal))
@@ -66,7 +67,7 @@ def _try(method: str, options: dict[str, Any], device: str, report: Checkup) -> 
     learner = trainer.learner
     if learner.diverged:
         raise FloatingPointError("its weights diverged")
-    if not isinstance(learner, SAC | TD3) or learner.engine_name == "torch":
+    if not isinstance(learner, OffPolicy) or learner.engine_name == "torch":
         return f"trains on {learner.engine_name}"
     gap, speed, eager_speed = _compare(learner, trainer.replay)
     if not gap <= _TOLERANCE:
@@ -74,12 +75,12 @@ def _try(method: str, options: dict[str, Any], device: str, report: Checkup) -> 
     return f"{learner.engine_name}, {gap:.2%} from eager PyTorch, {speed:,.0f} updates/s against {eager_speed:,.0f}"
 
 
-def _compare(learner: Learner, replay: Experience) -> tuple[float, float, float]:
+def _compare(learner: OffPolicy[Any, Any], replay: Experience) -> tuple[float, float, float]:
     """How far the two engines' weights end apart, as a share of how far they moved; and each one's updates/s."""
     start, before, fast = learner.state_dict(), _weights(learner), learner.engine
     priorities = replay.memory.state_dict()
     results, speeds = [], []
-    for engine in fast, EagerEngine(learner):
+    for engine in fast, Eager(learner):
         learner.engine = engine
         learner.load_state_dict(start)
         replay.memory.load_state_dict(priorities)

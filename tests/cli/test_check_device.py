@@ -5,8 +5,8 @@ import re
 import pytest
 import torch
 
-from erl.engines.pytorch import GraphedActorCritic
 from erl.learners import TD3
+from erl.learners.engines import Graphed
 from erl.runs import device_check
 from tests.cli.inline import inline
 from tests.learners.test_devices import raises
@@ -20,7 +20,7 @@ def graphed(monkeypatch):
     monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
 
     def check(capture):
-        monkeypatch.setattr(TD3, "choose_engine", lambda self: GraphedActorCritic(self, capture))
+        monkeypatch.setattr(TD3, "choose_engine", lambda self: Graphed(self, capture))
         return inline("check", "--device", "cpu")
 
     return check

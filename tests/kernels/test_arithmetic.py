@@ -35,10 +35,14 @@ def test_layer_norm_keeps_its_variance_far_from_zero():
     np.testing.assert_allclose(y.T, expected, atol=1e-3)
 
 
-def test_a_constant_from_outside_the_kernels_names_their_cache(monkeypatch):
-    before = compiler._cache_folder()
-    monkeypatch.setattr(compiler, "OBSERVATION_CLIP", 5.0)
-    assert compiler._cache_folder() != before
+def test_a_change_to_a_constant_or_to_a_file_beside_a_kernel_gives_it_another_cache(monkeypatch, tmp_path):
+    constants, beside, folders = tmp_path / "numerics.txt", tmp_path / "beside.py", set()
+    monkeypatch.setattr(compiler.numerics, "__file__", str(constants))
+    for clip, rate in (50, 1), (5, 1), (5, 2):
+        constants.write_text(f"OBSERVATION_CLIP = {clip}")
+        beside.write_text(f"RATE = {rate}")
+        folders.add(compiler._cache_folder.__wrapped__(tmp_path))
+    assert len(folders) == 3
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 7, 16, 32, 48, 50, 100, 128]))

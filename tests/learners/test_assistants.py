@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from erl.engines import assistants
 from erl.kernels.board import OPEN, new_board
 from erl.learners import SAC
+from erl.learners.sac.kernel import assistants
 from erl.replay import Replay, ReplayConfig
 from erl.system.machine import busy_workers
 from erl.workers import ProcessPool

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from erl.algorithm.lineage import States
 from erl.config.layers import build_config
-from erl.engines.pytorch import GraphedActorCritic, Stages
+from erl.learners.engines import Graphed, Stages
 from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device
@@ -48,8 +48,9 @@ def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, 
     replay.add([random_episode(blueprint.spec, 9, np.random.default_rng(0))], [True])
     settings = {"gradient_clip": 1, "huber": 1} if method == "td3" else {}
     learner = learner_of(blueprint, device="meta", method=METHODS[method], **settings)
-    draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(replay, 1, np.random.default_rng(0))]
-    now = learner.schedules_class(*torch.zeros(len(fields(learner.schedules_class)), device="meta"))
+    draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(replay, 1, np.random.default_rng(0)).arrays]
+    schedules = learner.schedules(replay, 0)
+    now = type(schedules)(*torch.zeros(len(fields(schedules)), device="meta"))
     with OnlyOnMeta() as watch:
         learner.step(replay, now, draws, Stages(True, True, True))
     assert watch.count > 100
@@ -67,7 +68,7 @@ def test_a_frozen_update_follows_new_draws_ramps_and_a_growing_replay(method, pr
     if method == "sac":
         ramp["entropy"] = {"start": 0, "end": -3, "steps": 2}
     learners = [build("torch", method, learner=ramp)[0] for _ in range(2)]
-    learners[1].engine = GraphedActorCritic(learners[1], traced)
+    learners[1].engine = Graphed(learners[1], traced)
     for learner in learners:
         spec, rng = learner.blueprint.spec, np.random.default_rng(0)
         replay = Replay(spec, ReplayConfig(prioritized=prioritized))
@@ -88,7 +89,7 @@ def raises(function):
 @pytest.mark.parametrize("capture", [raises, lambda function: lambda: None], ids=["raises", "does nothing"])
 def test_a_graph_that_fails_its_check_falls_back_with_a_warning(capture, caplog):
     (eager, first), (graphed, second) = build("torch"), build("torch")
-    graphed.engine = GraphedActorCritic(graphed, capture)
+    graphed.engine = Graphed(graphed, capture)
     eager.train(first, 6, 0)
     graphed.train(second, 6, 0)
     torch.testing.assert_close(graphed.nets.team.genome, eager.nets.team.genome)

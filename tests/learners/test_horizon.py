@@ -9,10 +9,11 @@ import torch
 from gymnasium.spaces import Box
 
 import erl
-from erl.learners import SAC, horizon
+from erl.learners import SAC
 from erl.learners.experience import Experience
-from erl.learners.horizon import Horizon
 from erl.learners.learner import RewardScale
+from erl.learners.sac import horizon
+from erl.learners.sac.horizon import Horizon
 from erl.replay import Replay, ReplayConfig
 from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, small, train
 

@@ -12,10 +12,10 @@ from stable_baselines3.common.logger import Logger
 
 from erl.episode import Job, Sampling
 from erl.learners.experience import Experience
-from erl.learners.impala import vtrace
 from erl.learners.learner import Played
 from erl.learners.methods import METHODS
-from erl.learners.ppo import Trajectory, clipped_surrogate, gae, standardised
+from erl.learners.ppo.impala import vtrace
+from erl.learners.ppo.reference import Trajectory, clipped_surrogate, gae, standardised
 from erl.nets.distributions import log_prob_and_entropy
 from erl.nets.heads import to_action
 from erl.replay import Replay, ReplayConfig

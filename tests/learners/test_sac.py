@@ -8,8 +8,8 @@ from gymnasium.spaces import Box
 from torch import distributions
 
 import erl
-from erl.learners.sac import SAC as SACLearner
-from erl.learners.sac import project
+from erl.learners import SAC as SACLearner
+from erl.learners.sac.reference import project
 from erl.nets.critics import NormedLayer
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.replay import Replay, ReplayConfig

@@ -26,7 +26,8 @@ class Assistants:
 
     def __init__(self, board: np.ndarray) -> None:
         self._board = board
-        self._other_cores = usable_cores() - 1
+        self.most = usable_cores() - 1
+        """How many there are cores for."""
         self._closed = threading.Event()
         self._rest = 0
         self._resting = 1  # the first burst may have to compile
@@ -34,7 +35,7 @@ class Assistants:
     @contextmanager
     def helping(self, tasks: Sequence[Callable[[], None]]) -> Iterator[None]:
         """Run some of the `tasks` beside the body, or none. Each returns when the board closes."""
-        tasks = tasks[: self._other_cores]
+        tasks = tasks[: self.most]
         if self._resting or not tasks:
             self._resting = max(0, self._resting - 1)
             yield
@@ -54,7 +55,7 @@ class Assistants:
         self._resting = self._rest = 0 if running > _BUSY * passed else min(2 * self._rest + 1, _LONGEST_REST)
 
     def _assist(self, task: Callable[[], None], rank: int) -> np.ndarray:
-        while rank + busy_workers() >= self._other_cores:
+        while rank + busy_workers() >= self.most:
             if self._closed.wait(_POLL_SECONDS):
                 return np.zeros(2)
         began = _clocks()

@@ -1,50 +1,76 @@
 """Hands SAC's own tensors, as arrays, to its kernel, and gives each thread its scratch."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from erl.engines.assistants import Assistants
-from erl.engines.compiled import Inputs, actor_tables, batch_for, trained
-from erl.engines.pytorch import Draws
-from erl.kernels import sac
-from erl.kernels.batch_norm import normed_tables
 from erl.kernels.board import new_board
 from erl.kernels.compiler import announcing
-from erl.kernels.layout import mlp_tables
+from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import INPUTS, OUTPUTS, new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sac_state import CriticPass, Critics, Drawn, Policy, PolicyPass, Rule, Scratch, Shards, Shared
 from erl.kernels.soap import PLAIN, Soap
+from erl.learners.actor_critic import Draws
+from erl.learners.sac.config import SACConfig, SACSchedules
+from erl.learners.sac.kernel.assistants import Assistants
+from erl.learners.sac.kernel.burst import burst
+from erl.learners.sac.kernel.state import CriticPass, Critics, Drawn, Policy, PolicyPass, Rule, Scratch, Shards, Shared
+from erl.learners.sac.networks import SACNetworks
+from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
 from erl.nets.blueprint import Blueprint
 from erl.replay import Replay
 
 
 class CompiledSAC:
+    """`teacher` gives the genome that is imitated."""
+
     name = "numba"
 
-    def __init__(self, learner: Any) -> None:
-        nets, config, size = learner.nets, learner.config, learner.config.batch_size
-        policy, critics = _policy(nets, config), _critics(nets, config)
+    def __init__(self, nets: SACNetworks, config: SACConfig, teacher: Callable[[], np.ndarray]) -> None:
+        blueprint, size = nets.team.blueprint, config.batch_size
+        policy, critics = _policy(nets, config), _critics(nets)
         drawn = Drawn(rows=np.zeros(size, np.int64), weight=np.ones(size, np.float32), priority=aligned_zeros(size))
+        self._team, self._config, self._teacher = nets.team, config, teacher
+        self._layout = team_layout(blueprint.spec, blueprint.config.history)
         self._shared = Shared(policy, critics, _shards(policy, critics, config), drawn, new_board(notes=2))
-        self._scratches = [_scratch(learner.blueprint, policy, critics, config) for _ in range(config.shards)]
-        self._teacher = learner.teacher
         self._assistants = Assistants(self._shared.board)
-        self._inputs = Inputs(learner)
+        threads = min(config.shards, 1 + self._assistants.most)
+        self._scratches = [_scratch(blueprint, policy, critics, config) for _ in range(threads)]
 
-    def burst(self, replay: Replay, now: Any, draws: Draws, actor_only: bool) -> float:
-        inputs = *self._inputs.of(replay, Rule, now), tuple(draws), actor_only
+    def burst(self, replay: Replay, now: SACSchedules, plan: Draws) -> Sequence[float]:
         if now.imitation:
-            self._shared.policy.teacher[:] = self._teacher.genome()
-        lead, *others = (partial(sac.burst, self._shared, scratch, *inputs) for scratch in self._scratches)
+            self._shared.policy.teacher[:] = self._teacher()
+        inputs = memory_of(replay, self._team), self._layout, self._rule(replay, now), plan.arrays, plan.actor_only
+        lead, *others = (partial(burst, self._shared, scratch, *inputs) for scratch in self._scratches)
         with announcing("the learner"), self._assistants.helping([partial(other, True) for other in others]):
             lead(False)
-        return float(np.square(self._shared.shards.error).mean())
+        return [float(np.square(self._shared.shards.error).mean())]
+
+    def _rule(self, replay: Replay, now: SACSchedules) -> Rule:
+        config = self._config
+        return Rule(
+            sampling=sampler_of(replay, now, config.batch_size),
+            central=config.critic_view == "central",
+            pessimism=config.pessimism,
+            actor_pessimism=config.actor_pessimism,
+            entropy=now.entropy,
+            choice_entropy=config.choice_entropy,
+            logit_penalty=config.logit_penalty,
+            imitation=now.imitation,
+            actor_lr=now.actor_lr,
+            critic_lr=now.critic_lr,
+            temperature_lr=now.temperature_lr,
+            weight_decay=config.weight_decay,
+            gradient_clip=config.gradient_clip,
+            actor_period=config.actor_period,
+            tau=config.tau,
+            averaging=now.averaging,
+            rate_gain=now.rate_gain,
+        )
 
 
-def _policy(nets: Any, config: Any) -> Policy:
+def _policy(nets: SACNetworks, config: SACConfig) -> Policy:
     blueprint = nets.team.blueprint
     return Policy(
         actor=trained(nets.weights["actor"]),
@@ -56,18 +82,17 @@ def _policy(nets: Any, config: Any) -> Policy:
     )
 
 
-def _critics(nets: Any, config: Any) -> Critics:
-    layers = normed_tables(config.critic_widths(nets.team.blueprint))
+def _critics(nets: SACNetworks) -> Critics:
     return Critics(
         trained=trained(nets.weights["critic"]),
-        layers=layers.reshape(-1, config.critics, *layers.shape[1:]),
+        layers=nets.critic_layers,
         running=nets.running.numpy(),
         reward_rate=nets.reward_rate.numpy(),
         soap=Soap(nets.soap.places, nets.soap.squares.numpy()),
     )
 
 
-def _shards(policy: Policy, critics: Critics, config: Any) -> Shards:
+def _shards(policy: Policy, critics: Critics, config: SACConfig) -> Shards:
     count, agents = config.shards, len(critics.layers)
     return Shards(
         actor=aligned_zeros((count, len(policy.actor.params))),
@@ -80,7 +105,7 @@ def _shards(policy: Policy, critics: Critics, config: Any) -> Shards:
     )
 
 
-def _scratch(blueprint: Blueprint, policy: Policy, critics: Critics, config: Any) -> Scratch:
+def _scratch(blueprint: Blueprint, policy: Policy, critics: Critics, config: SACConfig) -> Scratch:
     spec, size, twins = blueprint.spec, config.batch_size // config.shards, config.critics
     how = new_arithmetic(blas=config.threads > 1, bfloat16=config.precision == "bfloat16")
     widest = max(*config.critic_hidden, config.atoms)
@@ -106,5 +131,5 @@ def _scratch(blueprint: Blueprint, policy: Policy, critics: Critics, config: Any
         spare=aligned_zeros(widest * spec.action),
         how=how,
     )
-    batch = batch_for(blueprint, config.horizons()[:: config.shards].copy())
+    batch = batch_for(blueprint, config.n_steps()[:: config.shards].copy())
     return Scratch(batch, policy_pass, critic_pass, matrices=aligned_zeros((2, largest)))

@@ -1,6 +1,6 @@
 """Many SAC updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.sac` is the same algorithm in PyTorch, and the place to read it first. An update has two phases: the
+`../reference.py` is the same algorithm in PyTorch, and the place to read it first. An update has two phases: the
 gradients of each shard of the batch, and then the optimiser's step in as many parts. The pieces of a phase write to no
 common place, so any thread may take any of them, and the result is the same.
 """
@@ -11,10 +11,10 @@ from erl.kernels.activations import f32
 from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.layout import Layout
-from erl.kernels.sac_gradients import actor_gradients, critic_gradients
-from erl.kernels.sac_state import Rule, Scratch, Shared
-from erl.kernels.sac_steps import clip_gradients, step_actors, step_critics
 from erl.kernels.sampling import Memory, draw, gather, reprioritise
+from erl.learners.sac.kernel.gradients import actor_gradients, critic_gradients
+from erl.learners.sac.kernel.state import Rule, Scratch, Shared
+from erl.learners.sac.kernel.steps import clip_gradients, step_actors, step_critics
 
 _GRADIENTS, _STEPS = range(2)
 _PHASE, _UPDATE = NOTES, NOTES + 1

@@ -1,80 +1,35 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the categorical, batch-normalised critics of XQC."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from erl.engines.compiled_sac import CompiledSAC
-from erl.engines.pytorch import Draws, Engine, Stages
 from erl.episode import Deviations, Player, Sampling
-from erl.kernels.batch_norm import normed_tables
-from erl.kernels.sac_state import LEAST_DECAY, RATE_STEP
-from erl.learners import actor_critic
+from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.config import LearnerConfig
+from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
-from erl.learners.horizon import Horizon
 from erl.learners.learner import Learner, Metrics
-from erl.learners.sac_config import SACConfig
-from erl.learners.soap import Soap
+from erl.learners.sac.config import SACConfig, SACSchedules
+from erl.learners.sac.horizon import Horizon
+from erl.learners.sac.kernel.engine import CompiledSAC
+from erl.learners.sac.kernel.state import LEAST_DECAY, RATE_STEP
+from erl.learners.sac.networks import SACNetworks
 from erl.nets import flat
-from erl.nets.actors import mlp
-from erl.nets.critics import CategoricalCritic, NormedLayer, add_critics
+from erl.nets.critics import NormedLayer
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.nets.heads import to_action
-from erl.nets.team import LearnerActor, TeamNetwork
-from erl.nets.weights import Networks, clipped, gradients
+from erl.nets.team import LearnerActor
+from erl.nets.weights import clipped, gradients
 from erl.replay import Replay
 from erl.replay.memory import Transitions
-from erl.replay.return_scale import VALUE_BOUND, ReturnScale
+from erl.replay.return_scale import ReturnScale
 from erl.specs import spans
 
 _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
-
-
-class SACNetworks(Networks):
-    def __init__(self, team: TeamNetwork, config: SACConfig, seed: int) -> None:
-        super().__init__(team)
-        device, agents, hidden = team.genome.device, len(team.spec.agents), config.critic_hidden
-
-        def build(features: int, action: int) -> nn.Module:
-            return CategoricalCritic([features + action, *hidden, config.atoms], VALUE_BOUND)
-
-        views = config.critic_views(team.blueprint)
-        self.critic, self.target_critic = add_critics(self, views, config.critics, build, seed)
-        self.atoms = torch.linspace(-VALUE_BOUND, VALUE_BOUND, config.atoms, device=device)
-        self.running = torch.zeros(agents, config.critics, len(hidden), 2, max(hidden), device=device)
-        self.running[..., 1, :] = 1  # batch norm's means, then its variances
-        layers = normed_tables(config.critic_widths(team.blueprint)).reshape(-1, 3)
-        self.soap = Soap(self.weights["critic"], layers, config.soap_inputs)
-        self.reward_rate = torch.zeros(agents, device=device)
-        """What is taken off each agent's rewards beside their centre, in the env's units."""
-
-        with flat.seeded(seed + 2):
-            heads = [mlp(widths, "relu", False) for widths in config.deviation_widths(team.blueprint)]
-        for parameter in (parameter for head in heads for parameter in head[-1].parameters()):
-            nn.init.zeros_(parameter)  # so that the deviations start alike in every state
-        self.deviations = nn.ModuleList(heads)
-        self.log_temperature = torch.full((agents * 2,), math.log(config.temperature), device=device)
-        """Each agent's for its continuous values, then for its choices."""
-        self.add("deviation", self.deviations)
-        self.add("temperature", self.log_temperature)
-
-    def tensors(self) -> dict[str, dict[str, Tensor]]:
-        return super().tensors() | {
-            "batch_norm": {"running": self.running},
-            "soap": {"squares": self.soap.squares},
-            "rewards": {"rate": self.reward_rate},
-        }
-
-    def deviations_of(self, side: int) -> np.ndarray:
-        """A copy of the weights of that side's deviation networks."""
-        sizes = [flat.size(self.deviations[actors]) for actors in self.team.blueprint.side_actors]
-        return self.weights["deviation"].params.split(sizes)[side].cpu().numpy().copy()
 
 
 def critic_weights(means: Tensor, pessimism: float) -> Tensor:
@@ -93,16 +48,6 @@ def project(probs: Tensor, atoms: Tensor, reward: Tensor, discount: Tensor) -> T
     return (probs[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
 
 
-@dataclass(frozen=True)
-class Schedules(actor_critic.Schedules):
-    temperature_lr: float
-    entropy: float
-    averaging: float
-    imitation: float
-    gamma: float
-    rate_gain: float
-
-
 class PolicySample(NamedTuple):
     action: Tensor  # [B, action]
     entropy: Tensor  # [B]
@@ -118,30 +63,25 @@ class CriticLoss(NamedTuple):
     mean_targets: Tensor  # [agents]
 
 
-class SAC(Learner):
-    config_class, schedules_class = SACConfig, Schedules
+class SAC(ActorCritic[SACSchedules]):
+    config_class = SACConfig
     config: SACConfig
     nets: SACNetworks
     saved = (*Learner.saved, "returns", "horizon", "steps")
-    begin = actor_critic.note_sampling
-    train = actor_critic.train
-    improve = actor_critic.improve
-    critic = actor_critic.critic_of_side
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
-        self.actors = actor_critic.Actors(self.network)
         self.returns = ReturnScale(self.config.gamma)
         self.horizon = Horizon()
+        self._n_steps = torch.tensor(self.config.n_steps(), device=self.device)
         self.steps = 0
         """Its own, as of its latest update."""
 
     def build_networks(self, seed: int) -> SACNetworks:
         return SACNetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> Engine:
-        self._horizons = torch.tensor(self.config.horizons(), device=self.device)
-        return actor_critic.choose_engine(self, CompiledSAC)
+    def compiled(self) -> CompiledSAC:
+        return CompiledSAC(self.nets, self.config, self.teacher_genome)
 
     def reconfigure(self, config: LearnerConfig) -> None:
         """The warm-up may settle on another number of critics. Nothing has been learned by then."""
@@ -149,6 +89,7 @@ class SAC(Learner):
         if config.critics != self.config.critics:
             self.nets = SACNetworks(self.network, config, self.seed)
         super().reconfigure(config)
+        self._n_steps = torch.tensor(config.n_steps(), device=self.device)
 
     def update(self, replay: Experience, count: int) -> Metrics:
         if self.returns.centre != self.rewards.centre:
@@ -173,16 +114,15 @@ class SAC(Learner):
         deviations = (Deviations(self.nets.deviations_of(side), hidden) for side in range(len(players)))
         return tuple(player._replace(deviations=own) for player, own in zip(players, deviations, strict=True))
 
-    def schedules(self, replay: Replay, steps: int) -> Schedules:
+    def schedules(self, replay: Replay, steps: int) -> SACSchedules:
         config = self.config
         span = min(_AVERAGED_PART * steps * config.updates_per_step / config.actor_period, config.averaging)
-        return Schedules(
-            **actor_critic.shared_schedules(self, replay, steps),
+        return SACSchedules(
+            **vars(self.actor_critic_schedules(replay, steps)),
             temperature_lr=config.temperature_lr * (steps >= self.actor_rests_until),
             entropy=config.entropy.at(steps),
             averaging=1 / max(span, 1),
             imitation=self.imitation(steps),
-            gamma=self.gamma,
             rate_gain=config.rate_gain * (self.rewards.is_continuing and self.gamma < 1),
         )
 
@@ -194,17 +134,17 @@ class SAC(Learner):
             )
         noise = rng.standard_normal((2, updates, self.actors.noise_width, self.config.batch_size), np.float32)
         for choice in [*self.spec.branch_columns, slice(self.spec.action, None)]:
-            noise[:, :, choice] = actor_critic.gumbel(rng, noise[:, :, choice].shape)
+            noise[:, :, choice] = gumbel(rng, noise[:, :, choice].shape)
         return Draws(uniform, target_noise=noise[0], actor_noise=noise[1])
 
     def stages(self, number: int) -> Stages:
-        return Stages(critics=True, actors=number % self.config.actor_period == 0, targets=True)
+        return Stages(actors=number % self.config.actor_period == 0)
 
-    def step(self, replay: Replay, now: Schedules, draws: list[Tensor], stages: Stages) -> Tensor:
-        """One update, which never waits for the device. Returns the mean squared TD error."""
-        uniform, target_noise, actor_noise = draws[0], draws[1].T, draws[2].T
+    def step(self, replay: Replay, now: SACSchedules, inputs: list[Tensor], stages: Stages) -> Tensor:
+        """Returns the mean squared TD error."""
+        uniform, target_noise, actor_noise = inputs[0], inputs[1].T, inputs[2].T
         rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
-        batch = replay.transitions(rows, max(self.config.n_step), now.gamma, self._horizons, now.reward_centre)
+        batch = replay.transitions(rows, max(self.config.n_step), now.gamma, self._n_steps, now.reward_centre)
         features = features_at(self.network, replay, rows)
         if not stages.critics:  # a member of the population is being improved
             self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=False)
@@ -216,7 +156,7 @@ class SAC(Learner):
         replay.prioritize(rows, critics.errors.abs().mean(dim=0))
         return critics.errors.square().mean()
 
-    def sample(self, i: int, now: Schedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
+    def sample(self, i: int, now: SACSchedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
         """Agent i's: a squashed Gaussian for continuous values, and a softmax for choices."""
         agent, columns = self.spec.agents[i], self.spec.action_columns[i]
         n = agent.continuous
@@ -251,7 +191,7 @@ class SAC(Learner):
     def option_values(self, i: int, features: Tensor, action: Tensor, branch: slice) -> Tensor:
         """[B, options]: the value of the team's action with each of a branch's options in turn."""
         options = torch.eye(branch.stop - branch.start, device=self.device)[:, None].expand(-1, len(action), -1)
-        values = [self.value(i, features, actor_critic.with_action(action, branch, option)) for option in options]
+        values = [self.value(i, features, with_action(action, branch, option)) for option in options]
         return torch.stack(values, dim=1)
 
     def room_for_statistics(self) -> Tensor:
@@ -273,7 +213,7 @@ class SAC(Learner):
         return (probs * critic_weights(probs @ self.nets.atoms, self.config.pessimism)[..., None]).sum(dim=0)
 
     def critic_loss(
-        self, replay: Replay, now: Schedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
+        self, replay: Replay, now: SACSchedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
     ) -> CriticLoss:
         """The cross-entropy to the soft Bellman target."""
         nets = self.nets
@@ -305,7 +245,7 @@ class SAC(Learner):
     def in_env_units(self, value: Any, agents: Sequence[int] = (0,)) -> Any:
         return super().in_env_units(value, agents) + float(self.value_offsets(self.gamma)[list(agents)].sum())
 
-    def update_critics(self, now: Schedules, critics: CriticLoss) -> None:
+    def update_critics(self, now: SACSchedules, critics: CriticLoss) -> None:
         nets, config = self.nets, self.config
         grads = gradients(critics.loss, critic=nets.critic, encoder=nets.team.encoders)
         of_each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
@@ -321,7 +261,7 @@ class SAC(Learner):
         nets.reward_rate.lerp_(now.rate_gain * critics.mean_targets / now.reward_scale, RATE_STEP)
 
     def actor_loss(
-        self, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
+        self, now: SACSchedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
     ) -> tuple[Tensor, list[PolicySample]]:
         """-(Q + temperature * entropy), summed over the agents. A choice follows the values of all its options."""
         loss, samples = features.new_zeros(()), []
@@ -329,7 +269,7 @@ class SAC(Learner):
             temperatures = self.temperatures(i)
             samples.append(sample := self.sample(i, now, features, mask, noise))
             agent, columns = self.spec.agents[i], self.spec.action_columns[i]
-            action = actor_critic.with_action(batch.action, columns, sample.action)
+            action = with_action(batch.action, columns, sample.action)
             value = self.value(i, features, action)
             branches = spans(agent.branches, columns.start + agent.continuous)
             for branch, logits in zip(branches, sample.logits.split(list(agent.branches), dim=1), strict=False):
@@ -343,7 +283,7 @@ class SAC(Learner):
     def update_actors(
         self,
         replay: Replay,
-        now: Schedules,
+        now: SACSchedules,
         batch: Transitions,
         rows: Tensor,
         features: Tensor,
@@ -366,7 +306,7 @@ class SAC(Learner):
     @torch.no_grad()
     def measure(self, replay: Experience) -> Metrics:
         """All but the loss are the first agent's."""
-        batch, features, mask, noise = actor_critic.probe(self, replay.memory)
+        batch, features, mask, noise = self.probe(replay.memory)
         loss, samples = self.actor_loss(self.schedules(replay.memory, replay.steps), batch, features, mask, noise)
         acting = batch.acting[:, 0]
         return {
@@ -376,10 +316,6 @@ class SAC(Learner):
             "entropy": float(samples[0].entropy[acting].mean()),
             "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),
         }
-
-    @property
-    def averaged(self) -> TeamNetwork:
-        return self.nets.target_team
 
     def learned_sampling(self) -> Sampling | None:
         """The softmax of its logits. A continuous action's deviation comes from a network that isn't saved."""

@@ -7,11 +7,10 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.batch_norm import rescale_units
-from erl.kernels.compiler import stage
+from erl.kernels.compiler import Index, stage
 from erl.kernels.mlp import INPUTS, OFFSET, OUTPUTS
 from erl.kernels.optimiser import Trained, adamw, clip_factor, polyak
 from erl.kernels.products import Arithmetic, as_matrix
-from erl.kernels.sac_state import RATE_STEP, Critics, Policy, Rule, Scratch, Shards
 from erl.kernels.soap import (
     BASIS,
     COVARIANCE,
@@ -21,6 +20,7 @@ from erl.kernels.soap import (
     note_covariance,
     rotated_adamw,
 )
+from erl.learners.sac.kernel.state import RATE_STEP, Critics, Policy, Rule, Scratch, Shards
 
 
 @stage
@@ -34,7 +34,7 @@ def clip_gradients(shards: Shards, layers: np.ndarray, clip: float) -> None:
 
 
 @stage
-def _clip(grads: np.ndarray, start: int, stop: int, clip: float) -> None:
+def _clip(grads: np.ndarray, start: Index, stop: int, clip: float) -> None:
     squares = f32(0)
     for i in range(start, stop):
         total = f32(0)

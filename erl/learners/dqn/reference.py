@@ -3,64 +3,28 @@
 In a team, each agent learns the value of its own choices, for its own reward.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl import seeds
-from erl.engines.compiled import CompiledDQN
-from erl.engines.pytorch import GraphedDQN, suits_graphs
 from erl.episode import Normaliser, Sampling
 from erl.errors import ErlError
-from erl.learners.config import ValuedConfig
+from erl.learners.built_in import OffPolicy
+from erl.learners.dqn.config import DQNConfig, DQNSchedules
+from erl.learners.dqn.kernel import CompiledDQN
+from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import Critic, Learner, Metrics, RewardScale
+from erl.learners.learner import Critic, Metrics, RewardScale
 from erl.nets.heads import centre_branches, to_action
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.replay import Replay
-from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
-from erl.specs import AgentSpec, EnvSpec, spans
+from erl.specs import AgentSpec, spans
 
 _VALUE_SCALE = 0.1
 """Multiplies rewards of a size near 1, so that the values of a hundred steps' worth stay near 10."""
-
-
-class DQNConfig(ValuedConfig):
-    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma", "n_step", "epsilon")
-
-    method: Function = "dqn"
-    batch_size: Positive = 64
-    """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
-    n_step: Positive = 3
-    """Steps of reward before the target bootstraps. `auto` is 3, or 1 in a turn-based game."""
-    lr: Ramp = Ramp.constant(5e-4)
-    """Adam's rate."""
-    epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
-    """The probability of a random choice. `auto` ends at 0.25 in a turn-based game. A trained start takes its end."""
-    imitation_steps: Count = 5000
-    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
-    double: bool = True
-    """The trained network picks the next action, and the target network values it."""
-    dueling: bool = True
-    """The actor gives advantages, and a second network the state's value."""
-    value_hidden: Widths = (128, 128)
-    """Widths of that network's hidden layers. What it can't fit ends up in the advantages, and spoils their ranks."""
-    target_period: Positive = 1
-    """Updates between two moves of the targets."""
-    tau: Fraction = 0.01
-    """How far they move then. 1 is a hard update."""
-    gradient_clip: Size = 10.0
-    """The greatest norm of each network's gradient. 0 is no limit."""
-
-    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
-        """A game has to be known from many openings, and its opponents' moves are worth learning from."""
-        if spec.turn_based:
-            return {"n_step": 1, "epsilon": self.epsilon.model_copy(update={"end": 0.25})}
-        return {"n_step": self.n_step, "epsilon": self.epsilon}
 
 
 class DQNNetworks(Networks):
@@ -85,19 +49,9 @@ def advantages_of(team: TeamNetwork, features: Tensor) -> list[Tensor]:
     return [team.actor(i)(features[:, columns]) for i, columns in enumerate(team.blueprint.feature_columns)]
 
 
-@dataclass(frozen=True)
-class Schedules:
-    """What changes during a run."""
+class DQN(OffPolicy[DQNSchedules, np.ndarray]):
+    """The plan of a burst is the uniform numbers [updates, B] that draw its batches."""
 
-    reward_scale: float
-    reward_centre: float
-    beta: float
-    lr: float
-    actor_lr: float
-    imitation: float
-
-
-class DQN(Learner):
     config_class = DQNConfig
     config: DQNConfig
     nets: DQNNetworks
@@ -110,40 +64,32 @@ class DQN(Learner):
             )
         return DQNNetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> CompiledDQN | GraphedDQN | None:
-        return CompiledDQN(self) if self.can_compile() else GraphedDQN(self) if suits_graphs(self) else None
+    def compiled(self) -> CompiledDQN:
+        return CompiledDQN(self.nets, self.config, self.teacher_genome)
 
     def sampling(self, steps: int) -> Sampling:
         """Epsilon-greedy."""
         epsilon = self.config.epsilon
         return Sampling(np.zeros(self.spec.action, np.float32), epsilon.end if self.teacher else epsilon.at(steps))
 
-    def update(self, replay: Experience, count: int) -> Metrics:
-        self.bursts += 1
-        uniform = seeds.generator(self.seed, "burst", self.bursts).random((count, self.config.batch_size))
-        now = self.schedules(replay.memory, replay.steps)
-        return {"critic_loss": (self.engine or self).burst(replay.memory, now, uniform)}
+    def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.random((updates, self.config.batch_size))
 
-    def schedules(self, replay: Replay, steps: int) -> Schedules:
+    def updates(self, plan: np.ndarray) -> Iterable[Update]:
+        return (Update([uniform]) for uniform in torch.from_numpy(plan).to(self.device))
+
+    def schedules(self, replay: Replay, steps: int) -> DQNSchedules:
         lr = self.config.lr.at(steps)
-        return Schedules(
-            reward_scale=self.reward_scale,
-            reward_centre=self.rewards.centre,
-            beta=replay.config.beta.at(steps),
+        return DQNSchedules(
+            **vars(self.replay_schedules(replay, steps)),
             lr=lr,
             actor_lr=lr * (steps >= self.actor_rests_until),
             imitation=self.imitation(steps),
         )
 
-    def burst(self, replay: Replay, now: Schedules, uniform: np.ndarray) -> float:
-        """An update for each row of uniform [updates, B]. Returns the last one's loss."""
-        for numbers in torch.from_numpy(uniform).to(replay.device):
-            loss = self.step(replay, now, numbers)
-        return float(loss)
-
-    @torch.enable_grad()
-    def step(self, replay: Replay, now: Schedules, uniform: Tensor) -> Tensor:
-        """One update, which never waits for the device. Returns the mean squared TD error."""
+    def step(self, replay: Replay, now: DQNSchedules, inputs: list[Tensor], stages: Stages) -> Tensor:
+        """Returns the mean squared TD error."""
+        (uniform,) = inputs
         nets, config = self.nets, self.config
         rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
         loss, errors = self.loss(replay, now, rows, weight)
@@ -154,9 +100,9 @@ class DQN(Learner):
             weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
         return errors.square().mean()
 
-    def loss(self, replay: Replay, now: Schedules, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, replay: Replay, now: DQNSchedules, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The Huber loss, and the TD errors [B, all agents' branches]."""
-        batch = replay.transitions(rows, self.config.n_step, self.config.gamma, centre=now.reward_centre)
+        batch = replay.transitions(rows, self.config.n_step, now.gamma, centre=now.reward_centre)
         targets = batch.reward * now.reward_scale + batch.discount * self.next_values(replay, batch.next_rows)
         features = features_at(self.network, replay, rows)
         q = self.q_values(self.network, self.nets.value, features)

@@ -1,4 +1,4 @@
-"""The settings and arrays that SAC's kernel works on. `erl.engines.compiled_sac` makes them.
+"""The settings and arrays that SAC's kernel works on. `engine.py` makes them.
 
 A batch of B rows is cut into S shards of b rows: shard s has rows s, s + S, s + 2 S and so on.
 """

@@ -24,7 +24,7 @@ from erl.kernels.heads import (
 )
 from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
 from erl.kernels.mlp import add_backward, forward
-from erl.kernels.sac_state import LEAST_DECAY, CriticPass, Critics, Policy, PolicyPass, Rule, Scratch, Shared
+from erl.learners.sac.kernel.state import LEAST_DECAY, CriticPass, Critics, Policy, PolicyPass, Rule, Scratch, Shared
 
 _DRAWN, _SLOPE, _GUMBEL, _GRAD, _TAUGHT, _SPARE = range(6)
 

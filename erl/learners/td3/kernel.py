@@ -1,19 +1,37 @@
 """Many TD3 updates in one call, which releases the GIL and allocates nothing.
 
-`erl.learners.td3` is the same algorithm in PyTorch, and the place to read it first.
+`reference.py` is the same algorithm in PyTorch, and the place to read it first.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import entry_kernel, stage
+from erl.kernels.compiler import announcing, entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose, choose_backward
-from erl.kernels.layout import ACTION_START, ACTION_STOP, Layout, action_input, critic_input, own_features, place
-from erl.kernels.mlp import Tape, backward, forward
+from erl.kernels.layout import (
+    ACTION_START,
+    ACTION_STOP,
+    Layout,
+    action_input,
+    critic_input,
+    mlp_tables,
+    own_features,
+    place,
+    team_layout,
+)
+from erl.kernels.mlp import Tape, backward, forward, new_tape
 from erl.kernels.optimiser import adamw, clip_gradient, polyak
+from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
+from erl.learners.actor_critic import Draws
+from erl.learners.td3.config import TD3Config, TD3Schedules
+from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
+from erl.nets.weights import Networks, Weights
+from erl.replay import Replay
 
 
 class Net(NamedTuple):
@@ -32,15 +50,12 @@ class Rule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
     sampling: Sampler
-    n_step: int
     huber: float
     central: bool
     normalise_gradient: bool
     penalty: float
     actor_lr: float
     critic_lr: float
-    master_lr: float
-    encoder_lr: float
     weight_decay: float
     gradient_clip: float
     actor_period: int
@@ -56,6 +71,55 @@ class Work(NamedTuple):
     grad: np.ndarray  # [action, B]
     grads: np.ndarray  # [actor parameters]: one agent's part, where agents share an actor
     loss: np.ndarray  # [1]
+
+
+class CompiledTD3:
+    """The engine that hands the learner's tensors to `burst`."""
+
+    name = "numba"
+
+    def __init__(self, nets: Networks, config: TD3Config) -> None:
+        blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
+        critics = mlp_tables(config.critic_widths(blueprint), config.critic_activation, config.critic_layer_norm)
+        self._team, self._config = nets.team, config
+        self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)
+        self._critic = _net(nets.weights["critic"], critics, config)
+        self._layout = team_layout(spec, blueprint.config.history)
+        self._batch = batch_for(blueprint, np.full(size, config.n_step))
+        self._work = Work(
+            action=aligned_zeros((spec.action, size)),
+            joined=aligned_zeros((blueprint.state_width + spec.action, size)),
+            target=aligned_zeros(size),
+            error=aligned_zeros(size),
+            grad=aligned_zeros((spec.action, size)),
+            grads=aligned_zeros(len(nets.team.genome)),
+            loss=aligned_zeros(1),
+        )
+
+    def burst(self, replay: Replay, now: TD3Schedules, plan: Draws) -> Sequence[float]:
+        config = self._config
+        rule = Rule(
+            sampling=sampler_of(replay, now, config.batch_size),
+            huber=config.huber or math.inf,
+            central=config.critic_view == "central",
+            normalise_gradient=config.normalise_gradient,
+            penalty=now.penalty,
+            actor_lr=now.actor_lr,
+            critic_lr=now.critic_lr,
+            weight_decay=config.weight_decay,
+            gradient_clip=config.gradient_clip,
+            actor_period=config.actor_period,
+            target_period=config.target_period,
+            tau=config.tau,
+        )
+        inputs = memory_of(replay, self._team), self._layout, rule, self._batch
+        with announcing("the learner"):
+            burst(self._actor, self._critic, *inputs, self._work, *plan.arrays, plan.actor_only)
+        return self._work.loss.tolist()
+
+
+def _net(weights: Weights, layers: np.ndarray, config: TD3Config) -> Net:
+    return Net(*trained(weights), layers, new_tape(layers, config.batch_size, new_arithmetic(blas=config.threads > 1)))
 
 
 @entry_kernel

@@ -6,35 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from erl.episode import Player, Sampling
-from erl.kernels.policy_gradient import backward_sums
 from erl.learners.experience import Experience, actions_at, features_in_parts
 from erl.learners.learner import Learner, Metrics, Played
-from erl.learners.ppo import A2C, PolicyGradientConfig, Trajectory
+from erl.learners.ppo.config import IMPALAConfig
+from erl.learners.ppo.kernel import backward_sums
+from erl.learners.ppo.reference import PolicyGradient, Trajectory
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.replay import Replay
-from erl.settings import Count, Function, Positive, Ramp, Size
-
-
-class IMPALAConfig(PolicyGradientConfig):
-    method: Function = "impala"
-    batch_steps: Positive = 128
-    """Fresh steps in each batch."""
-    lr: Ramp = Ramp.constant(2e-3)
-    """Adam's rate."""
-    standardise: bool = False
-    """As for A2C. Here it biases the gradient, since V-trace has weighted the advantages already."""
-    entropy_bonus: Size = 0.001
-    """The entropy's weight in the loss."""
-    lag: Count = Field(default=0, le=100)
-    """Rounds by which the players' weights are held back. They lag by one more, since playing overlaps learning."""
-    most_rho: Size = 1.0
-    """V-trace's bound on the ratio that weights an error."""
-    most_c: Size = 1.0
-    """Its bound on the ratio that carries an error back."""
 
 
 def vtrace(
@@ -48,7 +29,7 @@ def vtrace(
     return rho * (steps.td_error + steps.discount * next_correction), steps.value + correction
 
 
-class IMPALA(A2C):
+class IMPALA(PolicyGradient):
     config_class = IMPALAConfig
     config: IMPALAConfig
     saved = (*Learner.saved, "queue", "behavior_log_probs")

@@ -1,11 +1,12 @@
-"""SAC's settings, and what those on `auto` become."""
+"""SAC's settings, what those on `auto` become, and its schedules."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from erl.learners.config import AUTOMATIC, ActorCriticConfig
+from erl.learners.config import AUTOMATIC, ActorCriticConfig, ActorCriticSchedules
 from erl.nets.blueprint import Blueprint
 from erl.replay.lengths import Lengths
 from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
@@ -78,6 +79,10 @@ class SACConfig(ActorCriticConfig):
         return self.atoms
 
     @property
+    def imitation_half_life(self) -> int:
+        return self.imitation_steps
+
+    @property
     def shards(self) -> int:
         is_divided = self.shard_size and self.batch_size % self.shard_size == 0
         return self.batch_size // self.shard_size if is_divided else 1
@@ -89,7 +94,7 @@ class SACConfig(ActorCriticConfig):
         chosen = {"critics": 1, "n_step": (1, 3)} if lengths.are_fixed else {"critics": 2, "n_step": (1, 1, 3, 8)}
         return chosen | {"long_gamma": long_gamma if may_grow else 0.0}
 
-    def horizons(self) -> np.ndarray:
+    def n_steps(self) -> np.ndarray:
         """[B]: the most steps of reward that each row of a batch sums."""
         return np.array(self.n_step)[self._places_in_shards() % len(self.n_step)]
 
@@ -106,3 +111,12 @@ class SACConfig(ActorCriticConfig):
 
     def deviation_widths(self, blueprint: Blueprint) -> list[list[int]]:
         return [blueprint.deviation_widths(agent, self.deviation_hidden) for agent in blueprint.actors]
+
+
+@dataclass(frozen=True)
+class SACSchedules(ActorCriticSchedules):
+    temperature_lr: float
+    entropy: float
+    averaging: float
+    imitation: float
+    rate_gain: float

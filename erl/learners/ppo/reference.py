@@ -1,78 +1,30 @@
 """PPO (Schulman et al., 2017) and A2C (Mnih et al., 2016), which learn only from steps that they have just played."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from erl import seeds
-from erl.engines.compiled import CompiledPPO
-from erl.engines.pytorch import GraphedPPO, suits_graphs
 from erl.episode import Normaliser, Player, Sampling
-from erl.kernels.policy_gradient import backward_sums
-from erl.learners.config import ValuedConfig
+from erl.learners.built_in import BuiltIn
+from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
 from erl.learners.learner import NO_STEPS, Learner, Metrics, Played, RewardScale
+from erl.learners.ppo.batch import FreshBatch, Minibatches
+from erl.learners.ppo.config import A2CConfig, PolicyGradientConfig, PolicyGradientSchedules, PPOConfig
+from erl.learners.ppo.kernel import CompiledPolicyGradient, backward_sums
 from erl.nets.actors import make_orthogonal
-from erl.nets.blueprint import Blueprint
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.replay import Replay
-from erl.settings import Fraction, Function, Positive, Ramp, Size
 
 _USUAL_VALUE, _LONGEST_HORIZON = 2, 100
 """Rewards are scaled so that a horizon's worth is near the range of the tanh units that values are made of."""
-
-
-class PolicyGradientConfig(ValuedConfig):
-    is_off_policy: ClassVar[bool] = False
-    takes_priorities: ClassVar[bool] = False
-    automatic: ClassVar[tuple[str, ...]] = ()
-
-    batch_steps: Positive = 2048
-    """Fresh steps in each batch."""
-    lr: Ramp = Ramp.constant(3e-4)
-    """Adam's rate."""
-    trace_decay: Fraction = 0.95
-    """Lambda: how far advantages follow the rewards that came, and not the values."""
-    entropy_bonus: Size = 0.0
-    """The entropy's weight in the loss."""
-    value_weight: Size = 0.5
-    """That of the value's squared error."""
-    standardise: bool = True
-    """Give each minibatch's advantages a mean of 0 and a deviation of 1."""
-    deviation: Size = Field(default=0.5, gt=0)
-    """The policy's first deviation, of continuous actions in [-1, 1]. It is learned, and the same in every state."""
-
-    def beyond_numba(self, blueprint: Blueprint) -> str | None:
-        return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)
-
-
-class PPOConfig(PolicyGradientConfig):
-    method: Function = "ppo"
-    batch_size: Positive = 64
-    """Steps in each minibatch."""
-    epochs: Positive = Field(default=10, le=10_000)
-    """Passes over each batch."""
-    clip: Size = 0.2
-    """How far from 1 the ratio of an action's new probability to its old one is still rewarded."""
-    stretches: bool = True
-    """Pause an episode where a batch ends, in a second copy of the env. Otherwise a batch is whole episodes."""
-
-
-class A2CConfig(PolicyGradientConfig):
-    method: Function = "a2c"
-    batch_steps: Positive = 128
-    """Fresh steps in each batch."""
-    lr: Ramp = Ramp.constant(2e-3)
-    """Adam's rate."""
-    stretches: bool = True
-    """Pause an episode where a batch ends, in a second copy of the env. Otherwise a batch is whole episodes."""
 
 
 class PPONetworks(Networks):
@@ -129,25 +81,15 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tens
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
-class FreshBatch(NamedTuple):
-    """T steps to learn from."""
+class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
+    """The on-policy learners' base. By itself it makes one update on the whole of each batch."""
 
-    rows: Tensor  # [T], in the replay memory
-    features: Tensor  # [T, features], through the encoder as it was before any update
-    action: Tensor  # [T, action]
-    mask: Tensor  # [T, action]
-    acting: Tensor  # [T, N]
-    old_log_prob: Tensor  # [T, N]
-    advantage: Tensor  # [T, N]
-    value_target: Tensor  # [T, N]
-
-
-class PPO(Learner):
-    config_class: ClassVar[type[PolicyGradientConfig]] = PPOConfig
-    config: Any
+    config: PolicyGradientConfig
     nets: PPONetworks
     saved = (*Learner.saved, "fresh")
     learns_from_all = False
+    loss_names = ("actor_loss", "critic_loss", "entropy")
+    has_fixed_shapes = False
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         for number, module in enumerate(actor.actors):
@@ -155,15 +97,12 @@ class PPO(Learner):
                 make_orthogonal(module, last_gain=0.01, seed=seed + number + 1)
         super().__init__(actor, seed, **options)
         self.is_continuous = actor.continuous.cpu().numpy()
-        self.stretch = self.config.batch_steps if getattr(self.config, "stretches", False) else 0
 
     def build_networks(self, seed: int) -> PPONetworks:
         return PPONetworks(self.network, self.config, seed)
 
-    def choose_engine(self) -> CompiledPPO | GraphedPPO | None:
-        has_one_size = isinstance(self.config, PPOConfig)  # of minibatch. Each size would need a graph.
-        graphed = GraphedPPO(self) if has_one_size and suits_graphs(self) else None
-        return CompiledPPO(self) if self.can_compile() else graphed
+    def compiled(self) -> CompiledPolicyGradient:
+        return CompiledPolicyGradient(self.nets, self.config)
 
     def sampling(self, steps: int) -> Sampling:
         scale = np.ones(self.spec.action, np.float32)
@@ -214,35 +153,30 @@ class PPO(Learner):
         advantage, value_target = (torch.from_numpy(target).to(self.device) for target in targets)
         batch = batch._replace(advantage=advantage, value_target=value_target)
         minibatches, clip = self.minibatches(len(batch.rows))
-        losses = (self.engine or self).fit(replay.memory, batch, minibatches, self.config.lr.at(replay.steps), clip)
-        metrics = dict(zip(["actor_loss", "critic_loss", "entropy"], losses, strict=True))
+        now = PolicyGradientSchedules(self.config.lr.at(replay.steps), clip)
+        losses = self.engine.burst(replay.memory, now, Minibatches(batch, minibatches))
+        metrics = dict(zip(self.loss_names, losses, strict=True))
         acting = batch.acting.cpu().numpy()
         wanted, expected = targets[1][acting], trajectory.value[acting]
         metrics["explained_variance"] = 1 - float((wanted - expected).var()) / max(float(wanted.var()), 1e-12)
         return len(minibatches), metrics | self.policy_change(batch, replay.memory)
 
     def minibatches(self, size: int) -> tuple[np.ndarray, float]:
-        """Places [updates, B] in a batch, and the ratio's clip. An epoch leaves out steps that fill no minibatch."""
-        rng, width = seeds.generator(self.seed, "epochs", self.bursts), min(self.config.batch_size, size)
-        epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
-        return np.concatenate(epochs).reshape(-1, width), self.config.clip
+        """Places [updates, B] in a batch, and the ratio's clip. In a single update on all of it, the ratio is 1."""
+        return np.arange(size)[None], 1.0
 
-    def fit(self, replay: Replay, batch: FreshBatch, minibatches: np.ndarray, lr: float, clip: float) -> list[float]:
-        """One update on each minibatch. Returns the last one's `losses`."""
-        for places in torch.from_numpy(minibatches).to(self.device):
-            losses = self.step(replay, FreshBatch(*(part[places] for part in batch)), lr, clip)
-        return losses.tolist()
+    def updates(self, plan: Minibatches) -> Iterable[Update]:
+        for places in torch.from_numpy(plan.places).to(self.device):
+            yield Update([part[places] for part in plan.batch])
 
-    @torch.enable_grad()
-    def step(self, replay: Replay, minibatch: FreshBatch, lr: float | Tensor, clip: float) -> Tensor:
-        """One update, which never waits for the device."""
+    def step(self, replay: Replay, now: PolicyGradientSchedules, inputs: list[Tensor], stages: Stages) -> Tensor:
         nets, config = self.nets, self.config
         log_std = nets.log_std.detach().requires_grad_()
-        policy, value, entropy = self.losses(replay, minibatch, log_std, clip)
+        policy, value, entropy = self.losses(replay, FreshBatch(*inputs), log_std, now.clip)
         loss = policy + config.value_weight * value - config.entropy_bonus * entropy
         parts = {"actor": nets.team.actors, "encoder": nets.team.encoders, "value": nets.value}
         for name, grad in gradients(loss, **parts, log_std=log_std).items():
-            nets.weights[name].descend(grad, lr, 0, config.gradient_clip)
+            nets.weights[name].descend(grad, now.lr, 0, config.gradient_clip)
         return torch.stack([policy, value, entropy])
 
     def losses(self, replay: Replay, batch: FreshBatch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -255,16 +189,9 @@ class PPO(Learner):
         error = self.nets.value(features) - batch.value_target
         return mean_of(surrogate, acting), mean_of(error.square(), acting), mean_of(entropy, acting)
 
-    @torch.no_grad()
     def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
-        """Over the whole batch, once its last epoch is done."""
-        features = features_in_parts(self.network, replay, batch.rows)
-        log_prob, _ = team_log_probs(self.network, self.nets.log_std, features, batch.action, batch.mask)
-        log_ratio = (log_prob - batch.old_log_prob)[batch.acting]
-        return {
-            "approx_kl": float((log_ratio.expm1() - log_ratio).mean()),
-            "clip_fraction": float((log_ratio.expm1().abs() > self.config.clip).float().mean()),
-        }
+        """Metrics of how far the policy has moved on the batch, once its last update is done."""
+        return {}
 
     def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
         super().rescale(normaliser, rewards)
@@ -279,13 +206,36 @@ class PPO(Learner):
         self.fresh = NO_STEPS
 
 
-class A2C(PPO):
-    """PPO with a single update on the whole of each batch, in which the ratio is 1."""
+class A2C(PolicyGradient):
+    config_class = A2CConfig
+    config: A2CConfig
 
-    config_class: ClassVar[type[PolicyGradientConfig]] = A2CConfig
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.stretch = self.config.batch_steps if self.config.stretches else 0
+
+
+class PPO(PolicyGradient):
+    config_class = PPOConfig
+    config: PPOConfig
+    has_fixed_shapes = True
+
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.stretch = self.config.batch_steps if self.config.stretches else 0
 
     def minibatches(self, size: int) -> tuple[np.ndarray, float]:
-        return np.arange(size)[None], 1.0
+        """An epoch leaves out steps that fill no minibatch."""
+        rng, width = seeds.generator(self.seed, "epochs", self.bursts), min(self.config.batch_size, size)
+        epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
+        return np.concatenate(epochs).reshape(-1, width), self.config.clip
 
+    @torch.no_grad()
     def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
-        return {}
+        features = features_in_parts(self.network, replay, batch.rows)
+        log_prob, _ = team_log_probs(self.network, self.nets.log_std, features, batch.action, batch.mask)
+        log_ratio = (log_prob - batch.old_log_prob)[batch.acting]
+        return {
+            "approx_kl": float((log_ratio.expm1() - log_ratio).mean()),
+            "clip_fraction": float((log_ratio.expm1().abs() > self.config.clip).float().mean()),
+        }

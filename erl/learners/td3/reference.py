@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,15 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.engines.compiled import CompiledTD3
-from erl.engines.pytorch import Draws, Engine, Stages
 from erl.episode import Normaliser, Player
-from erl.learners import actor_critic
-from erl.learners.config import ActorCriticConfig
+from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
+from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import Learner, Metrics, RewardScale
+from erl.learners.td3.config import TD3Config, TD3Schedules
+from erl.learners.td3.kernel import CompiledTD3
 from erl.nets.actors import mlp
-from erl.nets.blueprint import Activation, Blueprint
 from erl.nets.critics import TeamCritic, add_critics
 from erl.nets.factories import build_module, check_output, unit_box
 from erl.nets.heads import centre_branches, straight_through, to_action
@@ -26,38 +24,8 @@ from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.replay import Replay
 from erl.replay.memory import Transitions
-from erl.settings import Function, Positive, Ramp, Size
 
 _CHECK_PERIOD, _CHECKED_STEPS = 5, 32  # how often, in bursts, and on how many steps a divergence is looked for
-
-
-class TD3Config(ActorCriticConfig):
-    method: Function = "td3"
-    n_step: Positive = 3
-    """Steps of reward before the target bootstraps."""
-    critic_activation: Activation = "elu"
-    """Activation function of the critic's hidden layers."""
-    critic_layer_norm: bool = False
-    """LayerNorm before each activation."""
-    critic_factory: Function | None = None
-    """Builds your own critic from the spaces."""
-    huber: Size = 0.0
-    """The error beyond which the critic's loss is linear. 0 is the squared loss."""
-    target_period: Positive = 2
-    """Critic updates for each target update."""
-    target_noise: Size = 0.2
-    """Deviation of the smoothing noise on the target action."""
-    target_noise_clip: Size = 0.5
-    """Its bound."""
-    penalty: Ramp = Ramp(start=0.1, end=0.005, steps=30_000)
-    """Weight of the actor's squared outputs before tanh, and of its squared logits."""
-    normalise_gradient: bool = True
-    """Divide the critic's action gradient by its mean size, so that `penalty` has no units."""
-    normalise_rewards: bool = True
-    """Divide rewards by their root mean square, as `rollout.scales` measures it."""
-
-    def beyond_numba(self, blueprint: Blueprint) -> str | None:
-        return blueprint.beyond_kernels or ("learner.critic_factory" if self.critic_factory else None)
 
 
 class QNetwork(nn.Module):
@@ -104,31 +72,21 @@ def critic_loss(error: Tensor, weight: Tensor, huber: float) -> Tensor:
     return (losses * weight).mean(dim=1).sum()
 
 
-@dataclass(frozen=True)
-class Schedules(actor_critic.Schedules):
-    penalty: float
-
-
-class TD3(Learner):
-    config_class, schedules_class = TD3Config, Schedules
+class TD3(ActorCritic[TD3Schedules]):
+    config_class = TD3Config
     config: TD3Config
     nets: TD3Networks
     saved = (*Learner.saved, "exploded")
-    begin = actor_critic.note_sampling
-    train = actor_critic.train
-    improve = actor_critic.improve
-    critic = actor_critic.critic_of_side
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
-        self.actors = actor_critic.Actors(self.network)
         self.exploded = False
 
     def build_networks(self, seed: int) -> TD3Networks:
         return TD3Networks(self.network, self.config, seed)
 
-    def choose_engine(self) -> Engine:
-        return actor_critic.choose_engine(self, CompiledTD3)
+    def compiled(self) -> CompiledTD3:
+        return CompiledTD3(self.nets, self.config)
 
     def update(self, replay: Experience, count: int) -> Metrics:
         loss = self.train(replay.memory, count, replay.steps)
@@ -136,8 +94,8 @@ class TD3(Learner):
             self.exploded |= self._is_beyond_any_return(replay.memory, error=math.sqrt(loss))
         return {"critic_loss": loss}
 
-    def schedules(self, replay: Replay, steps: int) -> Schedules:
-        return Schedules(**actor_critic.shared_schedules(self, replay, steps), penalty=self.config.penalty.at(steps))
+    def schedules(self, replay: Replay, steps: int) -> TD3Schedules:
+        return TD3Schedules(**vars(self.actor_critic_schedules(replay, steps)), penalty=self.config.penalty.at(steps))
 
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Draws:
         config, spec, size = self.config, self.spec, self.config.batch_size
@@ -147,9 +105,9 @@ class TD3(Learner):
         np.clip(target_noise, -config.target_noise_clip, config.target_noise_clip, out=target_noise)
         actor_noise = np.zeros((updates, self.actors.noise_width, size), np.float32)
         for branch in spec.branch_columns:
-            target_noise[:, branch] = config.target_noise * actor_critic.gumbel(rng, target_noise[:, branch].shape)
+            target_noise[:, branch] = config.target_noise * gumbel(rng, target_noise[:, branch].shape)
         for choice in [*spec.branch_columns, slice(spec.action, None)]:
-            actor_noise[:, choice] = actor_critic.gumbel(rng, actor_noise[:, choice].shape)
+            actor_noise[:, choice] = gumbel(rng, actor_noise[:, choice].shape)
         return Draws(uniform, target_noise, actor_noise)
 
     def stages(self, number: int) -> Stages:
@@ -158,12 +116,12 @@ class TD3(Learner):
             critics=True, actors=number % config.actor_period == 0, targets=number % config.target_period == 0
         )
 
-    def step(self, replay: Replay, now: Schedules, draws: list[Tensor], stages: Stages) -> Tensor:
-        """One update, which never waits for the device. Returns the mean squared TD error."""
+    def step(self, replay: Replay, now: TD3Schedules, inputs: list[Tensor], stages: Stages) -> Tensor:
+        """Returns the mean squared TD error."""
         nets, config = self.nets, self.config
-        uniform, target_noise, actor_noise = draws[0], draws[1].T, draws[2].T
+        uniform, target_noise, actor_noise = inputs[0], inputs[1].T, inputs[2].T
         rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
-        batch = replay.transitions(rows, config.n_step, config.gamma)
+        batch = replay.transitions(rows, config.n_step, now.gamma)
         features = features_at(nets.team, replay, rows)
         error = weight.new_zeros(1, len(rows))
         if stages.critics:
@@ -185,7 +143,9 @@ class TD3(Learner):
                 weights.follow(config.tau)
         return error.square().mean()
 
-    def td_errors(self, replay: Replay, now: Schedules, batch: Transitions, features: Tensor, noise: Tensor) -> Tensor:
+    def td_errors(
+        self, replay: Replay, now: TD3Schedules, batch: Transitions, features: Tensor, noise: Tensor
+    ) -> Tensor:
         """[agents * critics, B], zero where an agent is absent."""
         nets, errors = self.nets, []
         with torch.no_grad():
@@ -205,7 +165,7 @@ class TD3(Learner):
         return to_action(raw, self.spec.agents[i], mask[:, columns], noise[:, columns])
 
     def actor_loss(
-        self, i: int, now: Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
+        self, i: int, now: TD3Schedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
     ) -> Tensor:
         """The deterministic policy gradient, with a penalty against saturation. dQ/da is a constant in it."""
         agent, columns, acting = self.spec.agents[i], self.spec.action_columns[i], batch.acting[:, i, None]
@@ -213,7 +173,7 @@ class TD3(Learner):
         action = to_action(raw, agent, mask[:, columns], noise[:, columns], pick=straight_through)
 
         probe = action.detach().requires_grad_()
-        value = self.q_value(i, features, actor_critic.with_action(batch.action, columns, probe))
+        value = self.q_value(i, features, with_action(batch.action, columns, probe))
         (slope,) = torch.autograd.grad(value.sum(), probe)
         slope = centre_branches(slope * acting, agent)
         if self.config.normalise_gradient:
@@ -221,25 +181,20 @@ class TD3(Learner):
         return (now.penalty * (raw * acting).square() - slope * action).sum(dim=1).mean() + master_loss
 
     def q_value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
-        """[B], by an agent's first critic."""
         return self.nets.critic.twin(i, 0, features, action).reshape(-1)
 
     @torch.no_grad()
     def measure(self, replay: Experience) -> Metrics:
         """Of the first agent. The actor's loss is the usual one: minus the value of its own action."""
-        batch, features, mask, noise = actor_critic.probe(self, replay.memory)
+        batch, features, mask, noise = self.probe(replay.memory)
         columns, acting = self.spec.action_columns[0], batch.acting[:, 0]
         action = to_action(self.actors.outputs(0, features, noise)[0], self.spec.agents[0], mask[:, columns])
-        value = self.q_value(0, features, actor_critic.with_action(batch.action, columns, action))
+        value = self.q_value(0, features, with_action(batch.action, columns, action))
         q_value = self.q_value(0, features, batch.action)
         return {
             "actor_loss": -float(value[acting].mean()),
             "q_value": float(q_value[acting].mean()) / self.reward_scale,
         }
-
-    @property
-    def averaged(self) -> TeamNetwork:
-        return self.nets.target_team
 
     def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
         super().rescale(normaliser, rewards)

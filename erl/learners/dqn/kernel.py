@@ -1,19 +1,25 @@
 """Many DQN updates in one call.
 
-`erl.learners.dqn` is the same algorithm in PyTorch, and the place to read it first.
+`reference.py` is the same algorithm in PyTorch, and the place to read it first.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from erl.kernels.activations import f32
-from erl.kernels.compiler import entry_kernel, stage
+from erl.kernels.compiler import announcing, entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose
-from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place
+from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place, team_layout
 from erl.kernels.mlp import add_backward, backward, forward
 from erl.kernels.optimiser import TrainedMlp, descend, polyak
+from erl.kernels.products import aligned_zeros
 from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
+from erl.learners.dqn.config import DQNConfig, DQNSchedules
+from erl.learners.views import actor_and_value, batch_for, memory_of, sampler_of
+from erl.nets.weights import Networks
+from erl.replay import Replay
 
 
 class Rule(NamedTuple):
@@ -42,6 +48,52 @@ class Work(NamedTuple):
     error: np.ndarray  # [B]
     loss: np.ndarray  # [1]
     branches: np.ndarray  # [N + 1]: how many each agent has, and all together
+
+
+class CompiledDQN:
+    """The engine that hands the learner's tensors to `burst`. `teacher` gives the genome that is imitated."""
+
+    name = "numba"
+
+    def __init__(self, nets: Networks, config: DQNConfig, teacher: Callable[[], np.ndarray]) -> None:
+        blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
+        self._team, self._config, self._teacher = nets.team, config, teacher
+        self._actor, self._value = actor_and_value(nets, config, size)
+        self._layout = team_layout(spec, blueprint.config.history)
+        self._batch = batch_for(blueprint, np.full(size, config.n_step))
+        self._work = Work(
+            teacher=aligned_zeros(len(nets.team.genome)),
+            spare=aligned_zeros(len(nets.team.genome)),
+            best=aligned_zeros((spec.action, size)),
+            no_noise=aligned_zeros((spec.action, size)),
+            grad=aligned_zeros((spec.action, size)),
+            pull=aligned_zeros((spec.action, size)),
+            value_grad=aligned_zeros((len(spec.agents), size)),
+            target=aligned_zeros((len(spec.agents), size)),
+            error=aligned_zeros(size),
+            loss=aligned_zeros(1),
+            branches=np.array([*(len(agent.branches) for agent in spec.agents), len(spec.branch_columns)], f32),
+        )
+
+    def burst(self, replay: Replay, now: DQNSchedules, plan: np.ndarray) -> Sequence[float]:
+        config = self._config
+        rule = Rule(
+            sampling=sampler_of(replay, now, config.batch_size),
+            double=config.double,
+            dueling=config.dueling,
+            lr=now.lr,
+            actor_lr=now.actor_lr,
+            imitation=now.imitation,
+            gradient_clip=config.gradient_clip,
+            target_period=config.target_period,
+            tau=config.tau,
+        )
+        if now.imitation:
+            self._work.teacher[:] = self._teacher()
+        inputs = memory_of(replay, self._team), self._layout, rule, self._batch
+        with announcing("the learner"):
+            burst(self._actor, self._value, *inputs, self._work, plan)
+        return self._work.loss.tolist()
 
 
 @entry_kernel

@@ -1,21 +1,26 @@
 """Many minibatch steps of one agent's policy and value function in one call.
 
-`erl.learners.ppo` is the same loss in PyTorch, and the place to read it first.
+`reference.py` is the same loss in PyTorch, and the place to read it first.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from erl.kernels.activations import exp, f32, tanh
-from erl.kernels.compiler import entry_kernel, stage
+from erl.kernels.compiler import announcing, entry_kernel, stage
+from erl.kernels.layout import team_layout
 from erl.kernels.mlp import backward, forward
 from erl.kernels.optimiser import Trained, TrainedMlp, descend
-
-FARTHEST_TAIL = 10.0
-"""In deviations. Beyond it the probability of being clipped would soon round to zero."""
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+from erl.kernels.products import aligned_zeros
+from erl.learners.ppo.batch import Minibatches
+from erl.learners.ppo.config import PolicyGradientConfig, PolicyGradientSchedules
+from erl.learners.views import actor_and_value, trained
+from erl.nets.weights import Networks
+from erl.numerics import FARTHEST_TAIL, LOG_ROOT_TWO_PI
+from erl.replay import Replay
 
 
 class Rule(NamedTuple):
@@ -45,6 +50,43 @@ class Work(NamedTuple):
     grad: np.ndarray  # [action, B]
     slopes: np.ndarray  # [3, action]: of one step's log probability by outputs and log deviations, and of its entropy
     losses: np.ndarray  # [3]: the latest minibatch's policy loss, value loss and entropy
+
+
+class CompiledPolicyGradient:
+    """The engine that hands the learner's tensors to `fit`."""
+
+    name = "numba"
+
+    def __init__(self, nets: Networks, config: PolicyGradientConfig) -> None:
+        self._nets, self._config = nets, config
+        self._log_std = trained(nets.weights["log_std"])
+        self._branch_stop = team_layout(nets.team.spec, history=1).branch_stop
+        self._size = 0
+
+    def burst(self, replay: Replay, now: PolicyGradientSchedules, plan: Minibatches) -> Sequence[float]:
+        config, batch = self._config, plan.batch
+        rule = Rule(
+            now.lr, now.clip, config.entropy_bonus, config.value_weight, config.standardise, config.gradient_clip
+        )
+        self._make_room(plan.places.shape[1])
+        columns = (column[:, 0] for column in (batch.old_log_prob, batch.advantage, batch.value_target))
+        steps = Steps(*(part.contiguous().numpy() for part in (batch.features, batch.mask, batch.action, *columns)))
+        with announcing("the learner"):
+            fit(*self._networks, self._log_std, self._branch_stop, rule, steps, self._work, plan.places)
+        return self._work.losses.tolist()
+
+    def _make_room(self, size: int) -> None:
+        if size == self._size:
+            return
+        self._size, team = size, self._nets.team
+        actor, value = actor_and_value(self._nets, self._config, size)
+        self._networks = actor._replace(layers=actor.layers[0]), value
+        self._work = Work(
+            features=aligned_zeros((team.blueprint.state_width, size)),
+            grad=aligned_zeros((team.spec.action, size)),
+            slopes=aligned_zeros((3, team.spec.action)),
+            losses=aligned_zeros(3),
+        )
 
 
 @entry_kernel
@@ -84,8 +126,8 @@ def fit(
             work.losses[1] += error * error / len(rows)
             grad[0, b] = 2 * rule.value_weight * error / len(rows)
         backward(value.trained.params, value.layers, work.features, value.tape, grad, value.trained.grads)
-        for trained in actor.trained, value.trained, log_std:
-            descend(trained, rule.lr, np.float64(0), rule.gradient_clip)
+        for part in actor.trained, value.trained, log_std:
+            descend(part, rule.lr, np.float64(0), rule.gradient_clip)
 
 
 @stage

@@ -1,0 +1,108 @@
+"""What the built-in learners share: an update in PyTorch, and the choice of the engine that runs it."""
+
+import logging
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from erl import seeds
+from erl.errors import ErlError
+from erl.learners.config import EngineConfig, LearnerConfig, ReplaySchedules, Schedules
+from erl.learners.engines import Eager, Engine, Graphed, Stages, Update
+from erl.learners.experience import Experience
+from erl.learners.learner import BURST, Learner, Metrics
+from erl.nets.team import LearnerActor
+from erl.replay import Replay
+
+log = logging.getLogger(__name__)
+Now = TypeVar("Now", bound=Schedules)
+Plan = TypeVar("Plan")
+
+
+class BuiltIn(Learner, Generic[Now, Plan]):
+    """`Now` is its schedules, and a `Plan` is all else that a burst of updates needs, such as its random draws."""
+
+    config: EngineConfig
+    loss_names: ClassVar[tuple[str, ...]] = ("critic_loss",)
+    """Of what `step` returns."""
+    has_fixed_shapes = True
+    """A CUDA graph is recorded for each shape of the inputs, so a learner whose shapes vary runs without one."""
+
+    def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
+        super().__init__(actor, seed, **options)
+        self.engine = self.choose_engine()
+
+    def updates(self, plan: Plan) -> Iterable[Update]:
+        """The plan, as the arguments of each `step`."""
+        raise NotImplementedError
+
+    def step(self, replay: Replay, now: Now, inputs: list[Tensor], stages: Stages) -> Tensor:
+        """One update, which never waits for the device. Returns its losses."""
+        raise NotImplementedError
+
+    def compiled(self) -> Engine[Now, Plan]:
+        """The engine that does the same with a kernel."""
+        raise NotImplementedError
+
+    def choose_engine(self) -> Engine[Now, Plan]:
+        wanted, device = self.config.engine, self.device
+        obstacle = self.config.beyond_numba(self.blueprint) or (device.type != "cpu" and f"--device {device}")
+        if obstacle and wanted == "numba":
+            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
+        if wanted == "torch":
+            return Eager(self)
+        if not obstacle:
+            return self.compiled()
+        return Graphed(self) if device.type == "cuda" and self.has_fixed_shapes else Eager(self)
+
+    @property
+    def engine_name(self) -> str:
+        return self.engine.name
+
+    def reconfigure(self, config: LearnerConfig) -> None:
+        super().reconfigure(config)
+        self.engine = self.choose_engine()
+
+    def teacher_genome(self) -> np.ndarray:
+        """For a kernel, while `imitation` is above zero."""
+        assert self.teacher is not None
+        return self.teacher.genome()
+
+
+class OffPolicy(BuiltIn[Now, Plan]):
+    """It trains on batches from the replay memory, in bursts."""
+
+    def schedules(self, replay: Replay, steps: int) -> Now:
+        """After so many of its steps."""
+        raise NotImplementedError
+
+    def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Plan:
+        """All the randomness of so many updates, so that every engine sees the same."""
+        raise NotImplementedError
+
+    def replay_schedules(self, replay: Replay, steps: int) -> ReplaySchedules:
+        return ReplaySchedules(self.gamma, self.reward_scale, self.rewards.centre, replay.config.beta.at(steps))
+
+    def begin(self, replay: Experience) -> None:
+        sampling = replay.memory.config
+        if sampling.prioritized and sampling.own_fraction:
+            log.info("Priorities choose the whole of each batch, so replay.own_fraction is not used.")
+
+    def update(self, replay: Experience, count: int) -> Metrics:
+        return {"critic_loss": self.train(replay.memory, count, replay.steps)}
+
+    def train(self, replay: Replay, count: int, steps: int) -> float:
+        """Make `count` updates, with the schedules as at `steps`. Returns the last one's mean squared TD error."""
+        loss = math.nan
+        for plan in self.plans(replay, count):
+            (loss,) = self.engine.burst(replay, self.schedules(replay, steps), plan)
+        return loss
+
+    def plans(self, replay: Replay, count: int) -> Iterable[Plan]:
+        """Those of the next bursts, which make `count` updates in all."""
+        for done in range(0, count, BURST):
+            self.bursts += 1
+            yield self.draw(replay, min(BURST, count - done), seeds.generator(self.seed, "burst", self.bursts))

@@ -1,0 +1,1 @@
+"""DQN. Read `reference.py` first: `kernel.py` is the same update, compiled."""

@@ -1,0 +1,53 @@
+"""DQN's settings and schedules."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from erl.learners.config import ReplaySchedules, ValuedConfig
+from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
+from erl.specs import EnvSpec
+
+
+class DQNConfig(ValuedConfig):
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma", "n_step", "epsilon")
+
+    method: Function = "dqn"
+    batch_size: Positive = 64
+    """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
+    n_step: Positive = 3
+    """Steps of reward before the target bootstraps. `auto` is 3, or 1 in a turn-based game."""
+    lr: Ramp = Ramp.constant(5e-4)
+    """Adam's rate."""
+    epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
+    """The probability of a random choice. `auto` ends at 0.25 in a turn-based game. A trained start takes its end."""
+    imitation_steps: Count = 5000
+    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
+    double: bool = True
+    """The trained network picks the next action, and the target network values it."""
+    dueling: bool = True
+    """The actor gives advantages, and a second network the state's value."""
+    value_hidden: Widths = (128, 128)
+    """Widths of that network's hidden layers. What it can't fit ends up in the advantages, and spoils their ranks."""
+    target_period: Positive = 1
+    """Updates between two moves of the targets."""
+    tau: Fraction = 0.01
+    """How far they move then. 1 is a hard update."""
+    gradient_clip: Size = 10.0
+    """The greatest norm of each network's gradient. 0 is no limit."""
+
+    @property
+    def imitation_half_life(self) -> int:
+        return self.imitation_steps
+
+    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
+        """A game has to be known from many openings, and its opponents' moves are worth learning from."""
+        if spec.turn_based:
+            return {"n_step": 1, "epsilon": self.epsilon.model_copy(update={"end": 0.25})}
+        return {"n_step": self.n_step, "epsilon": self.epsilon}
+
+
+@dataclass(frozen=True)
+class DQNSchedules(ReplaySchedules):
+    lr: float
+    actor_lr: float
+    imitation: float

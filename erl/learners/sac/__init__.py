@@ -1,0 +1,1 @@
+"""SAC. Read `reference.py` first: `kernel/` is the same update, compiled."""

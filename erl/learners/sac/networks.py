@@ -1,0 +1,61 @@
+"""All the tensors that SAC's updates change."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from erl.learners.sac.config import SACConfig
+from erl.learners.sac.soap import Soap
+from erl.nets import flat
+from erl.nets.actors import mlp
+from erl.nets.critics import CategoricalCritic, add_critics
+from erl.nets.team import TeamNetwork
+from erl.nets.weights import Networks
+from erl.numerics import VALUE_BOUND
+
+
+class SACNetworks(Networks):
+    def __init__(self, team: TeamNetwork, config: SACConfig, seed: int) -> None:
+        super().__init__(team)
+        device, agents, hidden = team.genome.device, len(team.spec.agents), config.critic_hidden
+
+        def build(features: int, action: int) -> nn.Module:
+            return CategoricalCritic([features + action, *hidden, config.atoms])
+
+        views = config.critic_views(team.blueprint)
+        self.critic, self.target_critic = add_critics(self, views, config.critics, build, seed)
+        self.atoms = torch.linspace(-VALUE_BOUND, VALUE_BOUND, config.atoms, device=device)
+        self.running = torch.zeros(agents, config.critics, len(hidden), 2, max(hidden), device=device)
+        self.running[..., 1, :] = 1  # batch norm's means, then its variances
+        critics = [critic for critic in self.critic.modules() if isinstance(critic, CategoricalCritic)]
+        self.critic_layers = np.array([critic.layer_table() for critic in critics]).reshape(
+            agents, config.critics, -1, 3
+        )
+        """[agents, critics, layers, 3]."""
+        self.soap = Soap(self.weights["critic"], self.critic_layers.reshape(-1, 3), config.soap_inputs)
+        self.reward_rate = torch.zeros(agents, device=device)
+        """What is taken off each agent's rewards beside their centre, in the env's units."""
+
+        with flat.seeded(seed + 2):
+            heads = [mlp(widths, "relu", False) for widths in config.deviation_widths(team.blueprint)]
+        for parameter in (parameter for head in heads for parameter in head[-1].parameters()):
+            nn.init.zeros_(parameter)  # so that the deviations start alike in every state
+        self.deviations = nn.ModuleList(heads)
+        self.log_temperature = torch.full((agents * 2,), math.log(config.temperature), device=device)
+        """Each agent's for its continuous values, then for its choices."""
+        self.add("deviation", self.deviations)
+        self.add("temperature", self.log_temperature)
+
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        return super().tensors() | {
+            "batch_norm": {"running": self.running},
+            "soap": {"squares": self.soap.squares},
+            "rewards": {"rate": self.reward_rate},
+        }
+
+    def deviations_of(self, side: int) -> np.ndarray:
+        """A copy of the weights of that side's deviation networks."""
+        sizes = [flat.size(self.deviations[actors]) for actors in self.team.blueprint.side_actors]
+        return self.weights["deviation"].params.split(sizes)[side].cpu().numpy().copy()

@@ -1,0 +1,1 @@
+"""TD3. Read `reference.py` first: `kernel.py` is the same update, compiled."""
