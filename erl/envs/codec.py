@@ -93,7 +93,7 @@ class TeamCodec:
             self._absent(i) if observation is None else self.encode_one(observation, info, i)
             for i, (observation, info) in enumerate(zip(observations, infos, strict=True))
         ]
-        return Row(*map(np.concatenate, zip(*parts, strict=True)))
+        return parts[0] if len(parts) == 1 else Row(*map(np.concatenate, zip(*parts, strict=True)))
 
     def decode(self, action: np.ndarray, agent: int) -> Any:
         return self.actions[agent].decode(action[self.spec.action_columns[agent]])

@@ -19,12 +19,11 @@ from erl.envs.spaces import rebuild, stack
 from erl.envs.wrappers import Entry
 from erl.episode import Sampling
 from erl.errors import ErlError, did_you_mean
+from erl.export.acting import act_on_batch, acting_for
 from erl.export.module import PolicyModule
 from erl.export.policy_file import Distribution, Factory, read_distribution, read_policy, write_policy
 from erl.export.repertoire import load_elite
-from erl.nets.heads import to_action
-from erl.nets.team import TeamActors, TeamNetwork
-from erl.specs import AgentSpec
+from erl.nets.team import TeamNetwork
 
 _SAMPLING_NOISE = 0.1
 
@@ -44,7 +43,7 @@ class Policy:
         """Whether `act` draws its actions. It does where that scored clearly more as the run ended."""
         self._trusted_wrappers = trusted_wrappers  # from a config, which unlike a policy file may name code
         self._network, self._env, self._spec = network, env, network.spec
-        self._codec, self._actors = TeamCodec(self._spec), TeamActors(network)
+        self._codec, self._acting = TeamCodec(self._spec), acting_for(network)
         self.agents = [agent.name for agent in self._spec.agents]
         self.trained_agents = [self.agents[i] for i in network.blueprint.trained_agents]
         """All but those that `opponents` played."""
@@ -57,7 +56,6 @@ class Policy:
         self.wrappers: list[Entry] = env["wrappers_in_play"]
         """Those of its training that change observations or actions. A loop of your own has to repeat them."""
         self._rng = np.random.default_rng()
-        self.reset()
 
     @cached_property
     def module(self) -> PolicyModule:
@@ -66,7 +64,7 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episode so far. Call it as each one starts."""
-        self._memory = torch.zeros(1, self._network.memory_size)
+        self._acting.reset()
 
     def act(self, observation: Any, info: Any = None) -> Any:
         """The action for one observation. Pass the env's `info` if it holds the action mask."""
@@ -74,8 +72,8 @@ class Policy:
         return self._pack(self._act(self._unpack(observation), self._infos(info)), observation)
 
     def _act(self, seen: list[Any], infos: list[Any]) -> list[Any]:
-        actions, self._memory = self._decide([self._codec.encode(seen, infos)], self._memory, self.is_stochastic)
-        return [self._codec.decode(actions[0], i) for i in range(len(seen))]
+        action = self._acting.act(self._encode(seen, infos), self._noise(1, self.is_stochastic))
+        return [self._codec.decode(action, i) for i in range(len(seen))]
 
     def predict(
         self,
@@ -93,13 +91,13 @@ class Policy:
         count, rows = max(map(len, split)), []
         for b in range(count):
             infos = [{"action_mask": mask[b] if batched and mask is not None else mask} for mask in masks]
-            rows.append(self._codec.encode([own[min(b, len(own) - 1)] for own in split], infos))
+            rows.append(self._encode([own[min(b, len(own) - 1)] for own in split], infos))
         memory = torch.zeros(count, self._network.memory_size)
         if state is not None:
             memory[:] = torch.as_tensor(state)
         if episode_start is not None:
             memory[torch.tensor(np.asarray(episode_start, bool).reshape(-1)).expand(count)] = 0
-        actions, memory = self._decide(rows, memory, samples=not deterministic)
+        actions, memory = act_on_batch(self._network, rows, memory, self._noise(count, samples=not deterministic))
         each = [[self._codec.decode(action, i) for action in actions] for i in range(len(seen))]
         joined = [stack(space, own) if batched else own[0] for own, space in zip(each, self._acted, strict=True)]
         return self._pack(joined, observation), memory.numpy() if memory.shape[1] else None
@@ -107,26 +105,22 @@ class Policy:
     def save(self, path: str | os.PathLike[str]) -> None:
         write_policy(Path(path), self._network, self._env, self._distribution)
 
-    @torch.no_grad()
-    def _decide(self, rows: list[Row], memory: torch.Tensor, samples: bool) -> tuple[np.ndarray, torch.Tensor]:
-        for row in rows:
-            if not np.isfinite(row.vector).all():
-                raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
-        vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
-        features, memory = self._network.perceive(vector, pixels, memory)
-        raws = self._actors(features).split([agent.action for agent in self._spec.agents], dim=1)
-        actions = []
-        for raw, agent, own in zip(raws, self._spec.agents, self._spec.action_columns, strict=True):
-            actions.append(to_action(raw, agent, mask[:, own], self._noise(len(raw), agent, own) if samples else None))
-        return torch.cat(actions, dim=1).numpy(), memory
+    def _encode(self, seen: list[Any], infos: list[Any]) -> Row:
+        row = self._codec.encode(seen, infos)
+        if not np.isfinite(row.vector).all():
+            raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
+        return row
 
-    def _noise(self, count: int, agent: AgentSpec, columns: slice) -> torch.Tensor:
+    def _noise(self, count: int, samples: bool) -> np.ndarray:
         """[count, action]. The largest of logits with Gumbel noise is a draw from their softmax."""
-        noise = self._rng.gumbel(size=(count, agent.action))
-        noise[:, : agent.continuous] = self._rng.normal(size=(count, agent.continuous))
-        usual = np.where(np.arange(agent.action) < agent.continuous, _SAMPLING_NOISE, 1)
-        learned = self._distribution.scale
-        return torch.from_numpy(noise * (usual if learned is None else learned[columns])).float()
+        if not samples:
+            return np.zeros((count, self._spec.action), np.float32)
+        noise = self._rng.standard_normal((count, self._spec.action), np.float32)
+        scale = np.full(self._spec.action, _SAMPLING_NOISE, np.float32)
+        for branch in self._spec.branch_columns:
+            noise[:, branch], scale[branch] = self._rng.gumbel(size=noise[:, branch].shape), 1
+        noise *= scale if self._distribution.scale is None else self._distribution.scale
+        return noise
 
     @property
     def _sampling(self) -> Sampling | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from erl.specs import AgentSpec, spans
+from erl.specs import AgentSpec, EnvSpec, spans
 
 
 def one_hot_best(logits: Tensor) -> Tensor:
@@ -40,6 +40,12 @@ def to_action(
     if mask is not None:
         logits = logits.masked_fill(~mask, -1e30)
     return torch.cat([continuous, *(pick(logits[:, span]) for span in spans(agent.branches, agent.continuous))], dim=1)
+
+
+def team_actions(spec: EnvSpec, raw: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
+    """`to_action` for each agent. Here the tensors are the whole team's."""
+    pairs = zip(spec.agents, spec.action_columns, strict=True)
+    return torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
 
 
 def centre_branches(slope: Tensor, agent: AgentSpec) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Team = Sequence[Player | None]
 Act = Callable[[int, Row, np.ndarray, np.ndarray], bool]
 """(step, row, noise, actions): write row `step % len(actions)` of the actions, or return False if the row is
 not finite. It keeps the episode's memory."""
+
+Arguments = tuple[Any, ...]
 
 _TOGETHER = 32  # slots in one pass
 
@@ -83,12 +85,15 @@ class CompiledActors:
 
     def bind(self, players: Team) -> Callable[..., bool]:
         """The kernel for one episode, which still takes (step, vector, mask, noise, actions)."""
-        params, scales = self.weights(players)
+        return partial(act, *self.arguments(*self.weights(players), players))
+
+    def arguments(self, params: np.ndarray, scales: np.ndarray, players: Team) -> Arguments:
+        """The kernel's first ones, for one episode. Of the players, only their deviation networks are read."""
         agents, branch_stop, history, _ = self.layout
         window = np.zeros((history, self.spec.vector), np.float32)
         deviations, (deviation_layers,) = self.deviations([players])
-        networks = params, self.layers, deviations, deviation_layers
-        return partial(act, *networks, agents, branch_stop, scales, window, self.work(deviation_layers))
+        work = self.work(deviation_layers)
+        return params, self.layers, deviations, deviation_layers, agents, branch_stop, scales, window, work
 
     def start(self, players: Team) -> Act:
         bound, allowed, width = self.bind(players), self._allowed, self.spec.vector

@@ -15,10 +15,9 @@ from erl.envs.base import Row, Tick
 from erl.episode import Normaliser
 from erl.nets.architecture import Architecture
 from erl.nets.distributions import log_std_of
-from erl.nets.heads import to_action
+from erl.nets.heads import team_actions
 from erl.nets.team import TeamActors, TeamNetwork, normalise
 from erl.rollout.acting import Act, SlotActors, Team
-from erl.specs import EnvSpec
 
 
 class _Weights(NamedTuple):
@@ -75,11 +74,6 @@ def _deviations(network: TeamNetwork, players: Team) -> list[_Deviation]:
     return found
 
 
-def _actions(spec: EnvSpec, raw: Tensor, mask: Tensor, noise: Tensor) -> Tensor:
-    pairs = zip(spec.agents, spec.action_columns, strict=True)
-    return torch.cat([to_action(raw[:, own], agent, mask[:, own], noise[:, own]) for agent, own in pairs], dim=1)
-
-
 class TorchActors:
     """One episode at a time: `start` ends the one before."""
 
@@ -104,7 +98,7 @@ class TorchActors:
                 raw = self._actors(features).nan_to_num() * playing
                 for deviation in deviations:
                     deviation.sample(features, raw, own_noise)
-            actions[t % len(noise)] = _actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
+            actions[t % len(noise)] = team_actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
             return True
 
         return step
@@ -152,7 +146,7 @@ class TorchSlotActors:
         raw, noise = raw.nan_to_num() * weights.playing[team], noise.clone()
         for k, deviation in self._deviations:
             deviation.sample(features, raw, noise, applies=(team == k)[:, None])
-        actions = _actions(self._network.spec, raw, mask, noise)
+        actions = team_actions(self._network.spec, raw, mask, noise)
         return actions.cpu().numpy() if self._arrays.on_host else actions
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:

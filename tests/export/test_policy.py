@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -54,3 +57,21 @@ def test_evaluate_defaults_to_the_env_as_it_was_trained_in():
     policy = train("Pendulum-v1", steps=200, env_kwargs={"g": 2.0}).policy
     assert erl.evaluate(policy) == erl.evaluate(policy, "Pendulum-v1")
     assert erl.evaluate(policy) != erl.evaluate(policy, "Pendulum-v1", env_kwargs={"g": 10.0})
+
+
+def test_act_follows_the_module_that_shares_its_weights(run):
+    policy, observation = erl.load_policy(run.path), np.float32([0.6, -0.8, 1])
+    before = policy.act(observation)
+    policy.module.load_state_dict({name: 0.5 * tensor for name, tensor in policy.module.state_dict().items()})
+    expected = policy.module.step(observation[None])[0][0].detach()
+    assert policy.act(observation) != pytest.approx(before)
+    policy.reset()
+    np.testing.assert_allclose(policy.act(observation), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda policy: pickle.loads(pickle.dumps(policy))])
+def test_a_copy_of_a_policy_goes_on_with_its_episode(run, copied):
+    policy, (first, second) = erl.load_policy(run.path), np.float32([[1, 0, 3], [0, 1, -3]])
+    policy.act(first)
+    twin = copied(policy)
+    np.testing.assert_array_equal(twin.act(second), policy.act(second))

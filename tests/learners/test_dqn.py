@@ -87,7 +87,11 @@ def test_the_engines_agree(case):
 
 def test_a_random_choice_is_an_allowed_one_and_comes_as_often_as_epsilon():
     blueprint = blueprint_of((Box(-1, 1), Discrete(4)))
-    noise = Noise(blueprint, ExplorationConfig(), Job((object(),), 0, sampling=Sampling(np.zeros(4, "f"), 0.3)))
+    noise = Noise(
+        blueprint,
+        ExplorationConfig(),
+        Job(TeamNetwork(blueprint, 0).players(), 0, sampling=Sampling(np.zeros(4, "f"), 0.3)),
+    )
     draws = torch.from_numpy(np.concatenate([noise.block() for _ in range(100)]))
     q, mask = torch.tensor([[5e4, 9e4, -3e4, 0]]), torch.tensor([[True, False, True, True]])
     shares = to_action(q.expand_as(draws), blueprint.spec.agents[0], mask, draws).mean(dim=0)

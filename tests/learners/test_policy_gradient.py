@@ -18,6 +18,7 @@ from erl.learners.ppo.impala import vtrace
 from erl.learners.ppo.reference import Trajectory, clipped_surrogate, gae, standardised
 from erl.nets.distributions import log_prob_and_entropy
 from erl.nets.heads import to_action
+from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from erl.rollout.config import ExplorationConfig
 from erl.rollout.noise import Noise
@@ -101,7 +102,7 @@ def test_the_losses_and_their_gradients_equal_stable_baselines3s(method, env):
 
 def test_actions_are_drawn_with_the_probabilities_that_the_loss_gives_them():
     blueprint = blueprint_of((Box(-1, 1), gymnasium.spaces.Tuple([Box(-1, 1), Discrete(3)])))
-    job = Job((object(),), seed=0, sampling=Sampling(np.float32([0.7, 1, 1, 1])))
+    job = Job(TeamNetwork(blueprint, 0).players(), seed=0, sampling=Sampling(np.float32([0.7, 1, 1, 1])))
     noise, agent = Noise(blueprint, ExplorationConfig(), job), blueprint.spec.agents[0]
     draws = torch.from_numpy(np.concatenate([noise.block() for _ in range(200)]))
     raw = torch.tensor([0.8, 0.5, 2, -0.5]).expand(len(draws), 4)
