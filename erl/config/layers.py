@@ -109,7 +109,8 @@ class Layers:
     def inherit(self, stored: Config, *more: str) -> None:
         """For a run that is resumed: where no layer has set them, take what it chose or inherited, and `more`."""
         values = _as_given(stored)
-        for name in "inherited", *stored.inherited, *(f"learner.{key}" for key in ("method", *AUTOMATIC)), *more:
+        chosen = (f"learner.{key}" for key in ("method", *AUTOMATIC, *stored.learner.automatic))
+        for name in "inherited", *stored.inherited, *chosen, *more:
             *sections, last = key = tuple(name.split("."))
             section = values.get(sections[0], {}) if sections else values
             if last in section and (not self.was_set(*key) or self._section(key[:-1]).get(last) == "auto"):

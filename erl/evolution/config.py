@@ -65,7 +65,7 @@ class EvolutionConfig(Settings):
     turn_steps: Positive = 10_000
     """About the most steps that the population plays before the learner may go on, for each of an env's slots."""
     trial_share: Size = Field(default=0.03, le=0.5)
-    """The part of the steps in which the learner and the champion are evaluated, up to half. `auto` is the default."""
+    """The part of the steps in which the learner and the champion are evaluated, up to half."""
     replay_episodes: Literal["better", "all"] = "better"
     """What the learner trains on beside its own episodes: those of island members who beat its record, or all."""
     inject_period: Count = 1
@@ -80,11 +80,6 @@ class EvolutionConfig(Settings):
     """With no learner to train them, the cameras and the recurrent core are part of the genome."""
     memory: Positive = 8000
     """Recent states that each actor remembers for the operators."""
-
-    @field_validator("trial_share", mode="before")
-    @classmethod
-    def _usual(cls, value: Any) -> Any:
-        return cls.model_fields["trial_share"].default if value == "auto" else value
 
     @field_validator("mutations", "crossovers")
     @classmethod

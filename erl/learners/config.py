@@ -68,7 +68,7 @@ class LearnerConfig(Settings):
     def _without_auto(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        may_be_auto = {*AUTOMATIC, *cls.automatic, "precision"}
+        may_be_auto = {*AUTOMATIC, *cls.automatic}
         return {key: value for key, value in given.items() if not (key in may_be_auto and value == "auto")}
 
     def on_auto(self) -> dict[str, str]:

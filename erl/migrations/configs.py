@@ -62,6 +62,7 @@ _FORMAT_3_SAC: Values = {
     "learner.actor_pessimism": 0,
     "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
 }
+_AUTO_WAS_DEFAULT = ("evolution.trial_share", "learner.precision")
 _SECTIONS = ("actor", "learner", "exploration", "images", "replay", "evolution", "novelty", "rollout", "test")
 _USUAL_BATCH_SIZES = {"sac": 128, "td3": 128, "dqn": 64}
 
@@ -75,7 +76,7 @@ def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tupl
 
     `learner_state` gives the learner's state from the checkpoint of the run that the file belongs to, if any.
     """
-    own = _dotted(values)
+    own = {key: value for key, value in _dotted(values).items() if key not in _AUTO_WAS_DEFAULT or value != "auto"}
     defaults = {} if str(own["format"]) == "3" else _to_format_3(own, learner_state)
     if (defaults | own).get("learner.method") == "sac" and own.get("learner.enabled", True):
         defaults |= _FORMAT_3_SAC
@@ -145,8 +146,6 @@ def _settle_td3(own: Values, learner_state: Callable[[], Values | None]) -> Valu
 
 def _migrate_evolution(own: Values, defaults: Values, method: str, has_learner: bool) -> None:
     """At a fixed share the learner goes on training on all episodes. Without a learner there was no island."""
-    if own.get("evolution.trial_share") == "auto":
-        del own["evolution.trial_share"]
     if isinstance(share := own.get("evolution.trial_share"), int | float):
         own["evolution.trial_share"] = min(share, 0.5)
     if own.get("evolution.step_share", "auto") != "auto" or method == "impala":
@@ -181,6 +180,8 @@ def upgrade_step(key: str, value: Any) -> str:
     """A sentence, with a leading space, for a value that an earlier release took; or nothing."""
     if key in ("learner.n_step", "learner.critic_activation") and value == "auto":
         return " TD3 no longer has `auto`: write 3 and elu, or 1 and relu for plain TD3."
+    if key in _AUTO_WAS_DEFAULT and value == "auto":
+        return " Drop it: `auto` only ever meant the default."
     return ""
 
 

@@ -38,9 +38,13 @@ class Lengths:
         return self._first_termination < math.inf
 
     @property
+    def have_been_truncated(self) -> bool:
+        return self._last_truncation > 0
+
+    @property
     def are_fixed(self) -> bool:
         """Whether episodes have ended, and none early."""
-        return not self.ends_early and (self._last_truncation > 0 or self.have_terminated)
+        return not self.ends_early and (self.have_been_truncated or self.have_terminated)
 
     @property
     def limit(self) -> float:

@@ -138,3 +138,10 @@ def test_each_agents_rate_keeps_its_values_near_zero_and_their_sum_is_the_true_v
             value = learner.q_value(i, batch.states, batch.actions).mean()
         assert abs(value) < 4.2
         assert learner.in_env_units(float(value), agents=[i]) == pytest.approx(paid[i] / (1 - gamma), rel=0.05)
+
+
+def test_the_command_that_began_a_run_keeps_what_its_warm_up_chose():
+    options = {"config": "default", "out": "run", "resume": True, "set": QUICK}
+    first = train(lambda: Steady(falls_after=900), steps=1500, **options).config.learner
+    later = train(lambda: Steady(falls_after=900), steps=1700, trust=True, **options).config.learner
+    assert first.long_gamma > first.gamma and later.model_dump() == first.model_dump()

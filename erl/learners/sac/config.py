@@ -38,7 +38,7 @@ class SACConfig(ActorCriticConfig):
     n_step: Widths = Field(default=(1, 3), min_length=1)
     """Steps of reward before the target bootstraps. Several values share each batch equally.
 
-    `auto` is [1, 3], or [1, 1, 3, 8] where episodes end early."""
+    `auto` is [1, 3], or [1, 1, 3, 8] where no episode of the warm-up lasts to the time limit."""
     critics: Positive = 2
     """How many each agent has. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
     critic_hidden: Widths = Field(default=(128, 128), min_length=1)
@@ -47,7 +47,7 @@ class SACConfig(ActorCriticConfig):
     """How many returns a critic's distribution is over."""
     pessimism: Fraction = 0.7
     """The weight of the lowest critic in the target. The critics share the rest equally."""
-    actor_pessimism: Fraction = 1.0
+    actor_pessimism: Fraction = 0.5
     """The same, in the value that the actor climbs."""
     actor_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
     """AdamW's rate for the actor, or for each sub-policy."""
@@ -88,11 +88,15 @@ class SACConfig(ActorCriticConfig):
         return self.batch_size // self.shard_size if is_divided else 1
 
     def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
-        """If episodes can end early, use two critics and longer n-step returns."""
+        """If episodes can end early, use two critics. If they all do, longer n-step returns see that coming."""
+        all_end_early = not (lengths.are_fixed or lengths.have_been_truncated)
         long_gamma = round(1 - 1 / min(lengths.limit**2 / _LONGEST_HORIZON, _LONGEST_HORIZON), 4)
         may_grow = "gamma" in self.on_auto() and not lengths.have_terminated and long_gamma > gamma
-        chosen = {"critics": 1, "n_step": (1, 3)} if lengths.are_fixed else {"critics": 2, "n_step": (1, 1, 3, 8)}
-        return chosen | {"long_gamma": long_gamma if may_grow else 0.0}
+        return {
+            "critics": 1 if lengths.are_fixed else 2,
+            "n_step": (1, 1, 3, 8) if all_end_early else (1, 3),
+            "long_gamma": long_gamma if may_grow else 0.0,
+        }
 
     def n_steps(self) -> np.ndarray:
         """[B]: the most steps of reward that each row of a batch sums."""
@@ -100,10 +104,6 @@ class SACConfig(ActorCriticConfig):
 
     def recent_rows(self) -> np.ndarray:
         """[B] bool: the rows of a batch that come from the latest steps."""
-        import os
-
-        if os.environ.get("LONG_RECENT"):
-            return self._places_in_shards() % len(self.n_step) >= len(self.n_step) / 2
         return self._places_in_shards() // len(self.n_step) % 2 == 1
 
     def _places_in_shards(self) -> np.ndarray:
