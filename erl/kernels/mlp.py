@@ -45,11 +45,12 @@ def forward(params: np.ndarray, layers: np.ndarray, x: np.ndarray, tape: Tape) -
         n_in, n_out, at = layers[k, INPUTS], layers[k, OUTPUTS], layers[k, OFFSET]
         rest = params[at + n_out * n_in :]
         y = tape.output[k, :n_out]
-        finish = BIAS_RELU if layers[k, ACTIVATION] == RELU and not layers[k, NORMED] else BIAS
+        is_relu = layers[k, ACTIVATION] == RELU  # which the pass before it applies
+        finish = BIAS_RELU if is_relu and not layers[k, NORMED] else BIAS
         apply(params[at : at + n_out * n_in].reshape(n_out, n_in), np.bool_(False), x, y, finish, rest, tape.how)
         if layers[k, NORMED]:
-            _norm(y, rest[n_out:], tape.unit[k], tape.inverse_std[k], tape.sums[0])
-        if finish == BIAS:
+            _norm(y, rest[n_out:], tape.unit[k], tape.inverse_std[k], tape.sums[0], is_relu)
+        if not is_relu:
             activate(y.reshape(-1), layers[k, ACTIVATION])
         x = y
     path = linear_path(params, layers)
@@ -70,8 +71,11 @@ def linear_path(params: np.ndarray, layers: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _norm(y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.ndarray, mean: np.ndarray) -> None:
+def _norm(
+    y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.ndarray, mean: np.ndarray, then_relu: bool
+) -> None:
     n, batch = y.shape
+    least = f32(0 if then_relu else -np.inf)
     for b in range(batch):
         mean[b] = inverse_std[b] = 0
     for j in range(n):
@@ -90,7 +94,7 @@ def _norm(y: np.ndarray, affine: np.ndarray, unit: np.ndarray, inverse_std: np.n
         for b in range(batch):
             value = (y[j, b] - mean[b]) * inverse_std[b]
             unit[j, b] = value
-            y[j, b] = value * gain + shift
+            y[j, b] = max(value * gain + shift, least)
 
 
 @kernel

@@ -6,15 +6,25 @@ import numpy as np
 
 from erl.kernels.activations import LINEAR, RELU, activate, activate_backward
 from erl.kernels.compiler import Index, kernel
-from erl.kernels.tiles import BIAS_RELU, GATE, HAS_BFLOAT16, HAS_TILES, LANES, NOTHING, broadcast_tile, dot_tile
+from erl.kernels.tiles import (
+    BIAS_RELU,
+    DOT_COLUMNS,
+    GATE,
+    HAS_BFLOAT16,
+    HAS_TILES,
+    LANES,
+    NOTHING,
+    broadcast_tile,
+    dot_tile,
+)
 
 _ROWS, _VECTORS = 8 if LANES == 16 else 6, 2  # sums in 16 of AVX-512's 32 registers, or 12 of AVX2's 16
 _WIDTH = _VECTORS * LANES
-_DOT_ROWS, _DOT_COLUMNS = 4 if LANES == 16 else 3, 4
+_DOT_ROWS = 4 if LANES == 16 else 3
 _block, _strip = broadcast_tile(_ROWS, _VECTORS), broadcast_tile(1, _VECTORS)
-_dot_block, _dot_strip = dot_tile(_DOT_ROWS, _DOT_COLUMNS), dot_tile(1, _DOT_COLUMNS)
+_dot_block, _dot_strip = dot_tile(_DOT_ROWS), dot_tile(1)
 _paired_block = broadcast_tile(_ROWS, _VECTORS, paired=True)
-_paired_dot_block = dot_tile(_DOT_ROWS, _DOT_COLUMNS, paired=True)
+_paired_dot_block = dot_tile(_DOT_ROWS, paired=True)
 _LEAST_TO_PAIR = 48
 """On a narrower layer, rounding the operands to bfloat16 would cost more than it saves."""
 _CACHED = 2**17
@@ -140,7 +150,7 @@ def _finish(out: np.ndarray, finish: Index, extra: np.ndarray) -> None:
 def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, how: Arithmetic) -> None:
     """out = grad @ x.T. grad: [outputs, B]; x: [inputs, B]."""
     rows, (columns, batch) = len(grad), x.shape
-    if how.blas or not HAS_TILES or batch % LANES or columns < _DOT_COLUMNS or x.size > _CACHED:
+    if how.blas or not HAS_TILES or batch % LANES or columns < DOT_COLUMNS or x.size > _CACHED:
         np.dot(grad, x.T, out)
         return
     a, b, paired = address(grad), address(x), batch % (2 * LANES) == 0 and _may_pair(out, batch, how)
@@ -151,8 +161,8 @@ def outer(grad: np.ndarray, x: np.ndarray, out: np.ndarray, how: Arithmetic) -> 
         _pair_up(x, columns, batch, room)
         a, b = address(how.pairs), address(room)
     c, chunks = address(out), batch // LANES
-    for column in range(0, columns, _DOT_COLUMNS):
-        j = min(column, columns - _DOT_COLUMNS)
+    for column in range(0, columns, DOT_COLUMNS):
+        j = min(column, columns - DOT_COLUMNS)
         for row in range(0, rows, _DOT_ROWS if rows >= _DOT_ROWS else 1):
             i = min(row, rows - _DOT_ROWS) if rows >= _DOT_ROWS else row
             tile = a + 4 * i * batch, b + 4 * j * batch, batch, c + 4 * (i * columns + j), columns, chunks

@@ -148,11 +148,11 @@ def gather(memory: Memory, layout: Layout, rule: Sampler, batch: Batch) -> None:
         for agent in range(agents):
             if memory.remaining[row, agent] > 0:
                 n = min(n, memory.remaining[row, agent])
-        later = (row + n) % size
+        later = _wrapped(row + n, size)
         for agent in range(agents):
             total, discount, left = 0.0, 1.0, memory.remaining[row, agent]
             for k in range(n):
-                total += discount * (memory.reward[(row + k) % size, agent] - rule.reward_centre)
+                total += discount * (memory.reward[_wrapped(row + k, size), agent] - rule.reward_centre)
                 discount *= rule.gamma
             goes_on = left > n or (left == n and not memory.terminal[row, agent])
             batch.reward[agent, b] = total * rule.reward_scale
@@ -170,7 +170,7 @@ def gather(memory: Memory, layout: Layout, rule: Sampler, batch: Batch) -> None:
             for agent in range(agents):
                 first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
                 for lag in range(layout.history - 1, -1, -1):
-                    source = (at - min(lag, reach)) % size
+                    source = _wrapped(at - min(lag, reach), size)
                     for i in range(first, stop):
                         batch.features[when, feature, b] = memory.vector[source, i]
                         feature += 1
@@ -178,6 +178,12 @@ def gather(memory: Memory, layout: Layout, rule: Sampler, batch: Batch) -> None:
                 batch.features[when, feature + i, b] = memory.vector[at, layout.agents[-1, VECTOR_STOP] + i]
     for when in range(2):
         _normalise(batch.features[when], layout, memory.shift, memory.scale)
+
+
+@kernel
+def _wrapped(row: int, size: int) -> int:
+    """It seldom has to divide."""
+    return row if 0 <= row < size else row % size
 
 
 @kernel

@@ -31,6 +31,7 @@ HAS_TILES = LANES > 4
 """On x86 with AVX2 or AVX-512. Elsewhere BLAS does all the products."""
 HAS_BFLOAT16 = {"+avx512f", "+avx512bf16"} <= _FEATURES
 NOTHING, BIAS, BIAS_RELU, GATE = range(4)
+DOT_COLUMNS = 4
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 
@@ -81,15 +82,24 @@ class _Emitter:
         return [self.b.load(total) for total in sums]
 
     def fold(self, vectors: list[Any]) -> Any:
-        """Each vector's sum over its lanes, side by side. Adding in pairs halves the work at every level."""
-        count, width = len(vectors), LANES
-        while width > 1:
-            half, pairs = width // 2, zip(vectors[::2], vectors[1::2] or vectors, strict=True)
-            low = [start + lane for start in range(0, 2 * LANES, width) for lane in range(half)]
-            vectors = [self.b.fadd(self.pick(x, y, low), self.pick(x, y, [i + half for i in low])) for x, y in pairs]
-            width = half
-        assert len(vectors) == 1 and count <= LANES
-        return vectors[0]
+        """The sums over the lanes of four vectors, side by side.
+
+        It adds within groups of four lanes first, since a shuffle across groups is slow.
+        """
+
+        def add(x: Any, y: Any, first: list[int], second: list[int]) -> Any:
+            """In each group. From 4 on, a place is in y."""
+            groups = range(0, LANES, 4)
+            lanes = ([group + k % 4 + k // 4 * LANES for group in groups for k in own] for own in (first, second))
+            return self.b.fadd(*(self.pick(x, y, own) for own in lanes))
+
+        a, b, c, d = vectors
+        pairs = add(a, b, [0, 4, 1, 5], [2, 6, 3, 7]), add(c, d, [0, 4, 1, 5], [2, 6, 3, 7])
+        total, width = add(*pairs, [0, 1, 4, 5], [2, 3, 6, 7]), LANES
+        while width > 4:
+            width //= 2
+            total = self.b.fadd(*(self.pick(total, total, list(range(k, k + width))) for k in (0, width)))
+        return total
 
 
 def _tile(arguments: int, emit: Callable[..., None]) -> Any:
@@ -130,8 +140,9 @@ def broadcast_tile(rows: int, vectors: int, paired: bool = False) -> Any:
     return _tile(9, emit)
 
 
-def dot_tile(rows: int, columns: int, paired: bool = False) -> Any:
-    """c[i, j] = sum over k of a[i, k] b[j, k], where k runs over `chunks * LANES` values."""
+def dot_tile(rows: int, paired: bool = False) -> Any:
+    """c[i, j] = sum over k of a[i, k] b[j, k], for `DOT_COLUMNS` values of j and `chunks * LANES` of k."""
+    columns = DOT_COLUMNS
 
     def emit(e: _Emitter, a: Any, b: Any, stride: Any, c: Any, c_row: Any, chunks: Any) -> None:
         def operands(k: Any) -> tuple[list[Any], list[Any]]:
@@ -140,8 +151,7 @@ def dot_tile(rows: int, columns: int, paired: bool = False) -> Any:
 
         sums = e.accumulate(chunks, operands, rows * columns, paired)
         for i in range(rows):
-            folded = e.fold(sums[i::rows])
-            e.b.store(e.pick(folded, folded, list(range(columns))), e.at(c, (i, c_row), width=columns), align=4)
+            e.b.store(e.fold(sums[i::rows]), e.at(c, (i, c_row), width=columns), align=4)
 
     return _tile(6, emit)
 

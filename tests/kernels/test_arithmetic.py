@@ -31,7 +31,7 @@ def test_exp_and_log1p_are_as_exact_as_float32():
 def test_layer_norm_keeps_its_variance_far_from_zero():
     y = (1000 + torch.randn(64, 8, generator=torch.Generator().manual_seed(0))).numpy()
     expected = torch.nn.functional.layer_norm(torch.from_numpy(y.T).double(), (64,))
-    mlp._norm(y, np.repeat(np.float32([1, 0]), 64), y.copy(), *np.zeros((2, 8), "f"))
+    mlp._norm(y, np.repeat(np.float32([1, 0]), 64), y.copy(), *np.zeros((2, 8), "f"), False)
     np.testing.assert_allclose(y.T, expected, atol=1e-3)
 
 
