@@ -157,5 +157,5 @@ def _say_choices(given: Config, chosen: Config) -> None:
 
 def _words(value: Any) -> str:
     if isinstance(value, Ramp):
-        return f"ends at {value.end:g}"
+        return f"reaches {value.end:g} at step {value.after + value.steps:,}"
     return f"is {value:.4g}" if isinstance(value, float) else f"is {list(value) if isinstance(value, tuple) else value}"

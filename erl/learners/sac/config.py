@@ -12,11 +12,13 @@ from erl.replay.lengths import Lengths
 from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 
 _LONGEST_HORIZON = 1000
+_ENTROPY_WHERE_ENDING_EARLY = SignedRamp(start=-0.5, end=-1.2, steps=150_000, after=50_000)
+"""Random actions end those episodes, so they cost more there."""
 
 
 class SACConfig(ActorCriticConfig):
     gpu_work: ClassVar[int] = 15_000_000
-    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step", "long_gamma")
+    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step", "long_gamma", "entropy")
 
     method: Function = "sac"
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -59,8 +61,10 @@ class SACConfig(ActorCriticConfig):
     """The most actor updates that its running average spans. That average is what is evaluated and saved."""
     deviation_hidden: Widths = (32,)
     """Widths of the hidden layers of the network that gives the policy's deviations."""
-    entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=150_000, after=50_000)
-    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait."""
+    entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
+    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait.
+
+    Where episodes end early, `auto` falls sooner: from step 50,000 to 200,000."""
     choice_entropy: Fraction = 0.3
     """The same for discrete choices, as a part of the most that they could have."""
     temperature: Size = Field(default=0.01, gt=0)
@@ -95,6 +99,7 @@ class SACConfig(ActorCriticConfig):
         return {
             "critics": 1 if lengths.are_fixed else 2,
             "n_step": (1, 1, 3, 8) if all_end_early else (1, 3),
+            "entropy": self.entropy if lengths.are_fixed else _ENTROPY_WHERE_ENDING_EARLY,
             "long_gamma": long_gamma if may_grow else 0.0,
         }
 
