@@ -86,7 +86,7 @@ BOMB = "env_kwargs:\n  a0: &a0 [x, x]\n" + "".join(
         ("- 1\n", "expected `key: value`"),
         ("extends: tdd3\n", "c.yaml, line 1: tdd3 is neither a preset nor a file. Did you mean td3?"),
         ("extends: c.yaml\n", "extends itself"),
-        ("format: 4\n", "newer erl"),
+        ("format: 5\n", "newer erl"),
         ("env: !!python/object/apply:os.getcwd []\n", "line 1"),
         (b"env: caf\xe9\n", "Save it as UTF-8"),
         pytest.param("#" * 1_000_001, "over 1 MB", id="large"),
