@@ -5,8 +5,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Some machines pin OpenBLAS to an old kernel, which would slow our rivals.
 MEASURE = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 # What most changes need: the parts, and a short run of each kind that is stopped and resumed.
-FAST = tests/config tests/nets tests/replay tests/rollout tests/evolution/test_evolvers.py \
-	tests/evolution/test_operators.py tests/learners/test_engines.py tests/algorithm/test_champion.py \
+FAST = tests/config tests/nets tests/replay tests/collect tests/evolution/test_evolvers.py \
+	tests/evolution/test_operators.py tests/learners/test_engines.py tests/training/test_champion.py \
 	tests/test_formats.py tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
 .PHONY: quickstart test test-fast test-integration test-slow lint docs board bench bench-learning test-gpu bench-gpu

@@ -16,11 +16,11 @@ import numpy as np
 
 import erl
 from erl.config.layers import parse_assignment
-from erl.episode import Batch, Job
-from erl.experiments.statistics import iqm
-from erl.experiments.study import env_label
-from erl.export.evaluation import staged
-from erl.runs.table import figure
+from erl.config.study import env_label
+from erl.play import Batch, Job
+from erl.policy.evaluation import staged
+from erl.reports.statistics import iqm
+from erl.runs.files.table import figure
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 PUCK = "puck.py:Puck"

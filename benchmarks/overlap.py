@@ -32,7 +32,7 @@ def two_processes() -> float:
 def rounds(env: str, steps: int, config: str) -> dict[str, float]:
     """The parts of the time on one core, and the gain if each round's playing and learning overlapped at no cost."""
     import erl
-    from erl.rollout.runner import Runner
+    from erl.collect.runner import Runner
 
     total, now = Counter[str](), Counter[str]()
 

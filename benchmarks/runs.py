@@ -18,15 +18,15 @@ import numpy as np
 from workloads import cheetah_learner, filled_replay, random_episode
 
 import erl
+from erl.collect.acting import CompiledActors
+from erl.collect.runner import Runner, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
 from erl.nets.team import TeamNetwork
+from erl.play import Batch, Job
 from erl.replay import Replay, ReplayConfig
-from erl.rollout.acting import CompiledActors
-from erl.rollout.runner import Runner, Setup
+from erl.runs.files.table import number, read_table
 from erl.runs.resources import threads
-from erl.runs.table import number, read_table
 
 CHEETAH = "HalfCheetah-v5"
 

@@ -7,10 +7,10 @@ import numpy as np
 from erl.config.layers import build_config
 from erl.config.schema import Config
 from erl.envs.source import EnvSource
-from erl.episode import Episode
 from erl.learners.methods import build_learner
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
+from erl.play import Episode
 from erl.replay import Replay, ReplayConfig
 from erl.specs import EnvSpec
 

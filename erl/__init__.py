@@ -7,12 +7,12 @@ from erl.version import VERSION
 
 if TYPE_CHECKING:
     from erl.errors import EnvError, ErlError
-    from erl.experiments.ablation import ablate
-    from erl.experiments.reporting import Report, report
-    from erl.export.policy import Policy, load_policy
+    from erl.policy.policy import Policy, load_policy
+    from erl.reports.reporting import Report, report
     from erl.runs.evaluation import evaluate
     from erl.runs.result import Run, load_run
     from erl.runs.trainer import Trainer, train
+    from erl.studies.ablation import ablate
 
 __version__ = VERSION
 __all__ = [
@@ -33,15 +33,15 @@ __all__ = [
 _HOMES = {
     "EnvError": "errors",
     "ErlError": "errors",
-    "Policy": "export.policy",
-    "Report": "experiments.reporting",
-    "ablate": "experiments.ablation",
-    "report": "experiments.reporting",
+    "Policy": "policy.policy",
+    "Report": "reports.reporting",
+    "ablate": "studies.ablation",
+    "report": "reports.reporting",
     "Run": "runs.result",
     "load_run": "runs.result",
     "Trainer": "runs.trainer",
     "evaluate": "runs.evaluation",
-    "load_policy": "export.policy",
+    "load_policy": "policy.policy",
     "train": "runs.trainer",
 }
 

@@ -21,7 +21,7 @@ def spans(widths: Iterable[int], start: int = 0) -> list[slice]:
 class AgentSpec:
     name: str
     observation_space: dict[str, Any]
-    """As `erl.envs.spaces.describe` writes it."""
+    """As `erl.envs.codec.spaces.describe` writes it."""
     action_space: dict[str, Any]
     vector: int
     """How many numbers the agent sees besides its images."""

@@ -18,7 +18,7 @@ import torch
 
 import erl
 from erl.config.layers import build_config
-from erl.export.policy import Policy
+from erl.policy.policy import Policy
 
 STEPS = {
     "dqn": {"CartPole-v1": 30_000, "Acrobot-v1": 30_000, "LunarLander-v3": 80_000},

@@ -36,7 +36,7 @@ def _no_drawing(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("figures"):
             patch.setattr("erl.runs.trainer.write_curve", lambda *_: None)
-            patch.setattr("erl.experiments.figures.render", lambda *_: b"")
+            patch.setattr("erl.reports.figures.render", lambda *_: b"")
         yield
 
 
@@ -57,7 +57,7 @@ def _small_networks_for_either_learner(monkeypatch):
 @pytest.fixture
 def inline_studies(monkeypatch):
     """A study's runs go in this process, which saves starting another."""
-    monkeypatch.setattr("erl.experiments.ablation.ProcessPool", lambda service, _: InlinePool(service))
+    monkeypatch.setattr("erl.studies.ablation.ProcessPool", lambda service, _: InlinePool(service))
 
 
 @pytest.fixture

@@ -14,13 +14,13 @@ from safetensors.numpy import load_file
 
 import erl
 from erl.config.layers import Layers
-from erl.envs.codec import agent_spec
-from erl.envs.spaces import describe
-from erl.episode import Episode
+from erl.envs.codec.spaces import describe
+from erl.envs.codec.team import agent_spec
 from erl.learners import TD3
 from erl.learners.methods import config_class_of
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
 from erl.nets.team import LearnerActor, TeamNetwork
+from erl.play import Episode
 from erl.specs import EnvSpec
 from erl.storage import load_tree
 

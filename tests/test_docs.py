@@ -10,7 +10,7 @@ import erl
 from erl.cli.arguments import Parser
 from erl.cli.main import COMMANDS
 from erl.config.layers import build_config
-from erl.experiments.study import load_study, plan_runs
+from erl.config.study import load_study, plan_runs
 from erl.runs.setup import env_source
 from erl.runs.trainer import train
 from tests.cli.inline import inline
@@ -32,7 +32,7 @@ def blocks(page, language):
     ],
 )
 def test_the_python_on_a_page_runs(page, monkeypatch):
-    monkeypatch.setattr("erl.runs.adoption._PASSES", 1)
+    monkeypatch.setattr("erl.runs.start.adoption._PASSES", 1)
     monkeypatch.setattr(erl, "train", lambda *env, **options: train(*env, **options | BRIEF))
     assert blocks(page, "python")
     for code in blocks(page, "python"):

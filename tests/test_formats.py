@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import erl
-from erl.algorithm.champion import Contender
+from erl.runs.closing import Choice
 from erl.runs.records import champion_policy
-from erl.runs.tests import Choice
+from erl.training.champion import Contender
 from tests.support import ROOT, stored_rows, table
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))

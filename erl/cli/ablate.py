@@ -57,8 +57,8 @@ def _sweeps(texts: list[str]) -> dict[str, list[Any]]:
 def execute(options: argparse.Namespace) -> int:
     from erl.cli.report import show
     from erl.config.layers import parse_assignment
-    from erl.experiments.ablation import ablate
-    from erl.runs.progress import Display
+    from erl.runs.display.progress import Display
+    from erl.studies.ablation import ablate
 
     options.set = dict(map(parse_assignment, options.set))
     options.vary = _sweeps(options.vary)

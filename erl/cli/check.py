@@ -8,7 +8,7 @@ from erl.cli.arguments import add_env, add_set
 from erl.errors import ErlError
 
 if TYPE_CHECKING:
-    from erl.runs.checkup import Checkup
+    from erl.cli.checks.env import Checkup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,9 @@ def execute(options: argparse.Namespace) -> None:
 
 def _checkups(options: argparse.Namespace) -> Iterator["Checkup"]:
     """The versions come first, so that they are on the screen whatever fails later."""
+    from erl.cli.checks.device import check_learners
+    from erl.cli.checks.env import check_env, check_system
     from erl.config.layers import build_config
-    from erl.runs.checkup import check_env, check_system
-    from erl.runs.device_check import check_learners
     from erl.runs.request import check_runnable
     from erl.runs.resources import check_device
 

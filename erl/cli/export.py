@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.envs.wrappers import described
-    from erl.export.onnx_model import NAME, export_onnx
+    from erl.envs.wrappers.configured import described
+    from erl.policy.onnx_model import NAME, export_onnx
     from erl.runs.result import open_policy
 
     run = user_path(options.run, "RUN")
@@ -56,7 +56,7 @@ def execute(options: argparse.Namespace) -> None:
 
 def _check_replaceable(file: Path, run: Path) -> None:
     """An export may replace an earlier export, unless that is another run's own."""
-    from erl.runs.folder import read_summary
+    from erl.runs.files.folder import read_summary
 
     fix = "Choose another --out, or replace it with --overwrite."
     if read_summary(file.parent) and not file.parent.samefile(run):

@@ -11,8 +11,8 @@ from erl.errors import ErlError
 from erl.system.paths import user_path
 
 if TYPE_CHECKING:
-    from erl.export.evaluation import Stage
-    from erl.export.video import Film
+    from erl.policy.evaluation import Stage
+    from erl.policy.video import Film
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def _drawing(env: Any, options: argparse.Namespace, has_display: bool) -> dict[s
 
 
 def _listing(returns: dict[str, float]) -> str:
-    from erl.runs.table import figure
+    from erl.runs.files.table import figure
 
     if len(returns) == 1:
         return figure(*returns.values())
@@ -82,7 +82,7 @@ def _listing(returns: dict[str, float]) -> str:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.export import video
+    from erl.policy import video
 
     if options.seconds is not None and options.video is None:
         raise ErlError("--seconds limits a video. Add --video FILE, or limit the play with --episodes.")
@@ -92,7 +92,7 @@ def execute(options: argparse.Namespace) -> None:
             raise ErlError(f"--video {options.video} is a folder. Give a file that ends in .mp4 or .gif")
         video.prepare_offscreen()
     from erl.config.layers import build_config
-    from erl.export.evaluation import staged
+    from erl.policy.evaluation import staged
     from erl.runs.result import open_policy
 
     path, other_env = user_path(options.run, "RUN"), build_config(env=options.env).env
@@ -111,7 +111,7 @@ def execute(options: argparse.Namespace) -> None:
 
 
 def _play(stage: "Stage", count: int, seed: int) -> None:
-    from erl.episode import success_rate
+    from erl.play import success_rate
     from erl.runs.records import mean_return
 
     returns: dict[str, list[float]] = {side: [] for side in stage.sides}
@@ -129,8 +129,8 @@ def _play(stage: "Stage", count: int, seed: int) -> None:
 
 
 def _record(stage: "Stage", film: "Film", episodes: int, seed: int) -> None:
-    from erl.export.video import FilmIsFull
-    from erl.runs.progress import Display
+    from erl.policy.video import FilmIsFull
+    from erl.runs.display.progress import Display
 
     runner = stage.runner
     env = getattr(runner.env, "env", None)

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from erl.experiments.reporting import Report
+    from erl.reports.reporting import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from erl.experiments.reporting import report
+    from erl.reports.reporting import report
 
     show(report(*options.folders, out=options.out))
 

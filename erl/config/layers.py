@@ -15,11 +15,11 @@ from erl.config.schema import Config
 from erl.config.yaml_text import Key
 from erl.errors import ErlError, did_you_mean
 from erl.evolution.config import NoveltyConfig
-from erl.export.policy_file import read_actor
 from erl.learners.config import AUTOMATIC, LearnerConfig
 from erl.learners.methods import built_in_name, methods_with, settings_of
 from erl.migrations import configs
 from erl.plugins import reference_to
+from erl.policy.policy_file import read_actor
 from erl.storage import DamagedFile, load_tree
 from erl.system.paths import user_path
 from erl.system.plain import from_plain, is_deeper, is_tagged

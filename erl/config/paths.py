@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from erl.config.yaml_text import Key
-from erl.envs.demos import MINARI
 from erl.plugins import IN_MEMORY, names_code
+from erl.replay.demos import MINARI
 from erl.system.paths import user_path
 
 WRITTEN_IN = "written_in"

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator
 from torch import nn
 
-from erl.envs.wrappers import Entry, as_entries, to_plain
+from erl.collect.config import ExplorationConfig, RolloutConfig
+from erl.envs.wrappers.configured import Entry, as_entries, to_plain
 from erl.errors import ErlError
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
 from erl.evolution.ssne import SSNE
@@ -18,7 +19,6 @@ from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.replay.lengths import Lengths
-from erl.rollout.config import ExplorationConfig, RolloutConfig
 from erl.settings import Count, Fraction, FreeForm, Positive, Real, Settings, Size
 from erl.specs import EnvSpec
 from erl.system.plain import untyped

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.actions import Choices, Continuous
 from erl.envs.arrays import Array, Arrays
-from erl.envs.base import Row
-from erl.envs.codec import TeamCodec
-from erl.envs.observations import Leaf, channels_first
-from erl.envs.spaces import assemble, field, path_name
+from erl.envs.codec.actions import Choices, Continuous
+from erl.envs.codec.observations import Leaf, channels_first
+from erl.envs.codec.spaces import assemble, field, path_name
+from erl.envs.codec.team import TeamCodec
+from erl.envs.interface import Row
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.envs.base import as_reward
+from erl.envs.codec.observations import Leaf, ObservationCodec
+from erl.envs.interface import as_reward
 from erl.envs.layers import own_method
-from erl.envs.observations import Leaf, ObservationCodec
 from erl.errors import ErlError
 from erl.specs import EnvSpec, spans
 

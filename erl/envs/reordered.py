@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.actions import ActionCodec
 from erl.envs.arrays import Array
-from erl.envs.base import Around, ArrayEnv, Row, SlotEnv, Step, Tick
-from erl.envs.codec import agent_spec
-from erl.envs.fit import leaf_name
-from erl.envs.observations import ObservationCodec
-from erl.envs.privileged import split
-from erl.envs.spaces import Description, leaves
+from erl.envs.codec.actions import ActionCodec
+from erl.envs.codec.fit import leaf_name
+from erl.envs.codec.observations import ObservationCodec
+from erl.envs.codec.privileged import split
+from erl.envs.codec.spaces import Description, leaves
+from erl.envs.codec.team import agent_spec
+from erl.envs.interface import Around, ArrayEnv, Row, SlotEnv, Step, Tick
 from erl.specs import AgentSpec, EnvSpec, spans
 
 

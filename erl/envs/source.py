@@ -17,22 +17,30 @@ import gymnasium
 from gymnasium.envs import registration
 
 from erl import seeds
-from erl.envs.base import ArrayEnv, SlotEnv
-from erl.envs.codec import Bounds, Reading
-from erl.envs.gathered import Together
-from erl.envs.mujoco import DM_CONTROL, find_task, mend_joint_types, quieten_mujoco
-from erl.envs.observations import mark_stacks
-from erl.envs.privileged import with_critic_only
+from erl.envs.adapters.copies import Together
+from erl.envs.adapters.libraries import (
+    ENVPOOL,
+    BaselinesStepper,
+    PoolStepper,
+    as_vector_env,
+    find_pool,
+    is_pool,
+    takes_num_envs,
+)
+from erl.envs.adapters.mujoco import DM_CONTROL, find_task, mend_joint_types, quieten_mujoco
+from erl.envs.adapters.single import Conforming, SingleEnv
+from erl.envs.adapters.teams import ListTeam, ParallelTeam, TurnTeam
+from erl.envs.adapters.vector import VectorSlots
+from erl.envs.codec.observations import mark_stacks
+from erl.envs.codec.privileged import with_critic_only
+from erl.envs.codec.team import Bounds, Reading
+from erl.envs.interface import ArrayEnv, SlotEnv
 from erl.envs.reordered import in_order_of
-from erl.envs.repeat import Repeated, RepeatedArrays
-from erl.envs.single import Conforming, SingleEnv
-from erl.envs.steppers import ENVPOOL, BaselinesStepper, PoolStepper, as_vector_env, find_pool, is_pool, takes_num_envs
-from erl.envs.teams import ListTeam, ParallelTeam, TurnTeam
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
 from erl.envs.unity.slots import UnitySlots, open_scene
-from erl.envs.vector import VectorSlots
-from erl.envs.wrappers import Entry, wrap
+from erl.envs.wrappers.configured import Entry, wrap
+from erl.envs.wrappers.repeat import Repeated, RepeatedArrays
 from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
 from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
 from erl.specs import EnvSpec

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from erl.envs.base import Around
-from erl.envs.gathered import Together
+from erl.envs.adapters.copies import Together
+from erl.envs.interface import Around
 from erl.envs.layers import Copies, layers
 from erl.envs.unity.slots import UnitySlots
 from erl.errors import ErlError, did_you_mean

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.episode import Job, Normaliser, Player, Sampling
 from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience, features_at
 from erl.nets.rescaling import in_scales
 from erl.nets.team import LearnerActor, TeamActors, TeamNetwork
 from erl.nets.weights import Networks
+from erl.play import Job, Normaliser, Player, Sampling
 from erl.replay import Replay
 from erl.state import Stateful
 

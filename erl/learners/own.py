@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.episode import Player, Sampling
 from erl.errors import ErlError
 from erl.learners.experience import Experience
 from erl.learners.learner import NO_STEPS, Critic, Learner, Metrics, Played
 from erl.nets import flat
 from erl.nets.own_parts import OwnState, seeded_globally
 from erl.nets.team import LearnerActor
+from erl.play import Player, Sampling
 from erl.settings import Positive, checked
 
 _RUN_COLUMNS = ("steps", "generation", "updates", "seconds", "diversity", "faults", "success_rate")

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.episode import Normaliser, Player
 from erl.nets.blueprint import Blueprint
+from erl.play import Normaliser, Player
 
 
 def rescaled(genomes: Tensor, blueprint: Blueprint, side: int, old: Normaliser, new: Normaliser) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.episode import Normaliser, Player
 from erl.errors import ErlError
 from erl.nets import flat
 from erl.nets.actors import build_actor
@@ -16,6 +15,7 @@ from erl.nets.blueprint import Blueprint
 from erl.nets.encoder import Encoder
 from erl.nets.heads import probabilities, to_action
 from erl.numerics import OBSERVATION_CLIP
+from erl.play import Normaliser, Player
 from erl.specs import EnvSpec, spans
 
 

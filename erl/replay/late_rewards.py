@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from erl.episode import Episode
+from erl.play import Episode
 from erl.state import Stateful
 
 SHORTEST = 100

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from erl.episode import Episode, unbundled
+from erl.play import Episode, unbundled
 
 
 class Lengths:

@@ -13,7 +13,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from erl.episode import Episode
+from erl.play import Episode
 from erl.replay.late_rewards import LateRewards
 from erl.replay.priorities import Priorities
 from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size

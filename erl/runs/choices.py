@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from erl.algorithm.loop import Loop
 from erl.config.changes import in_effect, with_change
 from erl.config.schema import Change, Config
 from erl.envs.values import are_equal
@@ -15,8 +14,9 @@ from erl.learners.experience import Experience
 from erl.learners.learner import BURST
 from erl.learners.methods import build_learner, built_in_name
 from erl.nets.team import TeamNetwork
-from erl.runs.folder import Folder
+from erl.runs.files.folder import Folder
 from erl.settings import Ramp
+from erl.training.loop import Loop
 
 log = logging.getLogger(__name__)
 TIMED_ROUND_STEPS = 1000

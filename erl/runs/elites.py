@@ -9,12 +9,12 @@ import numpy as np
 from scipy.stats import binned_statistic_2d
 
 from erl import seeds
-from erl.algorithm.loop import Loop
-from erl.episode import Batch
+from erl.collect.rollouts import Rollouts
 from erl.evolution.archive import Archive, archive_metrics, to_columns
-from erl.export.repertoire import Repertoire
-from erl.rollout.rollouts import Rollouts
+from erl.play import Batch
+from erl.policy.repertoire import Repertoire
 from erl.storage import write_atomically
+from erl.training.loop import Loop
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 128  # elites

@@ -8,11 +8,11 @@ from typing import Any
 from torch import nn
 
 from erl.envs.source import EnvSource
-from erl.envs.wrappers import as_entries
+from erl.envs.wrappers.configured import as_entries
 from erl.errors import ErlError
-from erl.export.evaluation import agents_of, evaluate_module, staged
-from erl.export.module import PolicyModule
-from erl.export.policy import Policy
+from erl.policy.evaluation import agents_of, evaluate_module, staged
+from erl.policy.module import PolicyModule
+from erl.policy.policy import Policy
 from erl.runs.result import open_policy
 from erl.system.paths import user_path
 

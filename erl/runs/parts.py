@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from erl import seeds
-from erl.algorithm.loop import Loop
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.learners.experience import Experience
 from erl.learners.learner import Critic
+from erl.training.loop import Loop
 
 
 class Parts:

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from erl.algorithm.loop import Loop
-from erl.algorithm.source import RoundReport
-from erl.envs import wrappers
+from erl.collect.runner import EnvFacts
 from erl.envs.numbers import MOST_NAMES
-from erl.episode import Episode, success_rate
-from erl.export import onnx_model, policy_file
-from erl.export.policy import Policy
+from erl.envs.wrappers import configured as wrappers
 from erl.nets.team import TeamNetwork
-from erl.rollout.runner import EnvFacts
+from erl.play import Episode, success_rate
+from erl.policy import onnx_model, policy_file
+from erl.policy.policy import Policy
 from erl.runs import verdict
-from erl.runs.table import Table, read_table
-from erl.runs.tests import Choice, Test
+from erl.runs.closing import Choice, Test
+from erl.runs.files.table import Table, read_table
 from erl.runs.verdict import shortfall
 from erl.system import files
 from erl.system.plain import kwargs_to_plain
+from erl.training.loop import Loop
+from erl.training.source import RoundReport
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)

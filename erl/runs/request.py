@@ -1,7 +1,6 @@
 """Work out what a call to `train` asks for: which config, in which folder, and whether anything is left to do."""
 
 import logging
-import os
 from collections.abc import Set
 from typing import Any
 
@@ -11,11 +10,10 @@ from erl.config.schema import ENDLESS, Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
 from erl.runs.choices import CHOSEN_WHEN_TIMED, TIMED_ROUND_STEPS
-from erl.runs.folder import Folder, default_folder, read_summary
-from erl.system.paths import shell_words, user_path
+from erl.runs.files.folder import Folder, default_folder, read_summary
+from erl.system.paths import PathLike, shell_words, user_path
 
 log = logging.getLogger(__name__)
-PathLike = str | os.PathLike[str]
 TO_RESTART = "start again with --overwrite in place of --resume"
 
 

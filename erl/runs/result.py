@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from erl.config.layers import build_config
 from erl.config.schema import Config
 from erl.errors import ErlError
-from erl.export.policy import Policy, load_policy, read_run
-from erl.runs.curve import plot_run
-from erl.runs.folder import Folder, read_summary
-from erl.runs.table import figure, number, read_table
+from erl.policy.policy import Policy, load_policy, read_run
+from erl.runs.display.curve import plot_run
+from erl.runs.files.folder import Folder, read_summary
+from erl.runs.files.table import figure, number, read_table
 from erl.runs.trust import check_trusted, code_of_policy
 from erl.settings import checked
 from erl.system.paths import user_path

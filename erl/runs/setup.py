@@ -11,31 +11,31 @@ import numpy as np
 import torch
 
 from erl import seeds
-from erl.algorithm.health import rewards_cancel
-from erl.algorithm.loop import Loop
+from erl.collect.rollouts import Rollouts
+from erl.collect.runner import EnvFacts, Runner, Setup
+from erl.collect.stretches import StretchRunner
 from erl.config.changes import flatten
 from erl.config.schema import Config
-from erl.envs import wrappers
-from erl.envs.codec import may_need_offsets, with_offsets
-from erl.envs.demos import read_demos
+from erl.envs.codec.privileged import as_recorded, hidden_keys
+from erl.envs.codec.team import may_need_offsets, with_offsets
 from erl.envs.goals import NO_HER, goal_columns
 from erl.envs.layers import refusal_of_statistics
-from erl.envs.privileged import as_recorded, hidden_keys
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Episode, Job
+from erl.envs.wrappers import configured as wrappers
 from erl.errors import ErlError
-from erl.export.opponents import as_opponents
 from erl.nets.team import TeamNetwork
+from erl.play import Batch, Episode, Job
 from erl.plugins import gather_files
+from erl.policy.opponents import as_opponents
 from erl.replay import Replay
-from erl.rollout.rollouts import Rollouts
-from erl.rollout.runner import EnvFacts, Runner, Setup
-from erl.rollout.stretches import StretchRunner
+from erl.replay.demos import read_demos
+from erl.replay.hindsight import Hindsight, Judge
 from erl.runs import resources
-from erl.runs.adoption import cloned
-from erl.runs.hindsight import Hindsight, Judge
-from erl.runs.start import Start
+from erl.runs.start.adoption import cloned
+from erl.runs.start.policy import Start
 from erl.specs import EnvSpec
+from erl.training.health import rewards_cancel
+from erl.training.loop import Loop
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
 

@@ -15,30 +15,30 @@ from typing import Any
 from erl.config.changes import in_effect
 from erl.config.layers import ConfigSource
 from erl.config.schema import Config
-from erl.episode import Batch, Episode
 from erl.errors import EnvClosed, ErlError, require
-from erl.export.policy import Policy
+from erl.play import Batch, Episode
 from erl.plugins import forget_edited_files
+from erl.policy.policy import Policy
 from erl.replay.memory import row_bytes
 from erl.runs import resources
-from erl.runs.checkpoint import Checkpoints
 from erl.runs.choices import Choices, Pace
-from erl.runs.curve import write_curve
+from erl.runs.closing import UNTESTED, Choice, Test, due_tests, final_choice, play_test
+from erl.runs.display.curve import write_curve
+from erl.runs.display.progress import TrainingDisplay
 from erl.runs.elites import write_elites
-from erl.runs.folder import read_summary
+from erl.runs.files.checkpoint import Checkpoints
+from erl.runs.files.folder import read_summary
 from erl.runs.parts import Parts
-from erl.runs.progress import TrainingDisplay
 from erl.runs.records import RunLog, champion_policy, check_tables, looking_back, summarise, write_policy
-from erl.runs.request import TO_RESTART, PathLike, is_complete, resolve
+from erl.runs.request import TO_RESTART, is_complete, resolve
 from erl.runs.result import Run
 from erl.runs.setup import build_loop, check_env_values, code_files, open_rollouts
-from erl.runs.start import adopted_start, read_start
-from erl.runs.tests import UNTESTED, Choice, Test, due_tests, final_choice, play_test
+from erl.runs.start.policy import adopted_start, read_start
 from erl.runs.verdict import shortfall
 from erl.runs.witness import Witness
 from erl.settings import Count, Duration, check_callback, checked
 from erl.system.interrupts import Interrupts
-from erl.system.paths import check_writable
+from erl.system.paths import PathLike, check_writable
 
 log = logging.getLogger(__name__)
 _OPEN: "weakref.WeakValueDictionary[Path, Trainer]" = weakref.WeakValueDictionary()

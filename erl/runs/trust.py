@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from erl.envs import wrappers
-from erl.envs.mujoco import DM_CONTROL
-from erl.envs.steppers import ENVPOOL
+from erl.envs.adapters.libraries import ENVPOOL
+from erl.envs.adapters.mujoco import DM_CONTROL
+from erl.envs.wrappers import configured as wrappers
 from erl.errors import ErlError
 from erl.plugins import IN_MEMORY, names_code
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.algorithm.loop import Loop
-from erl.algorithm.shares import guaranteed_share
-from erl.runs.table import duration, figure, series
+from erl.runs.files.table import duration, figure, series
+from erl.training.loop import Loop
+from erl.training.shares import guaranteed_share
 
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}

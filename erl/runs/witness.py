@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from erl.episode import Batch, Episode, Job
+from erl.collect.rollouts import Rollouts
 from erl.errors import ErlError
-from erl.rollout.rollouts import Rollouts
+from erl.play import Batch, Episode, Job
 from erl.system.plain import from_plain, kwargs_to_plain
 
 log = logging.getLogger(__name__)

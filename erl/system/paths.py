@@ -11,6 +11,8 @@ from erl.errors import ErlError
 
 _LONGEST_NAME = 255
 
+PathLike = str | os.PathLike[str]
+
 
 def user_path(given: Any, name: str) -> Path:
     """`given` with `~` expanded, such that asking whether it exists can't fail. `name` is the argument, for errors."""

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from erl.errors import ErlError
-from erl.export.policy import Policy
+from erl.policy.policy import Policy
 from erl.runs.trainer import Trainer
 
 _SIZE, _LENGTH = 4, 10

@@ -5,9 +5,9 @@ import re
 import pytest
 import torch
 
+from erl.cli.checks import device as device_check
 from erl.learners import TD3
 from erl.learners.engines import Graphed
-from erl.runs import device_check
 from tests.cli.inline import inline
 from tests.learners.test_devices import raises
 

@@ -2,7 +2,7 @@ import time
 
 from numba.core import event
 
-from erl.runs.progress import Display
+from erl.runs.display.progress import Display
 
 
 def test_compiling_counts_towards_neither_the_rate_nor_the_time_left(monkeypatch, capsys):

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import erl
+from erl.collect.tape import TurnTape
 from erl.config.layers import presets
-from erl.export.onnx_model import export_onnx
-from erl.rollout.tape import TurnTape
+from erl.policy.onnx_model import export_onnx
 from tests.support import small, train
 from tests.toys.tensors import TensorClock
 

@@ -5,8 +5,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 import erl
+from erl.cli.checks.env import check_env
 from erl.config.layers import build_config
-from erl.runs.checkup import check_env
 from tests.support import train
 from tests.toys.awkward import Spaces
 from tests.toys.playing import random_play
@@ -39,7 +39,7 @@ def test_a_value_that_contradicts_its_space_is_warned_of_once(message, caplog, m
     random_play(WRONG[message], episodes=3)
     (said,) = caplog.messages
     assert message in said
-    monkeypatch.setattr("erl.runs.checkup._STEPS", 10)
+    monkeypatch.setattr("erl.cli.checks.env._STEPS", 10)
     assert check_env(build_config(env=WRONG[message])).warnings.count(said) == 1
 
 

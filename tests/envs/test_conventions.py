@@ -13,9 +13,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import erl
+from erl.cli.checks.env import check_env
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.runs.checkup import check_env
 from erl.system.interrupts import Terminated
 from tests.support import ROOT, train
 from tests.toys.awkward import Clock, Spaces
@@ -49,7 +49,7 @@ def test_an_env_object_gets_its_limit_back():
 
 
 def test_check_reports_the_limit_that_applies(monkeypatch):
-    monkeypatch.setattr("erl.runs.checkup._STEPS", 10)
+    monkeypatch.setattr("erl.cli.checks.env._STEPS", 10)
     settings = {"rollout.max_episode_steps": 400}
     assert dict(check_env(build_config(env="Pendulum-v1", set=settings)).facts)["time limit"] == "400 steps"
     stubborn = check_env(build_config(env=lambda: wrappers.TimeLimit(Spaces(), 5), set=settings))
@@ -165,7 +165,7 @@ def test_sys_exit_in_an_env_is_its_failure_but_sigterm_is_not(method):
 SCRIPT = """
 import functools, sys, gymnasium, erl.errors
 from erl.envs.source import EnvSource
-from erl.rollout.runner import Runner, Setup
+from erl.collect.runner import Runner, Setup
 from erl.workers import ProcessPool
 from tests.toys.simple import Match
 

@@ -10,8 +10,8 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import erl
-from erl.envs.demos import read_demos
 from erl.envs.source import EnvSource
+from erl.replay.demos import read_demos
 from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
 from tests.toys.goals import Point
 

@@ -12,13 +12,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
 import erl
+from erl.collect.runner import Runner, Setup
+from erl.collect.tape import TurnTape
 from erl.envs.arrays import Tensors
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
 from erl.errors import ErlError
 from erl.nets.team import TeamNetwork
-from erl.rollout.runner import Runner, Setup
-from erl.rollout.tape import TurnTape
+from erl.play import Batch, Job
 from tests.cli.inline import inline
 from tests.support import ROOT, SMALL_FLAGS, STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Poisoned
@@ -174,7 +174,7 @@ def test_a_wrong_shape_names_the_space():
 @pytest.mark.parametrize(("env", "as_tensors"), [(TensorClock, False), (TensorClock, True), (CapsuleClock, True)])
 def test_tensors_reach_the_replay_as_the_env_gave_them(env, mode, as_tensors, monkeypatch):
     if as_tensors:
-        monkeypatch.setattr("erl.envs.vector.arrays_for", lambda sample: Tensors("cpu"))
+        monkeypatch.setattr("erl.envs.adapters.vector.arrays_for", lambda sample: Tensors("cpu"))
     with erl.Trainer(**small(env, env_kwargs={"mode": mode}, set=STORE_ALL | {"evolution.step_share": 0.5})) as trainer:
         run, rows = trainer.run(), stored_rows(trainer)
     now = np.flatnonzero(rows["remaining"][:, 0])
@@ -189,16 +189,16 @@ def test_tensors_reach_the_replay_as_the_env_gave_them(env, mode, as_tensors, mo
 @pytest.mark.parametrize("repeat", [1, 2])
 def test_a_step_never_reads_from_the_device(mode, repeat, monkeypatch):
     """A tensor on PyTorch's meta device has no values, so any attempt fails."""
-    monkeypatch.setattr("erl.envs.vector.arrays_for", lambda sample: Tensors("meta"))
-    monkeypatch.setattr("erl.envs.vector.slot_of", lambda batch, slot: np.zeros(2))  # which a reset does read
-    monkeypatch.setattr("erl.rollout.torch_acting._load", lambda *_: torch.ones(1, dtype=torch.bool, device="meta"))
+    monkeypatch.setattr("erl.envs.adapters.vector.arrays_for", lambda sample: Tensors("meta"))
+    monkeypatch.setattr("erl.envs.adapters.vector.slot_of", lambda batch, slot: np.zeros(2))  # which a reset does read
+    monkeypatch.setattr("erl.collect.torch_acting._load", lambda *_: torch.ones(1, dtype=torch.bool, device="meta"))
     tapes = []
 
     def harvest(tape: TurnTape, *_):
         tapes.append(tape)
         raise ErlError("the turn is over")
 
-    monkeypatch.setattr("erl.rollout.fleet.Harvest", harvest)
+    monkeypatch.setattr("erl.collect.fleet.Harvest", harvest)
     with closing(Runner(Setup(EnvSource(TensorClock(mode=mode, device="meta"), action_repeat=repeat)))) as runner:
         jobs = [Job(TeamNetwork(runner.blueprint, seed).players(), seed, noise=0.1) for seed in range(3)]
         with pytest.raises(ErlError, match="the turn is over"):

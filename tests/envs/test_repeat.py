@@ -5,11 +5,11 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 import erl
+from erl.cli.checks.env import check_env
+from erl.collect.runner import Runner, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
-from erl.rollout.runner import Runner, Setup
-from erl.runs.checkup import check_env
+from erl.play import Batch, Job
 from tests.cli.inline import command_status
 from tests.support import small, train
 from tests.toys.awkward import Clock
@@ -81,7 +81,7 @@ def test_a_run_counts_decisions_and_its_policy_is_played_with_its_repeat():
 
 
 def test_workers_play_and_check_all_repeat(capsys, monkeypatch):
-    monkeypatch.setattr("erl.runs.checkup._STEPS", 10)
+    monkeypatch.setattr("erl.cli.checks.env._STEPS", 10)
     with erl.Trainer(**small("Pendulum-v1", steps=50, action_repeat=4, workers=1)) as trainer:
         assert trainer._rollouts.facts.time_limit == 50
         run = trainer.run()

@@ -9,9 +9,9 @@ import pytest
 from gymnasium.spaces import Box
 
 import erl
+from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
-from erl.rollout.runner import Runner, Setup
+from erl.play import Batch, Job
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, small, stored_rows, train
 from tests.toys.awkward import Clock

@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple, flatten
 
 import erl
-from erl.envs.spaces import describe, rebuild
+from erl.envs.codec.spaces import describe, rebuild
 from tests.support import STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Old, Spaces, Units
 from tests.toys.simple import Match

@@ -8,10 +8,10 @@ import pytest
 from gymnasium import wrappers
 
 import erl
+from erl.collect.runner import Runner, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
-from erl.rollout.runner import Runner, Setup
+from erl.play import Batch, Job
 from erl.runs.setup import env_source
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, assert_same_run, toy, train

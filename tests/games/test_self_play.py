@@ -5,11 +5,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import erl
-from erl.algorithm.league import League
 from erl.config.schema import SelfPlayConfig
-from erl.envs.codec import TeamCodec
-from erl.envs.teams import turn_to_turn
-from erl.episode import LATEST, RANDOM, Episode, Job, Match
+from erl.envs.adapters.teams import turn_to_turn
+from erl.envs.codec.team import TeamCodec
+from erl.play import LATEST, RANDOM, Episode, Job, Match
+from erl.training.league import League
 from tests.cli.inline import command_status
 from tests.support import assert_same_run, blueprint_of, small, stored_rows, toy, train
 from tests.toys.games import perfect_nim
@@ -92,7 +92,7 @@ def test_winning_three_games_in_four_against_random_play_is_191_elo():
     ],
 )
 def test_a_game_resumes_exactly_with_its_pool(env, options, monkeypatch):
-    monkeypatch.setattr("erl.algorithm.league._FEWEST_STEPS", 300)
+    monkeypatch.setattr("erl.training.league._FEWEST_STEPS", 300)
     train(env, steps=1600, out="whole", **options)
     train(env, steps=1000, out="parts", **options)
     train(env, steps=1600, out="parts", resume=True, **options)

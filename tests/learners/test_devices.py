@@ -10,12 +10,12 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from erl.algorithm.lineage import States
 from erl.config.layers import build_config
 from erl.learners.engines import Graphed, Stages
 from erl.learners.methods import METHODS
 from erl.replay import Replay, ReplayConfig
 from erl.runs.resources import choose_device
+from erl.training.lineage import States
 from tests.learners.test_engines import MIXED, PLAIN, both_methods, build
 from tests.support import blueprint_of, learner_of, random_episode
 

@@ -6,7 +6,8 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from stable_baselines3.common.logger import Logger
 
-from erl.episode import Episode, Job, Sampling
+from erl.collect.config import ExplorationConfig
+from erl.collect.noise import Noise
 from erl.errors import ErlError
 from erl.learners import DQN
 from erl.learners.experience import Experience
@@ -15,9 +16,8 @@ from erl.nets import flat
 from erl.nets.heads import to_action
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import gradients
+from erl.play import Episode, Job, Sampling
 from erl.replay import Replay, ReplayConfig
-from erl.rollout.config import ExplorationConfig
-from erl.rollout.noise import Noise
 from tests.support import blueprint_of, learner_of, random_episode, train
 
 BRANCHES = Box(-1, 1, (4,)), MultiDiscrete([3, 2, 4])

@@ -3,13 +3,13 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
-from erl.episode import Normaliser
 from erl.errors import ErlError
 from erl.learners import SAC
 from erl.learners.experience import Experience
 from erl.learners.learner import RewardScale
 from erl.learners.methods import METHODS
 from erl.nets.team import TeamNetwork
+from erl.play import Normaliser
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode
 

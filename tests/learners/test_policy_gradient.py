@@ -10,7 +10,8 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
-from erl.episode import Job, Sampling
+from erl.collect.config import ExplorationConfig
+from erl.collect.noise import Noise
 from erl.learners.experience import Experience
 from erl.learners.learner import Played
 from erl.learners.methods import METHODS
@@ -19,9 +20,8 @@ from erl.learners.ppo.reference import Trajectory, clipped_surrogate, gae, stand
 from erl.nets.distributions import log_prob_and_entropy
 from erl.nets.heads import to_action
 from erl.nets.team import TeamNetwork
+from erl.play import Job, Sampling
 from erl.replay import Replay, ReplayConfig
-from erl.rollout.config import ExplorationConfig
-from erl.rollout.noise import Noise
 from tests.learners.test_engines import MIXED, PLAIN
 from tests.support import blueprint_of, learner_of, random_episode
 

@@ -14,11 +14,11 @@ from erl.nets.critics import NormedLayer
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.replay import Replay, ReplayConfig
 from erl.replay.return_scale import LARGEST_RETURN, ReturnScale
-from tests.algorithm.test_scales import BLUEPRINT, paying
 from tests.learners.test_engines import MIXED, build
 from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, table, train
 from tests.toys.simple import Match
 from tests.toys.teams import Lists, Shifts
+from tests.training.test_scales import BLUEPRINT, paying
 
 SAC = {"learner.method": "sac", "rollout.scales": "running"}
 QUICK = SAC | {"learner.gamma": 0.5, "learner.actor_lr": 3e-3, "learner.critic_lr": 3e-3, "evolution.pop_size": 0}

@@ -3,8 +3,8 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
-from erl.envs.observations import ObservationCodec
-from erl.envs.spaces import describe
+from erl.envs.codec.observations import ObservationCodec
+from erl.envs.codec.spaces import describe
 from erl.nets.team import Observations, TeamNetwork
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, random_episode

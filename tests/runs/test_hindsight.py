@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import erl
+from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job, success_rate
-from erl.rollout.runner import Runner, Setup
+from erl.play import Batch, Job, success_rate
 from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
 from tests.toys.goals import Point
 

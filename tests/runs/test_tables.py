@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import erl
-from erl.runs.table import Table, read_table, to_csv
+from erl.runs.files.table import Table, read_table, to_csv
 
 CLEAN = "steps,test_return\n100,1.5\n200,\n300,2.5\n"
 

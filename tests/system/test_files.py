@@ -12,8 +12,8 @@ import pytest
 
 from erl.errors import ErlError
 from erl.replay import Replay, ReplayConfig
-from erl.runs.checkpoint import STATES, Checkpoints
-from erl.runs.folder import Folder
+from erl.runs.files.checkpoint import STATES, Checkpoints
+from erl.runs.files.folder import Folder
 from erl.storage import write_atomically
 from erl.system import files
 from tests.support import blueprint_of, random_episode

@@ -2,12 +2,12 @@ from contextlib import closing
 
 import numpy as np
 
+from erl.collect.config import RolloutConfig
+from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job, Normaliser
-from erl.export.policy import Policy
 from erl.nets.team import TeamNetwork
-from erl.rollout.config import RolloutConfig
-from erl.rollout.runner import Runner, Setup
+from erl.play import Batch, Job, Normaliser
+from erl.policy.policy import Policy
 
 USUAL_FACTS = {"kwargs": {}, "action_bounds": None, "max_episode_steps": None, "action_repeat": 1}
 USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": [], "values": {}}

@@ -3,10 +3,10 @@
 from contextlib import closing
 from pathlib import Path
 
+from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
-from erl.episode import Batch, Job
 from erl.nets.team import TeamNetwork
-from erl.rollout.runner import Runner, Setup
+from erl.play import Batch, Job
 from tests.unity.launcher import build
 
 

@@ -6,9 +6,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import erl
-from erl.envs.demos import read_demos
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.demos import demo_episodes, read_demo
+from erl.replay.demos import read_demos
 from erl.specs import EnvSpec
 from tests.support import small, stored_rows
 from tests.toys.awkward import Spaces

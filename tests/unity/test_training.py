@@ -237,7 +237,7 @@ def test_a_missing_or_unrunnable_file_is_explained():
 
 
 def test_check_describes_the_player_and_its_sensors(monkeypatch):
-    monkeypatch.setattr("erl.runs.checkup._STEPS", 100)
+    monkeypatch.setattr("erl.cli.checks.env._STEPS", 100)
     player = build("--cast", "teams", "--grid", "tags", "--package", "4.0.1")
     refused = inline("check", "--env", f"unity:{player}")
     assert refused.returncode == 2 and refused.stdout.startswith("erl ")

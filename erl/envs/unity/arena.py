@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.envs.base import Step
-from erl.envs.codec import TeamCodec
+from erl.envs.codec.team import TeamCodec
+from erl.envs.interface import Step
 from erl.envs.unity.behavior import Behavior, Record, Scene
 from erl.errors import ErlError, did_you_mean
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from erl.envs.codec import agent_spec
-from erl.envs.observations import SMALLEST_IMAGE
+from erl.envs.codec.observations import SMALLEST_IMAGE
+from erl.envs.codec.team import agent_spec
 from erl.errors import ErlError
 from erl.specs import AgentSpec, spans
 

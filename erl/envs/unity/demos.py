@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.codec import TeamCodec
+from erl.envs.codec.team import TeamCodec
 from erl.envs.unity import messages
 from erl.envs.unity.behavior import Action, Behavior, Record, channels_last
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.decoding import float_order, read_behavior, read_record
-from erl.episode import Episode
 from erl.errors import ErlError
+from erl.play import Episode
 from erl.specs import EnvSpec
 
 log = logging.getLogger(__name__)

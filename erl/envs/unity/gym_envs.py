@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from erl.envs.base import Step
-from erl.envs.spaces import rebuild, stack
+from erl.envs.codec.spaces import rebuild, stack
+from erl.envs.interface import Step
 from erl.envs.unity.behavior import Sensor
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.slots import open_scene

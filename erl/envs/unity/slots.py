@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from erl.envs.base import Step
-from erl.envs.codec import TeamCodec
+from erl.envs.codec.team import TeamCodec
+from erl.envs.interface import Step
 from erl.envs.unity.arena import Arena, Position, take_census
 from erl.envs.unity.behavior import Action, Record, Scene
 from erl.envs.unity.config import UnityConfig

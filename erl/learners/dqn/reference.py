@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.episode import Normaliser, Sampling
 from erl.errors import ErlError
 from erl.learners.built_in import OffPolicy
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
@@ -20,6 +19,7 @@ from erl.learners.learner import Critic, Metrics, RewardScale
 from erl.nets.heads import centre_branches, to_action
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks, gradients
+from erl.play import Normaliser, Sampling
 from erl.replay import Replay
 from erl.specs import AgentSpec, spans
 

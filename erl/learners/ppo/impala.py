@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from erl.episode import Player, Sampling
 from erl.learners.experience import Experience, actions_at, features_in_parts
 from erl.learners.learner import Learner, Metrics, Played
 from erl.learners.ppo.config import IMPALAConfig
@@ -15,6 +14,7 @@ from erl.learners.ppo.kernel import backward_sums
 from erl.learners.ppo.reference import PolicyGradient, Trajectory
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
+from erl.play import Player, Sampling
 from erl.replay import Replay
 
 

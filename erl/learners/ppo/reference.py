@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from erl import seeds
-from erl.episode import Normaliser, Player, Sampling
 from erl.learners.built_in import BuiltIn
 from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
@@ -21,6 +20,7 @@ from erl.nets.actors import make_orthogonal
 from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
+from erl.play import Normaliser, Player, Sampling
 from erl.replay import Replay
 
 _USUAL_VALUE, _LONGEST_HORIZON = 2, 100

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.episode import Deviations, Player, Sampling
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.config import LearnerConfig
 from erl.learners.engines import Stages
@@ -24,6 +23,7 @@ from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.nets.heads import to_action
 from erl.nets.team import LearnerActor
 from erl.nets.weights import clipped, gradients
+from erl.play import Deviations, Player, Sampling
 from erl.replay import Replay
 from erl.replay.memory import Transitions
 from erl.replay.return_scale import ReturnScale

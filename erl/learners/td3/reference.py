@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.episode import Normaliser, Player
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
@@ -22,6 +21,7 @@ from erl.nets.factories import build_module, check_output, unit_box
 from erl.nets.heads import centre_branches, straight_through, to_action
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
+from erl.play import Normaliser, Player
 from erl.replay import Replay
 from erl.replay.memory import Transitions
 

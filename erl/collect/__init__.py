@@ -1,0 +1,1 @@
+"""From jobs to segments and results, in this process or in workers."""

@@ -1,0 +1,1 @@
+"""What can be put around an env: the setting `wrappers`, action repeat and fixed opponents."""

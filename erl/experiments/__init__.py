@@ -1,1 +1,0 @@
-"""Many runs: ablations, their statistics, and reports."""

@@ -1,0 +1,77 @@
+"""How a policy turns rows into actions: a batch in PyTorch, or one episode's steps in the quickest way there is."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from erl.collect.acting import Arguments, CompiledActors
+from erl.envs.interface import Row
+from erl.kernels.acting import act
+from erl.kernels.compiler import announcing
+from erl.nets.heads import team_actions
+from erl.nets.team import TeamActors, TeamNetwork
+
+
+@torch.no_grad()
+def act_on_batch(
+    network: TeamNetwork, rows: Sequence[Row], memory: Tensor, noise: np.ndarray
+) -> tuple[np.ndarray, Tensor]:
+    """The actions [B, action] and the next memory. noise: [B, action]."""
+    vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
+    features, memory = network.perceive(vector, pixels, memory)
+    raw = TeamActors(network)(features)
+    return team_actions(network.spec, raw, mask, torch.from_numpy(noise)).numpy(), memory
+
+
+class Acting(Protocol):
+    """It keeps an episode's memory, and follows any change that is made to the network's weights."""
+
+    def reset(self) -> None: ...
+
+    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
+        """[action], for a finite row. noise: [1, action]."""
+
+
+def acting_for(network: TeamNetwork) -> Acting:
+    return TorchActing(network) if network.blueprint.beyond_kernels else CompiledActing(network)
+
+
+class TorchActing:
+    def __init__(self, network: TeamNetwork) -> None:
+        self._network = network
+        self.reset()
+
+    def reset(self) -> None:
+        self._memory = torch.zeros(1, self._network.memory_size)
+
+    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
+        actions, self._memory = act_on_batch(self._network, [row], self._memory, noise)
+        return actions[0]
+
+
+class CompiledActing:
+    def __init__(self, network: TeamNetwork) -> None:
+        actors, spec = CompiledActors(network.blueprint), network.spec
+        self._shift, self._scale = network.shift.numpy(), network.scale.numpy()
+        self._scales = np.zeros((2, spec.vector), np.float32)
+        self._arguments = actors.arguments(network.genome.numpy(), self._scales, players=())
+        self._allowed = None if spec.mask else np.ones(spec.action, bool)
+        self._steps = 0
+
+    def reset(self) -> None:
+        self._steps = 0
+
+    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
+        self._scales[0], self._scales[1] = self._shift, self._scale
+        mask, actions = row.mask if self._allowed is None else self._allowed, np.empty_like(noise)
+        arguments: Arguments = *self._arguments, self._steps, row.vector, mask, noise, actions
+        if self._steps:
+            act(*arguments)
+        else:
+            with announcing("the actor"):
+                act(*arguments)
+        self._steps += 1
+        return actions[0]

@@ -1,0 +1,1 @@
+"""What many runs show: statistics, tables, figures and pages."""

@@ -1,0 +1,227 @@
+"""A report's numbers, as tables of text."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from erl.reports.results import StoredRun
+from erl.reports.statistics import Estimate, bootstrap, iqm, p_value, probability_of_improvement
+from erl.runs import verdict
+from erl.runs.files.table import figure, number, read_table
+
+FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
+_RISK = 0.05
+BETTER, TOO_FEW = "better", "too few seeds to tell"
+Scores = dict[str, dict[str, np.ndarray]]
+"""By arm, then by env: the finished seeds' returns."""
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    links: Mapping[tuple[int, int], str] = {}
+    """By row and column, the relative path that a cell leads to."""
+
+
+def grouped(results: Iterable[StoredRun], key: Callable[[StoredRun], Any]) -> dict[Any, list[StoredRun]]:
+    groups: dict[Any, list[StoredRun]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def finished_scores(results: list[StoredRun]) -> Scores:
+    arms = grouped((result for result in results if not math.isnan(result.score)), lambda r: r.arm)
+    return {
+        arm: {env: np.array([r.score for r in own]) for env, own in grouped(runs, lambda r: r.env).items()}
+        for arm, runs in arms.items()
+    }
+
+
+def estimate(tasks: list[np.ndarray]) -> Estimate:
+    """The IQM, with no interval where a task has too few seeds for one."""
+    whole = bootstrap(iqm, tasks)
+    return whole if min(map(len, tasks)) >= FEWEST_FOR_INTERVAL else Estimate(whole.value, math.nan, math.nan)
+
+
+def _interval(value: Estimate) -> str:
+    return "too few seeds" if math.isnan(value.low) else f"{figure(value.low)} to {figure(value.high)}"
+
+
+def _mean(values: Iterable[float]) -> float:
+    return float(np.mean(known)) if (known := [value for value in values if not math.isnan(value)]) else math.nan
+
+
+def _percent(fraction: float) -> str:
+    return "-" if math.isnan(fraction) else f"{fraction:.0%}"
+
+
+def mean_success(results: Iterable[StoredRun]) -> float:
+    """Over the finished runs; NaN where their env doesn't report it."""
+    return _mean(result.success_rate for result in results)
+
+
+def returns_table(results: list[StoredRun]) -> Table:
+    rows = []
+    has_success = not math.isnan(mean_success(results))
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        done = [run for run in runs if not math.isnan(run.score)]
+        scores, share = np.array([run.score for run in done]), _mean(run.population_share for run in done or runs)
+        middle = (
+            [figure((own := estimate([scores])).value), _interval(own), figure(np.median(scores))]
+            if done
+            else ["-"] * 3
+        )
+        cost = [
+            _percent(share),
+            figure(_mean(run.latest("generation") for run in done or runs)),
+            figure(_mean(run.latest("seconds") / 60 for run in done or runs)),
+        ]
+        success = [_percent(mean_success(done))] * has_success
+        rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *success, *cost])
+    header = ["env", "arm", "finished", "IQM", "95% interval", "median"]
+    header += ["success rate"] * has_success + ["population's steps", "generations", "minutes"]
+    note = "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped."
+    if len({result.env for result in results}) == 1:  # a column less, for a narrow screen
+        return Table("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")
+    return Table("Test return", header, rows, note)
+
+
+def repertoires_table(results: list[StoredRun]) -> Table:
+    rows = []
+    kept = [result for result in results if not math.isnan(result.tested("qd_score"))]
+    for (env, arm), runs in grouped(kept, lambda r: (r.env, r.arm)).items():
+        score = estimate([np.array([run.tested("qd_score") for run in runs])])
+        coverage = _mean(run.tested("coverage") for run in runs)
+        rows.append([env, arm, figure(score.value), _interval(score), _percent(coverage)])
+    note = "From a fresh episode of each elite. Runs compare only if they set the same cells, bounds and floor."
+    return Table("Repertoires", ["env", "arm", "QD score's IQM", "95% interval", "coverage"], rows, note)
+
+
+def common_envs(scores: Scores) -> list[str]:
+    return [env for env in next(iter(scores.values()), {}) if all(env in own for own in scores.values())]
+
+
+def aggregate(scores: Scores, scale: Mapping[str, float]) -> tuple[dict[str, Estimate], str]:
+    """Each arm's IQM over the envs that all arms have, and how the returns were scaled."""
+    envs = common_envs(scores)
+    if len(envs) < 2:
+        return {arm: estimate([own[envs[0]]]) for arm, own in scores.items() if envs}, "test return"
+    given = all(env in scale for env in envs)
+    pooled = {env: np.concatenate([own[env] for own in scores.values()]) for env in envs}
+    units = {env: (0, scale[env]) if given else (pooled[env].min(), np.ptp(pooled[env]) or 1) for env in envs}
+    estimates = {
+        arm: estimate([(own[env] - low) / size for env, (low, size) in units.items()]) for arm, own in scores.items()
+    }
+    return (
+        estimates,
+        "return over each env's scale" if given else "return from each env's worst run (0) to its best (1)",
+    )
+
+
+def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
+    rows = [[arm, figure(value.value), _interval(value)] for arm, value in estimates.items()]
+    return Table(
+        "Over all envs",
+        ["arm", "IQM", "95% interval"],
+        rows,
+        f"The unit is {unit}. The bootstrap is stratified by env.",
+    )
+
+
+def compare(scores: Scores, first: str, second: str) -> tuple[Estimate, str]:
+    """The probability that a run of one arm beats a run of another in the envs that they share, and the verdict.
+
+    Among many arms some would differ by luck, so the 5% risk of a wrong verdict is divided among all their pairs.
+    """
+    envs = [env for env in scores[first] if env in scores[second]]
+    x, y = [scores[first][env] for env in envs], [scores[second][env] for env in envs]
+    probability, fewest = bootstrap(probability_of_improvement, x, y), min(map(len, x + y))
+    if fewest < FEWEST_FOR_INTERVAL or fewest * len(envs) < FEWEST_TO_TELL:
+        return probability._replace(low=math.nan), TOO_FEW
+    if probability.low <= 0.5 <= probability.high or p_value(x, y) > _RISK / math.comb(len(scores), 2):
+        return probability, "no clear difference"
+    return probability, BETTER if probability.value > 0.5 else "worse"
+
+
+def comparison_table(scores: Scores) -> Table:
+    rows, pairs = [], itertools.combinations(scores, 2)
+    for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
+        if scores[first].keys() & scores[second].keys():
+            probability, outcome = compare(scores, first, second)
+            interval = "-" if math.isnan(probability.low) else _interval(probability)
+            rows.append([first, second, f"{probability.value:.2f}", interval, outcome])
+    note = "The probability that a run of one arm beats a run of the other. "
+    note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env. "
+    note += "It allows for the number of pairs, so more arms need more seeds."
+    return Table("Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note)
+
+
+def trouble_table(results: list[StoredRun]) -> Table:
+    rows = [
+        [r.env, r.arm, str(r.seed), r.status, figure(r.latest("steps")), figure(r.latest("test_return")), r.error]
+        for r in results
+        if math.isnan(r.score)
+    ]
+    header = ["env", "arm", "seed", "status", "steps", "latest test", "error"]
+    return Table("Runs that have not finished", header, rows, "They are in the curves, and not in the statistics.")
+
+
+def runs_table(results: list[StoredRun], page_folder: Path) -> Table:
+    rows, links = [], {}
+    for row, result in enumerate(results):
+        folder = Path(os.path.relpath(result.path, page_folder)).as_posix()
+        has_curve = (result.path / "curve.png").is_file()
+        outcome = result.status if math.isnan(result.score) else figure(result.score)
+        trend = verdict.trend(result.summary)
+        rows.append([f"seed {result.seed}", result.arm, outcome, "curve" * has_curve, trend, result.env])
+        links[row, 0] = f"{folder}/"
+        if has_curve:
+            links[row, 3] = f"{folder}/curve.png"
+    note = "A run links to its folder, which the commands play and export take."
+    return Table("Runs", ["run", "arm", "test return", "", "trend", "env"], rows, note, links)
+
+
+def yardsticks_table(results: list[StoredRun]) -> Table:
+    rows = []
+    for env, runs in grouped(results, lambda r: r.env).items():
+        random, solved = (_mean(number(run.summary.get(key)) for run in runs) for key in verdict.YARDSTICKS)
+        if not (math.isnan(random) and math.isnan(solved)):
+            rows.append([env, figure(random), figure(solved)])
+    note = "Random play is the mean of the warm-up's episodes."
+    return Table("For comparison", ["env", *verdict.YARDSTICKS.values()], rows, note)
+
+
+def evolution_table(results: list[StoredRun]) -> Table:
+    rows = []
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        if generations := [row for run in runs for row in run.generations]:
+            makers = [run.summary["champion_source"] for run in runs if "champion_source" in run.summary]
+            evolved = verdict.Share(sum(maker in ("population", "island") for maker in makers), len(makers))
+            rows.append([env, arm, *map(str, verdict.Evolution.of(generations)), str(evolved)])
+    header = ["env", "arm", "injection", "critic-guided mutation", "other children", "novelty", "saved policies"]
+    note = (
+        "Over all seeds. Injection: generations in which the learner survived selection. Critic-guided mutation, "
+        "and other children: those that beat their parents. Novelty: generations in which it helped to choose parents. "
+        "Saved policies: those made by the population."
+    )
+    return Table("What evolution did", header, rows, note)
+
+
+def ancestry_table(result: StoredRun) -> Table:
+    champions = read_table(result.path / "champions.csv")
+    rows = [
+        [figure(number(c["steps"])), c["side"], c["source"], figure(number(c["return"])), c["ancestry"]]
+        for c in champions[-10:]
+    ]
+    note = f"The latest {len(rows)} of {len(champions)}. Ancestry runs from an origin through each operator."
+    return Table(
+        f"Champions of {result.path.resolve().name}", ["step", "side", "source", "return", "ancestry"], rows, note
+    )

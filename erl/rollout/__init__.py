@@ -1,1 +1,0 @@
-"""From jobs to episodes, in this process or in workers."""

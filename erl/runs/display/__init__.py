@@ -1,0 +1,1 @@
+"""What a run shows to people: its progress, its curve and its archive."""

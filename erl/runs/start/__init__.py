@@ -1,0 +1,1 @@
+"""The policy that a run starts from: one of ours, or someone else's."""

@@ -1,0 +1,1 @@
+"""Train many runs: a grid of envs, arms and seeds."""

@@ -1,0 +1,153 @@
+"""The scales of observations and rewards, which follow the data so that no setting depends on an env's units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from erl.envs.arrays import Arrays
+from erl.nets.blueprint import Blueprint
+from erl.play import Episode, Normaliser
+from erl.replay.magnitudes import Magnitudes
+from erl.state import Stateful
+
+_FIRST_ROWS = 100
+"""How many observations it takes to fix the centre that all are measured from."""
+_MOST_ROWS = 2048
+
+
+def thinned(episode: Episode) -> Episode:
+    """A sample of a bundle's steps, on the host. It holds only what scales are taken from."""
+    if episode.ended is None or (len(episode) <= _MOST_ROWS and isinstance(episode.vector, np.ndarray)):
+        return episode
+    steps = np.linspace(0, len(episode) - 1, min(len(episode), _MOST_ROWS)).astype(int)
+    vector = Arrays().get(episode.vector[np.append(steps, 0)])
+    return replace(
+        episode,
+        vector=vector,
+        action=np.zeros((len(steps), 0)),
+        reward=episode.reward[steps],
+        acting=episode.acting[steps],
+    )
+
+
+def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:
+    """From 0 to 1. A threshold would make a scale jump under the networks whenever the data drifted across it."""
+    return ((value - start) / (end - start)).clip(0, 1)
+
+
+class _Features(Stateful):
+    """One actor's observations, measured from the median of the first, so that an offset can't hide a wild one."""
+
+    saved = ("first", "centre", "zeros", "magnitudes")
+
+    def __init__(self, width: int) -> None:
+        self.first = np.zeros((0, width))
+        self.centre = np.zeros(width)
+        self.zeros = np.zeros(width)
+        self.magnitudes = Magnitudes(width, has_codes=True)
+
+    def add(self, rows: np.ndarray) -> None:
+        self.zeros += (rows == 0).sum(axis=0)
+        if len(self.first) < _FIRST_ROWS:  # measure those so far again, from a better centre
+            rows = np.concatenate([self.first, rows])
+            self.first = rows[:_FIRST_ROWS].copy()
+            self.centre = np.median(self.first, axis=0)
+            self.magnitudes = Magnitudes(len(self.centre), has_codes=True)
+        self.magnitudes.add(rows - self.centre)
+
+    def shift_and_scale(self) -> np.ndarray:
+        """[2, width]."""
+        offset, deviation, low, high = self.magnitudes.summary()
+        mean = self.centre + offset
+        spread = np.maximum(deviation, (high - low) / 10).clip(min=1e-37)
+        spread = np.where(high > low, spread, np.abs(mean).clip(min=1))
+        off_centre = _ramp(np.abs(mean) / deviation.clip(min=1e-37), 0.5, 1)
+        sparse = _ramp(self.zeros / self.magnitudes.count.sum(axis=1).clip(min=1), 0.4, 0.6)
+        sharing = max(1, sparse.sum()) ** (sparse / 2)
+        return np.stack([mean * off_centre, 1 / (spread * sharing)])
+
+
+class Scales:
+    """Agents that share an actor share their statistics, so that its inputs mean one thing."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.fixed_normaliser: Normaliser | None = None
+        """Takes the place of the running one."""
+        self._fixed_reward_scale: float | None = None
+        self._is_frozen = False
+        self.reward_centre = 0.0
+        """The warm-up's mean reward, once it has ended."""
+        self._blueprint = blueprint
+        self._features = [_Features(agent.vector) for agent in blueprint.actors]
+        self._features += [_Features(width) for width in [blueprint.spec.critic_vector] if width]
+        self._rewards = Magnitudes(1)
+
+    def add(self, episodes: Sequence[Episode]) -> None:
+        episodes = [episode for episode in episodes if len(episode)]
+        if not episodes or self._fixed_reward_scale:
+            return
+        vector = np.concatenate([episode.vector[:-1] for episode in episodes], dtype=np.float64)
+        acting = np.concatenate([episode.acting for episode in episodes])
+        for agent, columns in enumerate(self._blueprint.spec.vector_columns):
+            if acting[:, agent].any():
+                self._features[self._blueprint.actor_of[agent]].add(vector[acting[:, agent], columns])
+        for for_critics in self._features[len(self._blueprint.actors) :] if acting.any() else ():
+            for_critics.add(vector[acting.any(axis=1), self._blueprint.spec.critic_columns])
+
+        reward = np.concatenate([episode.reward for episode in episodes], dtype=np.float64)
+        self._rewards.add(reward[acting][:, None])
+        if self._is_frozen:
+            self.freeze()
+
+    def freeze(self) -> None:
+        """Keep the observations' scales as they are, and the rewards' as soon as there has been any reward."""
+        self._is_frozen = True
+        self.fixed_normaliser = self.normaliser()
+        self._fixed_reward_scale = self._fixed_reward_scale or self._running_reward_scale()
+
+    def normaliser(self) -> Normaliser:
+        """Standardises each feature. A rare one's spikes stay within 10, and a constant one keeps its own size.
+
+        One that lies around zero is not shifted, which would cost a symmetric actor its symmetry.
+        Features that are mostly zero, such as contact forces, share one feature's variance: many would drown the rest.
+        """
+        if self.fixed_normaliser is not None:
+            return self.fixed_normaliser
+        of_actor = [features.shift_and_scale() for features in self._features]
+        of_agent = [of_actor[actor] for actor in self._blueprint.actor_of]
+        return Normaliser(
+            *np.concatenate([*of_agent, *of_actor[len(self._blueprint.actors) :]], axis=1).astype(np.float32)
+        )
+
+    def fix_reward_centre(self) -> None:
+        self.reward_centre = float(np.float32(self._rewards.summary().mean[0]))
+
+    def reward_scale(self, centre: float = 0.0) -> float:
+        """One over the root mean square of the rewards less `centre`; 1 while all of those have been zero."""
+        if self._fixed_reward_scale and not centre:
+            return self._fixed_reward_scale
+        return self._running_reward_scale(centre) or 1.0
+
+    def _running_reward_scale(self, centre: float = 0.0) -> float | None:
+        mean, deviation, low, high = (float(column[0]) for column in self._rewards.summary())
+        typical = abs(float(np.float32(low)) - centre) if low == high else math.hypot(mean - centre, deviation)
+        return 1 / typical if typical else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "features": [features.state_dict() for features in self._features],
+            "rewards": self._rewards.state_dict(),
+            "reward_centre": self.reward_centre,
+            "fixed": [self.fixed_normaliser, self._fixed_reward_scale, self._is_frozen],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for features, saved in zip(self._features, state["features"], strict=True):
+            features.load_state_dict(saved)
+        self._rewards.load_state_dict(state["rewards"])
+        self.reward_centre = state["reward_centre"]
+        normaliser, self._fixed_reward_scale, self._is_frozen = state["fixed"]
+        self.fixed_normaliser = normaliser and Normaliser(*normaliser)
