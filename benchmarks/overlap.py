@@ -32,7 +32,7 @@ def two_processes() -> float:
 def rounds(env: str, steps: int, config: str) -> dict[str, float]:
     """The parts of the time on one core, and the gain if each round's playing and learning overlapped at no cost."""
     import erl
-    from erl.collect.runner import Runner
+    from erl.collect.collector import Collector
 
     total, now = Counter[str](), Counter[str]()
 
@@ -45,8 +45,8 @@ def rounds(env: str, steps: int, config: str) -> dict[str, float]:
 
         return wrapper
 
-    play = Runner.play
-    Runner.play = timed("playing", play)
+    play = Collector.play
+    Collector.play = timed("playing", play)
     with (
         tempfile.TemporaryDirectory() as out,
         erl.Trainer(env, config=config, out=out, workers=0, test={"every": 0}) as trainer,
@@ -60,7 +60,7 @@ def rounds(env: str, steps: int, config: str) -> dict[str, float]:
             now["serial"] = now["all"] - now["playing"] - now["learning"]
             shared = max(now["playing"], now["learning"]) if trainer.learner else now["playing"] // 2
             total.update(now, ideal=shared + now["serial"])
-    Runner.play = play
+    Collector.play = play
     parts = {name: total[name] / total["all"] for name in ("playing", "learning", "serial")}
     return parts | {"best_gain": total["all"] / total["ideal"]}
 

@@ -19,7 +19,7 @@ from workloads import cheetah_learner, filled_replay, random_episode
 
 import erl
 from erl.collect.acting import CompiledActors
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.nets.team import TeamNetwork
@@ -53,7 +53,7 @@ def rollouts() -> dict[str, Any]:
     harness.pin(1)
 
     def compare(name: str) -> dict[str, Any]:
-        with closing(Runner(Setup(EnvSource(name)))) as runner, gymnasium.make(name) as env, threads(1):
+        with closing(Collector(Setup(EnvSource(name)))) as runner, gymnasium.make(name) as env, threads(1):
             spec, player = runner.env.spec, TeamNetwork(runner.blueprint, 0).player(0)
             batch, replay = (
                 Batch([Job((player,), seed, 0.2) for seed in range(500)], limit=3000),
@@ -116,7 +116,7 @@ def population() -> dict[str, Any]:
 def replay_size() -> dict[str, Any]:
     """The learner's and the replay's part of a step: storing it, and half an update."""
     harness.pin(1)
-    with closing(Runner(Setup(EnvSource(CHEETAH)))) as runner, threads(1):
+    with closing(Collector(Setup(EnvSource(CHEETAH)))) as runner, threads(1):
         learner, episode = cheetah_learner(build_config()), random_episode(runner.env.spec)
 
         def rate(replay: Replay) -> Callable[[], float]:

@@ -36,6 +36,7 @@ class AgentSpec:
     """The keys that only the critics see, during training. `observation_space` names them under `critic_only`."""
     critic_vector: int = 0
     """How many numbers those are."""
+    has_float_pixels: bool = False
 
     @property
     def pixels(self) -> int:
@@ -98,6 +99,11 @@ class EnvSpec:
     @property
     def pixels(self) -> int:
         return self.pixel_columns[-1].stop
+
+    @property
+    def pixel_dtype(self) -> str:
+        """Pixels go from 0 to 255. They are floats only if an env gives floats, which bytes would round."""
+        return "float32" if any(agent.has_float_pixels for agent in self.agents) else "uint8"
 
     @property
     def action(self) -> int:

@@ -54,11 +54,12 @@ def write_atomically(path: Path, data: bytes | str) -> None:
 def save_tree(path: Path, tree: Any) -> None:
     """Store dicts and lists of NumPy arrays and JSON values."""
     arrays: dict[str, np.ndarray] = {}
+    keys: dict[int, str] = {}
 
     def set_aside(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        key = str(len(arrays))
+        key = keys.setdefault(id(value), str(len(arrays)))  # an array that many share is stored once
         arrays[key] = np.require(value, requirements="C")
         return {"$array": key}
 

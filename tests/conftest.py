@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from erl.learners.methods import AutoConfig
-from erl.runs import trust
+from erl.runs.opening import trust
 from erl.workers import InlinePool
 from tests.support import ROOT, isolated
 

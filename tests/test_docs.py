@@ -11,7 +11,7 @@ from erl.cli.arguments import Parser
 from erl.cli.main import COMMANDS
 from erl.config.layers import build_config
 from erl.config.study import load_study, plan_runs
-from erl.runs.setup import env_source
+from erl.runs.opening.parts import env_source
 from erl.runs.trainer import train
 from tests.cli.inline import inline
 from tests.support import ROOT

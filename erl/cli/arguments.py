@@ -53,8 +53,8 @@ def add_env(parser: Any, **options: Any) -> None:
     parser.add_argument("--env", help=kinds + options.pop("more", ""), **options)
 
 
-def add_trust(parser: Any, meaning: str = "run code that the folder names outside the working directory") -> None:
-    parser.add_argument("--trust", action="store_true", help=meaning)
+def add_trust(parser: Any) -> None:
+    parser.add_argument("--trust", action="store_true", help="run code that the folder names, even if it isn't yours")
 
 
 def add_set(parser: Any) -> None:

@@ -36,7 +36,7 @@ def _checkups(options: argparse.Namespace) -> Iterator["Checkup"]:
     from erl.cli.checks.device import check_learners
     from erl.cli.checks.env import check_env, check_system
     from erl.config.layers import build_config
-    from erl.runs.request import check_runnable
+    from erl.runs.opening.request import check_runnable
     from erl.runs.resources import check_device
 
     config = build_config(options.config, set=options.set, env=options.env)

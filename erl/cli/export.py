@@ -27,7 +27,7 @@ def execute(options: argparse.Namespace) -> None:
 
     run = user_path(options.run, "RUN")
     behavior = behavior_of(options)
-    policy, _, _ = open_policy(run, options.trust, behavior)
+    policy, _ = open_policy(run, options.trust, behavior)
     if behavior and options.out is None:
         raise ErlError("an elite's model would be taken for the champion's. Name it with --out FILE.onnx")
     if options.out is not None:

@@ -96,8 +96,8 @@ def execute(options: argparse.Namespace) -> None:
     from erl.runs.result import open_policy
 
     path, other_env = user_path(options.run, "RUN"), build_config(env=options.env).env
-    policy, env, kwargs = open_policy(path, options.trust, behavior_of(options), other_env, needs_env=True)
-    kwargs = kwargs | _drawing(env, options, video.has_display())
+    policy, env = open_policy(path, options.trust, behavior_of(options), other_env, needs_env=True)
+    kwargs = _drawing(env, options, video.has_display())
     replaced = ", in place of the file that was there" if options.video and options.video.exists() else ""
     episodes = options.episodes or (1 if options.video else 3)
     with ExitStack() as stack:
@@ -112,7 +112,7 @@ def execute(options: argparse.Namespace) -> None:
 
 def _play(stage: "Stage", count: int, seed: int) -> None:
     from erl.play import success_rate
-    from erl.runs.records import mean_return
+    from erl.training.duel import mean_return
 
     returns: dict[str, list[float]] = {side: [] for side in stage.sides}
     successes = []
@@ -132,15 +132,17 @@ def _record(stage: "Stage", film: "Film", episodes: int, seed: int) -> None:
     from erl.policy.video import FilmIsFull
     from erl.runs.display.progress import Display
 
-    runner = stage.runner
-    env = getattr(runner.env, "env", None)
-    longest = (runner.cap.limit or runner.cap.steps) * runner.setup.source.action_repeat + 1  # with the reset's frame
+    collector = stage.collector
+    env = collector.env.env
+    longest = (
+        collector.cap.limit or collector.cap.steps
+    ) * collector.setup.source.action_repeat + 1  # with the reset's frame
 
     def shoot() -> None:
         film.shoot(env)
         display.show(film.steps, "filming")
 
-    runner.watcher = shoot
+    collector.watcher = shoot
     with Display(0, math.ceil(min(episodes * longest, film.most_steps(env)))) as display:
         try:
             _play(stage, episodes, seed)

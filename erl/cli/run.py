@@ -48,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="rollout processes; 0 stays in this one (default: by cores)",
     )
-    add_trust(where, "resume although the env, or code that the run names, has changed")
+    add_trust(where)
+    where.add_argument("--accept-changes", action="store_true", help="resume although the env or its code has changed")
     add_running(where)
 
 
@@ -76,7 +77,7 @@ def _resuming(path: Path, options: argparse.Namespace) -> str:
 
 
 def _conclude(run: Any, options: argparse.Namespace) -> None:
-    from erl.runs.trust import code_of_policy, untrusted
+    from erl.runs.opening.trust import code_of_policy, untrusted
     from erl.runs.verdict import closing_lines
 
     print(*closing_lines(run.summary), f"Folder: {run.path}", sep="\n")
@@ -88,5 +89,5 @@ def _conclude(run: Any, options: argparse.Namespace) -> None:
     elif summary["status"] == "finished" and wants_more:
         print(f"Train longer: {command_line('run', '--resume', run.path, '--steps', 2 * summary['steps'])}")
     else:
-        trust = ["--trust"] * bool(untrusted([run.config.env, *code_of_policy(run.config)]))
+        trust = ["--trust"] * bool(untrusted([run.config.env, *code_of_policy(run.config)], run.path))
         print(f"Play it: {command_line('play', run.path, *trust)}")

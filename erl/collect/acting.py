@@ -1,4 +1,4 @@
-"""The interface of whatever chooses a runner's actions, and the actors that do so through the compiled kernels."""
+"""The interface of whatever chooses the slots' actions, and the actors that do so through the compiled kernels."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from erl.envs.arrays import Array, Arrays
-from erl.envs.interface import Row, Tick
+from erl.envs.arrays import Array
+from erl.envs.interface import Tick
 from erl.kernels.acting import WORK_ROWS, act, act_in_slots
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import INPUTS, OFFSET, new_tape
@@ -17,31 +17,26 @@ from erl.play import Player
 
 Team = Sequence[Player | None]
 """A player for each side. None plays at random."""
-Act = Callable[[int, Row, np.ndarray, np.ndarray], bool]
-"""(step, row, noise, actions): write row `step % len(actions)` of the actions, or return False if the row is
-not finite. It keeps the episode's memory."""
-
 Arguments = tuple[Any, ...]
 
 _TOGETHER = 32  # slots in one pass
 
 
-class SlotActors(Protocol):
-    """They act in many slots at once, and keep each slot's memory."""
+class Actors(Protocol):
+    """They act in all slots at once, and keep each slot's memory."""
 
     def load(self, teams: Sequence[Team]) -> None: ...
 
-    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
-        """[S, action]. `team` [S] is each slot's place among those loaded. Only the deciding slots' rows count."""
+    def assign(self, team: Array) -> None:
+        """`team` [S] is each slot's place among those loaded."""
+
+    def act(self, tick: Tick, noise: Array) -> Array:
+        """[S, action]. Only the deciding slots' rows count."""
 
 
-class Actors(Protocol):
-    def start(self, players: Team) -> Act: ...
+class CompiledNetworks:
+    """A team's actors in the form that the kernels take."""
 
-    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors: ...
-
-
-class CompiledActors:
     def __init__(self, blueprint: Blueprint) -> None:
         config, spec = blueprint.config, blueprint.spec
         widths = [blueprint.widths(agent) for agent in blueprint.actors]
@@ -52,7 +47,6 @@ class CompiledActors:
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
         self._blueprint = blueprint
         self._side_of_column = blueprint.side_of_column
-        self._allowed = None if spec.mask else np.ones(spec.action, bool)
 
     def weights(self, players: Team) -> tuple[np.ndarray, np.ndarray]:
         """The sides' genomes end to end, and their shifts and scales [2, vector]."""
@@ -95,22 +89,10 @@ class CompiledActors:
         work = self.work(deviation_layers)
         return params, self.layers, deviations, deviation_layers, agents, branch_stop, scales, window, work
 
-    def start(self, players: Team) -> Act:
-        bound, allowed, width = self.bind(players), self._allowed, self.spec.vector
 
-        def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
-            mask = row.mask if allowed is None else allowed
-            return len(row.vector) == width and bound(t, row.vector, mask, noise, actions)
-
-        return step
-
-    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
-        return CompiledSlotActors(self, slots)
-
-
-class CompiledSlotActors:
-    def __init__(self, single: CompiledActors, slots: int) -> None:
-        spec = single.spec
+class CompiledActors:
+    def __init__(self, blueprint: Blueprint, slots: int) -> None:
+        spec, single = blueprint.spec, CompiledNetworks(blueprint)
         self._single = single
         self._windows = np.zeros((slots, single.layout.history, spec.vector), np.float32)
         self._allowed = None if spec.mask else np.ones((slots, spec.action), bool)
@@ -122,25 +104,18 @@ class CompiledSlotActors:
         )
 
     def load(self, teams: Sequence[Team]) -> None:
-        self._params, self._scales = map(np.stack, zip(*map(self._single.weights, teams), strict=True))
-        self._deviations = _, layers = self._single.deviations(teams)
-        self._scratch = self._single.work(layers), *self._room, new_tape(layers, _TOGETHER)
+        single, (agents, branch_stop, *_) = self._single, self._single.layout
+        params, scales = map(np.stack, zip(*map(single.weights, teams), strict=True))
+        deviations, layers = single.deviations(teams)
+        room = single.work(layers), *self._room, new_tape(layers, _TOGETHER)
+        self._networks = params, single.layers, deviations, layers, agents, branch_stop, scales, self._windows, room
 
-    def act(self, tick: Tick, team: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        order = team.argsort(kind="stable")
-        actions = np.zeros_like(noise)
-        layers, (agents, branch_stop, *_) = self._single.layers, self._single.layout
-        networks = (
-            self._params,
-            layers,
-            *self._deviations,
-            agents,
-            branch_stop,
-            self._scales,
-            self._windows,
-            self._scratch,
-        )
+    def assign(self, team: np.ndarray) -> None:
+        self._team, self._order = team, team.argsort(kind="stable")
+
+    def act(self, tick: Tick, noise: np.ndarray) -> np.ndarray:
+        order, actions = self._order[tick.deciding[self._order]], np.zeros(noise.shape, np.float32)
         masks = np.ascontiguousarray(tick.row.mask) if self._allowed is None else self._allowed
         vectors = np.ascontiguousarray(tick.row.vector)
-        act_in_slots(*networks, order[tick.deciding[order]], team, tick.begins, vectors, masks, noise, actions)
+        act_in_slots(*self._networks, order, self._team, tick.begins, vectors, masks, noise, actions)
         return actions

@@ -1,4 +1,4 @@
-"""Notice numbers that their Box doesn't allow. Whole episodes are checked as arrays, so that a step costs nothing.
+"""Notice numbers that their Box doesn't allow. Whole segments are checked as arrays, so that a step costs nothing.
 
 Shapes, choices and images are checked in `observations.py`, as they are read: the rows no longer show those faults.
 """
@@ -7,7 +7,7 @@ import numpy as np
 
 from erl.envs.codec.observations import ObservationCodec
 from erl.envs.codec.spaces import field
-from erl.play import Episode
+from erl.play import Segment
 from erl.specs import EnvSpec
 from erl.system.notices import Notices
 
@@ -37,21 +37,21 @@ class BoundsCheck:
         self._agent_of = np.repeat(range(len(spec.agents)), [agent.vector for agent in spec.agents])
         self._watching = bool(np.isfinite([low, high]).any())
 
-    def inspect(self, episode: Episode) -> None:
+    def inspect(self, segment: Segment) -> None:
         """Warns of the first value that is wrong, and then stops looking."""
-        if not self._watching or not len(episode) or not isinstance(episode.vector, np.ndarray):
+        if not self._watching or not len(segment) or not isinstance(segment.vector, np.ndarray):
             return
-        vector = episode.vector[:, : len(self._offset)]
+        vector = segment.vector[:, : len(self._offset)]
         vector = vector + self._offset if self._offset.any() else vector
         wrong = (vector < self._least) | (vector > self._most)
         if len(self._whole):
             wrong[:, self._whole] |= vector[:, self._whole] % 1 != 0
         if len(self._spec.agents) > 1:  # an absent agent reads as zeros
-            wrong = wrong[:-1] & episode.acting[:, self._agent_of]
+            wrong = wrong[:-1] & segment.acting[:, self._agent_of]
         if wrong.any():
             self._watching = False
             step, column = np.argwhere(wrong)[0]
-            when = f"at step {step} of" if episode.ended is None else "in"
+            when = f"at step {step} of" if len(segment.spans()) == 1 else "in"
             Notices().warn("bounds", self._describe(vector[step, column], when, column))
 
     def _describe(self, value: float, when: str, column: int) -> str:

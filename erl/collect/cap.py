@@ -1,20 +1,28 @@
 """Where episodes are cut: at the steps that were asked for, at the env's own limit, or at a default."""
 
 from erl.collect.config import EPISODE_CAP
-from erl.envs.interface import ArrayEnv, SlotEnv
-from erl.play import Episode
+from erl.envs.interface import Slots
+from erl.play import Result
 from erl.system.notices import Notices
 
 
 class Cap:
     """Counts decisions. It raises the env's limit if more are `wanted`, until `restore`."""
 
-    def __init__(self, env: SlotEnv | ArrayEnv, repeat: int, wanted: int | None, setting: str, may_raise: bool) -> None:
+    def __init__(self, env: Slots, repeat: int, wanted: int | None, setting: str, may_raise: bool) -> None:
         self._env, self._setting, self._notices = env, setting, Notices()
+        self._repeat, self._wanted, self._may_raise = repeat, wanted, may_raise
+        self.cuts = 0
+        """How many episodes were ended here and not by the env."""
+        self.follow_env()
+
+    def follow_env(self) -> None:
+        """Take the limit that the env declares now."""
+        env, wanted = self._env, self._wanted
         self._simulator_limit = env.time_limit
-        self.declared = env.time_limit and -(-env.time_limit // repeat)
+        self.declared = env.time_limit and -(-env.time_limit // self._repeat)
         """The env's own limit."""
-        if wanted and self.declared and wanted > self.declared and not may_raise:
+        if wanted and self.declared and wanted > self.declared and not self._may_raise:
             wanted = None
         self.limit = wanted or self.declared
         """The limit that applies, as far as episodes have shown."""
@@ -23,9 +31,7 @@ class Cap:
         self._raised = bool(wanted and self.declared and wanted > self.declared)
         self._in_doubt = self._raised
         if self._raised:
-            env.set_time_limit(self.steps * repeat)
-        self.cuts = 0
-        """How many episodes were ended here and not by the env."""
+            env.set_time_limit(self.steps * self._repeat)
 
     def note_cut(self) -> None:
         self.cuts += 1
@@ -36,13 +42,13 @@ class Cap:
                 f"Set {self._setting} to change that.",
             )
 
-    def inspect(self, episode: Episode) -> None:
+    def inspect(self, episode: Result) -> None:
         """An env may count its steps by itself, whatever its wrappers allow."""
         if not self._in_doubt or not episode.complete or episode.steps < (self.declared or 0):
             return
         if episode.steps > (self.declared or 0):
             self._in_doubt = False
-        elif not (episode.tally.terminated if episode.tally else episode.terminated[-1].all()):
+        elif not episode.terminated_at:
             self.limit = self.declared
             self._notices.warn(
                 "fixed time limit",

@@ -1,169 +1,144 @@
-"""Exploration noise, drawn a block of steps at a time: for one episode, or for many slots."""
+"""Exploration noise, drawn a block of steps at a time."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from erl.collect.config import ExplorationConfig
-from erl.envs.arrays import Array, Arrays
+from erl.envs.arrays import HOST, Array, Arrays
 from erl.kernels.acting import correlate
 from erl.nets.blueprint import Blueprint
-from erl.play import Job, Sampling
+from erl.play import Job
 
 BLOCK = 128
-_SLOT_BLOCK = 16
+"""Steps, in one slot."""
+_SHORTEST_BLOCK = 16
 _TEMPERATURE = 2.5
 """Gumbel noise on logits, for each unit of deviation on continuous actions."""
-_DROWNING = 1e12
-"""A temperature at which no logit counts."""
+_UNIFORM_TEMPERATURE = 1e12
+"""One at which no logit counts."""
 
 
-def _random_columns(blueprint: Blueprint, job: Job) -> list[slice]:
-    sides = zip(blueprint.sides.values(), job.players, strict=True)
-    return [blueprint.spec.action_columns[i] for members, player in sides if player is None for i in members]
+class NoiseTables:
+    """What a team's noise depends on beside its job. Each is [action]."""
 
+    def __init__(self, blueprint: Blueprint, config: ExplorationConfig) -> None:
+        spec = blueprint.spec
+        self.config, self.branches = config, spec.branch_columns
+        self.is_choice = np.zeros(spec.action, bool)
+        self.usual_scale = np.ones(spec.action, np.float32)
+        """What each column's standard noise is multiplied by, for each unit of a job's noise."""
+        for agent, columns in zip(spec.agents, spec.action_columns, strict=True):
+            if 0 < config.dimensions < agent.continuous:
+                self.usual_scale[columns] = (config.dimensions / agent.continuous) ** 0.5
+        for branch in spec.branch_columns:
+            self.is_choice[branch], self.usual_scale[branch] = True, _TEMPERATURE
+        self.choices = int(self.is_choice.sum())
+        side_of = {agent: side for side, agents in enumerate(blueprint.sides.values()) for agent in agents}
+        self.side = np.repeat([side_of[i] for i in range(len(spec.agents))], [agent.action for agent in spec.agents])
 
-def _usual_scales(blueprint: Blueprint, config: ExplorationConfig) -> np.ndarray:
-    """[action]: what each column's standard noise is multiplied by, for each unit of a job's noise."""
-    scales = np.ones(blueprint.spec.action, np.float32)
-    for agent, columns in zip(blueprint.spec.agents, blueprint.spec.action_columns, strict=True):
-        if 0 < config.dimensions < agent.continuous:
-            scales[columns] = (config.dimensions / agent.continuous) ** 0.5
-    for branch in blueprint.spec.branch_columns:
-        scales[branch] = _TEMPERATURE
-    return scales
+    def scale(self, job: Job) -> np.ndarray:
+        """Random players, and those that sample their policy, get standard noise."""
+        scale = job.sampling.scale if job.sampling else np.float32(job.noise) * self.usual_scale
+        is_standard = [player is None or player.deviations is not None for player in job.players]
+        return np.where(np.take(is_standard, self.side), np.float32(1), scale) if any(is_standard) else scale
 
+    def is_uniform(self, job: Job) -> np.ndarray:
+        """A random player's outputs are zero, so its noise is its whole action."""
+        return np.take([player is None for player in job.players], self.side) & ~self.is_choice
 
-def _scales(blueprint: Blueprint, usual: np.ndarray, job: Job) -> np.ndarray:
-    """[action], for that job. Random players, and those that sample their policy, get standard noise."""
-    scales = job.sampling.scale.copy() if job.sampling else np.float32(job.noise) * usual
-    for members, player in zip(blueprint.sides.values(), job.players, strict=True):
-        for i in members if player is None or player.deviations else ():
-            scales[blueprint.spec.action_columns[i]] = 1
-    return scales
-
-
-def _samples_policy(job: Job) -> bool:
-    return any(player and player.deviations for player in job.players)
-
-
-def _process(config: ExplorationConfig, job: Job) -> tuple[float, float]:
-    """The weights of the last step's noise, and of a fresh draw."""
-    if _samples_policy(job):
-        return 0.0, 1.0
-    if config.process == "ou":
-        return 1 - config.theta, 1.0
-    correlation = config.correlation if job.correlation is None else job.correlation
-    return correlation, (1 - correlation**2) ** 0.5
-
-
-def _held(noise: np.ndarray, probability: float | None, rng: np.random.Generator) -> np.ndarray:
-    """[steps, ..., options]: with that probability, a step keeps the one before's (Dabney et al., 2021)."""
-    if not probability:
-        return noise
-    is_fresh = rng.random((*noise.shape[:-1], 1)) >= probability
-    steps = np.arange(len(noise)).reshape(-1, *[1] * (noise.ndim - 1))
-    return np.take_along_axis(noise, np.maximum.accumulate(steps * is_fresh), axis=0)
+    def process(self, job: Job) -> tuple[float, float]:
+        """The weights of the last step's noise, and of a fresh draw."""
+        if any(player and player.deviations for player in job.players):
+            return 0.0, 1.0
+        if self.config.process == "ou":
+            return 1 - self.config.theta, 1.0
+        correlation = self.config.correlation if job.correlation is None else job.correlation
+        return correlation, (1 - correlation**2) ** 0.5
 
 
 class Noise:
-    def __init__(self, blueprint: Blueprint, config: ExplorationConfig, job: Job) -> None:
-        self._spec = blueprint.spec
-        self._scale = _scales(blueprint, _usual_scales(blueprint, config), job)
-        self._random = _random_columns(blueprint, job)
-        self._sampling, self._holding = job.sampling, job.correlation
-        self._rng = np.random.default_rng([job.seed, 1]) if job.sampling or self._scale.any() else None
-        self._state = np.zeros(self._spec.action, np.float32)
-        self._keep, self._fresh = _process(config, job)
-        if config.process == "gaussian" and self._rng is not None:
-            self._state = self._rng.standard_normal(self._spec.action, np.float32)
+    """Each slot has its own draws, which its team's job scales. The last job gives the seed and the process."""
+
+    def __init__(self, tables: NoiseTables, teams: Sequence[Job], slots: int = 1, arrays: Arrays = HOST) -> None:
+        self._tables, self._arrays, self._job = tables, arrays, teams[-1]
+        self._shape = max(_SHORTEST_BLOCK, BLOCK // slots), slots, len(tables.is_choice)
+        scale = np.array([tables.scale(job) for job in teams])
+        epsilon = [job.sampling.epsilon if job.sampling else 0.0 for job in teams]
+        has_random = any(None in job.players for job in teams) and tables.choices < self._shape[2]
+        self._is_silent = not (any(epsilon) or np.count_nonzero(scale))
+        self._scale = arrays.put(scale, "float32")
+        self._epsilon = arrays.put(np.outer(epsilon, tables.is_choice), "float32") if any(epsilon) else None
+        self._is_uniform = arrays.put([tables.is_uniform(job) for job in teams], "bool") if has_random else None
+        self._is_correlated = not any(job.sampling for job in teams)
+        self._rng: np.random.Generator | None = None
+        self._drawn = 0
+        self._used = self._shape[0]
 
     def block(self) -> np.ndarray:
-        """[BLOCK, action]. A random player's outputs are zero, so its noise is its whole action."""
-        rng, shape = self._rng, (BLOCK, self._spec.action)
-        if rng is None:
-            return np.zeros(shape, np.float32)
-        if self._sampling is not None:
-            return self._sampled(self._sampling, rng)
-        noise = rng.standard_normal(shape, np.float32)
-        correlate(noise, self._state, self._keep, self._fresh)
-        noise *= self._scale
-        for columns in self._random:
-            noise[:, columns] = rng.uniform(-1, 1, noise[:, columns].shape)
-        for branch in self._spec.branch_columns:
-            noise[:, branch] = self._scale[branch] * _held(rng.gumbel(size=noise[:, branch].shape), self._holding, rng)
-        return noise
-
-    def _sampled(self, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
-        """The largest of logits with Gumbel noise is a draw from their softmax."""
-        noise = rng.standard_normal((BLOCK, self._spec.action), np.float32) * self._scale
-        for columns in self._random:
-            noise[:, columns] = rng.uniform(-1, 1, noise[:, columns].shape)
-        for branch in self._spec.branch_columns:
-            temperature = np.where(rng.random((BLOCK, 1)) < sampling.epsilon, _DROWNING, self._scale[branch])
-            noise[:, branch] = temperature * rng.gumbel(size=noise[:, branch].shape)
-        return noise
-
-
-class SlotNoise:
-    """The same distributions. Each slot has its own draws, which its team's row of a table scales."""
-
-    def __init__(self, blueprint: Blueprint, config: ExplorationConfig, arrays: Arrays) -> None:
-        self._blueprint, self._config, self._arrays = blueprint, config, arrays
-        self._is_choice = np.zeros(blueprint.spec.action, bool)
-        for branch in blueprint.spec.branch_columns:
-            self._is_choice[branch] = True
-        self._state = np.zeros(0, np.float32)
-        self._loads = 0
-
-    def load(self, teams: Sequence[Job], slots: int) -> None:
-        """A run's jobs either all sample in their learner's way or none does, apart from those with no noise."""
-        usual = _usual_scales(self._blueprint, self._config)
-        scale = np.array([_scales(self._blueprint, usual, job) for job in teams])
-        is_random = np.zeros(scale.shape, bool)
-        for own, job in zip(is_random, teams, strict=True):
-            for columns in _random_columns(self._blueprint, job):
-                own[columns] = True
-        epsilon = np.array([[job.sampling.epsilon if job.sampling else 0.0] for job in teams]) * self._is_choice
-        put = self._arrays.put
-        self._scale = put(scale, "float32") if scale.any() or epsilon.any() else None
-        self._epsilon = put(epsilon, "float32") if epsilon.any() else None
-        self._is_uniform = put(is_random & ~self._is_choice, "bool") if is_random.any() else None
-        self._is_correlated = not any(job.sampling for job in teams)
-        self._silence = put(np.zeros((slots, len(usual))), "float32")
-        self._process = _process(self._config, teams[-1])
-        self._holding = teams[-1].correlation
-        self._loads += 1
-        self._rng = np.random.default_rng([teams[-1].seed, self._loads])
-        self._used = _SLOT_BLOCK
+        """[BLOCK, action]: the next steps of a single slot."""
+        self._draw_block()
+        return self._scaled(slice(None), slice(None))[:, 0]
 
     def draw(self, team: Array) -> Array:
-        """[S, action], for one tick."""
-        if self._scale is None:
-            return self._silence
-        if self._used == _SLOT_BLOCK:
+        """[S, action], for one tick. `team` [S] is each slot's place among the teams."""
+        has_one_team = len(self._scale) == 1
+        if self._used == self._shape[0]:
             self._draw_block()
-        xp, t = self._arrays.xp, self._used
+            self._block, self._used = self._scaled(slice(None), slice(None)) if has_one_team else None, 0
         self._used += 1
+        return self._scaled(self._used - 1, team) if self._block is None else self._block[self._used - 1]
+
+    def _scaled(self, steps: int | slice, team: Array) -> Array:
+        standard, xp = self._standard[steps], self._arrays.xp
+        if self._is_silent or self._job.script is not None:
+            return standard
         scale = self._scale[team]
         if self._epsilon is not None:
-            scale = xp.where(self._uniform[t] < self._epsilon[team], _DROWNING, scale)
-        noise = scale * self._standard[t]
-        return noise if self._is_uniform is None else xp.where(self._is_uniform[team], 2 * self._uniform[t] - 1, noise)
+            scale = xp.where((self._uniform[steps] + 1) / 2 < self._epsilon[team], _UNIFORM_TEMPERATURE, scale)
+        noise = scale * standard
+        return noise if self._is_uniform is None else xp.where(self._is_uniform[team], self._uniform[steps], noise)
 
     def _draw_block(self) -> None:
-        rng, shape = self._rng, (_SLOT_BLOCK, *self._silence.shape)
-        standard = rng.standard_normal(shape, np.float32) if not self._is_choice.all() else np.empty(shape, np.float32)
-        if self._is_correlated and not self._is_choice.all():
-            if len(self._state) != standard[0].size:
-                self._state = rng.standard_normal(standard[0].size, np.float32)
-            correlate(standard.reshape(_SLOT_BLOCK, -1), self._state, *self._process)
-        exponential = rng.standard_exponential((*shape[:2], self._is_choice.sum()), np.float32)
-        standard[..., self._is_choice] = _held(-np.log(exponential.clip(min=1e-30)), self._holding, rng)  # Gumbel's
+        script, (steps, *_) = self._job.script, self._shape
+        if script is not None or self._is_silent:
+            standard = np.zeros(self._shape, np.float32)
+            if script is not None:
+                part = script[self._drawn : self._drawn + steps]
+                standard[: len(part), 0] = part
+        else:
+            standard = self._draw_standard()
         self._standard = self._arrays.put(standard, "float32", wait=False)
+        self._drawn += steps
+
+    def _draw_standard(self) -> np.ndarray:
+        """Normal for continuous values. For logits Gumbel's, with which the largest is a draw from their softmax."""
+        tables, shape = self._tables, self._shape
+        has_values = tables.choices < shape[2]
+        if self._rng is None:
+            self._rng = np.random.default_rng([self._job.seed, 1])
+            starts_anywhere = has_values and tables.config.process == "gaussian"
+            size = shape[1] * shape[2]
+            self._state = self._rng.standard_normal(size, np.float32) if starts_anywhere else np.zeros(size, np.float32)
+        rng = self._rng
+        standard = rng.standard_normal(shape, np.float32) if has_values else np.empty(shape, np.float32)
+        if has_values and self._is_correlated:
+            correlate(standard.reshape(shape[0], -1), self._state, *tables.process(self._job))
+        if tables.choices:
+            exponential = rng.standard_exponential((*shape[:2], tables.choices), np.float32)
+            standard[..., tables.is_choice] = _held(-np.log(np.maximum(exponential, 1e-30)), self._job.correlation, rng)
         if self._epsilon is not None or self._is_uniform is not None:
-            uniform = rng.random(shape, np.float32)
-            for branch in self._blueprint.spec.branch_columns:
+            uniform = rng.uniform(-1, 1, shape)
+            for branch in tables.branches:
                 uniform[..., branch] = uniform[..., branch.start, None]
             self._uniform = self._arrays.put(uniform, "float32", wait=False)
-        self._used = 0
+        return standard
+
+
+def _held(noise: np.ndarray, probability: float | None, rng: np.random.Generator) -> np.ndarray:
+    """[steps, S, options]: with that probability, a step keeps the one before's (Dabney et al., 2021)."""
+    if not probability:
+        return noise
+    is_fresh = rng.random((*noise.shape[:-1], 1)) >= probability
+    steps = np.arange(len(noise))[:, None, None]
+    return np.take_along_axis(noise, np.maximum.accumulate(steps * is_fresh), axis=0)

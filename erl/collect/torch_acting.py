@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from erl.collect.acting import Act, SlotActors, Team
+from erl.collect.acting import Team
 from erl.envs.arrays import Array, Arrays
-from erl.envs.interface import Row, Tick
+from erl.envs.interface import Tick
 from erl.nets.architecture import Architecture
 from erl.nets.distributions import log_std_of
 from erl.nets.heads import team_actions
@@ -75,49 +75,36 @@ def _deviations(network: TeamNetwork, players: Team) -> list[_Deviation]:
 
 
 class TorchActors:
-    """One episode at a time: `start` ends the one before."""
-
-    def __init__(self, network: TeamNetwork) -> None:
-        self.network, self._actors = network, TeamActors(network)
-
-    def start(self, players: Team) -> Act:
-        network, device = self.network, self.network.genome.device
-        playing, deviations = _load(network, players), _deviations(network, players)
-        memory = network.genome.new_zeros(1, network.memory_size)
-
-        @torch.no_grad()
-        def step(t: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
-            nonlocal memory
-            if not np.isfinite(row.vector).all():
-                return False
-            given = *row, noise[t % len(noise)]
-            vector, pixels, mask, own_noise = (torch.tensor(part[None], device=device) for part in given)
-            raw = torch.zeros_like(own_noise)
-            if any(players):  # random play needs no camera
-                features, memory = network.perceive(vector, pixels, memory)
-                raw = self._actors(features).nan_to_num() * playing
-                for deviation in deviations:
-                    deviation.sample(features, raw, own_noise)
-            actions[t % len(noise)] = team_actions(network.spec, raw, mask, own_noise)[0].cpu().numpy()
-            return True
-
-        return step
-
-    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
-        return TorchSlotActors(self.network.copy(None if arrays.on_host else arrays.device), slots, arrays)
-
-
-class TorchSlotActors:
-    """Every slot's genome acts in one batched call, after one pass for each distinct encoder."""
+    """One team acts through the network itself. Several act in one batched call, after a pass for each encoder."""
 
     def __init__(self, network: TeamNetwork, slots: int, arrays: Arrays) -> None:
         self._network, self._arrays = network, arrays
         self._actors = TeamActors(network)
-        self._architecture = Architecture(self._actors)
         self._memory = network.genome.new_zeros(slots, network.memory_size)
 
+    @cached_property
+    def _architecture(self) -> Architecture:
+        return Architecture(self._actors)
+
     def load(self, teams: Sequence[Team]) -> None:
-        network, each = self._network, []
+        self._teams = teams
+        self._loaded: tuple[int, ...] = ()
+
+    def assign(self, team: Array) -> None:
+        """A device can't say which teams are playing without being waited for, so there all are taken to be."""
+        is_one = self._arrays.on_host and team.min() == team.max()
+        wanted = (int(team[0]),) if is_one else tuple(range(len(self._teams)))
+        self._team = torch.as_tensor(team, device=self._memory.device)
+        if wanted != self._loaded:
+            self._loaded = wanted
+            self._load_one(self._teams[wanted[0]]) if len(wanted) == 1 else self._load_all()
+
+    def _load_one(self, players: Team) -> None:
+        self._playing = _load(self._network, players)
+        self._deviations = [(0, own) for own in _deviations(self._network, players)]
+
+    def _load_all(self) -> None:
+        network, teams, each = self._network, self._teams, []
         for players in teams:
             playing = _load(network, players)
             own = network.genome, network.encoding, network.shift, network.scale, playing
@@ -132,22 +119,36 @@ class TorchSlotActors:
         """For each team, the first with the same encoder."""
 
     @torch.no_grad()
-    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
-        weights, device = self._weights, self._memory.device
-        given: Any = *tick.row, tick.begins, tick.deciding, team, noise
-        vector, pixels, mask, begins, deciding, team, noise = (torch.as_tensor(part, device=device) for part in given)
-        vector = normalise(vector.nan_to_num(0, 0, 0), weights.shift[team], weights.scale[team])
-        features, memory = self._perceive(vector, pixels, self._memory.masked_fill(begins[:, None], 0), team)
-        self._memory = torch.where(deciding[:, None], memory, self._memory)
-        if len(weights.genome) == 1:
-            raw = self._actors(features)
+    def act(self, tick: Tick, noise: Array) -> Array:
+        device = self._memory.device
+        vector, pixels, mask, noise = (torch.as_tensor(part, device=device) for part in (*tick.row, noise))
+        if len(self._loaded) == 1 and not any(self._teams[self._loaded[0]]):  # random play needs no camera
+            raw = torch.zeros_like(noise)
         else:
-            raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
-        raw, noise = raw.nan_to_num() * weights.playing[team], noise.clone()
-        for k, deviation in self._deviations:
-            deviation.sample(features, raw, noise, applies=(team == k)[:, None])
+            features, raw = self._outputs(tick, vector.nan_to_num(0, 0, 0), pixels)
+            noise = noise.clone() if self._deviations else noise
+            for k, deviation in self._deviations:
+                deviation.sample(features, raw, noise, applies=len(self._loaded) == 1 or (self._team == k)[:, None])
         actions = team_actions(self._network.spec, raw, mask, noise)
         return actions.cpu().numpy() if self._arrays.on_host else actions
+
+    def _outputs(self, tick: Tick, vector: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The features [S, features], and the actors' raw outputs [S, action]."""
+        memory, team, device = self._memory, self._team, self._memory.device
+        if has_memory := bool(memory.shape[1]):
+            memory = memory.masked_fill(torch.as_tensor(tick.begins, device=device)[:, None], 0)
+        if len(self._loaded) == 1:
+            features, memory = self._network.perceive(vector, pixels, memory)
+            raw = self._actors(features).nan_to_num() * self._playing
+        else:
+            weights = self._weights
+            vector = normalise(vector, weights.shift[team], weights.scale[team])
+            features, memory = self._perceive(vector, pixels, memory, team)
+            raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
+            raw = raw.nan_to_num() * weights.playing[team]
+        if has_memory:
+            self._memory = torch.where(torch.as_tensor(tick.deciding, device=device)[:, None], memory, self._memory)
+        return features, raw
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:
         """On a GPU each encoder sees every slot, since picking out its own would make the host wait."""

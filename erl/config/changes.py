@@ -5,14 +5,14 @@ A config lists each change with its step, so it still repeats the run.
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from erl.config.layers import Layers
-from erl.config.schema import Change, Config
+from erl.config.paths import with_paths
+from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.learners.methods import CANDIDATES
 from erl.system.plain import is_tagged
@@ -67,11 +67,11 @@ def _is_same(key: str, old: Any, new: Any) -> bool:
         olds, news = ([Path(path) for path in ([paths] if key == "init_from" else paths)] for paths in (old, new))
         pairs = zip(olds, news, strict=False)
         return len(olds) == len(news) and all(a == b or (a.name == b.name and not a.exists()) for a, b in pairs)
-    folders = r"""[^"]*[/\\](?=[^"/\\]*\.py[:"])|(?<=unity:)[^"]*[/\\]"""
-    first, second = (json.dumps(value, ensure_ascii=False) for value in (old, new))
     if key.startswith("env_kwargs."):
-        return first == second
-    return re.sub(folders, "", first) == re.sub(folders, "", second)
+        return json.dumps(old) == json.dumps(new)
+    setting = tuple(key.split("."))
+    first, second = (with_paths(setting, value, lambda path: Path("/", path.name)) for value in (old, new))
+    return json.dumps(first) == json.dumps(second)
 
 
 def can_change(key: str) -> bool:
@@ -81,7 +81,7 @@ def can_change(key: str) -> bool:
 
 def in_effect(config: Config, steps: float = math.inf) -> Config:
     """With the changes that are due once the run has made so many steps."""
-    return _changed(config, _due(config, steps))
+    return changed(config, _due(config, steps))
 
 
 def _due(config: Config, steps: float) -> list[Mapping[str, Any]]:
@@ -92,19 +92,16 @@ def _due(config: Config, steps: float) -> list[Mapping[str, Any]]:
     ]
 
 
-def with_change(config: Config, steps: int, settings: Mapping[str, Any]) -> Config:
-    """With one more change, whose values are checked and made plain."""
+def plain_change(config: Config, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that are to replace those of `config`, checked and as plain data."""
     if not isinstance(settings, Mapping):
         raise ErlError(f'set got {settings!r:.60}. It takes a dict, as in trainer.set({{"learner.gamma": 0.98}}).')
-    stored = _changed(config, [*_due(config, steps), settings]).model_dump(
-        mode="json", include={"learner", *_CHANGEABLE}
-    )
+    stored = changed(config, [settings]).model_dump(mode="json", include={"learner", *_CHANGEABLE})
     names = (str(key).split(".")[:2] for key in settings)
-    plain = {f"{section}.{name}": stored[section][name] for section, name in names}
-    return config.model_copy(update={"changes": (*config.changes, Change(steps=steps, set=plain))})
+    return {f"{section}.{name}": stored[section][name] for section, name in names}
 
 
-def _changed(config: Config, changes: Sequence[Mapping[str, Any]]) -> Config:
+def changed(config: Config, changes: Sequence[Mapping[str, Any]]) -> Config:
     """The config is validated once, however many changes there are."""
     if not changes:
         return config
@@ -112,11 +109,11 @@ def _changed(config: Config, changes: Sequence[Mapping[str, Any]]) -> Config:
     layers.add(config.model_copy(update={"changes": ()}))
     for settings in changes:
         layers.set(settings)
-    changed = layers.config()
+    new = layers.config()
     for key, value in (item for settings in changes for item in settings.items()):
         if not can_change(str(key)) or (value == "auto" and str(key).startswith("learner.")):
             raise ErlError(
                 f"{key} can't change to {value!r:.60} during a run. The learner's rates, discount and other numbers "
                 "that change no shape can, as can the noise's size and the population's share. Start a new run for it."
             )
-    return config.model_copy(update={name: getattr(changed, name) for name in ("learner", *_CHANGEABLE)})
+    return config.model_copy(update={name: getattr(new, name) for name in ("learner", *_CHANGEABLE)})

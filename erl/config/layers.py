@@ -20,7 +20,6 @@ from erl.learners.methods import built_in_name, methods_with, settings_of
 from erl.migrations import configs
 from erl.plugins import reference_to
 from erl.policy.policy_file import read_actor
-from erl.storage import DamagedFile, load_tree
 from erl.system.paths import user_path
 from erl.system.plain import from_plain, is_deeper, is_tagged
 
@@ -101,7 +100,7 @@ class Layers:
         """`folder` is that of the run whose config it is."""
         if not configs.is_older(values):
             return values
-        defaults, values = configs.migrated(values, lambda: learner_state(folder) if folder else None)
+        defaults, values = configs.migrated(values, folder)
         self.update(defaults, f"the format of {name}", is_asked=False)
         self._optional |= {tuple(key.split(".")) for key in defaults}
         return values
@@ -198,11 +197,11 @@ class Layers:
             config = Config.model_validate(values)
         except ValidationError as failure:
             raise ErlError(explain(failure.errors(), self._origins, self._has_own_method)) from None
-        for name, problem in idle_settings(config, self._was_asked):
+        for name, problem in idle_settings(config, self.was_asked):
             raise ErlError(f"{name} ({self._origins[tuple(name.split('.'))]}) would do nothing: {problem}.")
         return config
 
-    def _was_asked(self, name: str) -> bool:
+    def was_asked(self, name: str) -> bool:
         key = tuple(name.split("."))
         return key in self._origins and key not in self._unasked | self._optional
 
@@ -244,14 +243,6 @@ class Layers:
     def _has_own_method(self, section: str) -> bool:
         method = self.values[section].get("method", "")
         return callable(method) or ":" in str(method)
-
-
-def learner_state(folder: Path) -> dict[str, Any] | None:
-    """From the newest checkpoint of the run in `folder` that can be read."""
-    for path in sorted(folder.glob("checkpoint/state-*.safetensors"), reverse=True):
-        with suppress(DamagedFile):
-            return configs.learner_in(load_tree(path))
-    return None
 
 
 def _is_section(key: Key, value: Any) -> bool:

@@ -34,7 +34,7 @@ def explain(errors: list[Any], origins: Mapping[Key, str], has_own_method: Calla
     if error["type"] == "extra_forbidden":
         below = [key for key in origins if key[: len(place)] == place]
         typed = dotted(max(below, key=len, default=place))
-        hint = _nearest_setting(typed, known)
+        hint = configs.upgrade_step(typed, None) or _nearest_setting(typed, known)
         if len(place) == 2 and has_own_method(place[0]):
             hint = f" For an argument of your own class, write {place[0]}.options.{place[1]}."
         return f"{name} is not a setting ({origin}).{hint}"

@@ -1,5 +1,6 @@
 """The whole config. Each component owns the class of its own section."""
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -25,8 +26,10 @@ from erl.system.plain import untyped
 
 _HORIZONS, _LEAST_GAMMA, _MOST_GAMMA = 5, 0.95, 0.99
 """`learner.gamma: auto` fits so many horizons into an episode, within those bounds."""
-ENDLESS = 2**62
-"""The `steps` of a run that is limited by time alone."""
+
+
+def gamma_for(lengths: Lengths) -> float:
+    return round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
 
 
 class SelfPlayConfig(Settings):
@@ -49,6 +52,9 @@ def _ending_in_turn(lessons: tuple[Lesson, ...]) -> tuple[Lesson, ...]:
         has_end = lesson.until_return is not None or lesson.until_steps is not None
         if has_end == (number == len(lessons) - 1):
             raise ValueError("should give until_return or until_steps to every lesson but the last, which has neither")
+    ends = [lesson.until_steps for lesson in lessons if lesson.until_steps is not None]
+    if ends != sorted(set(ends)):
+        raise ValueError("should have until_steps that rise, since each counts from the start of the run")
     return lessons
 
 
@@ -206,7 +212,16 @@ class Config(Settings):
 
     @property
     def is_timed(self) -> bool:
-        return self.steps == ENDLESS
+        """Whether the run is limited by time alone. Its `steps` are then those that it has reached."""
+        return "steps" in self.inherited
+
+    @property
+    def budget(self) -> float:
+        return math.inf if self.is_timed else self.steps
+
+    @property
+    def starts_trained(self) -> bool:
+        return self.init_from is not None or bool(self.demos and self.imitate_demos)
 
     def blueprint(self, spec: EnvSpec) -> Blueprint:
         blueprint = Blueprint.of(spec, self.actor, self.sides, self.opponents)
@@ -247,8 +262,10 @@ class Config(Settings):
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
-        gamma = round(min(max(1 - _HORIZONS / lengths.limit, _LEAST_GAMMA), _MOST_GAMMA), 4)
+        gamma = gamma_for(lengths)
         own = self.learner.for_episodes(lengths, gamma)
+        if len(self.curriculum) > 1:  # a later lesson's episodes may end early
+            own["critics"] = 2
         critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:

@@ -1,4 +1,4 @@
-"""Environments of every kind behind one slot-based interface. Importing this registers the `erl/` tasks."""
+"""Environments of every kind behind the one interface in `interface.py`. Importing this registers the `erl/` tasks."""
 
 import gymnasium
 

@@ -19,7 +19,7 @@ class Arrays:
 
     def put(self, values: Any, dtype: str, wait: bool = True) -> Array:
         """A copy, from any library's array. Unless it has to `wait`, the host goes on while a device fetches it."""
-        return np.array(self.get(values), dtype)
+        return np.array(values if isinstance(values, np.ndarray | np.generic) else self.get(values), dtype)
 
     def get(self, values: Any) -> np.ndarray:
         """On the host."""
@@ -29,6 +29,9 @@ class Arrays:
             return np.asarray(values)
         place = arrays_for(values)  # NumPy imports only what the CPU can read
         return np.from_dlpack(values) if place.on_host else self.get(place.xp.from_dlpack(values))
+
+
+HOST = Arrays()
 
 
 class Tensors(Arrays):

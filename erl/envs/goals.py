@@ -1,31 +1,19 @@
-"""Goal tasks: whether an episode succeeded, and what a step would have earned under another goal."""
+"""Goal tasks: what a step would have earned under another goal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from erl.envs.codec.observations import Leaf, ObservationCodec
-from erl.envs.interface import as_reward
+from erl.envs.codec.offsets import GOAL_KEYS
 from erl.envs.layers import own_method
+from erl.envs.news import as_reward
 from erl.errors import ErlError
 from erl.specs import EnvSpec, spans
 
-SUCCESS_KEYS = ("is_success", "success")
-NEWS_KEYS = ("behavior", *SUCCESS_KEYS)
-"""What a step's info may say of its whole episode. The last word on each counts."""
-GOAL_KEYS = ("achieved_goal", "desired_goal")
 NO_HER = "Drop --her"
-
-
-def success_in(info: Any, so_far: bool | None) -> bool | None:
-    """What a step's `info` says of success; `so_far` if it says nothing."""
-    if isinstance(info, Mapping):
-        for key in SUCCESS_KEYS:
-            if key in info:
-                return bool(np.all(info[key]))
-    return so_far
 
 
 class GoalColumns(NamedTuple):

@@ -1,69 +1,39 @@
-"""The two interfaces of an env. A `SlotEnv` reports slot by slot, and an `ArrayEnv` steps all of its slots at once.
+"""The one interface of an env: `Slots`, which step together and report in a `Tick`.
 
-A *slot* is a team playing its own episode: a Gymnasium env has one, and a Unity scene many. Slots needn't keep in
-step, so an env reports whichever have news.
+A *slot* is a team playing its own episode. A Gymnasium env is one slot, and a vector env or a Unity scene has many.
 """
 
-from collections.abc import Hashable, Mapping
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from erl.envs.arrays import Array, Arrays
-from erl.errors import ErlError
 from erl.specs import EnvSpec
 
-NO_PIXELS, NO_MASK = np.zeros(0, np.uint8), np.zeros(0, bool)
+LARGEST_REWARD = 3e38  # of float32, in which rewards are stored
 
 
 class Row(NamedTuple):
-    """A team's observation. Its arrays are fresh, never the env's own."""
+    """A team's observation, or one for each slot. Its arrays are never the env's own."""
 
-    vector: np.ndarray
-    pixels: np.ndarray
-    mask: np.ndarray
-
-
-class Step(NamedTuple):
-    slot: Hashable
-    row: Row | None
-    """None if the slot vanished, so that its last action has no outcome."""
-    info: Mapping[str, Any]
-    acting: bool | np.ndarray = True
-    """Who acts on this row: all, or [N]."""
-    first: bool = False
-    reward: float | np.ndarray = 0.0
-    terminated: bool | np.ndarray = False
-    done: bool = False
-    """The whole team's episode is over."""
-    held: np.ndarray | None = None
-    """[action]: the columns of agents that are not deciding now, and so go on with their last action."""
+    vector: Array
+    pixels: Array
+    mask: Array
 
 
-class SlotEnv(Protocol):
-    spec: EnvSpec
-    slots: int
+class Flaw(IntEnum):
+    """What can be wrong with a step that its row and its reward don't show."""
 
-    @property
-    def time_limit(self) -> int | None:
-        """The most steps of an episode, if the env declares that."""
+    NONE = 0
+    IMAGE = 1
+    INSTABILITY = 2
 
-    def set_time_limit(self, steps: int) -> None:
-        """Change a declared limit, as far as that can be done from outside."""
-
-    def reset(self, seed: int) -> None:
-        """Abandon every slot's episode. A `first` step follows for each."""
-
-    def recv(self) -> list[Step]:
-        """At least one step. A slot can end an episode and start the next in one list."""
-
-    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        """An action row for each slot whose latest step was not `done`."""
-
-    def take_stats(self) -> dict[str, float]:
-        """The env's own numbers since the last call."""
-
-    def close(self) -> None: ...
+    def describe(self) -> str:
+        if self is Flaw.IMAGE:
+            return "an image in the observation holds NaN or infinity"
+        return "MuJoCo's simulation became unstable"
 
 
 class Tick(NamedTuple):
@@ -86,75 +56,98 @@ class Tick(NamedTuple):
 
     held: Array | None = None  # [S, action]: the columns of agents that go on with their last action
     lost: Array | None = None  # [S]: its episode has ended with no last word
-    spoilt: Array | None = None  # [S]: an image of the outcome was not finite
+    flaw: Array | None = None  # [S]: the outcome's `Flaw`
     behavior: Array | None = None  # [S, n]: the outcome's, or NaN
     success: Array | None = None  # [S]: 1 or 0, or NaN where the env says nothing
     unseen: Array | None = None  # [S]: a time limit has hidden the outcome, so there is nothing to bootstrap from
 
 
-@runtime_checkable
-class ArrayEnv(Protocol):
+class Slots(Protocol):
     spec: EnvSpec
     slots: int
     arrays: Arrays
+    env: Any
+    """As its author wrote it; the first of several copies."""
     can_restart: bool
     """Whether single slots can be reset, each with a seed of its own."""
+    resets_itself: bool
+    """If not, a slot that `begins` has no row until it is restarted."""
 
     @property
-    def time_limit(self) -> int | None: ...
+    def time_limit(self) -> int | None:
+        """The most steps of the simulator in an episode, if the env declares that."""
 
-    def set_time_limit(self, steps: int) -> None: ...
+    @property
+    def has_grown(self) -> bool:
+        """Whether a reset would give it more slots."""
+
+    def set_time_limit(self, steps: int) -> None:
+        """Change a declared limit, as far as that can be done from outside."""
+
+    def set_values(self, values: Mapping[str, Any], only_check: bool = False) -> None:
+        """Those of a lesson. A name that the env lacks is refused."""
 
     def reset(self, seed: int) -> Tick:
         """Abandon every slot's episode."""
 
-    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
-        """Reset the slots `which` [S], if it `can_restart`. Only their rows of the result count."""
+    def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
+        """The latest tick, with new episodes in the slots `which` [S]. Only if it `can_restart`."""
 
     def step(self, actions: Array) -> Tick:
         """actions: [S, action]."""
 
-    def take_stats(self) -> dict[str, float]:
-        """The env's own numbers since the last call."""
+    def take_numbers(self) -> dict[str, float]:
+        """The means of the env's own numbers since the last call."""
 
     def close(self) -> None: ...
 
 
-def merged(xp: Any, which: Array, new: Row, old: Row) -> Row:
-    """The rows of `new` in the slots `which` [S], and of `old` elsewhere."""
-    return Row(*(xp.where(which[:, None], own, other) for own, other in zip(new, old, strict=True)))
+class Wrapper:
+    """Slots that are built around others. A subclass overrides what it changes."""
 
-
-def as_reward(value: Any) -> float:
-    """From a Python or NumPy number, or a one-element array, list or tensor."""
-    if isinstance(value, float):
-        return value
-    try:
-        return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
-    except (TypeError, ValueError, RuntimeError):
-        raise ErlError(f"the env gave {value!r:.60} as a reward. It should give one number a step.") from None
-
-
-Inner = TypeVar("Inner", SlotEnv, ArrayEnv)
-
-
-class Around(Generic[Inner]):
-    """What an env that is built around another passes on unchanged."""
-
-    def __init__(self, inner: Inner) -> None:
-        self.inner: Inner = inner
-        self.spec, self.slots = inner.spec, inner.slots
-        self.env = getattr(inner, "env", None)
-        """As its author wrote it."""
-        self.take_stats = inner.take_stats
+    def __init__(self, inner: Slots) -> None:
+        self.inner, self.spec, self.arrays, self.env = inner, inner.spec, inner.arrays, inner.env
+        self.slots, self.can_restart, self.resets_itself = inner.slots, inner.can_restart, inner.resets_itself
 
     @property
     def time_limit(self) -> int | None:
-        """In the simulator's steps."""
         return self.inner.time_limit
+
+    @property
+    def has_grown(self) -> bool:
+        return self.inner.has_grown
 
     def set_time_limit(self, steps: int) -> None:
         self.inner.set_time_limit(steps)
 
+    def set_values(self, values: Mapping[str, Any], only_check: bool = False) -> None:
+        self.inner.set_values(values, only_check)
+
+    def reset(self, seed: int) -> Tick:
+        tick = self.inner.reset(seed)
+        self.slots = self.inner.slots
+        return tick
+
+    def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
+        return self.inner.restart(tick, which, seeds)
+
+    def step(self, actions: Array) -> Tick:
+        return self.inner.step(actions)
+
+    def take_numbers(self) -> dict[str, float]:
+        return self.inner.take_numbers()
+
     def close(self) -> None:
         self.inner.close()
+
+
+def is_lone(env: Slots) -> bool:
+    """Whether it plays one episode at a time, from that episode's seed. Any copy of it then plays a job alike."""
+    return env.slots == 1 and not env.resets_itself
+
+
+def merged(arrays: Arrays, which: Array, new: Row, old: Row) -> Row:
+    """The rows of `new` in the slots `which` [S], and of `old` elsewhere."""
+    if arrays.on_host and (count := np.count_nonzero(which)) in (0, len(which)):
+        return new if count else old
+    return Row(*(arrays.xp.where(which[:, None], own, other) for own, other in zip(new, old, strict=True)))

@@ -37,7 +37,7 @@ def own_method(env: Any, name: str) -> Callable[..., Any] | None:
     return None
 
 
-class Copies:
+class SubEnvs:
     """The envs inside a vector env, which may live in other processes."""
 
     def __init__(self, env: Any) -> None:
@@ -65,7 +65,7 @@ def running_statistics(env: Any) -> str:
         if own.keys() & _STATISTICS and not frozen:
             names.append(type(layer).__name__)
     if hasattr(env, "num_envs"):
-        copies = Copies(env)
+        copies = SubEnvs(env)
         names += [wrapper for attribute, wrapper in _STATISTICS.items() if copies.have(attribute)]
     return " and ".join(names)
 

@@ -2,52 +2,42 @@
 
 import copy
 import inspect
-import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs import registration
 
 from erl import seeds
-from erl.envs.adapters.copies import Together
-from erl.envs.adapters.libraries import (
-    ENVPOOL,
-    BaselinesStepper,
-    PoolStepper,
-    as_vector_env,
-    find_pool,
-    is_pool,
-    takes_num_envs,
-)
-from erl.envs.adapters.mujoco import DM_CONTROL, find_task, mend_joint_types, quieten_mujoco
-from erl.envs.adapters.single import Conforming, SingleEnv
+from erl.envs.adapters.copies import Adapter, Copies
+from erl.envs.adapters.libraries import ENVPOOL, BaselinesStepper, PoolStepper, as_vector_env, is_pool, takes_num_envs
+from erl.envs.adapters.mujoco import mend_joint_types, watch_mujoco
+from erl.envs.adapters.single import Single
 from erl.envs.adapters.teams import ListTeam, ParallelTeam, TurnTeam
 from erl.envs.adapters.vector import VectorSlots
-from erl.envs.codec.observations import mark_stacks
-from erl.envs.codec.privileged import with_critic_only
-from erl.envs.codec.team import Bounds, Reading
-from erl.envs.interface import ArrayEnv, SlotEnv
-from erl.envs.reordered import in_order_of
+from erl.envs.codec.reading import Reading
+from erl.envs.codec.team import Bounds
+from erl.envs.interface import Slots
+from erl.envs.names import find_env
+from erl.envs.numbers import Numbers
+from erl.envs.unity.arenas import Arenas, open_scene
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.library import LibraryScene
-from erl.envs.unity.slots import UnitySlots, open_scene
+from erl.envs.unity.slots import UnitySlots
 from erl.envs.wrappers.configured import Entry, wrap
-from erl.envs.wrappers.repeat import Repeated, RepeatedArrays
-from erl.errors import EnvClosed, EnvError, ErlError, did_you_mean, require
-from erl.plugins import IN_MEMORY, load_function, load_module, reference_to
+from erl.envs.wrappers.repeat import Repeated
+from erl.errors import EnvClosed, EnvError, ErlError
+from erl.plugins import IN_MEMORY, load_function, reference_to
 from erl.specs import EnvSpec
 from erl.system.interrupts import Terminated
 
 _SCRIPT = "__main__:"
-_PETTINGZOO_FAMILIES = ("atari", "butterfly", "classic", "sisl")
 _NO_REPEAT_IN_UNITY = (
     "action_repeat doesn't apply to a Unity scene. Set the Decision Period of its agents' Decision Requester."
 )
@@ -67,10 +57,8 @@ class EnvSource:
     action_repeat: int = 1
     """How many of the simulator's steps each decision lasts."""
     wrappers: tuple[Entry, ...] = ()
-    flat_stacks: bool = False
-    """See `Reading` and `like`."""
-    order: EnvSpec | None = None
-    """Agents and Dict keys come in the order that they have here."""
+    trained: EnvSpec | None = None
+    """See `Reading`."""
     script_ids: tuple[registration.EnvSpec, ...] = ()
     """Ids that the running script registered, which a factory may ask for."""
     num_envs: int = 1
@@ -78,7 +66,7 @@ class EnvSource:
     may_be_wrapped: bool = False
     """The env may have some of the `wrappers` already, and then doesn't get them again."""
     critic_only: tuple[str, ...] | str | None = None
-    """The setting, unless `order` has settled it. None is for acting alone, which leaves such keys out."""
+    """See `Reading`."""
 
     @property
     def name(self) -> str:
@@ -99,8 +87,7 @@ class EnvSource:
 
     def like(self, trained: EnvSpec) -> "EnvSource":
         """The source that lays out rows as they were laid out for networks of that spec."""
-        spaces = [agent.observation_space for agent in trained.agents]
-        return replace(self, order=trained, flat_stacks=any(mark_stacks(space) != space for space in spaces))
+        return replace(self, trained=trained)
 
     def resolved(self) -> "EnvSource":
         """Look up what only this process knows, such as the ids that a script registered, and check any other name."""
@@ -108,8 +95,8 @@ class EnvSource:
             return self
         if not isinstance(self.env, str):
             return replace(self, script_ids=_script_ids())
-        with _blaming(self.name):
-            found = _find(self.env)
+        with _blaming(self.name, self.kwargs):
+            found = find_env(self.env)
         in_script = self.env.startswith(_SCRIPT)
         if isinstance(found, registration.EnvSpec):
             return replace(self, registered=_portable(found)) if in_script or ":" not in self.env else self
@@ -122,12 +109,12 @@ class EnvSource:
         for key, value in (kwargs := self.kwargs).items():
             if isinstance(value, str) and value.startswith(IN_MEMORY):
                 raise ErlError(f"env_kwargs.{key} was an object in a Python program. Pass it again from Python.")
-        found = self.registered or (_find(self.env) if isinstance(self.env, str) else self.env)
+        found = self.registered or (find_env(self.env) if isinstance(self.env, str) else self.env)
         if not (callable(found) or isinstance(found, registration.EnvSpec)):
             raise ErlError(f"{found!r:.60} is not an env. Give an env's name, a function that makes one, or an env.")
         for spec in self.script_ids:
             gymnasium.registry.setdefault(spec.id, spec)
-        quieten_mujoco()
+        watch_mujoco()
         mend_joint_types()
         if self.name.startswith(ENVPOOL):
             return found(**{"num_envs": self.num_envs, "seed": seed % 2**31} | kwargs)  # type: ignore[operator]
@@ -153,7 +140,7 @@ class EnvSource:
                 raise
             return None
         spaces = vector.single_observation_space, vector.single_action_space
-        is_as_trained = self.order and self.order.outline == EnvSpec((Reading().agent("", *spaces),)).outline
+        is_as_trained = self.trained and self.trained.outline == EnvSpec((Reading().agent("", *spaces),)).outline
         if spec.entry_point is None or is_as_trained:
             return vector
         with closing(gymnasium.make(spec, **{"disable_env_checker": True} | self.kwargs)) as single:
@@ -164,7 +151,7 @@ class EnvSource:
 
     def copy(self) -> Any:
         """Another env, as its author wrote it and with its wrappers."""
-        with _blaming(self.name):
+        with _blaming(self.name, self.kwargs):
             if not self.is_instance:
                 return wrap(replace(self, num_envs=1).make(), self.wrappers)
             try:
@@ -172,13 +159,13 @@ class EnvSource:
             except TypeError as error:
                 raise ErlError(f"erl needs a copy of the env ({error}). Pass a function that makes it.") from None
 
-    def open(self, seed: int = 0, worker: int = 0) -> SlotEnv | ArrayEnv:
+    def open(self, seed: int = 0, worker: int = 0) -> Slots:
         if self.num_envs > 1 and (self.is_unity or self.is_instance):
             fix = "Put more areas in the scene" if self.is_unity else "Pass a function that makes the env"
             raise ErlError(f"--num-envs can't make copies of {self.name}. {fix}, or drop --num-envs.")
         if self.is_unity and self.action_repeat > 1:
             raise ErlError(_NO_REPEAT_IN_UNITY)
-        env = self._open(seed, worker)
+        env = self._open_scene(seed, worker) if self.is_unity else self._open(seed, worker)
         if env.spec.unity and self.action_repeat > 1:
             if not self.is_instance:
                 env.close()
@@ -186,44 +173,36 @@ class EnvSource:
         if env.spec.turn_based and (self.action_repeat > 1 or self.num_envs > 1):
             env.close()
             raise ErlError("a turn-based env takes neither action_repeat nor --num-envs. Drop them; --workers will do.")
-        if self.order is not None or self.critic_only:
-            order = self.order or with_critic_only(env.spec, self.critic_only or ())
-            env = in_order_of(order, env, has_critics=self.critic_only is not None)
-        if self.action_repeat == 1:
-            return env
-        return (
-            RepeatedArrays(env, self.action_repeat) if isinstance(env, ArrayEnv) else Repeated(env, self.action_repeat)
-        )
+        return env if self.action_repeat == 1 else Repeated(env, self.action_repeat)
 
-    def _open(self, seed: int, worker: int) -> SlotEnv | ArrayEnv:
-        if self.is_unity:
-            if self.wrappers:
-                raise ErlError("wrappers don't apply to a Unity scene. Remove them, or wrap an erl.envs.UnityEnv.")
-            return open_scene(
-                self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs), seed, worker, self.log_folder
-            )
-        with _blaming(self.name):
-            env = wrap(as_vector_env(self.make(seeds.derive(seed, "pool", worker))), self.wrappers, self.may_be_wrapped)
-            reading = Reading(self.action_bounds, self.flat_stacks, self.order)
-            slots = adapt(env, reading, self.name)
-            return slots if self.num_envs in (1, slots.slots) else self._multiplied(env, slots, reading)
+    @property
+    def _reading(self) -> Reading:
+        return Reading(self.action_bounds, self.trained, self.critic_only)
 
-    def _multiplied(self, env: Any, slots: SlotEnv | ArrayEnv, reading: Reading) -> SlotEnv | ArrayEnv:
-        if slots.slots > 1 or isinstance(slots, ArrayEnv) or slots.spec.unity:
-            raise ErlError(
-                f"--num-envs is {self.num_envs}, and {self.name} makes its own {slots.slots} slots. "
-                "Drop --num-envs, or give the function an argument num_envs."
-            )
-        copies = [env, *(wrap(self.make(), self.wrappers) for _ in range(self.num_envs - 1))]
-        if isinstance(slots, SingleEnv) and isinstance(env, gymnasium.Env):
-            return VectorSlots(
-                gymnasium.vector.SyncVectorEnv([partial(Conforming, own) for own in copies], copy=False), reading
-            )
-        return Together([slots, *(cast(SlotEnv, adapt(own, reading, self.name)) for own in copies[1:])])
+    def _open_scene(self, seed: int, worker: int) -> Slots:
+        if self.wrappers:
+            raise ErlError("wrappers don't apply to a Unity scene. Remove them, or wrap an erl.envs.UnityEnv.")
+        path, config = self.env.removeprefix("unity:"), UnityConfig.from_kwargs(self.kwargs)
+        return UnitySlots(open_scene(path, config, seed, worker, self.log_folder, reading=self._reading))
+
+    def _open(self, seed: int, worker: int) -> Slots:
+        with _blaming(self.name, self.kwargs):
+            bare = as_vector_env(self.make(seeds.derive(seed, "pool", worker)))
+            env = wrap(bare, self.wrappers, self.may_be_wrapped)
+            slots = adapt(env, self._reading, self.name)
+            if self.num_envs in (1, slots.slots):
+                return slots
+            if not isinstance(slots, Copies):
+                raise ErlError(
+                    f"--num-envs is {self.num_envs}, and {self.name} makes its own {slots.slots} slots. "
+                    "Drop --num-envs, or give the function an argument num_envs."
+                )
+            others = [wrap(self.make(), self.wrappers) for _ in range(self.num_envs - 1)]
+            return adapt(env, self._reading, self.name, others)
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _blaming(name: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
     """Turn whatever goes wrong as an env is made into one of our errors."""
     try:
         yield
@@ -234,11 +213,16 @@ def _blaming(name: str) -> Iterator[None]:
     except SystemExit:
         raise EnvError(f"{name} called sys.exit while it was being made.\n{traceback.format_exc()}") from None
     except Exception as error:
-        if isinstance(error, TypeError) and "argument" in str(error):
-            problem = str(error).partition(" was raised")[0]
-            fix = "To be drawn, it must take render_mode." if "render_mode" in problem else "Check env_kwargs."
-            raise ErlError(f"{name} can't be made: {problem}. {fix}") from None
+        if isinstance(error, TypeError) and (kwargs or _is_from_the_call(error)):
+            fix = "To be drawn, it must take render_mode." if "render_mode" in kwargs else "Check env_kwargs."
+            raise ErlError(f"{name} can't be made: {error.__context__ or error}. {fix}") from None
         raise EnvError(f"{name} failed while it was being made.\n{traceback.format_exc()}") from None
+
+
+def _is_from_the_call(error: BaseException) -> bool:
+    """Whether the env's own code was never entered, as when an argument is missing."""
+    frames = traceback.extract_tb((error.__context__ or error).__traceback__)
+    return frames[-1].filename in (__file__, registration.__file__)
 
 
 def _portable(spec: registration.EnvSpec) -> registration.EnvSpec:
@@ -259,7 +243,16 @@ def _script_ids() -> tuple[registration.EnvSpec, ...]:
     return tuple(found)
 
 
-def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
+def adapt(env: Any, reading: Reading, name: str, others: Sequence[Any] = ()) -> Slots:
+    """`others` are more copies of an env that has no slots of its own."""
+    slots = _own_slots(env, reading)
+    if slots is not None:
+        return slots
+    adapter, numbers = _adapter_for(env, name), Numbers()
+    return Copies([adapter(copy, reading, numbers) for copy in (env, *others)])
+
+
+def _own_slots(env: Any, reading: Reading) -> Slots | None:
     if is_pool(env):
         return VectorSlots(env, reading, PoolStepper(env))
     if isinstance(env, gymnasium.vector.VectorEnv):
@@ -267,66 +260,18 @@ def adapt(env: Any, reading: Reading, name: str) -> SlotEnv | ArrayEnv:
     if hasattr(env, "env_method") and hasattr(env, "num_envs"):
         return VectorSlots(env, reading, BaselinesStepper(env))
     if hasattr(env, "get_steps") and hasattr(env, "set_actions"):
-        return UnitySlots(LibraryScene(env))
+        return UnitySlots(Arenas(LibraryScene(env), reading=reading))
+    return None
+
+
+def _adapter_for(env: Any, name: str) -> Callable[[Any, Reading, Numbers], Adapter]:
     if hasattr(env, "agent_iter"):
-        return TurnTeam(env, reading)
+        return TurnTeam
     if hasattr(env, "possible_agents"):
-        return ParallelTeam(env, reading)
+        return ParallelTeam
     for needed in "reset", "step", "observation_space", "action_space":
         if getattr(env, needed, None) is None:
             raise ErlError(
                 f"{name} gave a {type(env).__name__} with no {needed}. It should give a Gymnasium or PettingZoo env."
             )
-    return ListTeam(env, reading) if isinstance(env.action_space, list | tuple) else SingleEnv(env, reading)
-
-
-def _find(name: str) -> registration.EnvSpec | Callable[..., Any]:
-    if name.startswith(DM_CONTROL):
-        return find_task(name)
-    if name.startswith(ENVPOOL):
-        return find_pool(name)
-    if name.startswith("pettingzoo:"):
-        return _pettingzoo_env(name)
-    if name.endswith(".py"):
-        raise ErlError(f"{name} is a file. Name the function or class in it that makes the env: {name}:make_env")
-    where, _, last = name.rpartition(":")
-    if name.startswith(IN_MEMORY) or (where and _names_factory(where, last)):
-        return load_function(name)
-    return _registered(last)
-
-
-def _pettingzoo_env(name: str) -> Callable[..., Any]:
-    """A module's `parallel_env`, or else its turn-based `env`. PettingZoo's own may be named without its prefix."""
-    require("pettingzoo", "teams")
-    where = name.removeprefix("pettingzoo:")
-    module = load_module(f"pettingzoo.{where}" if where.partition(".")[0] in _PETTINGZOO_FAMILIES else where)
-    factory: Any = getattr(module, "parallel_env", getattr(module, "env", None))
-    if not callable(factory):
-        raise ErlError(f"{name} has no parallel_env or env. Name one env's module: pettingzoo:classic.tictactoe_v3")
-    return cast(Callable[..., Any], factory)
-
-
-def _names_factory(where: str, last: str) -> bool:
-    module = load_module(where)  # which may register ids
-    return hasattr(module, last.partition(".")[0]) or (last.isidentifier() and last not in gymnasium.registry)
-
-
-def _registered(env_id: str) -> registration.EnvSpec | Callable[..., Any]:
-    spec = gymnasium.registry.get(env_id)
-    if spec is not None and not getattr(spec.entry_point, "__name__", "").startswith("_raise_"):
-        return spec
-    if (
-        (gym := sys.modules.get("gym"))
-        and spec is None
-        and env_id in getattr(gym.envs.registry, "env_specs", gym.envs.registry)
-    ):
-        return lambda **kwargs: gym.make(env_id, **kwargs)
-    stem, _, version = env_id.rpartition("-v") if "-v" in env_id else (env_id, "", "")
-    versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0].lower() == stem.lower()]
-    newest = max(versions, key=lambda s: s.version or 0, default=None)
-    if newest is not None and version.isdigit() and int(version) < (newest.version or 0):
-        raise ErlError(f"{env_id} is retired. Use {newest.id}.")
-    stems = sorted(gymnasium.registry.values(), key=lambda s: s.version or 0)
-    latest = {s.id.rpartition("-v")[0]: s.id for s in stems}
-    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(env_id, latest.values())
-    raise ErlError(f"there is no env {env_id}.{hint} For one of your own, write file.py:factory or module:Id.")
+    return ListTeam if isinstance(env.action_space, list | tuple) else Single

@@ -196,6 +196,10 @@ def _is_free(x: float, y: float) -> bool:
 class DelayedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The whole reward comes with the last step, which tells a critic next to nothing."""
 
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.metadata = env.metadata | {"delayed_reward": True}
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._owed = 0.0
         return self.env.reset(seed=seed, options=options)

@@ -1,7 +1,6 @@
 """The cross-entropy method, as in CEM-RL (Pourchot and Sigaud, 2019)."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from erl.evolution.distribution import Distribution, is_resolved
 from erl.evolution.evolver import Context, Member, ranking
 from erl.evolution.mutation import normal
+from erl.state import Saved
 
 
 class CEM(Distribution):
@@ -20,6 +20,8 @@ class CEM(Distribution):
     """
 
     settings = ("elite_fraction",)
+
+    variance: Saved[Tensor]
 
     def __init__(
         self,
@@ -72,10 +74,3 @@ class CEM(Distribution):
         self.variance = weights @ (genomes[chosen] - self.mean).square() + floor  # about the old mean
         self.mean = weights @ genomes[chosen]
         return chosen
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"variance": self._export(self.variance)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.variance = self._import(state["variance"])

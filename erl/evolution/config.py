@@ -52,7 +52,7 @@ class EvolutionConfig(Settings):
     """Cross an elite with a tournament winner, the pairs of highest summed fitness, or those that act most unlike."""
     adapt: Fraction = 0.4
     """The part of the choice among operators that follows their recent gains."""
-    episodes: Literal["auto"] | Positive = "auto"
+    episodes: Literal["auto"] | Annotated[Positive, Field(le=100_000)] = "auto"
     """For each fitness. `auto` is a brief evaluation's worth, up to `evaluation.episodes`. Many slots raise it."""
     step_share: Literal["auto"] | Fraction = "auto"
     """The population's part of the steps. `auto` is `least_share`, and more while the learner has stalled."""
@@ -65,7 +65,7 @@ class EvolutionConfig(Settings):
     turn_steps: Positive = 10_000
     """About the most steps that the population plays before the learner may go on, for each of an env's slots."""
     trial_share: Size = Field(default=0.03, le=0.5)
-    """The part of the steps in which the learner and the champion are evaluated, up to half."""
+    """The part of the steps that is for duels, up to half."""
     replay_episodes: Literal["better", "all"] = "better"
     """What the learner trains on beside its own episodes: those of island members who beat its record, or all."""
     inject_period: Count = 1
@@ -97,9 +97,7 @@ class EvaluationConfig(Settings):
     brief_steps: Count = Field(default=200, le=1_000_000)
     """A brief evaluation, as during training, has at least this many."""
     standard_errors: Size = 1.5
-    """By how many an actor must lead to be clearly ahead of the learner, or of the target."""
-    finalists: Positive = Field(default=3, le=100)
-    """How many of the best actors so far are kept."""
+    """By how many an actor must lead to be clearly better than another."""
 
 
 class NoveltyConfig(Settings):

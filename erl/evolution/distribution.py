@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from erl.evolution.evolver import Evolver, Member, ranking
 from erl.settings import Size, checked
+from erl.state import Saved
 
 _WIDEST = 1e4
 """Times its first spread."""
@@ -20,9 +21,9 @@ _WIDEST = 1e4
 class Distribution(Evolver):
     """An injected genome is no sample, so it is left out of the fit. If it is the fittest, the mean moves to it."""
 
-    mean: Tensor
-    _leader: tuple[int, ...] = ()
-    """The id of the latest generation's fittest, whose ancestry and states the next samples inherit."""
+    mean: Saved[Tensor]
+    _origin: Saved[Tensor]
+    _leader: Saved[tuple[int, ...]]
 
     def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
         super().__init__(actor, pop_size, seed)
@@ -85,16 +86,6 @@ class Distribution(Evolver):
     @staticmethod
     def _deviation(sigma: Any) -> float:
         return float(checked(sigma, Annotated[Size, Field(gt=0)], "the option sigma"))
-
-    def state_dict(self) -> dict[str, Any]:
-        vectors = {"mean": self._export(self.mean), "origin": self._export(self._origin)}
-        return super().state_dict() | vectors | {"leader": list(self._leader)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.mean = self._import(state["mean"])
-        self._origin = self._import(state["origin"])
-        self._leader = tuple(state["leader"])
 
 
 def _finite(scores: np.ndarray) -> np.ndarray:

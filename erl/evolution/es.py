@@ -1,8 +1,7 @@
 """An evolution strategy with mirrored samples, after OpenAI-ES (Salimans et al., 2017) and ARS (Mania et al., 2018)."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from erl.evolution.distribution import Distribution, is_resolved
 from erl.evolution.evolver import Context, Member, ranking
 from erl.evolution.mutation import normal
 from erl.settings import Count, Fraction, Size, checked
+from erl.state import Saved
 
 _FIRST_SPREAD, _SPREAD = (0.5, 6.0), (0.5, 2.0)
 """The least and the greatest of a generation's deviations, over `sigma`."""
@@ -59,6 +59,9 @@ class ES(Distribution):
             It goes on from there if that sets a record, and else from where it was. 0 is never.
     """
 
+    _search: Saved[_Search]
+    _paused: Saved[tuple[Tensor, _Search] | None]
+
     def __init__(
         self,
         actor: nn.Module,
@@ -83,7 +86,7 @@ class ES(Distribution):
         self._patience: int = checked(patience, Count, "the option patience")
         self.mean = self._best.clone()
         self._search = _Search(self._first_sigma)
-        self._paused: tuple[Tensor, _Search] | None = None  # the mean and the search that a fresh start must beat
+        self._paused = None  # the mean and the search that a fresh start must beat
 
     @property
     def sigma(self) -> float:
@@ -144,14 +147,3 @@ class ES(Distribution):
             self._paused = self.mean, replace(self._search, stalls=0)
             self.mean, self._search = self._origin.clone(), _Search(self._first_sigma)
         return fates
-
-    def state_dict(self) -> dict[str, Any]:
-        paused = self._paused and (self._export(self._paused[0]), asdict(self._paused[1]))
-        own = {"search": asdict(self._search), "paused": paused}
-        return super().state_dict() | own
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._search = _Search(**state["search"])
-        paused = state["paused"]
-        self._paused = paused and (self._import(paused[0]), _Search(**paused[1]))

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from erl.evolution.archive import Archive
 from erl.evolution.guided import Critic
 from erl.evolution.mutation import normal
 from erl.nets.architecture import Architecture, States
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 StateSource = Callable[[Sequence[Sequence[int]], int], Tensor]
 
@@ -45,10 +45,6 @@ class Member:
     to_beat: float = math.nan
     """A child's fitter parent's fitness, and a survivor's own. Once told, only what was measured on the same seeds."""
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Member":
-        return cls(state["id"], state["kind"], tuple(state["operators"]), tuple(state["parents"]), state["to_beat"])
-
 
 def ranking(values: np.ndarray) -> np.ndarray:
     """Indices from the highest value down, with NaN last. Ties keep their order."""
@@ -56,7 +52,14 @@ def ranking(values: np.ndarray) -> np.ndarray:
 
 
 class Evolver(Stateful, ABC):
-    saved: ClassVar[tuple[str, ...]] = ("generation", "report", "_ids", "_seeds_matter")
+    generation: Saved[int]
+    members: Saved[list[Member]]
+    report: Saved[dict[str, Any]]
+    _best: Saved[Tensor]
+    _asked: Saved[Tensor | None]
+    _injections: Saved[list[tuple[int, Tensor]]]
+    _ids: Saved[int]
+    _seeds_matter: Saved[bool]
     settings: ClassVar[tuple[str, ...]] = ()
     """The keyword arguments that training fills in: keys of the `evolution` section, and `initial`."""
     needs_behaviors = False
@@ -74,13 +77,13 @@ class Evolver(Stateful, ABC):
         self.arch, self.pop_size, self.seed = Architecture(actor), pop_size, seed
         self.generation = 0
         """How many generations have been told."""
-        self.members: list[Member] = []
+        self.members = []
         """One for each row of the latest `ask`."""
-        self.report: dict[str, Any] = {}
+        self.report = {}
         """What the latest generation showed: diversity, operators' tries and successes, an injection's fate."""
         self._best = self.arch.flatten(actor).clone()
-        self._asked: Tensor | None = None
-        self._injections: list[tuple[int, Tensor]] = []
+        self._asked = None
+        self._injections = []
         self._ids = 0
         self._seeds_matter = False
         self._behaviors: np.ndarray | None = None
@@ -153,21 +156,6 @@ class Evolver(Stateful, ABC):
     def living(self) -> set[int]:
         """The ids that can still become members or parents."""
         return {member.id for member in self.members} | {number for number, _ in self._injections}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "members": [asdict(member) for member in self.members],
-            "best": self._export(self._best),
-            "asked": None if self._asked is None else self._export(self._asked),
-            "injections": [[number, self._export(genome)] for number, genome in self._injections],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.members = [Member.from_state(member) for member in state["members"]]
-        self._best = self._import(state["best"])
-        self._asked = None if state["asked"] is None else self._import(state["asked"])
-        self._injections = [(number, self._import(genome)) for number, genome in state["injections"]]
 
     @abstractmethod
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
@@ -255,9 +243,5 @@ class Evolver(Stateful, ABC):
             self.check_behaviors(behaviors[described])
         return behaviors
 
-    @staticmethod
-    def _export(tensor: Tensor) -> np.ndarray:
-        return tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True).numpy()
-
-    def _import(self, array: np.ndarray) -> Tensor:
+    def tensor_from(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._best, copy=True)

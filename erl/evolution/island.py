@@ -7,7 +7,7 @@ random newcomers, so it can't be crowded out. The other places go to what was in
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from erl.evolution.operators import Operator, OperatorSpec
 from erl.evolution.pool import Pairing, Pool
 from erl.evolution.ssne import SSNE, fates
 from erl.settings import Fraction, checked
+from erl.state import Saved
 
 
 class IslandSSNE(SSNE):
@@ -34,7 +35,8 @@ class IslandSSNE(SSNE):
     """
 
     settings = (*SSNE.settings, "island_search")
-    saved = (*SSNE.saved, "_island_rows")
+    _island_rows: Saved[int]
+    _island: Saved[Pool]
     has_island = True
 
     def __init__(
@@ -147,10 +149,3 @@ class IslandSSNE(SSNE):
             return {}
         self._best = genomes[best].clone()
         return dict.fromkeys(fates(self._pool, 1), "selected") | {ids[best]: "elite"}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"island": self._stored(self._island)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._island = self._restored(state["island"])

@@ -15,6 +15,7 @@ from erl.evolution.archive import Archive, Cells, Elite, are_wild, from_columns,
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.evolution.mutation import normal
 from erl.settings import Count, Fraction, Positive, Real, Size, checked
+from erl.state import Saved, encode
 
 _REPEATS_TO_TRUST = 10
 """If the first so many second evaluations all equal the first, evaluations are taken to be free of noise."""
@@ -44,7 +45,9 @@ class MapElites(Evolver):
     """
 
     settings = ("initial",)
-    saved = (*Evolver.saved, "_reviewed", "_repeats")
+    _reviewed: Saved[list[int]]
+    _repeats: Saved[int]
+    _initial: Saved[Tensor]
     needs_behaviors = True
     origin = "the archive"
 
@@ -79,7 +82,7 @@ class MapElites(Evolver):
         self._reviews: float = checked(reviews, Fraction, "the option reviews")
         self._initial = self._scattered() if initial is None else initial.detach().to(self._best)
         self._candidates: list[Elite] = []  # waiting for their second evaluation; the first rows of a generation
-        self._reviewed: list[int] = []  # the places in the archive of the next rows
+        self._reviewed = []  # the places in the archive of the next rows
         self._repeats = 0
 
     def nearest(self, behavior: ArrayLike) -> Tensor:
@@ -87,7 +90,7 @@ class MapElites(Evolver):
         if not self.archive:
             raise ErlError("the archive is still empty. Tell it a few generations first.")
         behaviors = np.array([elite.behavior for elite in self.archive.elites])
-        return self._import(self.archive.elites[nearest_row(behaviors, self.archive.cells.bounds, behavior)].genome)
+        return self.tensor_from(self.archive.elites[nearest_row(behaviors, self.archive.cells.bounds, behavior)].genome)
 
     def _room(self) -> int:
         return self.pop_size - min(len(self._candidates), self.pop_size)
@@ -130,7 +133,7 @@ class MapElites(Evolver):
             return {}
         archive = self._archive_for(self._behaviors[played], fitness[played])
         self._best = genomes[ranking(fitness)[0]].clone()
-        rows = zip(self._export(genomes), fitness.tolist(), self._behaviors, strict=True)
+        rows = zip(encode(genomes), fitness.tolist(), self._behaviors, strict=True)
         results = [Elite(genome.copy(), value, behavior) for genome, value, behavior in rows]
         candidates, self._candidates = self._candidates, []
         first_child = len(candidates) + len(self._reviewed)
@@ -193,18 +196,16 @@ class MapElites(Evolver):
             )
 
     def _genomes(self, elites: list[Elite]) -> Tensor:
-        return self._import(np.array([elite.genome for elite in elites]).reshape(len(elites), self.arch.size))
+        return self.tensor_from(np.array([elite.genome for elite in elites]).reshape(len(elites), self.arch.size))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
-            "initial": self._export(self._initial),
             "archive": None if self.archive is None else self.archive.state_dict(),
             "candidates": to_columns(self._candidates),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._initial = self._import(state["initial"])
         self._candidates = from_columns(state["candidates"])
         self.archive = None
         if (saved := state["archive"]) is not None:

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from erl.errors import ErlError
+from erl.state import Saved, Stateful
 
 
-class NoveltyArchive:
+class NoveltyArchive(Stateful):
     """The latest `capacity` behaviour descriptors, and how far new ones lie from them."""
+
+    _stored: Saved[Tensor]
 
     def __init__(self, capacity: int = 2000, neighbours: int = 10) -> None:
         if capacity < 1 or neighbours < 1:
@@ -45,12 +48,6 @@ class NoveltyArchive:
             result[finite] = distances.topk(min(self.neighbours, len(everyone) - 1), largest=False).values.mean(dim=1)
         return result.numpy()
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"stored": self._stored.numpy().copy()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._stored = torch.tensor(state["stored"])
-
     def _points(self, behaviors: Any) -> Tensor:
         points = behaviors.detach().cpu() if isinstance(behaviors, Tensor) else torch.tensor(np.asarray(behaviors))
         points = points.double().reshape(len(points), -1)
@@ -72,11 +69,16 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") - 1) / 2
 
 
-class NoveltyMix:
+class NoveltyMix(Stateful):
     """Scores r * rank(fitness) + (1 - r) * rank(novelty).
 
     r starts at 1. It falls by `step` after `patience` generations with no new best return, and rises with each.
     """
+
+    archive: Saved[NoveltyArchive]
+    reward_weight: Saved[float]
+    _record: Saved[float]
+    _stalled: Saved[int]
 
     def __init__(self, archive: NoveltyArchive, patience: int, step: float) -> None:
         self.archive, self.patience, self.step = archive, patience, step
@@ -98,10 +100,3 @@ class NoveltyMix:
 
     def forget_record(self) -> None:
         self._record = -math.inf
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"archive": self.archive.state_dict(), "mix": [self.reward_weight, self._record, self._stalled]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.archive.load_state_dict(state["archive"])
-        self.reward_weight, self._record, self._stalled = state["mix"]

@@ -14,6 +14,7 @@ from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.nets.own_parts import OwnState, seeded_globally
+from erl.state import encode
 
 _STATES = 256
 
@@ -46,8 +47,8 @@ class OwnEvolver(Evolver):
         offered, self._injections = self._injections, []
         self._before_ask = {
             "own": self._state.save(),
-            "offered": [self._export(genome) for _, genome in offered],
-            "states": self._export(context.states) if isinstance(context.states, Tensor) else None,
+            "offered": [encode(genome) for _, genome in offered],
+            "states": encode(context.states) if isinstance(context.states, Tensor) else None,
             "critic": context.critic is not None,
             "improve": context.improve is not None,
         }
@@ -103,9 +104,9 @@ class OwnEvolver(Evolver):
         self._awaits_fitness = False
         if self._asked is not None and self._state.load(before["own"]):
             context = Context(
-                states=None if before["states"] is None else self._import(before["states"]),
+                states=None if before["states"] is None else self.tensor_from(before["states"]),
                 critic=(lambda _, actions: 0 * actions[:, 0]) if before["critic"] else None,
                 improve=(lambda genomes, steps=None: genomes.clone()) if before["improve"] else None,
             )
-            self._ask([self._import(genome) for genome in before["offered"]], context)
+            self._ask([self.tensor_from(genome) for genome in before["offered"]], context)
         self._state.load(state["own"])

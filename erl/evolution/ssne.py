@@ -14,6 +14,7 @@ from erl.errors import ErlError
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.evolution.operators import Operator, OperatorChoice, OperatorSpec
 from erl.evolution.pool import Family, Pairing, Pool, action_distances
+from erl.state import Saved
 
 _MUTATIONS: Sequence[OperatorSpec] = (
     "ssne",
@@ -43,6 +44,8 @@ class SSNE(Evolver):
         "pairing",
         "initial",
     )
+
+    _pool: Saved[Pool]
 
     def __init__(
         self,
@@ -163,19 +166,11 @@ class SSNE(Evolver):
         return [(self.mutations, rows)]
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"gains": list(self._choice.gains.values()), "pool": self._stored(self._pool)}
+        return super().state_dict() | {"gains": list(self._choice.gains.values())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._choice.gains = dict(zip(self._choice.gains, state["gains"], strict=True))
-        self._pool = self._restored(state["pool"])
-
-    def _stored(self, pool: Pool) -> dict[str, Any]:
-        return {name: self._export(part) if name == "genomes" else list(part) for name, part in vars(pool).items()}
-
-    def _restored(self, state: dict[str, Any]) -> Pool:
-        lists = {name: list(part) for name, part in state.items() if name != "genomes"}
-        return Pool(self._import(state["genomes"]), **lists)
 
 
 def fates(pool: Pool, elites: int) -> dict[int, str]:

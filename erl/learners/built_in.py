@@ -1,8 +1,8 @@
 """What the built-in learners share: an update in PyTorch, and the choice of the engine that runs it."""
 
-import logging
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -17,7 +17,6 @@ from erl.learners.learner import BURST, Learner, Metrics
 from erl.nets.team import LearnerActor
 from erl.replay import Replay
 
-log = logging.getLogger(__name__)
 Now = TypeVar("Now", bound=Schedules)
 Plan = TypeVar("Plan")
 
@@ -33,7 +32,9 @@ class BuiltIn(Learner, Generic[Now, Plan]):
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
-        self.engine = self.choose_engine()
+        self.config.check(self.blueprint)
+        if self.config.engine == "numba" and (obstacle := self._beyond_numba()):
+            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
 
     def updates(self, plan: Plan) -> Iterable[Update]:
         """The plan, as the arguments of each `step`."""
@@ -47,24 +48,30 @@ class BuiltIn(Learner, Generic[Now, Plan]):
         """The engine that does the same with a kernel."""
         raise NotImplementedError
 
-    def choose_engine(self) -> Engine[Now, Plan]:
-        wanted, device = self.config.engine, self.device
-        obstacle = self.config.beyond_numba(self.blueprint) or (device.type != "cpu" and f"--device {device}")
-        if obstacle and wanted == "numba":
-            raise ErlError(f"the Numba engine can't run with {obstacle}. Set learner.engine to auto or torch.")
-        if wanted == "torch":
+    @cached_property
+    def engine(self) -> Engine[Now, Plan]:
+        if self._planned_engine() == Eager.name:
             return Eager(self)
-        if not obstacle:
-            return self.compiled()
-        return Graphed(self) if device.type == "cuda" and self.has_fixed_shapes else Eager(self)
+        return Graphed(self) if self._planned_engine() == Graphed.name else self.compiled()
 
     @property
     def engine_name(self) -> str:
-        return self.engine.name
+        return self.engine.name if "engine" in vars(self) else self._planned_engine()
+
+    def _planned_engine(self) -> str:
+        if self.config.engine == "torch":
+            return Eager.name
+        if not self._beyond_numba():
+            return "numba"
+        return Graphed.name if self.device.type == "cuda" and self.has_fixed_shapes else Eager.name
+
+    def _beyond_numba(self) -> str | None:
+        device = None if self.device.type == "cpu" else f"--device {self.device}"
+        return self.config.beyond_numba(self.blueprint) or device
 
     def reconfigure(self, config: LearnerConfig) -> None:
         super().reconfigure(config)
-        self.engine = self.choose_engine()
+        vars(self).pop("engine", None)
 
     def teacher_genome(self) -> np.ndarray:
         """For a kernel, while `imitation` is above zero."""
@@ -86,16 +93,13 @@ class OffPolicy(BuiltIn[Now, Plan]):
     def replay_schedules(self, replay: Replay, steps: int) -> ReplaySchedules:
         return ReplaySchedules(self.gamma, self.reward_scale, self.rewards.centre, replay.config.beta.at(steps))
 
-    def begin(self, replay: Experience) -> None:
-        sampling = replay.memory.config
-        if sampling.prioritized and sampling.own_fraction:
-            log.info("Priorities choose the whole of each batch, so replay.own_fraction is not used.")
-
     def update(self, replay: Experience, count: int) -> Metrics:
         return {"critic_loss": self.train(replay.memory, count, replay.steps)}
 
     def train(self, replay: Replay, count: int, steps: int) -> float:
         """Make `count` updates, with the schedules as at `steps`. Returns the last one's mean squared TD error."""
+        if not len(replay):
+            raise ErlError("the replay memory is still empty. Play a round before you train on it.")
         loss = math.nan
         for plan in self.plans(replay, count):
             (loss,) = self.engine.burst(replay, self.schedules(replay, steps), plan)

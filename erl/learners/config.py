@@ -101,6 +101,13 @@ class LearnerConfig(Settings):
         """Likewise for those that follow the warm-up's episodes. `gamma` is the discount that suits them."""
         return {}
 
+    def check(self, blueprint: Blueprint) -> None:
+        """Refuse an env or an actor that this learner can't train."""
+
+    def update_work(self, blueprint: Blueprint) -> int:
+        """About how many multiplications one forward pass over a batch takes."""
+        return getattr(self, "batch_size", 128) * blueprint.multiplications
+
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         """In bytes, by the setting that decides each part."""
         return {}
@@ -183,6 +190,9 @@ class ActorCriticConfig(EngineConfig):
     def critic_weights(self, blueprint: Blueprint) -> int:
         return self.critics * sum(a * b for widths in self._agents_widths(blueprint) for a, b in pairwise(widths))
 
+    def update_work(self, blueprint: Blueprint) -> int:
+        return super().update_work(blueprint) + self.batch_size * self.critic_weights(blueprint)
+
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         spec = blueprint.spec
         floats = blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(self.critic_hidden) + 200 * spec.action
@@ -210,9 +220,11 @@ class ValuedConfig(EngineConfig):
         """It sees the whole team, and gives a value for each agent."""
         return [blueprint.state_width, *self.value_hidden, len(blueprint.spec.agents)]
 
-    def value_network(self, blueprint: Blueprint, seed: int) -> nn.Sequential:
+    def check(self, blueprint: Blueprint) -> None:
         if blueprint.config.sub_policies > 1:
             raise ErlError(f"{self.method!s} can't train actor.sub_policies. Set learner.method to sac or td3.")
+
+    def value_network(self, blueprint: Blueprint, seed: int) -> nn.Sequential:
         with flat.seeded(seed + 1):
             return mlp(self.value_widths(blueprint), blueprint.config.activation, layer_norm=False)
 

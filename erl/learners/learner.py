@@ -1,6 +1,7 @@
 """What the loop asks of a learner, and what all learners do alike: keep, save and restart their networks."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from erl.nets.team import LearnerActor, TeamActors, TeamNetwork
 from erl.nets.weights import Networks
 from erl.play import Job, Normaliser, Player, Sampling
 from erl.replay import Replay
-from erl.state import Stateful
+from erl.state import Decoder, Saved, Stateful, encode
 
 _HALF_LIVES = 20
 """After so many, its weight no longer counts, and it isn't asked."""
@@ -61,7 +62,7 @@ class Teacher:
         return np.concatenate([player.genome for player in players])
 
 
-class Played(NamedTuple):
+class Sampled(NamedTuple):
     """An episode, or a piece of one, whose actions were drawn by the learner's `sampling` or `member_sampling`."""
 
     job: Job
@@ -88,7 +89,9 @@ class Learner(Stateful):
     """
 
     config_class: ClassVar[type[LearnerConfig]] = LearnerConfig
-    saved: ClassVar[tuple[str, ...]] = ("bursts", "reward_scale", "actor_rests_until")
+    bursts: Saved[int]
+    reward_scale: Saved[float]
+    actor_rests_until: Saved[int]
     learns_from_all = True
     """False if others' episodes teach it little. It then starts again from a member who sets a record."""
     stretch = 0
@@ -101,7 +104,6 @@ class Learner(Stateful):
         """The weights that are being trained."""
         self.blueprint, self.spec, self.device = self.network.blueprint, self.network.spec, self.network.genome.device
         self.agents = range(len(self.spec.agents))
-        self.nets = self.build_networks(seed)
         self.reward_scale = 1.0
         """What the learner multiplies rewards by."""
         self.rewards = RewardScale()
@@ -112,6 +114,11 @@ class Learner(Stateful):
         """The ids of the steps that an on-policy learner has yet to learn from."""
         self.actor_rests_until = 0
         """Before this step only the critics learn, so that a new critic can't spoil a trained actor."""
+
+    @cached_property
+    def nets(self) -> Networks:
+        """Built as they are first needed. In a run that is after the warm-up, which may settle their sizes."""
+        return self.build_networks(self.seed)
 
     def build_networks(self, seed: int) -> Networks:
         """Untrained ones, around `self.network`."""
@@ -136,8 +143,8 @@ class Learner(Stateful):
         """Go on with other settings, which change no shape."""
         self.config = config
 
-    def begin(self, replay: Experience) -> None:
-        """The warm-up has just ended, and `replay` holds it."""
+    def begin(self) -> None:
+        """The warm-up has ended, and has settled the config."""
 
     def due(self, owed: int) -> int:
         """How many updates it wants now, when `updates_per_step` owes it this many."""
@@ -146,11 +153,11 @@ class Learner(Stateful):
     def update(self, replay: Experience, count: int) -> Metrics:
         raise NotImplementedError
 
-    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+    def observe(self, played: Sequence[Sampled], replay: Experience) -> tuple[int, Metrics]:
         """Take a round's sampled episodes, before the next round is planned. Returns the updates that it made."""
         return 0, {}
 
-    def fresh_batch(self, played: Sequence[Played], replay: Experience, size: int) -> np.ndarray:
+    def fresh_batch(self, played: Sequence[Sampled], replay: Experience, size: int) -> np.ndarray:
         """For `observe`: the ids of the steps played since the last batch, once there are `size` of them."""
         self.fresh = np.concatenate([self.fresh, *(np.arange(*piece.ids) for piece in played)])
         if len(self.fresh) < size:
@@ -219,16 +226,12 @@ class Learner(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         """NumPy arrays and JSON values, from which `load_state_dict` goes on exactly."""
-        weights = {
-            name: {key: tensor.cpu().numpy().copy() for key, tensor in tensors.items()}
-            for name, tensors in self.nets.tensors().items()
-        }
         teacher = self.teacher.players if self.teacher else []
-        return super().state_dict() | {"weights": weights, "teacher": teacher}
+        return super().state_dict() | encode({"weights": self.nets.tensors(), "teacher": teacher})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, tensors in self.nets.tensors().items():
             for key, tensor in tensors.items():
                 tensor.copy_(torch.from_numpy(state["weights"][name][key]))
         super().load_state_dict(state)
-        self._learn_from([Player.from_state(player) for player in state["teacher"]])
+        self._learn_from(Decoder().decode(list[Player], state["teacher"]))

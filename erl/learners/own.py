@@ -10,12 +10,13 @@ from torch import Tensor
 from erl import seeds
 from erl.errors import ErlError
 from erl.learners.experience import Experience
-from erl.learners.learner import NO_STEPS, Critic, Learner, Metrics, Played
+from erl.learners.learner import NO_STEPS, Critic, Learner, Metrics, Sampled
 from erl.nets import flat
 from erl.nets.own_parts import OwnState, seeded_globally
 from erl.nets.team import LearnerActor
 from erl.play import Player, Sampling
 from erl.settings import Positive, checked
+from erl.state import Decoder
 
 _RUN_COLUMNS = ("steps", "generation", "updates", "seconds", "diversity", "faults", "success_rate")
 _RUN_SUFFIXES = ("_steps", "_fitness", "_return")
@@ -58,7 +59,7 @@ class OwnLearner(Learner):
             )
         return metrics
 
-    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+    def observe(self, played: Sequence[Sampled], replay: Experience) -> tuple[int, Metrics]:
         ids = NO_STEPS if self.learns_from_all else self.fresh_batch(played, replay, self.stretch)
         return (1, self._call("learn", replay.read(ids))) if len(ids) else (0, {})
 
@@ -120,7 +121,7 @@ class OwnLearner(Learner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._calls, self.fresh = state["calls"], state["fresh"]
-        self._rebuild(Player.from_state(state["players"][0]), attempt=0)
+        self._rebuild(Decoder().decode(Player, state["players"][0]), attempt=0)
         self._state.load(state["own"])
         self._rebind()
 

@@ -1,4 +1,4 @@
-"""A checkpoint's state. Format 1 keeps it by side, and format 2 by source. `checkpoint_3.py` has the next step."""
+"""A checkpoint's state. Format 1 keeps it by side, and format 2 by source. Each later step has a file of its own."""
 
 import math
 from typing import Any
@@ -6,41 +6,24 @@ from typing import Any
 import numpy as np
 
 from erl.migrations.checkpoint_3 import Convert, to_format_3
+from erl.migrations.checkpoint_4 import to_format_4
 
 FORMAT = 4
 
 State = dict[str, Any]
 
 
-def migrated(saved: dict[str, Any], config: dict[str, Any], convert: Convert) -> dict[str, Any]:
-    """The state in a checkpoint's file. `config` is the run's, in today's format."""
+def migrated(saved: dict[str, Any], config: dict[str, Any], convert: Convert, time_limit: int | None) -> dict[str, Any]:
+    """The state in a checkpoint's file. `config` is the run's, in today's format, and `time_limit` its env's."""
     state = saved["state"]
     if saved["format"] < 2:
         state = state | {"loop": to_format_2(state["loop"])}
     if saved["format"] < 3:
         next_id = max((end for _, end in saved["segments"]), default=0)
         state = state | {"loop": to_format_3(state["loop"], config, convert, next_id), "witness": None}
-    if saved["format"] < 4 and config["learner"]["method"] == "sac" and "learning" in state["loop"]:
-        _extend_sac(state["loop"]["learning"])
+    if saved["format"] < 4:
+        state = to_format_4(state, config, time_limit)
     return dict(state)
-
-
-def _extend_sac(learning: State) -> None:
-    """It had no SOAP, no reward rate and no growing horizon."""
-    learner = learning["learner"]
-    agents = len(learner["weights"]["batch_norm"]["running"])
-    learner["weights"]["soap"] = {"squares": np.zeros((3, 0), np.float32)}
-    learner["weights"]["rewards"] = {"rate": np.zeros(agents, np.float32)}
-    learner["steps"] = learning["steps"]
-    learner["horizon"] = {
-        "read_until": 0,
-        "total": 0.0,
-        "count": 0,
-        "lowest": math.inf,
-        "record": -math.inf,
-        "record_at": 0,
-        "stalled_at": math.inf,
-    }
 
 
 def to_format_2(old: State) -> State:

@@ -1,8 +1,12 @@
 """A config file that names an older format. It gets, spelled out, all that its format left unsaid."""
 
+import json
 import re
-from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+from erl.storage import DamagedFile, load_tree
 
 FORMAT = 4
 Values = dict[str, Any]
@@ -63,7 +67,18 @@ _FORMAT_3_SAC: Values = {
     "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
 }
 _AUTO_WAS_DEFAULT = ("evolution.trial_share", "learner.precision")
-_SECTIONS = ("actor", "learner", "exploration", "images", "replay", "evolution", "novelty", "rollout", "test")
+_SECTIONS = (
+    "actor",
+    "learner",
+    "exploration",
+    "images",
+    "replay",
+    "evolution",
+    "novelty",
+    "rollout",
+    "test",
+    "evaluation",
+)
 _USUAL_BATCH_SIZES = {"sac": 128, "td3": 128, "dqn": 64}
 
 
@@ -71,21 +86,26 @@ def is_older(values: Values) -> bool:
     return str(values.get("format")) in ("1", "2", "3")
 
 
-def migrated(values: Values, learner_state: Callable[[], Values | None]) -> tuple[Values, Values]:
+def migrated(values: Values, folder: Path | None) -> tuple[Values, Values]:
     """The defaults that go beneath whatever the file extends, and the file's own values, with dotted keys.
 
-    `learner_state` gives the learner's state from the checkpoint of the run that the file belongs to, if any.
+    `folder` is that of the run that the file belongs to, if any.
     """
     own = {key: value for key, value in _dotted(values).items() if key not in _AUTO_WAS_DEFAULT or value != "auto"}
-    defaults = {} if str(own["format"]) == "3" else _to_format_3(own, learner_state)
+    defaults = {} if str(own["format"]) == "3" else _to_format_3(own, folder)
     if (defaults | own).get("learner.method") == "sac" and own.get("learner.enabled", True):
         defaults |= _FORMAT_3_SAC
+    own.pop("evaluation.finalists", None)
     inherited = own.get("inherited", [])
-    inherited = sorted({*map(str, inherited), *defaults}) if isinstance(inherited, list) else inherited
+    inherited = (
+        sorted({*map(str, inherited), *defaults, *["steps"] * _was_timed(folder)})
+        if isinstance(inherited, list)
+        else inherited
+    )
     return defaults, own | {"format": FORMAT, "inherited": inherited}
 
 
-def _to_format_3(own: Values, learner_state: Callable[[], Values | None]) -> Values:
+def _to_format_3(own: Values, folder: Path | None) -> Values:
     """Changes the file's `own` values in place, and returns the defaults."""
     defaults = dict(_FORMAT_2_DEFAULTS)
     is_format_1 = str(own["format"]) == "1"
@@ -103,7 +123,7 @@ def _to_format_3(own: Values, learner_state: Callable[[], Values | None]) -> Val
     if method == "dqn":
         defaults["learner.value_hidden"] = [64]
     if method == "td3":
-        defaults |= _settle_td3(own, learner_state)
+        defaults |= _settle_td3(own, folder)
     _migrate_evolution(own, defaults, method, has_learner)
     _free_adapted_settings(own, method)
     if str(own.get("env")).startswith("unity:") and isinstance(own.get("env_kwargs"), dict):
@@ -111,9 +131,20 @@ def _to_format_3(own: Values, learner_state: Callable[[], Values | None]) -> Val
     return defaults
 
 
-def learner_in(checkpoint: Values) -> Values | None:
-    loop = checkpoint["state"]["loop"]
-    return dict(loop.get("learning", loop).get("learner", {}))
+def _was_timed(folder: Path | None) -> bool:
+    """Only the summary said that a run was limited by time."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return folder is not None and json.loads((folder / "summary.json").read_bytes())["limited_by"] == "minutes"
+    return False
+
+
+def _learner_state(folder: Path | None) -> Values:
+    """From the newest checkpoint that can be read."""
+    for path in sorted(folder.glob("checkpoint/state-*.safetensors") if folder else (), reverse=True):
+        with suppress(DamagedFile):
+            loop = load_tree(path)["state"]["loop"]
+            return dict(loop.get("learning", loop).get("learner", {}))
+    return {}
 
 
 def unity_arguments(kwargs: Values) -> Values:
@@ -134,10 +165,10 @@ def _has_td3_settings(own: Values) -> bool:
     return own_values or any(f"learner.{name}" in own for name in _TD3_ONLY)
 
 
-def _settle_td3(own: Values, learner_state: Callable[[], Values | None]) -> Values:
+def _settle_td3(own: Values, folder: Path | None) -> Values:
     """Two settings could be `auto`, which the warm-up settled. Only the checkpoint says how."""
     keys = [key for key in ("learner.n_step", "learner.critic_activation") if own.get(key, "auto") == "auto"]
-    is_prompt = bool(keys) and not (learner_state() or {}).get("outcomes_come_late", True)
+    is_prompt = bool(keys) and not _learner_state(folder).get("outcomes_come_late", True)
     settled = {"learner.n_step": 1 if is_prompt else 3, "learner.critic_activation": "relu" if is_prompt else "elu"}
     for key in keys:
         own.pop(key, None)
@@ -180,6 +211,8 @@ def upgrade_step(key: str, value: Any) -> str:
     """A sentence, with a leading space, for a value that an earlier release took; or nothing."""
     if key in ("learner.n_step", "learner.critic_activation") and value == "auto":
         return " TD3 no longer has `auto`: write 3 and elu, or 1 and relu for plain TD3."
+    if key == "evaluation.finalists":
+        return " Drop it: a run now keeps one best actor."
     if key in _AUTO_WAS_DEFAULT and value == "auto":
         return " Drop it: `auto` only ever meant the default."
     return ""

@@ -15,6 +15,7 @@ from erl.specs import AgentSpec, EnvSpec, spans
 
 Activation = Literal["relu", "tanh", "elu"]
 Sides = dict[str, tuple[str, ...]]
+_WORK_PER_PIXEL = 500
 
 
 class ActorConfig(Settings):
@@ -213,6 +214,18 @@ class Blueprint:
         config = self.config
         held = config.sub_policy_steps - 1 if config.sub_policies > 1 else 0
         return max(config.history, config.sequence_length if config.memory else 1) + held
+
+    @property
+    def multiplications(self) -> int:
+        """About how many it takes to act on one stored row, with the rows that it looks back on."""
+        core = bool(self.config.memory) * 4 * self.config.memory_size**2 * len(self.spec.agents)
+        return self.window * (_WORK_PER_PIXEL * self.spec.pixels + core) + sum(map(self.parameters, self.spec.agents))
+
+    @property
+    def can_be_rescaled(self) -> bool:
+        """Whether a genome can be rewritten for other observation scales: only a built-in MLP reads them directly."""
+        config = self.config
+        return not (self.spec.pixels or config.memory or config.sub_policies > 1 or config.factory)
 
     @property
     def beyond_kernels(self) -> str | None:

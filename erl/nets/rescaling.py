@@ -14,7 +14,7 @@ def rescaled(genomes: Tensor, blueprint: Blueprint, side: int, old: Normaliser, 
     An old feature is `ratio * new feature + offset`, which the layers that read it can take in.
     Only the clipping differs.
     """
-    if blueprint.beyond_kernels or np.array_equal(old, new):
+    if not blueprint.can_be_rescaled or np.array_equal(old, new):
         return genomes
     ratio = old.scale / new.scale
     offset = (new.shift - old.shift) * old.scale
@@ -52,7 +52,7 @@ def in_scales(player: Player, blueprint: Blueprint, side: int, normaliser: Norma
 
 def rescaled_states(states: Tensor, blueprint: Blueprint, old: Normaliser, new: Normaliser) -> Tensor:
     """The team's states [B, features + mask], as networks with the `new` scales would see them."""
-    if blueprint.beyond_kernels or np.array_equal(old, new):
+    if not blueprint.can_be_rescaled or np.array_equal(old, new):
         return states
     ratio, offset = (
         torch.from_numpy(_of_features(values, blueprint)).to(states)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from erl.collect.acting import Arguments, CompiledActors
+from erl.collect.acting import Arguments, CompiledNetworks
 from erl.envs.interface import Row
 from erl.kernels.acting import act
 from erl.kernels.compiler import announcing
@@ -54,7 +54,7 @@ class TorchActing:
 
 class CompiledActing:
     def __init__(self, network: TeamNetwork) -> None:
-        actors, spec = CompiledActors(network.blueprint), network.spec
+        actors, spec = CompiledNetworks(network.blueprint), network.spec
         self._shift, self._scale = network.shift.numpy(), network.scale.numpy()
         self._scales = np.zeros((2, spec.vector), np.float32)
         self._arguments = actors.arguments(network.genome.numpy(), self._scales, players=())

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from erl.collect.collector import Collector, Setup
 from erl.collect.config import RolloutConfig
-from erl.collect.runner import Runner, Setup
-from erl.collect.torch_acting import TorchActors
 from erl.envs.adapters.libraries import ENVPOOL
 from erl.envs.adapters.mujoco import DM_CONTROL
 from erl.envs.codec.actions import Unbounded
@@ -19,12 +18,13 @@ from erl.envs.source import EnvSource
 from erl.envs.wrappers.configured import Entry, as_entries, code_in
 from erl.envs.wrappers.opposed import Opponent
 from erl.errors import ErlError, did_you_mean
-from erl.play import Batch, Episode, Job
+from erl.play import Batch, Job, Result, results_of
 from erl.plugins import IN_MEMORY, reference_to
 from erl.policy.module_actors import ModuleActors
 from erl.policy.opponents import as_opponents
 from erl.policy.policy import Policy
-from erl.system.plain import from_plain, kwargs_to_plain
+from erl.policy.policy_file import without_folder
+from erl.system.plain import from_plain
 
 log = logging.getLogger(__name__)
 _CAP_SETTING = "erl.evaluate's max_episode_steps"
@@ -34,24 +34,22 @@ Sides = dict[str, tuple[int, ...]]
 class Stage:
     """A policy in an open env. `trained_cap` is a cut that comes from its training, and that nobody asked for now."""
 
-    def __init__(self, policy: Policy, runner: Runner, trained_cap: int | None, values: dict[str, Any]) -> None:
-        self.network, self.runner = policy._network, runner
+    def __init__(self, policy: Policy, collector: Collector, trained_cap: int | None, values: dict[str, Any]) -> None:
+        self.network, self.collector = policy.network, collector
         self._sampling = policy._sampling
         self._trained_cap, self._values = trained_cap, values
-        check_fit(self.network.spec, runner.env.spec, runner.setup.source.name)
+        check_fit(self.network.spec, collector.env.spec, collector.setup.source.name)
         blueprint = self.network.blueprint
         self.sides = blueprint.seats
-        runner.blueprint = blueprint.seated
-        if blueprint.beyond_kernels and blueprint.seats == blueprint.sides:
-            runner.actors = TorchActors(self.network)  # which has the frozen weights of a user's module
+        collector.blueprint = replace(blueprint.seated, frozen=self.network.frozen())
 
-    def play(self, seeds: Collection[int]) -> list[Episode]:
+    def play(self, seeds: Collection[int]) -> list[Result]:
         seats = zip(self.sides, self.network.blueprint.side_of_seat, strict=True)
-        opponents = self.runner.setup.opponents
+        opponents = self.collector.setup.opponents
         players = tuple(None if name in opponents else self.network.player(side) for name, side in seats)
         jobs = [Job(players, seed, sampling=self._sampling) for seed in seeds]
-        episodes = self.runner.play(Batch(jobs, env_values=self._values))
-        cap = self.runner.cap
+        episodes = results_of(self.collector.play(Batch(jobs, env_values=self._values)))
+        cap = self.collector.cap
         if self._trained_cap and cap.cuts and self._trained_cap != cap.declared:
             log.warning(
                 "Episodes are cut at %s steps, as they were in the policy's training. Set %s to change that.",
@@ -72,12 +70,13 @@ def staged(
     wrappers: Any = None,
     opponents: Mapping[str, Any] | None = None,
 ) -> Iterator[Stage]:
-    facts, spec = policy._env, policy._network.spec
+    facts, spec = policy._env, policy.network.spec
     kwargs = dict(env_kwargs or {})
     env = _own_env(facts) if env is None else env
-    is_own = reference_to(env) == facts["name"] or _is_same_file(env, facts["name"])
+    is_own = without_folder(reference_to(env)) == without_folder(facts["name"])
     is_surely_own = is_own and not facts["name"].startswith(IN_MEMORY)  # any two lambdas have one name
     if is_surely_own:
+        _check_given(facts.get("withheld", ()), kwargs)
         kwargs = from_plain(facts["kwargs"]) | kwargs
     source = EnvSource(
         env,
@@ -99,11 +98,11 @@ def staged(
         opponents=_opponents(policy, opponents or {}),
     )
     values = from_plain(facts["values"]) if is_own and not source.is_instance else {}
-    values = {name: value for name, value in values.items() if not _is_chosen(name, env_kwargs, facts)}
-    with closing(_runner(setup)) as runner:
-        cap = runner.cap
+    values = {name: value for name, value in values.items() if name not in (env_kwargs or {})}
+    with closing(_collector(setup)) as collector:
+        cap = collector.cap
         is_longer = trained_cap and cap.declared and trained_cap > cap.declared
-        stage = Stage(policy, runner, None if is_longer else trained_cap, values)
+        stage = Stage(policy, collector, None if is_longer else trained_cap, values)
         if is_longer and not is_surely_own:
             log.warning(
                 f"The policy was trained on episodes of up to {trained_cap:,} steps, and this env's own limit is "
@@ -112,14 +111,17 @@ def staged(
         yield stage
 
 
-def _is_chosen(name: str, env_kwargs: dict[str, Any] | None, facts: dict[str, Any]) -> bool:
-    """Whether the caller has given that argument another value than the run began with."""
-    return name in (env_kwargs or {}) and kwargs_to_plain(env_kwargs or {})[name] != facts["kwargs"].get(name)
+def _check_given(withheld: Collection[str], kwargs: Mapping[str, Any]) -> None:
+    if missing := [name for name in withheld if name not in kwargs]:
+        raise ErlError(
+            f"the policy was trained with env_kwargs.{missing[0]}, which is text, and so is not kept in a policy file. "
+            "Play its run's folder, or from Python pass it in env_kwargs."
+        )
 
 
 def _opponents(policy: Policy, given: Mapping[str, Any]) -> dict[str, Opponent | None]:
     """With those of its training, for the sides that it never learned."""
-    blueprint, opponents = policy._network.blueprint, dict(policy._opponents) | dict(given)
+    blueprint, opponents = policy.network.blueprint, dict(policy._opponents) | dict(given)
     agents_of(None, blueprint.seats, opponents)
     for side in blueprint.fixed:
         if side not in opponents:
@@ -151,15 +153,9 @@ def _own_wrappers(policy: Policy) -> tuple[Entry, ...]:
     return entries
 
 
-def _is_same_file(env: Any, name: str) -> bool:
-    """Whether `env` is that `file.py:function`, by another path."""
-    given, trained = (text.rpartition(":") for text in (reference_to(env), name))
-    return given[0].endswith(".py") and given[2] == trained[2] and Path(given[0]).resolve() == Path(trained[0])
-
-
-def _runner(setup: Setup) -> Runner:
+def _collector(setup: Setup) -> Collector:
     try:
-        return Runner(setup)
+        return Collector(setup)
     except Unbounded:
         raise ErlError(
             f"the action space of {setup.source.name} has infinite bounds, and a policy acts within finite ones. "
@@ -181,12 +177,12 @@ def evaluate_module(
 ) -> list[float]:
     rollout = RolloutConfig(max_episode_steps=max_episode_steps)
     setup = Setup(source, seed=seeds.start, rollout=rollout, cap_setting=_CAP_SETTING)
-    with closing(_runner(setup)) as runner, _evaluation_mode(module):
-        spec, sides = runner.env.spec, runner.blueprint.sides
+    with closing(_collector(setup)) as collector, _evaluation_mode(module):
+        spec, sides = collector.env.spec, collector.blueprint.sides
         agents = agents_of(side, sides)
-        runner.actors = ModuleActors(module, spec)
-        played = runner.play(Batch([Job((None,) * len(sides), seed) for seed in seeds]))
-    return [episode.return_of(agents) for episode in played]
+        collector.make_actors = lambda _: ModuleActors(module, spec, collector.env.arrays)
+        played = collector.play(Batch([Job((None,) * len(sides), seed) for seed in seeds]))
+    return [episode.return_of(agents) for episode in results_of(played)]
 
 
 @contextmanager

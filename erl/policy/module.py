@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.envs.codec.actions import ActionCodec, Choices, Continuous
+from erl.envs.codec.actions import ActionCodec, Continuous, Discrete
 from erl.envs.codec.observations import Leaf, ObservationCodec, channels_first
 from erl.envs.codec.spaces import assemble, field, leaves, path_name
 from erl.errors import ErlError, did_you_mean
 from erl.nets.team import TeamNetwork
+from erl.play import Sampling
 
 
 class Decision(NamedTuple):
@@ -36,7 +37,9 @@ class AgentPath:
         self.actions = ActionCodec(self.spec.action_space)
         self._mask_sensors = self._find_mask_sensors()
 
-    def __call__(self, sensors: list[Tensor], allowed: Tensor | None, memory: Tensor) -> Decision:
+    def __call__(
+        self, sensors: list[Tensor], allowed: Tensor | None, memory: Tensor, noise: Tensor | None = None
+    ) -> Decision:
         """sensors: floats [B, *shape] for each leaf; allowed: [B, options] of 0 and 1; memory: [B, the agent's]."""
         pairs = list(zip(self.leaves, sensors, strict=True))
         vector = [self._numbers(leaf, x) for leaf, x in pairs if leaf.width]
@@ -45,9 +48,11 @@ class AgentPath:
         features, memory = self.network.step(self.agent, numbers, images, memory)
         raw = self.network.actor(self.agent)(features)
         continuous = discrete = None
+        inside = raw.tanh() if noise is None else (raw.tanh() + noise).clamp(-1, 1)
+        raw = raw if noise is None else raw + noise
         if self.spec.continuous:
             parts = [part for part in self.actions.parts if isinstance(part, Continuous) and len(part.low)]
-            continuous = torch.cat([self._scaled(part, raw[:, part.columns].tanh()) for part in parts], dim=1)
+            continuous = torch.cat([self._scaled(part, inside[:, part.columns]) for part in parts], dim=1)
         if self.spec.branches:
             if self._mask_sensors:
                 observed = torch.cat([sensors[k].flatten(1) for k in self._mask_sensors], dim=1)
@@ -80,11 +85,12 @@ class AgentPath:
         if not self.unity:
             if not channels_first(leaf.space):
                 x = x.permute(0, 1, 4, 2, 3) if leaf.space.get("stacked") else x.permute(0, 3, 1, 2)
-            levels = (x * (255 / leaf.space["high"])).clamp(0, 255)
-            rounded = (levels + 0.5).floor()  # as it was stored in training
-            if levels.requires_grad:
-                rounded = levels + (rounded - levels).detach()
-            x = rounded / 255
+            levels = x * (255 / leaf.space["high"])
+            if not leaf.space.get("unrounded"):
+                levels = levels.clamp(0, 255)
+                rounded = (levels + 0.5).floor()  # as it was stored in training
+                levels = levels + (rounded - levels).detach() if levels.requires_grad else rounded
+            x = levels / 255
         return x.reshape(-1, prod(leaf.space["shape"]))
 
     def _scaled(self, part: Continuous, inside: Tensor) -> Tensor:
@@ -96,7 +102,7 @@ class AgentPath:
         if allowed is not None:
             top = 1 + 2 * logits.abs().sum(dim=1, keepdim=True)  # a branch with nothing allowed keeps its order
             logits = logits - top * (1 - allowed)
-        choices = [part for part in self.actions.parts if isinstance(part, Choices)]
+        choices = [part for part in self.actions.parts if isinstance(part, Discrete)]
         first = self.spec.continuous
         branches = [logits[:, b.start - first : b.stop - first] for part in choices for b in part.branches]
         picks = torch.cat([branch.argmax(dim=1, keepdim=True) for branch in branches], dim=1)
@@ -114,8 +120,10 @@ class PolicyModule(nn.Module):
     A team's are a dict by agent or a list. Box actions of floats are differentiable, and all others are int64.
     """
 
-    def __init__(self, network: TeamNetwork, env_facts: dict[str, Any]) -> None:
+    def __init__(self, network: TeamNetwork, env_facts: dict[str, Any], sampling: Sampling | None = None) -> None:
         super().__init__()
+        self.sampling = sampling
+        """How a stochastic policy draws its actions. Set it to None for the likeliest ones."""
         self.network, self.env_facts = network, env_facts
         self.memory_size = network.memory_size
         self._paths = [AgentPath(network, agent) for agent in range(len(network.spec.agents))]
@@ -143,7 +151,7 @@ class PolicyModule(nn.Module):
         actions = {}
         for i, own in sensors.items():
             allowed = None if masks.get(i) is None else self._floats(masks[i])
-            decision = self._paths[i](own, allowed, memories[i])
+            decision = self._paths[i](own, allowed, memories[i], self._noise(i, len(memory)))
             actions[i] = self._action(self._paths[i].actions, decision, len(memory))
             memories[i] = decision.memory
         return self._packed(actions), torch.cat(memories, dim=1)
@@ -151,6 +159,16 @@ class PolicyModule(nn.Module):
     def fresh_network(self) -> TeamNetwork:
         """A copy on the CPU. In a module that was copied or moved, the genome is no longer a view of the weights."""
         return self.network.copy("cpu")
+
+    def _noise(self, agent: int, batch: int) -> Tensor | None:
+        """[B, the agent's action], from PyTorch's own generator. The largest of logits with Gumbel noise is a draw."""
+        if self.sampling is None:
+            return None
+        spec = self.network.spec
+        scale = self._floats(self.sampling.scale[spec.action_columns[agent]])
+        noise, values = torch.randn_like(scale.expand(batch, -1)), spec.agents[agent].continuous
+        noise[:, values:] = -torch.empty_like(noise[:, values:]).exponential_().log()
+        return scale * noise
 
     def _floats(self, values: Any) -> Tensor:
         return torch.as_tensor(values).to(self.network.shift)
@@ -173,7 +191,7 @@ class PolicyModule(nn.Module):
     def _action(self, codec: ActionCodec, decision: Decision, batch: int) -> Any:
         parts, branch = [], 0
         for part in codec.parts:
-            if isinstance(part, Choices):
+            if isinstance(part, Discrete):
                 assert decision.discrete is not None
                 values = decision.discrete[:, branch : branch + len(part.branches)]
                 branch += len(part.branches)

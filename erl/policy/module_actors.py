@@ -1,4 +1,4 @@
-"""Let anyone's PyTorch module act in a runner: rows become raw observations, and its actions become rows."""
+"""Let anyone's PyTorch module act in a collector: rows become raw observations, and its actions become rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.collect.acting import Act, SlotActors, Team
-from erl.envs.arrays import Array, Arrays
-from erl.envs.codec.actions import Choices
+from erl.collect.acting import Team
+from erl.envs.arrays import HOST, Array, Arrays
+from erl.envs.codec.actions import Discrete
 from erl.envs.codec.observations import Leaf
 from erl.envs.codec.spaces import Path, leaves, path_name
-from erl.envs.codec.team import TeamCodec
+from erl.envs.codec.team import Codec
 from erl.envs.interface import Row, Tick
 from erl.errors import ErlError
-from erl.play import Player
 from erl.specs import EnvSpec
 
 _FIX = "It should map a batch of the env's observations to a batch of its actions."
@@ -24,21 +23,27 @@ _FIX = "It should map a batch of the env's observations to a batch of its action
 class ModuleActors:
     """The module gets batches of one: int64 for Discrete and MultiDiscrete, and otherwise floats like its weights."""
 
-    def __init__(self, module: nn.Module, spec: EnvSpec) -> None:
-        self._module, self._spec, self._codec = module, spec, TeamCodec(spec)
+    def __init__(self, module: nn.Module, spec: EnvSpec, arrays: Arrays = HOST) -> None:
+        self._arrays = arrays
+        self._module, self._spec, self._codec = module, spec, Codec(spec)
         floats = (weight for weight in module.parameters() if weight.is_floating_point())
         self._like = next(floats, torch.zeros(0))
 
-    def start(self, players: Sequence[Player | None]) -> Act:
-        return self._act
+    def load(self, teams: Sequence[Team]) -> None:
+        """The module plays, whoever a job names."""
 
-    def in_slots(self, slots: int, arrays: Arrays) -> SlotActors:
-        return _SlotBySlot(self._act, arrays)
+    def assign(self, team: Array) -> None:
+        """Likewise."""
+
+    def act(self, tick: Tick, noise: Array) -> Array:
+        rows, actions = [HOST.get(part) for part in tick.row], np.zeros(noise.shape, np.float32)
+        for slot in np.flatnonzero(HOST.get(tick.deciding) & np.isfinite(rows[0]).all(axis=1)):
+            actions[slot] = self.action(Row(*(part[slot] for part in rows)))
+        return self._arrays.put(actions, "float32")
 
     @torch.no_grad()
-    def _act(self, step: int, row: Row, noise: np.ndarray, actions: np.ndarray) -> bool:
-        if not np.isfinite(row.vector).all():
-            return False
+    def action(self, row: Row) -> np.ndarray:
+        """[action], of the whole team."""
         spec = self._spec
         seen: Any = [self._observation(agent, row) for agent in range(len(spec.agents))]
         roots: list[Path] = [(i,) for i in range(len(seen))]
@@ -57,9 +62,7 @@ class ModuleActors:
                 f"the module failed on observations of shape {', '.join(map(str, shapes))} "
                 f"({type(error).__name__}: {error}). {_FIX}"
             ) from error
-        for agent, root in enumerate(roots):
-            actions[step % len(actions), spec.action_columns[agent]] = self._action(agent, output, root)
-        return True
+        return np.concatenate([self._action(agent, output, root) for agent, root in enumerate(roots)])
 
     def _observation(self, agent: int, row: Row) -> Any:
         vector, pixels = row.vector[self._spec.vector_columns[agent]], row.pixels[self._spec.pixel_columns[agent]]
@@ -75,7 +78,7 @@ class ModuleActors:
         row = np.zeros(codec.width, np.float32)
         for (path, _), part in zip(leaves(codec.space), codec.parts, strict=True):
             values = _read(output, (*root, *path), part.shape)
-            if not isinstance(part, Choices):
+            if not isinstance(part, Discrete):
                 row[part.columns] = part.encode(values)
                 continue
             for value, start, branch in zip(values, part.start, part.branches, strict=True):
@@ -84,20 +87,6 @@ class ModuleActors:
                     raise ErlError(f"the module chose {value:g}, and the options are {start} to {options[-1]}. {_FIX}")
                 row[branch.start + int(value) - start] = 1
         return row
-
-
-class _SlotBySlot:
-    def __init__(self, act: Act, arrays: Arrays) -> None:
-        self._act, self._arrays = act, arrays
-
-    def load(self, teams: Sequence[Team]) -> None:
-        pass
-
-    def act(self, tick: Tick, team: Array, noise: Array) -> Array:
-        rows, actions = [self._arrays.get(part) for part in tick.row], np.zeros(noise.shape, np.float32)
-        for slot in np.flatnonzero(self._arrays.get(tick.deciding)):
-            self._act(0, Row(*(part[slot] for part in rows)), actions, actions[slot : slot + 1])
-        return self._arrays.put(actions, "float32")
 
 
 def _read(output: Any, path: Path, shape: tuple[int, ...]) -> np.ndarray:

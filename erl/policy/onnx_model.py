@@ -20,6 +20,7 @@ from erl.storage import write_atomically
 NAME = "policy.onnx"
 _UNITY_OPSET, _OPSET, _IR_VERSION, _UNITY_MODEL_VERSION = 9, 13, 7, 3
 _REINSTALL = 'For a release that can, run this in a clone of erl: pip install ".[onnx]"'
+_NOT_IN_NAMES = re.compile(r"\W+")
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -128,10 +129,12 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
 
 def export_onnx(policy: Policy, path: Path, unity: bool = False) -> dict[Path, list[str]]:
     """Write a model for each actor: the first to `path`, and any others beside it. Returns each file's agents."""
-    network, files = policy._network, dict[Path, list[str]]()
+    network, files = policy.network, dict[Path, list[str]]()
     for agents in (group for side in network.blueprint.groups for group in side):
         names = [network.spec.agents[i].name for i in agents]
-        file = path.with_stem(f"{path.stem}-{re.sub(r'[^A-Za-z0-9_]+', '-', names[0])}") if files else path
+        stem = f"{path.stem}-{_NOT_IN_NAMES.sub('-', names[0])}" if files else path.stem
+        is_taken = stem.casefold() in {file.stem.casefold() for file in files}
+        file = path.with_stem(f"{stem}-{agents[0]}" if is_taken else stem)
         graph = _Graph(network, agents[0], unity or network.spec.unity)
         write_atomically(file, _model(graph, policy.action_repeat).SerializeToString())
         files[file] = names

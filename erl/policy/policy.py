@@ -14,15 +14,15 @@ from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 
 from erl.envs.codec.spaces import rebuild, stack
-from erl.envs.codec.team import TeamCodec
-from erl.envs.interface import Row
+from erl.envs.codec.team import Codec
+from erl.envs.interface import Flaw, Row
 from erl.envs.wrappers.configured import Entry
 from erl.errors import ErlError, did_you_mean
 from erl.nets.team import TeamNetwork
 from erl.play import Sampling
 from erl.policy.acting import act_on_batch, acting_for
 from erl.policy.module import PolicyModule
-from erl.policy.policy_file import Distribution, Factory, read_distribution, read_policy, write_policy
+from erl.policy.policy_file import ActionDistribution, Factory, read_distribution, read_policy, write_policy
 from erl.policy.repertoire import load_elite
 
 _SAMPLING_NOISE = 0.1
@@ -36,14 +36,14 @@ class Policy:
         network: TeamNetwork,
         env: dict[str, Any],
         trusted_wrappers: tuple[Entry, ...] = (),
-        distribution: Distribution | None = None,
+        distribution: ActionDistribution | None = None,
     ) -> None:
-        self._distribution = distribution or Distribution()
+        self._distribution = distribution or ActionDistribution()
         self.is_stochastic = self._distribution.is_default
         """Whether `act` draws its actions. It does where that scored clearly more as the run ended."""
         self._trusted_wrappers = trusted_wrappers  # from a config, which unlike a policy file may name code
-        self._network, self._env, self._spec = network, env, network.spec
-        self._codec, self._acting = TeamCodec(self._spec), acting_for(network)
+        self.network, self._env, self._spec = network, env, network.spec
+        self._codec, self._acting = Codec(self._spec), acting_for(network)
         self.agents = [agent.name for agent in self._spec.agents]
         self.trained_agents = [self.agents[i] for i in network.blueprint.trained_agents]
         """All but those that `opponents` played."""
@@ -60,7 +60,7 @@ class Policy:
     @cached_property
     def module(self) -> PolicyModule:
         """A torch module from batches of raw observations to the env's actions. It shares this policy's weights."""
-        return PolicyModule(self._network, self._env).eval()
+        return PolicyModule(self.network, self._env, self._sampling).eval()
 
     def reset(self) -> None:
         """Forget the episode so far. Call it as each one starts."""
@@ -80,10 +80,14 @@ class Policy:
         observation: Any,
         state: np.ndarray | None = None,
         episode_start: np.ndarray | None = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         action_masks: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back."""
+        """As in Stable-Baselines3: actions for one observation or a batch, and the memory to pass back.
+
+        Unless `deterministic` says otherwise, it draws its actions if the policy `is_stochastic`.
+        """
+        samples = self.is_stochastic if deterministic is None else not deterministic
         self._refuse_whole_result(observation)
         seen, masks = self._unpack(observation), self._unpack(action_masks, required=False)
         batched = self._is_batch(seen)
@@ -92,23 +96,24 @@ class Policy:
         for b in range(count):
             infos = [{"action_mask": mask[b] if batched and mask is not None else mask} for mask in masks]
             rows.append(self._encode([own[min(b, len(own) - 1)] for own in split], infos))
-        memory = torch.zeros(count, self._network.memory_size)
+        memory = torch.zeros(count, self.network.memory_size)
         if state is not None:
             memory[:] = torch.as_tensor(state)
         if episode_start is not None:
             memory[torch.tensor(np.asarray(episode_start, bool).reshape(-1)).expand(count)] = 0
-        actions, memory = act_on_batch(self._network, rows, memory, self._noise(count, samples=not deterministic))
+        actions, memory = act_on_batch(self.network, rows, memory, self._noise(count, samples))
         each = [[self._codec.decode(action, i) for action in actions] for i in range(len(seen))]
         joined = [stack(space, own) if batched else own[0] for own, space in zip(each, self._acted, strict=True)]
         return self._pack(joined, observation), memory.numpy() if memory.shape[1] else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_policy(Path(path), self._network, self._env, self._distribution)
+        write_policy(Path(path), self.network, self._env, self._distribution)
 
     def _encode(self, seen: list[Any], infos: list[Any]) -> Row:
-        row = self._codec.encode(seen, infos)
-        if not np.isfinite(row.vector).all():
-            raise ErlError(f"{self._codec.flaw(row.vector)}. A policy needs finite observations.")
+        row, has_flawed_image = self._codec.encode(seen, infos)
+        if has_flawed_image or not np.isfinite(row.vector).all():
+            flaw = Flaw.IMAGE.describe() if has_flawed_image else self._codec.flaw(row.vector)
+            raise ErlError(f"{flaw}. A policy needs finite observations.")
         return row
 
     def _noise(self, count: int, samples: bool) -> np.ndarray:

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
-from pathlib import Path
+from numbers import Number
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.team import TeamNetwork
 from erl.specs import EnvSpec
 from erl.storage import load_described, save_described
+from erl.system.plain import from_plain
 
 NAME = "policy.safetensors"
 Factory = str | Callable[..., Any] | None
@@ -30,7 +32,7 @@ _WRAPPERS = ("wrappers", "wrappers_in_play")
 _FACTORIES = {"factory": "actor", "encoder_factory": "encoder"}
 
 
-class Distribution(NamedTuple):
+class ActionDistribution(NamedTuple):
     """How a policy draws its actions, when it does."""
 
     scale: list[float] | None = None
@@ -39,13 +41,13 @@ class Distribution(NamedTuple):
     """It scored clearly more that way, so it does unless it is asked not to."""
 
 
-def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribution: Distribution) -> None:
+def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribution: ActionDistribution) -> None:
     blueprint, spec = network.blueprint, network.spec
     arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
     keys = "name", "observation_space", "action_space", "side"
     description = {
         "format": FORMAT,
-        "env": env,
+        "env": _for_sharing(env),
         "agents": [{key: getattr(agent, key) for key in keys} for agent in spec.agents],
         "packing": spec.packing,
         "unity": spec.unity,
@@ -58,6 +60,36 @@ def write_policy(path: Path, network: TeamNetwork, env: dict[str, Any], distribu
         "distribution": distribution._asdict(),
     }
     save_described(path, arrays, description)
+
+
+def _for_sharing(env: dict[str, Any]) -> dict[str, Any]:
+    """People pass this file on, so it has no folder's name, and no argument that is text: that may be a secret."""
+    kwargs = {name: value for name, value in env["kwargs"].items() if not _holds_text(value)}
+    shared = {
+        "name": without_folder(env["name"]),
+        "kwargs": kwargs,
+        "withheld": [*env.get("withheld", ()), *(name for name in env["kwargs"] if name not in kwargs)],
+    }
+    for key in _WRAPPERS:
+        shared[key] = [
+            entry | {part: without_folder(entry[part]) for part in ("name", "func") if part in entry}
+            for entry in env[key]
+        ]
+    return env | shared
+
+
+def _holds_text(value: Any) -> bool:
+    value = from_plain(value)
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return not (value is None or isinstance(value, Number | np.generic | np.ndarray)) or isinstance(value, str)
+
+
+def without_folder(name: str) -> str:
+    """An env's or a function's name, with only the last part of any path in it."""
+    kind, colon, path = name.partition(":") if name.startswith(("unity:", "pettingzoo:")) else ("", "", name)
+    is_path = PureWindowsPath(path).root
+    return f"{kind}{colon}{PureWindowsPath(path).name}" if is_path else name
 
 
 def read_spec(path: Path) -> EnvSpec:
@@ -75,12 +107,12 @@ def read_actor(path: Path) -> dict[str, Any]:
         return dict(_load(path)[0]["actor"])
 
 
-def read_distribution(path: Path, actions: int) -> Distribution:
+def read_distribution(path: Path, actions: int) -> ActionDistribution:
     path = _find(path)
     with _reading(path):
-        scale, is_default = Distribution(**_load(path)[0]["distribution"])
+        scale, is_default = ActionDistribution(**_load(path)[0]["distribution"])
         scale = None if scale is None else np.array(scale, float).reshape(actions).tolist()
-        return Distribution(scale, bool(is_default and scale))
+        return ActionDistribution(scale, bool(is_default and scale))
 
 
 def read_policy(path: Path, actor: Factory, encoder: Factory) -> tuple[TeamNetwork, dict[str, Any]]:

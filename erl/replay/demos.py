@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erl.envs.codec.spaces import Description, assemble, leaves
-from erl.envs.codec.team import TeamCodec
+from erl.envs.codec.team import Codec
 from erl.errors import ErlError, require
-from erl.play import Episode
+from erl.play import Segment
 from erl.specs import EnvSpec
 from erl.system.machine import readable_size, usable_memory
 
@@ -33,7 +33,7 @@ class _Misfit(Exception):
     """What is wrong with some data. Whoever catches it knows where they came from."""
 
 
-def read_demos(name: str, spec: EnvSpec, env_kwargs: Mapping[str, Any] | None = None) -> list[Episode]:
+def read_demos(name: str, spec: EnvSpec, env_kwargs: Mapping[str, Any] | None = None) -> list[Segment]:
     """The episodes of one entry of the setting. They must fit `spec`. Unity's are read as `env_kwargs` say."""
     path = Path(name)
     is_minari = name.startswith(MINARI) or (path / "data/metadata.json").is_file()
@@ -57,7 +57,7 @@ def read_demos(name: str, spec: EnvSpec, env_kwargs: Mapping[str, Any] | None = 
         )
     if len(spec.agents) > 1:
         raise ErlError(f"{name} can hold the steps of one agent, and this env has a team. Remove the setting demos.")
-    codec = TeamCodec(spec)
+    codec = Codec(spec)
     recordings = _from_minari(name, spec) if is_minari else _from_npz(path, spec)
     try:
         episodes = [_episode(recording, codec) for recording in recordings if len(recording.rewards)]
@@ -174,11 +174,11 @@ def _leaf_arrays(arrays: Mapping[str, np.ndarray], root: str, space: Description
     return found
 
 
-def _episode(recording: Recording, codec: TeamCodec) -> Episode:
+def _episode(recording: Recording, codec: Codec) -> Segment:
     space, steps = codec.spec.agents[0].observation_space, len(recording.rewards)
     observations = (assemble(space, iter(parts).__next__) for parts in zip(*recording.observations, strict=True))
     try:
-        rows = [codec.encode_one(observation, {}) for observation in observations]
+        rows = [codec.encode([observation], [{}])[0] for observation in observations]
     except ErlError as error:
         raise _Misfit(str(error).rpartition(". ")[0]) from None
     vector, pixels, mask = map(np.array, zip(*rows, strict=True))
@@ -191,4 +191,4 @@ def _episode(recording: Recording, codec: TeamCodec) -> Episode:
         action = codec.actions[0].rows(recording.actions)
     except ValueError as error:
         raise _Misfit(str(error)) from None
-    return Episode(vector, pixels, mask, action, reward, np.ones((steps, 1), bool), terminated)
+    return Segment(vector, pixels, mask, action, reward, np.ones((steps, 1), bool), terminated)

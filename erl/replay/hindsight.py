@@ -13,10 +13,10 @@ from erl import seeds
 from erl.envs.goals import NO_HER, Verdicts, goal_columns
 from erl.errors import ErlError
 from erl.nets.blueprint import Blueprint
-from erl.play import Episode
+from erl.play import Played
 from erl.replay import ranges
 from erl.replay.memory import Replay, Rows
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 Judge = Callable[[np.ndarray, np.ndarray], Verdicts]
 """What the env makes of achieved and desired goals [B, goal]."""
@@ -29,7 +29,8 @@ _ADD_METHOD = (
 class Hindsight(Stateful):
     """Makes `copies` copies of each step. A copy is one step long, since longer returns are biased under a new goal."""
 
-    saved = ("_goal_ends_episode", "_goal_reward")
+    _goal_ends_episode: Saved[bool | None]
+    _goal_reward: Saved[float]
 
     def __init__(self, blueprint: Blueprint, judge: Judge, copies: int, seed: int, replay: Replay) -> None:
         self._achieved, self._desired = goal_columns(blueprint.spec)
@@ -38,7 +39,7 @@ class Hindsight(Stateful):
         self._copies = copies
         self._seed = seed
         self._replay = replay
-        self._goal_ends_episode: bool | None = None
+        self._goal_ends_episode = None
         """For an env with no `compute_terminated`. None until a real step has reached its goal."""
         self._goal_reward = 0.0
 
@@ -72,10 +73,11 @@ class Hindsight(Stateful):
             copies[name][places, 0] = values
         return copies
 
-    def inspect(self, episodes: Sequence[Episode]) -> None:
+    def inspect(self, played: Sequence[Played]) -> None:
         """Refuse real steps that can't be recomputed, and learn from them whether a goal ends an episode."""
-        if not (episodes := [episode for episode in episodes if len(episode)]):
+        if not (played := [each for each in played if len(each.segment)]):
             return
+        episodes = [each.segment for each in played]
         achieved = np.concatenate([episode.vector[1:, self._achieved] for episode in episodes])
         desired = np.concatenate([episode.vector[:-1, self._desired] for episode in episodes])
         paid = np.concatenate([episode.reward[:, 0] for episode in episodes])
@@ -87,7 +89,7 @@ class Hindsight(Stateful):
         if ends is None:
             at_goal = paid >= self._judge(desired, desired).rewards
             last_steps = np.cumsum(list(map(len, episodes))) - 1
-            succeeded = last_steps[[bool(episode.success) for episode in episodes]]
+            succeeded = last_steps[[any(result.success for result in each.results) for each in played]]
             if (ended & ~at_goal)[succeeded].any():
                 raise ErlError(f"--her can't tell from the rewards which goals end an episode. {_ADD_METHOD}")
             self._note_goals(paid[at_goal], ended[at_goal])

@@ -1,32 +1,32 @@
 """How long a task's episodes are, and whether an agent can end one early."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from erl.play import Episode, unbundled
+from erl.play import Result
+from erl.state import Saved, Stateful
 
 
-class Lengths:
+class Lengths(Stateful):
+    _longest: Saved[int]
+    _first_termination: Saved[float]
+    _last_truncation: Saved[int]
+
     def __init__(self, time_limit: int | None = None) -> None:
         self._declared = time_limit or math.inf
         self._longest = 0
         self._first_termination = math.inf
         self._last_truncation = 0
 
-    def add(self, episodes: Sequence[Episode]) -> None:
-        for episode in unbundled(episodes):
-            place = episode.place
-            steps = episode.steps if place is None else len(place.actions)
-            self._longest = max(self._longest, steps)
-            ends = np.flatnonzero(episode.terminated.any(axis=1))
-            if len(ends) or (episode.tally and episode.tally.terminated):
-                before_the_end = len(episode) - 1 - int(ends[0]) if len(ends) else 0  # for one agent of a team
-                self._first_termination = min(self._first_termination, steps - before_the_end)
-            elif episode.complete or (place is not None and place.is_over and episode.fault is None):
-                self._last_truncation = max(self._last_truncation, steps)
+    def add(self, results: Iterable[Result]) -> None:
+        for result in results:
+            self._longest = max(self._longest, result.steps)
+            if result.terminated_at:
+                self._first_termination = min(self._first_termination, result.terminated_at)
+            elif result.complete:
+                self._last_truncation = max(self._last_truncation, result.steps)
 
     @property
     def ends_early(self) -> bool:
@@ -56,9 +56,3 @@ class Lengths:
         if not self.have_terminated:
             return 1 / max(1 - gamma, 1e-6)
         return float(np.cumsum(gamma ** np.arange(self._longest)).mean())
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seen": [self._longest, self._first_termination, self._last_truncation]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._longest, self._first_termination, self._last_truncation = state["seen"]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 BINS = 65
 """One for zero, then one for each power of 4 from about 1e-19 to 1e19."""
@@ -17,7 +17,7 @@ def bin_of(values: np.ndarray) -> np.ndarray:
 
 
 class Summary(NamedTuple):
-    """Of each column's believed values. All are [columns], and 0 where there is no value yet."""
+    """Of each column's counted values. All are [columns], and 0 where there is no value yet."""
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -28,12 +28,15 @@ class Summary(NamedTuple):
 class Magnitudes(Stateful):
     """Each column's values, summed by their order of magnitude so that the wild ones can be left out at any time.
 
-    Values are wild while they are few and far beyond all the others. The wider the gap, the more it takes to be
-    believed: 2 values across a factor of 5, 9 across a thousand and 29 across a billion. Zeros are no evidence either
-    way, so a rare reward among zeros is believed at once.
+    Rare outliers are left out of the statistics. The larger one is, the more often it must occur to count: twice if it
+    is 5 times the others, and 29 times if a billion. Zeros don't make it an outlier, so a rare reward counts at once.
     """
 
-    saved = ("count", "total", "squares", "low", "high")
+    count: Saved[np.ndarray]
+    total: Saved[np.ndarray]
+    squares: Saved[np.ndarray]
+    low: Saved[np.ndarray]
+    high: Saved[np.ndarray]
 
     def __init__(self, columns: int, has_codes: bool = False) -> None:
         """With `has_codes`, a single value far beyond most others is wild however often it comes, as 99999 may."""
@@ -55,7 +58,7 @@ class Magnitudes(Stateful):
         np.minimum.at(self.low.reshape(-1), cells, values)
         np.maximum.at(self.high.reshape(-1), cells, values)
 
-    def believed(self) -> np.ndarray:
+    def counted(self) -> np.ndarray:
         """[columns, BINS]: false from the first wild bin on."""
         count = self.count[:, 1:]
         reach = np.maximum(-self.low, self.high)[:, 1:].clip(min=0)
@@ -73,11 +76,11 @@ class Magnitudes(Stateful):
         return np.pad(~np.logical_or.accumulate(wild, axis=1), ((0, 0), (2, 0)), constant_values=True)
 
     def summary(self) -> Summary:
-        believed = self.believed()
-        count = self.count.sum(axis=1, where=believed)
-        mean = self.total.sum(axis=1, where=believed) / count.clip(min=1)
-        mean_square = self.squares.sum(axis=1, where=believed) / count.clip(min=1)
+        counted = self.counted()
+        count = self.count.sum(axis=1, where=counted)
+        mean = self.total.sum(axis=1, where=counted) / count.clip(min=1)
+        mean_square = self.squares.sum(axis=1, where=counted) / count.clip(min=1)
         deviation = np.sqrt((mean_square - mean**2).clip(min=0))
-        low = self.low.min(axis=1, where=believed, initial=np.inf)
-        high = self.high.max(axis=1, where=believed, initial=-np.inf)
+        low = self.low.min(axis=1, where=counted, initial=np.inf)
+        high = self.high.max(axis=1, where=counted, initial=-np.inf)
         return Summary(mean, deviation, np.where(count, low, 0), np.where(count, high, 0))

@@ -1,23 +1,23 @@
-"""Whole episodes in a ring of rows under increasing ids.
+"""Segments in a ring of rows under increasing ids.
 
-An episode of T steps takes T + 1 rows, so each observation is stored once and a step's successor is the next
+A segment of T steps takes T + 1 rows, so each observation is stored once and a step's successor is the next
 row. Besides what was seen and done, a row holds for each agent how many steps it has `remaining` (0 if it is
-not acting, and in an episode's last row) and whether those end in a `terminal` state.
+not acting, and in a segment's last row) and whether those end in a `terminal` state.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from erl.play import Episode
-from erl.replay.late_rewards import LateRewards
+from erl.play import Segment
 from erl.replay.priorities import Priorities
 from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
 from erl.specs import EnvSpec
+from erl.state import Saved, Stateful
 
 Rows = dict[str, np.ndarray]
 _FIRST_ROWS = 4096
@@ -36,8 +36,8 @@ class ReplayConfig(Settings):
     """The importance weights' exponent."""
     epsilon: Size = Field(default=1e-3, gt=0)
     """Added to each error, so that every step can be drawn."""
-    spread_late_rewards: bool = True
-    """Where an episode pays a sum only as it ends, store an equal part of that reward with each step."""
+    spread_late_rewards: bool | Literal["always"] = True
+    """Store a part of a reward that comes only at the end with each step: while episodes have one length, or always."""
     hindsight: bool = False
     """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
     hindsight_goals: Positive = Field(default=4, le=64)
@@ -74,7 +74,7 @@ def _layout(spec: EnvSpec) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
     agents = (len(spec.agents),)
     return {
         "vector": ((spec.vector,), torch.float32),
-        "pixels": ((spec.pixels,), torch.uint8),
+        "pixels": ((spec.pixels,), getattr(torch, spec.pixel_dtype)),
         "mask": ((spec.mask,), torch.bool),
         "action": ((spec.action,), torch.float32),
         "reward": (agents, torch.float32),
@@ -98,28 +98,31 @@ def _concatenate(parts: list[Any]) -> Any:
     return torch.cat([torch.as_tensor(part, device=device) for part in parts])
 
 
-def to_rows(episodes: Sequence[Episode], own: Sequence[bool]) -> Rows:
+def to_rows(segments: Sequence[Segment], own: Sequence[bool]) -> Rows:
     def joined(name: str) -> np.ndarray:
-        """With a blank for each episode's last row."""
-        first = getattr(episodes[0], name)[:1]
+        """With a blank for each segment's last row."""
+        first = getattr(segments[0], name)[:1]
         blank = torch.zeros_like(first) if isinstance(first, Tensor) else np.zeros_like(first)
-        return _concatenate([part for episode in episodes for part in (getattr(episode, name), blank)])
+        return _concatenate([part for segment in segments for part in (getattr(segment, name), blank)])
 
-    acting, terminated, sizes = joined("acting"), joined("terminated"), [len(episode) + 1 for episode in episodes]
+    acting, terminated, sizes = joined("acting"), joined("terminated"), [len(segment) + 1 for segment in segments]
+    is_first = np.roll(~acting.any(axis=1), 1)
     ends, time = acting & (terminated | ~np.roll(acting, -1, axis=0)), np.arange(len(acting))[:, None]
     end = np.minimum.accumulate(np.where(ends, time, len(acting) - 1)[::-1], axis=0)[::-1]
-    return {name: _concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "pixels", "mask")} | {
+    return {name: _concatenate([getattr(each, name) for each in segments]) for name in ("vector", "pixels", "mask")} | {
         "action": joined("action"),
         "reward": joined("reward").astype(np.float32),
         "remaining": ((end - time + 1) * acting).astype(np.int32),
         "terminal": np.take_along_axis(terminated, end, axis=0) & acting,
-        "age": (time[:, 0] - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.int32),
+        "age": (time[:, 0] - np.maximum.accumulate(time[:, 0] * is_first)).astype(np.int32),
         "own": np.repeat(np.array(own, bool), sizes),
     }
 
 
-class Replay:
+class Replay(Stateful):
     """Row `id` lies at `id % capacity`. Storage grows as it fills."""
+
+    _pinned: Saved[list[int]]
 
     def __init__(self, spec: EnvSpec, config: ReplayConfig, device: torch.device | str = "cpu") -> None:
         self.config, self.device = config, torch.device(device)
@@ -133,9 +136,8 @@ class Replay:
         self.oldest_row = torch.zeros((), dtype=torch.int64, device=device)
         self.priorities = Priorities(1, device) if config.prioritized else None
         self.relabel: Callable[[Rows, int], Rows] | None = None
-        """From new episodes' rows and their first id to more rows, which are stored after them."""
+        """From new segments' rows and their first id to more rows, which are stored after them."""
         self.oldest = self.next_id = 0
-        self._late_rewards = LateRewards()
         self._pinned = [0, 0]  # the first id and the end of the rows that are never dropped
         self._bounds = np.zeros((2, 2), np.int64)
         self._grow(_FIRST_ROWS)
@@ -149,15 +151,14 @@ class Replay:
         """Rows allocated."""
         return self.pools.shape[1]
 
-    def add(self, episodes: Sequence[Episode], own: Sequence[bool]) -> list[tuple[int, int]]:
-        """Store episodes, the learner's `own` or not. Returns the range of ids of each one's steps."""
+    def add(self, segments: Sequence[Segment], own: Sequence[bool]) -> list[tuple[int, int]]:
+        """Store segments, the learner's `own` or not. Returns the range of ids of each one's steps."""
         ranges, start, kept = [], self.next_id, []
-        for episode, learners in zip(episodes, own, strict=True):
-            ranges.append((start, start + len(episode)))
-            if len(episode):
-                stored = self._late_rewards.spread(episode) if self.config.spread_late_rewards else episode
-                kept.append((stored, learners))
-                start += len(episode) + 1
+        for segment, learners in zip(segments, own, strict=True):
+            ranges.append((start, start + len(segment)))
+            if len(segment):
+                kept.append((segment, learners))
+                start += len(segment) + 1
         if kept:
             first_id, rows = self.next_id, to_rows(*zip(*kept, strict=True))
             parts = [rows] if self.relabel is None else [rows, self.relabel(rows, first_id)]
@@ -261,15 +262,14 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rows, which a checkpoint saves piece by piece through `read` and `append`."""
-        state = {"late_rewards": self._late_rewards.state_dict(), "pinned": self._pinned}
+        state = super().state_dict()
         if self.priorities is None:
             return state
         leaves = self.priorities.leaves[torch.arange(self.oldest, self.next_id, device=self.device) % self.size]
         return state | {"priorities": leaves.float().cpu().numpy(), "peak": self.priorities.peak.item()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._pinned = state["pinned"]
-        self._late_rewards.load_state_dict(state["late_rewards"])
+        super().load_state_dict(state)
         if self.priorities is not None:
             saved, leaves = torch.from_numpy(state["priorities"]), self.priorities.leaves.clone()
             rows = torch.arange(self.next_id - len(saved), self.next_id, device=self.device) % self.size

@@ -5,7 +5,7 @@ import numpy as np
 from erl.numerics import VALUE_BOUND
 from erl.replay.magnitudes import BINS, Magnitudes, bin_of
 from erl.replay.memory import Replay
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 LARGEST_RETURN = 0.8 * VALUE_BOUND
 """What the largest discounted return so far is scaled to, which leaves room for a better one."""
@@ -16,7 +16,10 @@ _LONGEST_HORIZON = 1000
 class ReturnScale(Stateful):
     """Of returns whose rewards have had `centre` taken off."""
 
-    saved = ("_read_until", "centre", "_peaks", "_rewards")
+    centre: Saved[float]
+    _read_until: Saved[int]
+    _rewards: Saved[Magnitudes]
+    _peaks: Saved[np.ndarray]
 
     def __init__(self, gamma: float, centre: float = 0.0) -> None:
         self.gamma = gamma
@@ -24,7 +27,7 @@ class ReturnScale(Stateful):
         self._read_until = 0
         self._rewards = Magnitudes(1)
         self._peaks = np.zeros(BINS)
-        """The largest returns, each filed under the largest reward in it: it is believed only if that is."""
+        """The largest returns, each filed under the largest reward in it: it is counted only if that is."""
 
     def follow(self, memory: Replay) -> float:
         """Take in the rows that are new. Returns the scale, which is 1 while every reward has been zero."""
@@ -37,7 +40,7 @@ class ReturnScale(Stateful):
                 acting = remaining > 0
                 centred = reward[acting].astype(np.float64) - np.float32(self.centre)
                 self._add(centred, remaining[acting], terminal[acting], is_own[acting])
-        peak = float(self._peaks[self._rewards.believed()[0]].max())
+        peak = float(self._peaks[self._rewards.counted()[0]].max())
         return LARGEST_RETURN / peak if peak else 1.0
 
     def _add(self, reward: np.ndarray, remaining: np.ndarray, terminal: np.ndarray, is_own: np.ndarray) -> None:

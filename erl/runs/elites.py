@@ -2,6 +2,7 @@
 
 import io
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,11 @@ import numpy as np
 from scipy.stats import binned_statistic_2d
 
 from erl import seeds
-from erl.collect.rollouts import Rollouts
 from erl.evolution.archive import Archive, archive_metrics, to_columns
-from erl.play import Batch
+from erl.play import Job, Played
 from erl.policy.repertoire import Repertoire
 from erl.storage import write_atomically
-from erl.training.loop import Loop
+from erl.training.training import Training
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 128  # elites
@@ -22,12 +22,12 @@ _AT_ONCE = 128  # elites
 _BINS = 32  # along each axis, where the cells are not a grid
 
 
-def _archive(loop: Loop) -> Archive | None:
-    return loop.populations[0].evolver.archive if loop.populations else None
+def _archive(training: Training) -> Archive | None:
+    return training.populations[0].evolver.archive if training.populations else None
 
 
-def _untested(loop: Loop, archive: Archive) -> Repertoire:
-    columns, host = to_columns(archive.elites), loop.populations[0].coupling.host()
+def _untested(training: Training, archive: Archive) -> Repertoire:
+    columns, host = to_columns(archive.elites), training.populations[0].coupling.host()
     return Repertoire(
         genomes=columns["genome"],
         fitness=columns["fitness"],
@@ -36,27 +36,29 @@ def _untested(loop: Loop, archive: Archive) -> Repertoire:
         test_behaviors=np.full_like(columns["behavior"], np.nan),
         bounds=archive.cells.bounds,
         encoder=host.encoder,
-        scales=np.array(host.normaliser)[:, : loop.blueprint.spec.critic_columns.start],
+        scales=np.array(host.normaliser)[:, : training.blueprint.spec.critic_columns.start],
     )
 
 
-def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict[str, float]]:
+def play_elites(
+    training: Training, play: Callable[[list[Job]], list[Played]]
+) -> tuple[Repertoire | None, dict[str, float]]:
     """Each elite plays one fresh episode, which alone decides its cell and its part of the coverage and QD score."""
-    if not (archive := _archive(loop)) or not loop.config.test.episodes:
+    if not (archive := _archive(training)) or not training.config.test.episodes:
         return None, {}
     log.info("Testing %s elites.", f"{len(archive):,}")
-    population, repertoire = loop.populations[0], _untested(loop, archive)
+    population, repertoire = training.populations[0], _untested(training, archive)
     assert population.behaviors is not None
     fitness, behaviors = repertoire.test_fitness.copy(), repertoire.test_behaviors.copy()
     for first in range(0, len(archive), _AT_ONCE):
         rows = range(len(archive))[first : first + _AT_ONCE]
         players = [population.coupling.host().with_weights(repertoire.genomes[row]) for row in rows]
-        starts = [seeds.episode_seed(loop.config.seed, "elite test", row) for row in rows]
-        jobs = [loop.league.trial(0, player, seed) for player, seed in zip(players, starts, strict=True)]
-        episodes = rollouts.submit(Batch(jobs))()
+        starts = [seeds.episode_seed(training.config.seed, "elite test", row) for row in rows]
+        jobs = [training.league.trial(0, player, seed) for player, seed in zip(players, starts, strict=True)]
+        episodes = play(jobs)
         population.behaviors.inspect(episodes)
         for row, job, episode in zip(rows, jobs, episodes, strict=False):
-            fitness[row] = episode.return_of(job.counted(population.side.agents))
+            fitness[row] = episode.results[0].return_of(job.counted(population.side.agents))
             # A descriptor that needs no episode is the same as in training.
             behaviors[row] = next(iter(population.behaviors.describe(episode)), repertoire.behaviors[row])
     sound = np.isfinite(fitness)
@@ -64,9 +66,9 @@ def play_elites(loop: Loop, rollouts: Rollouts) -> tuple[Repertoire | None, dict
     return replace(repertoire, test_fitness=fitness, test_behaviors=behaviors), metrics
 
 
-def write_elites(loop: Loop, tested: Repertoire | None, folder: Path) -> None:
-    if archive := _archive(loop):
-        repertoire = tested or _untested(loop, archive)
+def write_elites(training: Training, tested: Repertoire | None, folder: Path) -> None:
+    if archive := _archive(training):
+        repertoire = tested or _untested(training, archive)
         repertoire.save(folder)
         write_heat_map(repertoire, archive.cells.per_axis, folder)
 

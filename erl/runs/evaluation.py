@@ -13,6 +13,7 @@ from erl.errors import ErlError
 from erl.policy.evaluation import agents_of, evaluate_module, staged
 from erl.policy.module import PolicyModule
 from erl.policy.policy import Policy
+from erl.policy.policy_file import ActionDistribution
 from erl.runs.result import open_policy
 from erl.system.paths import user_path
 
@@ -39,7 +40,7 @@ def evaluate(
     function of an observation, a policy, a run or "random". `random_sides` is short for the last.
     `max_episode_steps` replaces both the env's time limit and the one that the policy was trained with. `wrappers`,
     as in a config, replace those that it was trained with, of which another env gets those that it lacks. `trust`
-    lets a run's folder run code from outside the working directory.
+    lets a run's folder run code that is not your own.
     """
     _check_whole("episodes", episodes, least=0)
     _check_whole("seed", seed, least=0)
@@ -60,10 +61,9 @@ def evaluate(
         source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
         return evaluate_module(policy, source, seeds, side, max_episode_steps)
     if isinstance(policy, str | os.PathLike):
-        policy, env, own_kwargs = open_policy(user_path(policy, "the policy"), trust, env=env, needs_env=True)
-        env_kwargs = own_kwargs | dict(env_kwargs or {})
+        policy, env = open_policy(user_path(policy, "the policy"), trust, env=env, needs_env=True)
     policy = _as_policy(policy)
-    seats = policy._network.blueprint.seats
+    seats = policy.network.blueprint.seats
     agents = agents_of(side or next((name for name in seats if name not in given), None), seats, opponents)
     with staged(policy, env, env_kwargs, seed, max_episode_steps, wrappers, opponents) as stage:
         return [episode.return_of(agents) for episode in stage.play(seeds)]
@@ -78,7 +78,8 @@ def _as_policy(given: Any) -> Policy:
     if isinstance(given, Policy):
         return given
     if isinstance(given, PolicyModule):
-        return Policy(given.fresh_network(), given.env_facts)
+        scale = None if given.sampling is None else given.sampling.scale.tolist()
+        return Policy(given.fresh_network(), given.env_facts, (), ActionDistribution(scale, scale is not None))
     raise ErlError(
         f"a {type(given).__name__} can't be evaluated. "
         "Give a policy from erl.load_policy or run.policy, a run's path, or a torch module."

@@ -6,16 +6,13 @@ import logging
 import platform
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from erl.collect.runner import EnvFacts
 from erl.envs.numbers import MOST_NAMES
 from erl.envs.wrappers import configured as wrappers
 from erl.nets.team import TeamNetwork
-from erl.play import Episode, success_rate
 from erl.policy import onnx_model, policy_file
 from erl.policy.policy import Policy
 from erl.runs import verdict
@@ -23,9 +20,10 @@ from erl.runs.closing import Choice, Test
 from erl.runs.files.table import Table, read_table
 from erl.runs.verdict import shortfall
 from erl.system import files
-from erl.system.plain import kwargs_to_plain
-from erl.training.loop import Loop
+from erl.system.plain import kwargs_to_plain, untyped
+from erl.training.duel import mean_return
 from erl.training.source import RoundReport
+from erl.training.training import Training
 from erl.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -36,12 +34,6 @@ _COLUMNS = {
     "champion_source",
     "champions": "steps side source return episodes ancestry",
 }
-
-
-def mean_return(returns: list[float]) -> float:
-    """An episode that broke down counts as the worst of the others, so that breaking the env never pays."""
-    sound = [value for value in returns if not np.isnan(value)]
-    return fmean(sound + [min(sound)] * (len(returns) - len(sound))) if sound else np.nan
 
 
 def check_tables(folder: Path) -> None:
@@ -62,7 +54,6 @@ class RunLog:
         self.metrics, self._board = self.tables["metrics"], None
         self._untold: dict[str, float] = {}
         self._tested: dict[str, float] = {}
-        self._played: dict[str, float] = {}
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
@@ -76,23 +67,19 @@ class RunLog:
         """The last row of metrics.csv. A test within a round has a row before the round's, and is added here."""
         return self._tested | self.metrics.last
 
-    def add_episodes(self, episodes: list[Episode]) -> None:
-        """A round's, before the round itself is added."""
-        self._played = _known(training_success_rate=success_rate(episodes))
-
     def add_round(self, report: RoundReport, seconds: float) -> None:
         self._tested, self._untold = self._untold, {}
-        self.metrics.append(self._within_limit(report.metrics) | self._played | {"seconds": round(seconds, 3)})
+        self.metrics.append(self._within_limit(report.metrics) | {"seconds": round(seconds, 3)})
         self._log(report.metrics["steps"], self.metrics.last)
         for name in "generations", "champions":
             for row in getattr(report, name):
                 self.tables[name].append(row)
 
-    def add_final_choice(self, loop: Loop, choice: Choice) -> None:
+    def add_final_choice(self, training: Training, choice: Choice) -> None:
         """A row of champions.csv for each side's saved policy."""
-        for side, champion in zip(loop.sides, choice.champions, strict=True):
-            if champion is not side.champion.measured:
-                self.tables["champions"].append(side.champion_row(champion, loop.steps))
+        for side, champion in zip(training.sides, choice.champions, strict=True):
+            if champion is not side.champion.measured and champion.episodes:
+                self.tables["champions"].append(side.champion_row(champion, training.steps))
 
     def add_test(self, progress: dict[str, Any], test: Test, seconds: float) -> None:
         """In the row of `progress["steps"]`, or in a new one if the last has other steps."""
@@ -126,20 +113,20 @@ class RunLog:
                 self._board.add_scalar(name, value, steps)
 
 
-def champion_policy(loop: Loop, choice: Choice) -> Policy:
-    config = loop.config
-    network = TeamNetwork(replace(loop.blueprint, spec=loop.blueprint.spec.for_acting()), config.seed)
+def champion_policy(training: Training, choice: Choice) -> Policy:
+    config = training.config
+    network = TeamNetwork(replace(training.blueprint, spec=training.blueprint.spec.for_acting()), config.seed)
     for side, best in enumerate(choice.champions):
         network.load(side, best.player)
-    stored = config.stored()
+    stored = config.model_dump(mode="json", include={"env", "env_kwargs", "wrappers"})
     drawn = choice.champions[0].sampling
-    learned = drawn or (loop.learning and loop.learning.learner.learned_sampling())
+    learned = drawn or (training.learning and training.learning.learner.learned_sampling())
     policy = Policy(
         network,
         {
             "name": stored["env"],
             "kwargs": stored["env_kwargs"],
-            "values": kwargs_to_plain(loop.env_values),
+            "values": kwargs_to_plain(training.curriculum.values),
             "action_bounds": config.action_bounds,
             "action_repeat": config.action_repeat,
             "max_episode_steps": config.rollout.max_episode_steps,
@@ -147,35 +134,41 @@ def champion_policy(loop: Loop, choice: Choice) -> Policy:
             "wrappers_in_play": wrappers.to_plain(wrappers.needed_in_play(config.wrappers)),
         },
         config.wrappers,
-        policy_file.Distribution(learned.scale.tolist() if learned else None, is_default=drawn is not None),
+        policy_file.ActionDistribution(learned.scale.tolist() if learned else None, is_default=drawn is not None),
     )
     policy._opponents = config.opponents
     return policy
 
 
 def write_policy(policy: Policy, folder: Path) -> None:
-    """A Unity run keeps its ONNX model as fresh as its policy, so that it has one however it ends."""
-    policy.save(folder / policy_file.NAME)
-    if policy._network.spec.unity:
+    """A Unity run keeps its ONNX model as fresh as its policy, so that it has one however it ends.
+
+    Any other model, or one that can't be written again, is set aside. Else it would be taken for this policy's.
+    """
+    path = folder / policy_file.NAME
+    before = path.read_bytes() if path.is_file() else None
+    policy.save(path)
+    if policy.network.spec.unity:
         try:
             onnx_model.export_onnx(policy, folder / onnx_model.NAME)
+            return
         except Exception as error:  # such as an onnx that the old protobuf of Unity's own package can't load
-            for stale in folder / onnx_model.NAME, *folder.glob("policy-*.onnx"):
-                files.discard(stale)  # or it would be taken for this policy's
             log.warning("No %s was written: %s", onnx_model.NAME, error)
+    for model in [*folder.glob(onnx_model.NAME), *folder.glob("policy-*.onnx")] if before != path.read_bytes() else ():
+        files.replace(model, model.with_name(f"earlier-{model.name}"))
 
 
-def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Test) -> dict[str, Any]:
-    progress, holder, first = loop.progress(), choice.champions[0], next(iter(test.returns.values()), [])
+def summarise(training: Training, choice: Choice, status: str, seconds: float, test: Test) -> dict[str, Any]:
+    progress, champion, first = training.progress(), choice.champions[0], next(iter(test.returns.values()), [])
     sides = {side: {"test_return": mean_return(own), "test_returns": own} for side, own in test.returns.items()}
     return {
         "status": status,
-        "limited_by": "minutes" if loop.config.is_timed else "steps",
-        "env": loop.config.stored()["env"],
-        "seed": loop.config.seed,
+        "limited_by": "minutes" if training.config.is_timed else "steps",
+        "env": untyped(training.config.env),
+        "seed": training.config.seed,
         **{key: progress[key] for key in ("steps", "population_steps", "generation", "updates", "faults")},
         "final_evaluation_steps": choice.steps,
-        **({"shortfall": lack} if (lack := shortfall(loop)) else {}),
+        **({"shortfall": lack} if (lack := shortfall(training, status)) else {}),
         "seconds": round(seconds, 3),
         "test_return": mean_return(first),
         "test_returns": first,
@@ -185,23 +178,30 @@ def summarise(loop: Loop, choice: Choice, status: str, seconds: float, test: Tes
         **({"sides": sides} if len(sides) > 1 else {}),
         **({"games": dict(test.games)} if test.games else {}),
         **{key: progress[key] for key in ("rating", "lesson") if key in progress},
-        "champion_return": holder.mean if holder.evidence else progress["champion_return"],
-        "champion_source": holder.source,
-        "champion_ancestry": holder.ancestry,
-        "learner_restarts": loop.learning.restarts if loop.learning else 0,
-        "device": str(loop.replay.device),
-        "engine": loop.learning.learner.engine_name if loop.learning else None,
+        **({"lessons_left": left} if (left := training.curriculum.lessons_left) else {}),
+        "champion_return": champion.mean if champion.episodes else progress["champion_return"],
+        "champion_source": champion.source,
+        "champion_ancestry": champion.ancestry,
+        "learner_restarts": training.learning.restarts if training.learning else 0,
+        "device": str(training.replay.device),
+        "engine": training.learning.learner.engine_name if training.learning else None,
         "versions": _versions(),
     }
 
 
-def looking_back(loop: Loop, facts: EnvFacts, folder: Path) -> dict[str, Any]:
+def looking_back(training: Training, folder: Path) -> dict[str, Any]:
     """What the summary of an ended run adds. A lesson or a trained start makes the warm-up no yardstick."""
-    rows, is_comparable = read_table(folder / "metrics.csv"), not (loop.config.init_from or loop.curriculum.lesson)
-    random = verdict.random_return(rows, loop.config.exploration.warmup_steps) if is_comparable else None
-    trend = {} if loop.exploration.is_warming_up else {"flat_since": verdict.flat_since(rows)}
+    rows, is_comparable = (
+        read_table(folder / "metrics.csv"),
+        not (training.config.starts_trained or training.curriculum.lesson or training.curriculum.lessons_left),
+    )
+    random = verdict.random_return(rows, training.config.exploration.warmup_steps) if is_comparable else None
+    trend = {} if training.is_warming_up else {"flat_since": verdict.flat_since(rows)}
     return (
-        _known(random_return=None if loop.league.is_game else random, reward_threshold=facts.reward_threshold) | trend
+        _known(
+            random_return=None if training.league.is_game else random, reward_threshold=training.facts.reward_threshold
+        )
+        | trend
     )
 
 

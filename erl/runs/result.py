@@ -16,7 +16,7 @@ from erl.policy.policy import Policy, load_policy, read_run
 from erl.runs.display.curve import plot_run
 from erl.runs.files.folder import Folder, read_summary
 from erl.runs.files.table import figure, number, read_table
-from erl.runs.trust import check_trusted, code_of_policy
+from erl.runs.opening.trust import check_trusted, code_of_policy
 from erl.settings import checked
 from erl.system.paths import user_path
 
@@ -32,7 +32,7 @@ class Run:
     config: Config
     """Every setting, as in `config.learner.gamma`. `config.stored()` is the same as a dict."""
     trusted: bool = True
-    """Whether `policy` may import code from outside the working directory."""
+    """Whether `policy` may import code that is not the user's own."""
 
     @cached_property
     def policy(self) -> Policy:
@@ -46,6 +46,7 @@ class Run:
         actor = self.config.actor
         policy = read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
         policy._opponents = self.config.opponents
+        policy._env = policy._env | {"kwargs": self.config.env_kwargs, "withheld": []}
         return policy
 
     @property
@@ -80,7 +81,7 @@ def _column(cells: list[str]) -> np.ndarray:
 def load_run(folder: str | os.PathLike[str], trust: bool = False) -> Run:
     """The run in a folder, finished or not.
 
-    Its `policy` imports the code that its config.yaml names: unless you `trust` it, only from the working directory.
+    Its `policy` imports the code that its config.yaml names: unless you `trust` it, only your own.
     """
     path = user_path(folder, "the folder")
     if not path.is_dir() or not Folder(path).has_config:
@@ -93,13 +94,13 @@ def load_run(folder: str | os.PathLike[str], trust: bool = False) -> Run:
 
 def open_policy(
     path: Path, trust: bool, behavior: ArrayLike | None = None, env: Any = None, needs_env: bool = False
-) -> tuple[Policy, Any, dict[str, Any]]:
-    """The policy of a folder or a file, with `env`. Without one, a folder gives its own env and `env_kwargs`."""
+) -> tuple[Policy, Any]:
+    """The policy of a folder or a file, with `env`. Without one, a folder gives its own."""
     if not path.is_dir() or not Folder(path).has_config:
-        return load_policy(path, behavior=behavior), env, {}
+        return load_policy(path, behavior=behavior), env
     run = load_run(path, trust)
     if env not in (None, run.config.env):
-        return run.elite(behavior), env, {}
+        return run.elite(behavior), env
     if needs_env and env is None and not trust:
         check_trusted([run.config.env], path)
-    return run.elite(behavior), run.config.env, run.config.env_kwargs
+    return run.elite(behavior), run.config.env

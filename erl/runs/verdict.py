@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from erl.runs.files.table import duration, figure, series
-from erl.training.loop import Loop
 from erl.training.shares import guaranteed_share
+from erl.training.training import Training
 
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}
@@ -68,7 +68,9 @@ def trend(summary: Mapping[str, Any]) -> str:
 
 
 def maker(summary: Mapping[str, Any]) -> str:
-    return MAKERS.get(summary.get("champion_source", ""), "nobody: it is the policy that the run began with")
+    source = summary.get("champion_source", "")
+    is_untrained = source not in MAKERS or (source == "learner" and summary.get("updates") == 0)
+    return "nobody: it is the policy that the run began with" if is_untrained else MAKERS[source]
 
 
 def caption(summary: Mapping[str, Any]) -> str:
@@ -139,6 +141,8 @@ def evolution_words(generations: Rows) -> list[str]:
 def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     status = summary["status"].replace("_", " ").capitalize()
     yield f"{status}: {summary['steps']:,} steps in {duration(summary['seconds'])}"
+    if left := summary.get("lessons_left"):
+        yield f"The run ended {left} lesson{'s' * (left > 1)} before its last, on which it was tested"
     yield from _test_lines(summary)
     if "rating" in summary:
         yield f"Rating: {summary['rating']:,.0f} (Elo, with random play at 0)"
@@ -166,35 +170,37 @@ def _test_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Elites, on fresh episodes: coverage {summary['coverage']:.0%}, QD score {figure(summary['qd_score'])}"
 
 
-def shortfall(loop: Loop) -> str | None:
-    """A sentence, if the run has used up its steps and its learner or its population never got to work."""
-    config, learning = loop.config, loop.learning
-    if loop.steps < config.steps:
+def shortfall(training: Training, status: str) -> str | None:
+    """A sentence, if the run has used up its steps or its time, and its learner or its population never got to work."""
+    config, learning = training.config, training.learning
+    if status not in ("finished", "time_limit"):
         return None
-    episode = loop.schedule.longest_episode or loop.steps  # at least, if none has ended
-    warm_up = loop.steps_by_source["warm-up"]
-    if loop.exploration.is_warming_up:
+    episode = training.loop.schedule.longest_episode or training.steps  # at least, if none has ended
+    warm_up = training.steps_by_source["warm-up"]
+    if training.is_warming_up:
         warm_up = max(warm_up, config.exploration.warmup_steps)
     needs: dict[str, float] = {}
     if learning is not None and learning.can_improve and not learning.updates:
         needs["the learner made no update"] = warm_up + 2 * max(episode, learning.learner.stretch)
-    if loop.populations and not loop.populations[0].evolver.generation:
-        needs["no generation finished"] = warm_up + _steps_for_a_generation(loop, episode)
+    if training.populations and not training.populations[0].evolver.generation:
+        needs["no generation finished"] = warm_up + _steps_for_a_generation(training, episode)
     if not needs:
         return None
-    enough = max(*needs.values(), 1.2 * loop.steps)
-    return f"In {loop.steps:,} steps, {' and '.join(needs)}. That would take about {_rounded_up(enough):,} steps."
+    enough = max(*needs.values(), 1.2 * training.steps)
+    return f"In {training.steps:,} steps, {' and '.join(needs)}. That would take about {_rounded_up(enough):,} steps."
 
 
-def _steps_for_a_generation(loop: Loop, episode: int) -> float:
-    """Its first turn comes at once, and the rest at the population's share."""
-    settings = loop.config.evolution
-    each = max(episode, loop.config.evaluation.brief_steps)
+def _steps_for_a_generation(training: Training, episode: int) -> float:
+    """The learner goes first. Then comes one turn, and the rest at the population's share."""
+    settings = training.config.evolution
+    each = max(episode, training.config.evaluation.brief_steps)
     if settings.episodes != "auto":
         each = episode * settings.episodes
-    steps = each * max(settings.pop_size, loop.slots) * len(loop.sides)
-    if loop.learning is None or steps <= settings.turn_steps * loop.slots:
+    steps = each * max(settings.pop_size, training.facts.slots) * len(training.sides)
+    if training.learning is None:
         return steps
+    if steps <= settings.turn_steps * training.facts.slots:
+        return 2 * steps
     return steps / max(guaranteed_share(settings), 0.01)
 
 

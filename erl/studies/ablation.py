@@ -20,9 +20,9 @@ from erl.reports.reporting import Report, check_target, report
 from erl.runs import resources
 from erl.runs.files.folder import Folder, read_summary
 from erl.runs.files.table import number, read_table
+from erl.runs.opening.parts import build_training, code_files, env_source, open_rollouts
+from erl.runs.opening.request import check_runnable, is_complete, stored_config
 from erl.runs.records import check_tables
-from erl.runs.request import check_runnable, is_complete, stored_config
-from erl.runs.setup import build_loop, code_files, env_source, open_rollouts
 from erl.runs.start.policy import adopted_start, read_start
 from erl.settings import Count, Duration, check_callback, checked
 from erl.storage import write_atomically, writing
@@ -204,7 +204,7 @@ def _validate(plans: Sequence[Plan], out: Path, device: str) -> tuple[int, bool]
                 with closing(open_rollouts(config, 0, None, start=start)) as rollouts:
                     facts[key] = rollouts.facts
                     start = adopted_start(config, rollouts) if is_adopting else start
-            blueprint = build_loop(config, facts[key], device, not folder.has_checkpoint, start).blueprint
+            blueprint = build_training(config, facts[key], device, not folder.has_checkpoint, start).blueprint
         except ErlError as error:
             raise ErlError(f"in {plan.env}, {plan.folder.parent.name}: {error}") from None
         config = config.for_env(blueprint.spec)

@@ -147,7 +147,7 @@ def _bad_bootstrap(trainer: Trainer) -> str | None:
     steady = 0
     while steady < _STEADY_ROUNDS and not trainer.done:
         if "exploration_return" in trainer.round():
-            policy = Policy(trainer._loop.network, trainer.policy._env)
+            policy = Policy(trainer._run.training.network, trainer.policy._env)
             in_open, in_last = (_push(policy.act(_PLACES[hall])) for hall in (_Doors.OPEN_HALL, _Doors.LAST_HALL))
             steady = steady + 1 if in_open > _CLEAR_PUSH and in_last < -_CLEAR_PUSH else 0
     if steady:

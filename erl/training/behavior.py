@@ -12,35 +12,41 @@ from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.config import NoveltyConfig
 from erl.evolution.novelty import NoveltyArchive, NoveltyMix
-from erl.play import Episode
+from erl.play import Played
 from erl.plugins import load_function
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 from erl.training.coupling import Coupling
 
 _MOST_PIXELS, _PROBES = 256, 32
 
 
-def _observations(episode: Episode) -> np.ndarray:
+def _observations(episode: Played) -> np.ndarray:
     """[T + 1, n]: the vector, and a sparse sample of any pixels."""
-    stride = episode.pixels.shape[1] // _MOST_PIXELS + 1
-    return np.concatenate([episode.vector, episode.pixels[:, ::stride]], axis=1)
+    vector, pixels = episode.segment.vector, episode.segment.pixels
+    return np.concatenate([vector, pixels[:, :: pixels.shape[1] // _MOST_PIXELS + 1]], axis=1)
 
 
-def _from_info(episode: Episode) -> np.ndarray:
-    if episode.behavior is None:
+def _from_info(episode: Played) -> np.ndarray:
+    behavior = episode.results[0].behavior
+    if behavior is None:
         raise ErlError('novelty.descriptor is info, and the env never set info["behavior"]. Set it, or choose final.')
-    return episode.behavior
+    return behavior
 
 
-_BUILT_IN: dict[str, Callable[[Episode], np.ndarray]] = {
+def _from_info_or_final(episode: Played) -> np.ndarray:
+    behavior = episode.results[0].behavior
+    return _observations(episode)[-1] if behavior is None else behavior
+
+
+_BUILT_IN: dict[str, Callable[[Played], np.ndarray]] = {
     "final": lambda episode: _observations(episode)[-1],
     "mean": lambda episode: _observations(episode).mean(axis=0),
     "info": _from_info,
-    "auto": lambda episode: _observations(episode)[-1] if episode.behavior is None else episode.behavior,
+    "auto": _from_info_or_final,
 }
 
 
-def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.ndarray] | None:
+def describer(descriptor: str | Callable[..., Any]) -> Callable[[Played], np.ndarray] | None:
     """A function from an episode to its descriptor. None for `actions`, which needs no episode.
 
     A user's function gets the observations [T + 1, n], and `actions` and `rewards` if it asks for them.
@@ -52,8 +58,8 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
     function = load_function(descriptor)
     asked = inspect.signature(function).parameters
 
-    def describe(episode: Episode) -> np.ndarray:
-        offered = {"actions": episode.action, "rewards": episode.reward.sum(axis=1)}
+    def describe(episode: Played) -> np.ndarray:
+        offered = {"actions": episode.segment.action, "rewards": episode.segment.reward.sum(axis=1)}
         result = function(
             _observations(episode), **{key: value.copy() for key, value in offered.items() if key in asked}
         )
@@ -65,7 +71,9 @@ def describer(descriptor: str | Callable[..., Any]) -> Callable[[Episode], np.nd
 class Behaviors(Stateful):
     """`mix` scores them for novelty, if that is enabled."""
 
-    saved = ("mix", "_probes", "_sizes")
+    mix: Saved[NoveltyMix | None]
+    _probes: Saved[np.ndarray | None]
+    _sizes: Saved[list[int]]
 
     def __init__(self, config: NoveltyConfig, coupling: Coupling) -> None:
         archive = NoveltyArchive(config.capacity, config.neighbours)
@@ -73,26 +81,28 @@ class Behaviors(Stateful):
         self._describe = describer(config.descriptor)
         self._coupling = coupling
         self._is_auto = config.descriptor == "auto"
-        self._probes: np.ndarray | None = None
-        self._sizes: list[int] = []
+        self._probes = None
+        self._sizes = []
 
-    def describe(self, episode: Episode) -> list[list[float]]:
+    def describe(self, episode: Played) -> list[list[float]]:
         """A list of its descriptor; an empty one if it has none."""
-        if self._describe is None or not episode.complete:
+        if self._describe is None or not any(result.complete for result in episode.results):
             return []
         descriptor = self._describe(episode).tolist()
         if not np.isfinite(descriptor).all():
             return []
         if self._is_auto and not self._coupling.evolver.needs_behaviors:  # an env may describe only some episodes
             self._sizes = self._sizes or [len(descriptor)]
-            return [descriptor] * (len(descriptor) in self._sizes)
+            if len(descriptor) not in self._sizes:
+                return []
         return [descriptor]
 
-    def inspect(self, episodes: Sequence[Episode]) -> None:
+    def inspect(self, episodes: Sequence[Played]) -> None:
         """Refuse descriptors that the evolver could not take, while the run can still be saved."""
         if not self._coupling.evolver.needs_behaviors:
             return
-        described = [descriptor for episode in episodes for descriptor in self.describe(episode)]
+        wholes = [each for each in episodes if [result.steps for result in each.results] == [each.steps]]
+        described = [descriptor for episode in wholes for descriptor in self.describe(episode)]
         self._sizes = _one_size([*self._sizes, *map(len, described)])
         if self._describe is not None and self._coupling.evolver.generation and not self._sizes:
             raise ErlError("every behaviour so far holds NaN or infinity. Describe episodes by a few finite numbers.")

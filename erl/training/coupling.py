@@ -21,8 +21,9 @@ from erl.nets.rescaling import in_scales, rescaled, rescaled_states
 from erl.nets.team import SideActor, TeamNetwork
 from erl.play import Player, Sampling
 from erl.replay import Replay
-from erl.state import Stateful
-from erl.training.champion import Contender, Side
+from erl.state import Decoder, Saved, Stateful, encode
+from erl.training.champion import Side
+from erl.training.duel import Contender
 from erl.training.learning import Learning
 from erl.training.lineage import Lineage, States
 
@@ -30,7 +31,9 @@ RANDOM_ORIGIN, TRAINED_ORIGIN = "random weights", "the initial policy"
 
 
 class Coupling(Stateful):
-    saved = ("evolver", "_lineage", "_bred_at")
+    evolver: Saved[Evolver]
+    _lineage: Saved[Lineage]
+    _bred_at: Saved[int]
 
     def __init__(
         self, config: Config, side: Side, network: TeamNetwork, replay: Replay, learning: Learning | None
@@ -42,7 +45,7 @@ class Coupling(Stateful):
         self._evolves_encoder = learning is None and config.evolution.evolve_encoder and len(network.encoding) > 0
         self.states = States(replay, self._network)
         self.evolver = self._new_evolver()
-        is_trained = config.init_from and not self.evolver.has_island
+        is_trained = config.starts_trained and not self.evolver.has_island
         origin = self.evolver.origin or (TRAINED_ORIGIN if is_trained else RANDOM_ORIGIN)
         self._lineage = Lineage(config.evolution.memory, origin)
         self._bred_at = 0  # in the learner's steps
@@ -53,7 +56,7 @@ class Coupling(Stateful):
     def begin(self, network: TeamNetwork) -> None:
         """The warm-up has ended, and its scales are the population's from now on. `network` has the start in them."""
         self._network.load_state_dict(network.state_dict())
-        if self.config.init_from:
+        if self.config.starts_trained:
             self.evolver = self._new_evolver()
 
     def _new_evolver(self) -> Evolver:
@@ -61,7 +64,7 @@ class Coupling(Stateful):
         actor = SideActor(self._network, self._side.index, self._evolves_encoder)
         size = self.config.evolution.pop_size
         seed = seeds.derive(seeds.derive(self.config.seed, "side", self._side.index), "population")
-        if self.config.init_from:
+        if self.config.starts_trained:
             initial = self._weights_of(self.host()).repeat(size, 1)
         else:
             initial = torch.stack([actor.fresh_genome(seeds.derive(seed, "member", k)) for k in range(size)])
@@ -83,10 +86,10 @@ class Coupling(Stateful):
         """The next generation [P, D], and the learner's actor if that is in it."""
         settings, champion = self.config.evolution, self._side.champion
         learner = champion.latest()
-        if self._learning is not None and self._network.blueprint.beyond_kernels:
+        if self._learning is not None and not self._network.blueprint.can_be_rescaled:
             self._network.load_state_dict(self._learning.learner.averaged.state_dict())
-        if settings.inject_period and settings.breed_champion and champion.rival is not None:
-            self._note(self.evolver.adopt(self._converted(champion.rival), math.nan), champion.rival)
+        if settings.inject_period and settings.breed_champion and (other := champion.other_than_learner) is not None:
+            self._note(self.evolver.adopt(self._converted(other), math.nan), other)
         period = settings.inject_period
         if period and settings.pop_size <= 2:  # with a single free place, nothing else would ever be bred
             period = max(period, 2)
@@ -169,9 +172,9 @@ class Coupling(Stateful):
         return improve
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"players": self._network.players()}
+        return super().state_dict() | encode({"players": self._network.players()})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for side, player in enumerate(state["players"]):
-            self._network.load(side, Player.from_state(player))
+        for side, player in enumerate(Decoder().decode(list[Player], state["players"])):
+            self._network.load(side, player)
         super().load_state_dict(state)

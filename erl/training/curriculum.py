@@ -2,57 +2,72 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from erl.config.schema import Change, Lesson
-from erl.state import Stateful
+from erl.envs.values import overlaid
+from erl.state import Saved, Stateful
+
+_NEXT_LESSON = -1
 
 
 class Curriculum(Stateful):
-    saved = ("_order",)
+    _order: Saved[list[int]]
+    """What came after the first lesson: each a next one, or the number of one of the config's changes."""
 
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self._lessons = lessons
-        self._order: list[int] = []
-        """What came after the first lesson: -1 for each next one, or the place of a change."""
+        self._order = []
+        self.recall(())
+
+    def recall(self, changes: Sequence[Change]) -> None:
+        """Work out the values from the order in which they came."""
+        self.values: dict[str, Any] = overlaid({}, dict(self._lessons[0].set)) if self._lessons else {}
+        """A value holds until a later one takes its place."""
+        self._place = 0
+        self._taken = set(self._order)
+        for number in self._order:
+            self._place += number == _NEXT_LESSON
+            self._overlay(self._lessons[self._place].set if number == _NEXT_LESSON else changes[number].set_env)
 
     @property
     def lesson(self) -> int:
         """How often the values have changed."""
         return len(self._order)
 
-    def values(self, changes: Sequence[Change]) -> dict[str, Any]:
-        """A value holds until a later one takes its place."""
-        lessons = iter(self._lessons)
-        values = dict(next(lessons).set) if self._lessons else {}
-        for place in self._order:
-            values |= next(lessons).set if place < 0 else changes[place].set_env
-        return values
+    @property
+    def lessons_left(self) -> int:
+        return max(0, len(self._lessons) - 1 - self._place)
+
+    @property
+    def last_values(self) -> dict[str, Any]:
+        """Those of the task that the lessons lead to."""
+        return reduce(overlaid, (dict(lesson.set) for lesson in self._lessons[self._place + 1 :]), self.values)
 
     def target(self, of_run: float | None) -> float:
         """The return that ends this lesson, or in the last one the run."""
-        target = of_run if self._is_last else self._lessons[self._place].until_return
+        target = self._lessons[self._place].until_return if self.lessons_left else of_run
         return math.inf if target is None else target
 
     def advance(self, steps: int, is_target_reached: bool) -> bool:
         """Returns whether the next lesson has begun."""
-        if self._is_last:
+        if not self.lessons_left:
             return False
         until_steps = self._lessons[self._place].until_steps
         if is_over := is_target_reached or (until_steps is not None and steps >= until_steps):
-            self._order.append(-1)
+            self._order.append(_NEXT_LESSON)
+            self._place += 1
+            self._overlay(self._lessons[self._place].set)
         return is_over
 
-    def follow(self, changes: Sequence[Change], steps: int) -> bool:
-        """Take those that are due. Returns whether there were any."""
-        due = [k for k, own in enumerate(changes) if own.set_env and own.steps <= steps and k not in self._order]
-        self._order += due
-        return bool(due)
+    def take(self, number: int, change: Change) -> bool:
+        """Returns whether the change is new to it, and has values for the env."""
+        if is_new := bool(change.set_env) and number not in self._taken:
+            self._order.append(number)
+            self._taken.add(number)
+            self._overlay(change.set_env)
+        return is_new
 
-    @property
-    def _place(self) -> int:
-        return self._order.count(-1)
-
-    @property
-    def _is_last(self) -> bool:
-        return self._place >= len(self._lessons) - 1
+    def _overlay(self, values: dict[str, Any]) -> None:
+        self.values = overlaid(self.values, dict(values))

@@ -1,33 +1,35 @@
-"""The fresh episodes that decide a side's champion and `target_return`. `champion.py` has the rule that they feed."""
+"""When a side's duels are played, and what follows from them: the incumbent, records and `target_return`."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
 
 from erl import seeds
 from erl.config.schema import Config
-from erl.play import Episode, Job
-from erl.training.champion import Contender, Side, is_clearly_ahead, leader, variance
+from erl.play import Job
+from erl.state import Saved
+from erl.training.champion import Champion, Side
+from erl.training.duel import Contender, Duel, Length, Score
 from erl.training.exploration import Exploration
 from erl.training.league import League
+from erl.training.shares import Records
 from erl.training.source import Outcome, Request, RoundReport, Situation, Source
-from erl.training.tournament import Enough, Result, Tournament, mean_return
-
-_URGENCY = 3
-"""Multiplies its share while a change of the task has left the champion with no evidence."""
 
 
 class Evaluation(Source):
-    """It plays one tournament at a time, for the first of these reasons that holds.
+    """In a duel the incumbent meets the learner's latest actor, and any member who waits.
 
-    1. The champion seems to reach the target, and plays a full evaluation.
-    2. A challenger waits, and plays a brief one.
-    3. It has saved up the steps for a brief one of the learner and the best finalists. A learner whose exploring
-       returns have passed the champion or the target need not wait for that.
+    One is played when `evolution.trial_share` has saved up its steps, or at once if someone claims a record.
+    A champion whose mean reaches the target plays a full evaluation alone, which has to bear that out.
     """
 
-    saved = ("steps", "_count", "_regular_steps", "_learner_claim", "_reason")
+    champion: Saved[Champion]
+    records: Saved[Records]
+    reached: Saved[Contender | None]
+    """Whoever has borne the target out."""
+    _duel: Saved[Duel | None]
+    _is_for_target: Saved[bool]
+    _duels: Saved[int]
+    _learner_claim: Saved[float]
 
     def __init__(
         self,
@@ -36,159 +38,129 @@ class Evaluation(Source):
         sides: int,
         league: League,
         exploration: Exploration,
-        on_challenge: Callable[[Contender], None],
+        on_record: Callable[[Contender], None],
     ) -> None:
-        """`on_challenge` is told of each challenger that has played."""
-        self.key = f"evaluation {side.index}"
-        self._side = side
-        self._league = league
-        self._champion = side.champion
-        self._exploration = exploration
-        self._on_challenge = on_challenge
-        self._settings = settings = config.evaluation
-        self._brief = Enough(1, settings.brief_steps)
-        self._full = Enough(settings.episodes, settings.steps)
+        """`on_record` is told of each member who sets one."""
+        self.champion, self.records = side.champion, side.records
+        self._side, self._league, self._exploration, self._on_record = side, league, exploration, on_record
+        self._settings = config.evaluation
         self._share = config.evolution.trial_share / sides
-        self.target = math.inf
         self._seed = seeds.derive(config.seed, "evaluation", side.index)
-        self._count = 0
-        self._regular_steps = 0
+        self._target = math.inf
+        self.reached = self._duel = None
+        self._is_for_target = False
+        self._duels = 0
         self._learner_claim = -math.inf
-        self._tournament: Tournament | None = None
-        self._reason = ""
-        self._entrants: list[Contender] = []
-        self._confirmed: list[Contender] = []
-        """The one who last played for the target, with those episodes alone as its evidence."""
 
-    @property
-    def reached(self) -> Contender | None:
-        """Whoever has borne the target out."""
-        for contender in self._confirmed:
-            error = math.sqrt(variance([contender.evidence]) / max(1, len(contender.evidence)))
-            if contender.mean - self._settings.standard_errors * error >= self.target:
-                return contender
-        return None
+    def aim_at(self, target: float) -> None:
+        self._target = target
+        if self.reached is not None and self.reached.mean < target:
+            self.reached = None
 
     def plan(self, now: Situation) -> list[Request]:
-        if self._tournament is None:
-            self._begin(now)
-        if self._tournament is None:
+        self._duel = duel = self._duel or self._next_duel(now)
+        if duel is None:
             return []
-        wanted = self._tournament.next_episodes()
-        return [Request(self._job(self._entrants[k], seed), "trial", k) for k, seed in wanted]
+        return [Request(self.job(duel.entrants[k], seed), "trial", k) for k, seed in duel.next_episodes()]
 
-    def _job(self, entrant: Contender, seed: int) -> Job:
+    def job(self, entrant: Contender, seed: int) -> Job:
         return self._league.trial(self._side.index, entrant.player, seed, sampling=entrant.sampling)
 
     def forget(self) -> None:
-        self._tournament, self._entrants, self._confirmed = None, [], []
+        self.reached = self._duel = None
         self._learner_claim = -math.inf
-        self._champion.forget()
-        self._side.records.forget()
+        self.champion.forget()
+        self.records.forget()
 
-    def _begin(self, now: Situation) -> None:
-        champion, enough = self._champion, self._brief
-        if champion.measured is not None and champion.mean >= self.target:
-            self._reason, self._entrants, enough = "target", [champion.measured], self._full
-        elif champion.challenger is not None:
-            self._reason, self._entrants = "challenge", [champion.challenger]
-        else:
-            self._reason, self._entrants = "regular", self._regular_entrants(now)
-        if self._entrants:
-            self._count += 1
-            seed = seeds.derive(self._seed, "tournament", self._count)
-            self._tournament = Tournament.of(len(self._entrants), seed, enough)
+    def _next_duel(self, now: Situation) -> Duel | None:
+        champion, settings = self.champion, self._settings
+        seed = seeds.derive(self._seed, "duel", self._duels)
+        self._is_for_target = champion.mean >= self._target
+        if champion.measured is not None and self._is_for_target:
+            full = Length(settings.episodes, settings.steps)
+            return Duel([champion.measured], seed, full, full, settings.standard_errors)
+        brief, full = Length(2, settings.brief_steps), Length(2, settings.steps)
+        if champion.luck.seeds_matter is False:
+            brief = full = Length(1, 0)
+        entrants = [own for own in (champion.incumbent, champion.latest(), champion.challenger) if own is not None]
+        cost = len(entrants) * max(brief.steps, brief.episodes * now.longest_episode)
+        if not entrants or not (self._has_claim() or self.steps + cost <= self._share * now.steps):
+            return None
+        return Duel(entrants, seed, brief, full, settings.standard_errors, champion.luck.variance)
 
-    def _regular_entrants(self, now: Situation) -> list[Contender]:
-        """The finalist with the highest mean plays as well as the leader, so that its luck is found out."""
-        champion = self._champion
-        finalists = list(dict.fromkeys(filter(None, [champion.rival, *champion.finalists[:1]])))
-        cost = (len(finalists) + 1) * max(self._brief.steps, now.longest_episode)
+    def _has_claim(self) -> bool:
+        """A member's fitness looks like a record, or the learner seems to have passed the champion or the target."""
+        member, other = self.champion.challenger, self.champion.other_than_learner
+        if member is not None and (self.records.beats_everyone(member.mean) or member.mean >= self._target):
+            return True
         claim = self._exploration.recent_return(self._side.index)
-        bar = min(self.target, champion.rival.mean if champion.rival else math.inf)
-        if claim >= bar and claim > self._learner_claim + self._side.records.margin:
+        has_passed = claim >= self._target or (other is not None and not claim < other.mean)
+        if is_new := has_passed and claim > self._learner_claim + self.records.margin:
             self._learner_claim = claim
-        elif self._regular_steps + cost > self._share * now.steps * (_URGENCY if champion.is_in_doubt else 1):
-            return []
-        return [*filter(None, [champion.latest()]), *finalists]
+        return is_new
 
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
-        tournament, champion = self._tournament, self._champion
-        assert tournament is not None
-        for request, episode, _ in outcomes:
-            tournament.record(request.tag, request.job, episode, self._side.agents, report.steps)
-            self._regular_steps += episode.steps * (self._reason == "regular")
-        if not tournament.is_over:
+        duel = self._duel
+        assert duel is not None
+        for (job, _, entrant), played, _ in outcomes:
+            duel.scores[entrant].append(Score.of(job, played, self._side.agents))
+        if duel.next_episodes():
             return
-        first, results = self._entrants[0], tournament.results[0]
-        if self._reason == "regular" and first.source == "learner" and not first.evidence:
-            note_learner(self._side, first, results, self._exploration.steps, report)
+        self._duel, self._duels = None, self._duels + 1
+        for scores in duel.scores:
+            self.champion.luck.note_seeds(scores)
+        if (variance := duel.own_variance()) is not None:
+            self.champion.luck.note_variance(variance)
+        self._conclude_target(duel) if self._is_for_target else self._conclude(duel, report)
+
+    def _conclude_target(self, duel: Duel) -> None:
+        champion, measured = self.champion, duel.measured(0)
+        is_sound = not any(math.isnan(score.episode_return) for score in duel.scores[0])
+        self.reached = measured if is_sound and measured.mean >= self._target else None
+        measured = measured if is_sound else Contender(measured.player, measured.source, measured.ancestry)
+        if champion.other_than_learner is None:
+            champion.learner = measured
         else:
-            champion.add(first, results)
-        for entrant, own in zip(self._entrants[1:], tournament.results[1:], strict=True):
-            champion.add(entrant, own)
-        if self._reason == "target":
-            self._confirm(first, results)
-        if self._reason == "challenge":
-            champion.challenger = None if champion.challenger is first else champion.challenger
-            self._on_challenge(first)
-        self._tournament, self._entrants = None, []
+            champion.incumbent = measured
 
-    def _confirm(self, contender: Contender, results: Sequence[Result]) -> None:
-        """An actor that plays for the target again adds to its episodes. Those replace the ones that chose it."""
-        if not any(contender.player.equals(own.player) for own in self._confirmed):
-            self._confirmed = [replace(contender, evidence=[])]
-        self._confirmed[0].add(results)
-        contender.evidence = list(self._confirmed[0].evidence)
+    def _conclude(self, duel: Duel, report: RoundReport) -> None:
+        """Whoever leads takes the title, and a tie goes to the defender."""
+        champion, everyone = self.champion, range(len(duel.entrants))
+        challengers = everyone[champion.incumbent is not None :]
+        learner = next((k for k in challengers if duel.entrants[k].source == "learner"), None)
+        member = next((k for k in challengers if k != learner), None)
+        winner = duel.best_of(everyone)
+        champion.incumbent = duel.measured(winner)
+        champion.incumbent_is_better = learner is None or duel.is_better(winner, learner)
+        if learner is not None:
+            note_learner(self._side, duel.measured(learner), self._exploration.steps, report)
+        if member is not None:
+            if champion.challenger and champion.challenger.player.equals(duel.entrants[member].player):
+                champion.challenger = None
+            if all(duel.is_better(member, other, self.records.margin) for other in everyone if other != member):
+                self._on_record(duel.measured(member))
 
-    def final(self, learners: Sequence[Contender], play: Callable[[list[Job]], list[Episode]], steps: int) -> Contender:
-        """The champion by one full evaluation, which changes no state. `learners` are the learner's forms, if any.
-
-        All play who are not clearly behind another finalist. A tie goes to the first of `learners`, unless it had
-        lost the title. Then the highest mean wins.
-        """
-        champion, errors = self._champion, self._settings.standard_errors
-        others = [own for own in champion.finalists if not is_clearly_ahead(champion.finalists[0], own, errors)]
-        entrants: list[Contender] = []
-        for own in [*learners, *filter(None, [champion.rival, champion.challenger]), *others]:
+    def closing_duel(self, learners: Sequence[Contender], fewest_seeds: int = 2) -> Duel:
+        """For a test, a stop or the end. It changes nothing here. `learners` are the learner's forms, if any."""
+        champion, settings, entrants = self.champion, self._settings, list[Contender]()
+        for own in [*learners, *filter(None, [champion.incumbent, champion.challenger])] or [champion.start]:
             if not any(own.player.equals(other.player) and own.sampling is other.sampling for other in entrants):
-                entrants.append(replace(own, evidence=[]))
-        if len(entrants) < 2:
-            return champion.holder()
-        tournament = Tournament.of(len(entrants), seeds.derive(self._seed, "final"), self._full)
-        while wanted := tournament.next_episodes():
-            jobs = [self._job(entrants[k], seed) for k, seed in wanted]
-            for (k, _), job, episode in zip(wanted, jobs, play(jobs), strict=False):
-                tournament.record(k, job, episode, self._side.agents, steps)
-        for entrant, results in zip(entrants, tournament.results, strict=True):
-            entrant.add(results)
-        if not learners:
-            return leader(entrants, errors)
-        benefit_of_doubt = 0.0 if champion.rival else errors
-        ahead = [own for own in entrants if is_clearly_ahead(own, entrants[0], benefit_of_doubt)]
-        return max(ahead, key=lambda own: own.mean, default=entrants[0])
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "champion": self._champion.state_dict(self._entrants),
-            "records": self._side.records.state_dict(),
-            "tournament": self._tournament and vars(self._tournament),
-            "confirmed": [vars(contender) for contender in self._confirmed],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._entrants = self._champion.load_state_dict(state["champion"])
-        self._side.records.load_state_dict(state["records"])
-        self._tournament = state["tournament"] and Tournament.from_state(state["tournament"])
-        self._confirmed = list(map(Contender.from_state, state["confirmed"]))
+                entrants.append(own)
+        brief, full = Length(fewest_seeds, settings.brief_steps), Length(settings.episodes, settings.steps)
+        seed = seeds.derive(self._seed, "closing duel")
+        return Duel(
+            entrants, seed, brief, full, settings.standard_errors, champion.luck.variance, ends_when_clear=False
+        )
 
 
-def note_learner(
-    side: Side, learner: Contender, results: Sequence[Result], own_steps: int, report: RoundReport
-) -> None:
-    """The learner's actor has played without noise, in a generation or an evaluation."""
+def champion_of(duel: Duel) -> Contender:
+    """Of a closing duel. A learner who defends has to be clearly beaten."""
+    beats = duel.is_better if duel.entrants[0].source == "learner" else duel.leads
+    return duel.measured(duel.best_of([k for k in range(1, len(duel.entrants)) if beats(k, 0)] or [0]))
+
+
+def note_learner(side: Side, learner: Contender, own_steps: int, report: RoundReport) -> None:
+    """The learner's actor has played without noise, in a generation or a duel."""
     side.champion.learner = learner
-    side.champion.add(learner, results)
-    side.records.note_learner(mean_return(results), own_steps, is_noiseless=True)
-    report.metrics[side.column("learner_return")] = mean_return(results)
+    side.records.note_learner(learner.mean, own_steps, is_noiseless=True)
+    report.metrics[side.column("learner_return")] = learner.mean

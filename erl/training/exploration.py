@@ -1,18 +1,18 @@
-"""The warm-up, and then the learner's own episodes. With no learner, the champions fill spare slots in its place."""
+"""Who plays when no other source does: at first the warm-up, and then the learner."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median_low
-from typing import Any
 
 import numpy as np
 
 from erl import seeds
 from erl.collect.config import ExplorationConfig
 from erl.config.schema import Config
-from erl.play import Episode, Job, Place, Player, unbundled
-from erl.replay.late_rewards import pays_early
+from erl.play import Job, Place, Player, results_of
+from erl.state import Saved
 from erl.training.champion import Side, champions
 from erl.training.league import League
 from erl.training.learning import Learning
@@ -59,128 +59,67 @@ def _usual(returns: Sequence[float]) -> float:
     return median if returns.count(median) >= 0.75 * len(returns) else math.nan
 
 
-class Exploration(Source):
+class Explorer(Source):
     """Its jobs depend on its own episodes and on the learner alone, so no other source can change them."""
 
-    key = "explore"
-    saved = (
-        *("steps", "is_warming_up", "_place", "_seeds", "_length"),
-        *("_recent", "_random_return", "_rewards_are_flat", "_is_paid_early"),
-    )
+    _seeds: Saved[int] = 0
+    _length: Saved[float] = 0.0
+    """The mean of its latest round's episodes."""
+    _recent: Saved[list[list[float]]]
+    """The steps and each side's return, of its latest episodes."""
+    _rewards_are_flat: Saved[bool] = False
+    """Most of its latest steps paid just what the one before did."""
+    has_had_a_round = True
+    """The other sources wait for this."""
 
-    def __init__(
-        self, config: Config, sides: Sequence[Side], league: League, learning: Learning | None, can_pause: bool
-    ) -> None:
-        """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
-        self.is_warming_up = True
-        self.config = config
-        self._sides, self._league = sides, league
-        self._learning = learning
-        self._stretch = learning.learner.stretch if learning and can_pause else 0
-        self._place: Place | None = None
-        self._seeds = 0
-        self._length = 0.0  # the mean of its latest round's episodes
-        self._recent: list[list[float]] = []  # the steps and each side's return, of its latest episodes
-        self._random_return: float | None = None  # the usual one of the first
-        self._rewards_are_flat = False  # most of its latest steps paid just what the one before did
-        self._is_paid_early = False  # any step but an episode's last has ever paid
+    def __init__(self, config: Config, sides: Sequence[Side], league: League) -> None:
+        self.config, self._sides, self._league = config, sides, league
+        self._recent = []
 
     @property
-    def warm_up_left(self) -> int:
-        return max(1, self.config.exploration.warmup_steps - self.steps) if self.is_warming_up else 0
-
-    @property
-    def needs_whole_episodes(self) -> bool:
-        """Pieces would not do for relabelling, for a network that looks back, or for a reward that may be spread."""
-        config, learning = self.config, self._learning
-        spreads = config.replay.spread_late_rewards and learning is not None and not learning.learner.stretch
-        looks_back = config.actor.history > 1 or bool(config.actor.memory) or config.actor.sub_policies > 1
-        return config.replay.hindsight or looks_back or (spreads and not self._is_paid_early)
+    def steps_left(self) -> float:
+        return math.inf
 
     def recent_return(self, side: int) -> float:
         return _mean_return(self._recent, side)
 
     def plan(self, now: Situation) -> list[Request]:
-        if self._stretch and not self.is_warming_up:
-            request = self.next_request()
-            return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
-        steps = min(self.config.rollout.round_steps, self.warm_up_left or math.inf)
+        steps = min(self.config.rollout.round_steps, self.steps_left)
         count = round(steps / self._length) if self._length else 1
         return [self.next_request() for _ in range(max(1, count))]
 
     def next_request(self, held_for: int = 0) -> Request:
         """Episodes that go on across rounds need their match to be `held_for` some steps."""
-        request = self._own_request()
+        request = self._request()
         seed = seeds.derive(self.config.seed, "held match", self.steps // held_for) if held_for else request.job.seed
         return request._replace(job=self._league.practice(request.job, seed))
 
     def forget(self) -> None:
         self._recent = []
 
-    def _own_request(self) -> Request:
-        config, learning = self.config, self._learning
-        if self.is_warming_up:
-            players = tuple(side.champion.start.player if config.init_from else None for side in self._sides)
-            return Request(noisy_job(players, self._next_seed(), config.exploration, steps=0), "warm-up")
-        if learning is None:
-            job = noisy_job(champions(self._sides), self._next_seed(), config.exploration, self.steps)
-            return Request(job, "explore")
-        return self._learners_request(learning)
-
-    def _learners_request(self, learning: Learning) -> Request:
-        """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
-        noise, learner = self.config.exploration, learning.learner
-        players, sampling = learner.explorers(), learner.sampling(learning.steps)
-        may_wander = noise.wander > 0 and learner.learns_from_all
-        job: Job
-        if may_wander and self._has_found_nothing() and self._next_seed() / 2**31 < noise.wander:
-            return Request(wandering_job(players, self._next_seed()), "explore", _WALK)
-        if may_wander and self._rewards_are_flat and sampling is None:
-            job = bold_job(players, self._next_seed(), noise, learning.steps)
-        else:
-            job = replace(noisy_job(players, self._next_seed(), noise, learning.steps), sampling=sampling)
-        return Request(job, "explore")
-
-    def _has_found_nothing(self) -> bool:
-        """Whether half of its recent episodes or more have the very return that random play had."""
-        count = sum(episode[1] == self._random_return for episode in self._recent)
-        return count >= max(2, len(self._recent) / 2)
+    @abstractmethod
+    def _request(self) -> Request:
+        """With a player for each side."""
 
     def _next_seed(self) -> int:
         self._seeds += 1
         return seeds.episode_seed(self.config.seed, "episode", self._seeds)
 
-    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
-        episodes = [outcome.episode for outcome in outcomes]
-        self._is_paid_early |= any(map(pays_early, episodes))
-        if repeats := [(e.reward[1:] == e.reward[:-1]).mean() for e in episodes if len(e) > 1]:
+    def _note(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
+        """Returns the steps and each side's return, of the episodes that have ended. NaN for a side that sat out."""
+        rewards = [outcome.played.segment.reward for outcome in outcomes]
+        if repeats := [(reward[1:] == reward[:-1]).mean() for reward in rewards if len(reward) > 1]:
             self._rewards_are_flat = fmean(repeats) > 0.5
-        if lengths := [episode.steps for episode in unbundled(episodes) if episode.complete]:
+        if lengths := [result.steps for result in results_of(own.played for own in outcomes) if result.complete]:
             self._length = fmean(lengths)
-        ended = [row for request, own, _ in outcomes if request.tag != _WALK for row in self._ended(request.job, own)]
+        ended = []
+        for (job, _, tag), played, _ in outcomes:
+            counted = [job.counted(side.agents) for side in self._sides]
+            for result in played.results:
+                if result.complete and tag != _WALK:
+                    ended.append([result.steps, *(result.return_of(own) if own else math.nan for own in counted)])
         self._remember(ended)
-        if not (math.isnan(latest := _mean_return(ended, 0)) or self._learning is None or self.is_warming_up):
-            report.metrics["exploration_return"] = latest
-        if self.is_warming_up and any(map(len, episodes)):
-            self.is_warming_up = self.steps < self.config.exploration.warmup_steps
-        if not self.is_warming_up:
-            if self._random_return is None and self._recent and not self.config.init_from:
-                self._random_return = _usual([episode[1] for episode in self._recent])
-            for side in self._sides:
-                side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
-
-    def _ended(self, job: Job, played: Episode) -> list[list[float]]:
-        """The steps and each side's return, of the episodes that have ended. NaN for a side that wasn't measured."""
-        ended: list[tuple[int, np.ndarray]] = []
-        for episode in unbundled([played]):
-            if (place := episode.place) is not None:
-                self._place = None if place.is_over else place
-                if place.is_over and episode.fault is None:
-                    ended.append((len(place.actions), place.earned))
-            elif episode.complete:
-                ended.append((episode.steps, episode.earned))
-        counted = [list(job.counted(side.agents)) for side in self._sides]
-        return [[steps, *(float(paid[own].sum()) if own else math.nan for own in counted)] for steps, paid in ended]
+        return ended
 
     def _remember(self, ended: list[list[float]]) -> None:
         """Keep the latest two, and as many more as it takes to hold a full evaluation's steps."""
@@ -189,6 +128,85 @@ class Exploration(Source):
         count = max(2, 1 + int(steps_from_last.searchsorted(self.config.evaluation.steps)))
         self._recent = recent[-count:]
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._place = state["place"] and Place(*state["place"])
+
+class WarmUp(Explorer):
+    """Random play, or that of a trained start with noise."""
+
+    is_over = False
+
+    @property
+    def steps_left(self) -> float:
+        return max(1, self.config.exploration.warmup_steps - self.steps)
+
+    def _request(self) -> Request:
+        players = tuple(side.champion.start.player if self.config.starts_trained else None for side in self._sides)
+        return Request(noisy_job(players, self._next_seed(), self.config.exploration, steps=0), "warm-up")
+
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
+        self._note(outcomes)
+        has_stored = any(outcome.played.segment.acting.any() for outcome in outcomes)
+        self.is_over = has_stored and self.steps >= self.config.exploration.warmup_steps
+
+
+class Exploration(Explorer):
+    """The learner's own episodes. With no learner, the champions fill spare slots in its place."""
+
+    has_had_a_round: Saved[bool]
+    _place: Saved[Place | None] = None
+    _random_return: Saved[float | None] = None
+    """The usual one of the first episodes."""
+
+    def __init__(
+        self, config: Config, sides: Sequence[Side], league: League, learning: Learning | None, can_pause: bool
+    ) -> None:
+        """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
+        super().__init__(config, sides, league)
+        self._learning = learning
+        self._stretch = learning.learner.stretch if learning and can_pause else 0
+        self.has_had_a_round = learning is None
+
+    def take_over(self, warm_up: WarmUp) -> None:
+        self.load_state_dict(self.state_dict() | warm_up.state_dict())
+        self._note_progress()
+
+    def plan(self, now: Situation) -> list[Request]:
+        if not self._stretch:
+            return super().plan(now)
+        request = self.next_request()
+        return [request._replace(job=replace(request.job, stretch=self._stretch, place=self._place))]
+
+    def forget(self) -> None:
+        super().forget()
+        self._place = None
+
+    def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
+        latest = _mean_return(self._note(outcomes), side=0)
+        self._place, self.has_had_a_round = outcomes[-1].played.place, True
+        if self._learning is not None and not math.isnan(latest):
+            report.metrics["exploration_return"] = latest
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        if self._random_return is None and self._recent and not self.config.starts_trained:
+            self._random_return = _usual([episode[1] for episode in self._recent])
+        for side in self._sides:
+            side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
+
+    def _request(self) -> Request:
+        """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
+        noise, learning = self.config.exploration, self._learning
+        if learning is None:
+            return Request(noisy_job(champions(self._sides), self._next_seed(), noise, self.steps), "explore")
+        players, sampling = learning.learner.explorers(), learning.learner.sampling(learning.steps)
+        may_wander = noise.wander > 0 and learning.learner.learns_from_all
+        if may_wander and self._has_found_nothing() and self._next_seed() / 2**31 < noise.wander:
+            return Request(wandering_job(players, self._next_seed()), "explore", _WALK)
+        if may_wander and self._rewards_are_flat and sampling is None:
+            return Request(bold_job(players, self._next_seed(), noise, learning.steps), "explore")
+        job = noisy_job(players, self._next_seed(), noise, learning.steps)
+        return Request(replace(job, sampling=sampling), "explore")
+
+    def _has_found_nothing(self) -> bool:
+        """Whether half of its recent episodes or more have the very return that random play had."""
+        count = sum(episode[1] == self._random_return for episode in self._recent)
+        return count >= max(2, len(self._recent) / 2)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from erl.errors import ErlError
-from erl.play import Episode, unbundled
-from erl.state import Stateful
+from erl.play import Played, results_of
+from erl.state import Saved, Stateful
 
 log = logging.getLogger(__name__)
 _HOPELESS = 100  # faulty episodes in a row
@@ -26,15 +26,16 @@ def rewards_cancel(rewards: np.ndarray) -> bool:
 
 
 class Health(Stateful):
-    saved = ("faults", "_streak")
+    faults: Saved[int]
+    _streak: Saved[int]
 
     def __init__(self, one_side: bool) -> None:
         self.faults = self._streak = 0
         self._watch_cancelling = one_side
 
-    def inspect(self, episodes: Sequence[Episode]) -> None:
+    def inspect(self, played: Sequence[Played]) -> None:
         """Raises, before changing anything, if the env gives nothing but faults."""
-        ended = unbundled(episodes)
+        ended = results_of(played)
         faults, streak = [episode.fault for episode in ended if episode.fault], self._streak
         for episode in ended:
             streak = streak + 1 if episode.fault else 0 if episode.complete else streak
@@ -46,9 +47,10 @@ class Health(Stateful):
             self.faults += 1
             if self.faults in (1, 10, 100, 1000):
                 count = f" That has now happened {self.faults} times." if self.faults > 1 else ""
-                log.warning("In the env, %s. That step is dropped and the episode ranks last.%s", fault, count)
+                log.warning("In the env, %s. That step is dropped, and it counts against the actor.%s", fault, count)
         self._streak = streak
-        if self._watch_cancelling and episodes and rewards_cancel(np.concatenate([e.reward for e in episodes])):
+        rewards = [each.segment.reward for each in played]
+        if self._watch_cancelling and rewards and rewards_cancel(np.concatenate(rewards)):
             self._watch_cancelling = False
             log.warning(
                 "The agents' rewards cancel, as in a zero-sum game, so their sum means little as a fitness. "

@@ -1,6 +1,6 @@
 """Who meets whom in a game: random play, past champions, fixed opponents or the latest policy. And their ratings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from erl import seeds
 from erl.config.schema import SelfPlayConfig
-from erl.envs.adapters.teams import turn_to_turn
 from erl.nets.blueprint import Blueprint
-from erl.play import FIXED, LATEST, RANDOM, Episode, Job, Match, Player
+from erl.play import FIXED, LATEST, RANDOM, Job, Match, Played, Player, Result, Segment
+from erl.state import Saved, Stateful
+from erl.training.source import Outcome
+from erl.training.turns import turn_to_turn
 
 _GROWTH, _FEWEST_STEPS = 0.1, 5000
 """A champion joins the pool each time that the run has grown by this part, and by so many steps."""
@@ -23,17 +25,22 @@ class Veteran(NamedTuple):
     rating: float
 
 
-class League:
-    """With one seat, it hands every job and episode back as it is."""
+class League(Stateful):
+    """With one seat, it hands every job and segment back as it is."""
 
-    def __init__(self, config: SelfPlayConfig, blueprint: Blueprint) -> None:
+    rating: Saved[float]
+    pool: Saved[dict[int, Veteran]]
+    _next_at: Saved[int]
+
+    def __init__(self, config: SelfPlayConfig, blueprint: Blueprint, learns_from_any_player: bool = False) -> None:
+        self.learns_from_any_player = learns_from_any_player
         self._config, self._blueprint = config, blueprint
         self.seats = list(blueprint.seats.values())
         self.trained_seats = range(len(self.seats) - len(blueprint.fixed))
         self.is_game = len(self.seats) > 1
         self.rating = 0.0
         """Elo. Random play and fixed opponents stand at 0."""
-        self.pool: dict[int, Veteran] = {}
+        self.pool = {}
         """By their numbers, from 1."""
         self._next_at = 0
 
@@ -72,33 +79,39 @@ class League:
             players[place] = (own if place == seat else others).get(self._blueprint.side_of_seat[place])
         return replace(job, players=tuple(players), match=Match(self.seats[seat], opponent))
 
-    def to_learn_from(self, job: Job, episode: Episode, from_any_player: bool) -> Episode:
+    def to_learn_from(self, job: Job, played: Played) -> Played:
         """With each agent's turns joined up. An opponent's steps show another policy, so most learners get none."""
+        segment = played.segment
         if job.match is not None:
-            takes_all = from_any_player or job.match.opponent == LATEST
-            learners = self._blueprint.trained_agents if takes_all else job.match.agents
-            episode = self._only(learners, episode)
-        return turn_to_turn(episode) if self._blueprint.spec.turn_based else episode
+            takes_all = self.learns_from_any_player or job.match.opponent == LATEST
+            segment = self._only(self._blueprint.trained_agents if takes_all else job.match.agents, segment)
+        if self._blueprint.spec.turn_based:
+            segment = turn_to_turn(segment, has_ended=any(result.complete for result in played.results))
+        return played._replace(segment=segment)
 
-    def _only(self, agents: Sequence[int], episode: Episode) -> Episode:
+    def _only(self, agents: Sequence[int], segment: Segment) -> Segment:
         widths = [agent.action for agent in self._blueprint.spec.agents]
-        is_kept = np.isin(range(len(widths)), agents)
-        action = episode.action * is_kept.repeat(widths)
-        return replace(episode, action=action, acting=episode.acting & is_kept, terminated=episode.terminated & is_kept)
+        is_kept = np.zeros(len(widths), bool)
+        is_kept[list(agents)] = True
+        action = segment.action * is_kept.repeat(widths)
+        return replace(segment, action=action, acting=segment.acting & is_kept, terminated=segment.terminated & is_kept)
 
-    def score(self, match: Match, episode: Episode) -> float:
+    def score(self, match: Match, game: Result) -> float:
         """1 if that seat earned more than every other, 0.5 if as much as the best of them, and else 0."""
-        best_other = max(episode.return_of(seat) for seat in self.seats if seat != match.agents)
-        return float(np.sign(episode.return_of(match.agents) - best_other) + 1) / 2
+        best_other = max(game.return_of(seat) for seat in self.seats if seat != match.agents)
+        return float(np.sign(game.return_of(match.agents) - best_other) + 1) / 2
 
-    def rate(self, job: Job, episode: Episode) -> None:
-        """By one game (Elo, 1978). A past champion keeps the rating that it joined with."""
-        match = job.match
-        if match is None or not episode.complete or match.opponent not in (FIXED, RANDOM, *self.pool):
-            return
-        theirs = self.pool[match.opponent].rating if match.opponent in self.pool else 0.0
-        expected = 1 / (1 + 10 ** ((theirs - self.rating) / _ELO_SCALE))
-        self.rating += _ELO_STEP * (self.score(match, episode) - expected)
+    def rate(self, outcomes: Iterable[Outcome]) -> None:
+        """Game by game (Elo, 1978). A past champion keeps the rating that it joined with."""
+        for request, played, _ in outcomes:
+            match = request.job.match
+            if match is None or match.opponent == LATEST or (match.opponent > 0 and match.opponent not in self.pool):
+                continue
+            theirs = self.pool[match.opponent].rating if match.opponent > 0 else 0.0
+            for game in played.results:
+                if game.complete:
+                    expected = 1 / (1 + 10 ** ((theirs - self.rating) / _ELO_SCALE))
+                    self.rating += _ELO_STEP * (self.score(match, game) - expected)
 
     def is_open(self, steps: int) -> bool:
         """Whether a champion is due to join."""
@@ -109,10 +122,3 @@ class League:
         self.pool[number] = Veteran(champions, self.rating)
         self.pool.pop(number - self._config.pool, None)
         self._next_at = steps + max(_FEWEST_STEPS, int(_GROWTH * steps))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"rating": self.rating, "next_at": self._next_at, "pool": [[k, *own] for k, own in self.pool.items()]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rating, self._next_at = state["rating"], state["next_at"]
-        self.pool = {k: Veteran(tuple(map(Player.from_state, own)), rating) for k, own, rating in state["pool"]}

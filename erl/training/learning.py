@@ -9,35 +9,49 @@ from torch import Tensor
 
 from erl.config.schema import Config
 from erl.errors import ErlError
+from erl.learners.config import LearnerConfig
 from erl.learners.experience import Experience
-from erl.learners.learner import BURST, Learner, Played
+from erl.learners.learner import BURST, Learner, Sampled
+from erl.nets.blueprint import Blueprint
 from erl.nets.rescaling import in_scales
 from erl.play import Player
 from erl.replay import Replay
-from erl.state import Stateful
-from erl.training.champion import Contender
+from erl.state import Saved, Stateful
+from erl.training.duel import Contender
 from erl.training.source import Outcome
 
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
 _METRICS_PERIOD = 500  # updates
-_IMAGE_BURST = 2  # updates on images are slow, and a stop must not wait for many
+_BURST_WORK = 3e9
+"""Multiplications in the forward passes of a burst. A stop has to wait for one."""
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
 
+def burst_size(config: LearnerConfig, blueprint: Blueprint) -> int:
+    return max(1, min(BURST, int(_BURST_WORK / config.update_work(blueprint))))
+
+
 class Learning(Stateful):
-    saved = ("learner", "steps", "updates", "_earned_updates", "restarts")
+    learner: Saved[Learner]
+    steps: Saved[int]
+    updates: Saved[int]
+    restarts: Saved[int]
+    metrics: Saved[dict[str, float]]
+    _earned_updates: Saved[float]
 
     def __init__(self, learner: Learner, replay: Replay, config: Config) -> None:
         if not learner.learns_from_all and (config.replay.prioritized or config.replay.hindsight):
             raise ErlError("an on-policy learner samples nothing, so --per and --her would do nothing. Drop them.")
+        if config.replay.prioritized and config.replay.own_fraction:
+            log.info("Priorities choose the whole of each batch, so replay.own_fraction is not used.")
         self.learner = learner
         self.takes_all_episodes = config.evolution.replay_episodes == "all"
         self.steps = 0
         """Those that count for it: its own, or everyone's if it takes all episodes. Its schedules follow them."""
         self.updates = 0
         self.restarts = 0
-        self.metrics: dict[str, float] = {"critic_loss": math.nan}
+        self.metrics = {"critic_loss": math.nan}
         """Those of the latest update."""
         self._earned_updates = 0.0
         self.config = config
@@ -61,17 +75,12 @@ class Learning(Stateful):
         self._earned_updates += steps * self.config.learner.updates_per_step
         self._experience.steps = self.steps
 
-    def begin(self) -> None:
-        """The warm-up has ended, and has settled what its steps earn."""
-        self._earned_updates = self.steps * self.config.learner.updates_per_step
-        self.learner.begin(self._experience)
-
     def update(self) -> bool:
         """Make one burst of the updates that are due. Returns whether there were any."""
         due = self.learner.due(int(self._earned_updates + 1e-6) - self.updates)
-        if due <= 0 or self.given_up:
+        if due <= 0 or self.given_up or not len(self._experience):
             return False
-        count = min(due, _IMAGE_BURST if self.learner.blueprint.spec.pixels else BURST)
+        count = min(due, burst_size(self.config.learner, self.learner.blueprint))
         self.metrics |= self.learner.update(self._experience, count)
         if -self.updates % _METRICS_PERIOD < count:
             self.metrics |= self.learner.measure(self._experience)
@@ -81,11 +90,11 @@ class Learning(Stateful):
     def observe(self, outcomes: Sequence[Outcome]) -> None:
         """Show the learner those of a round's stored episodes that were sampled in its own way."""
         played = [
-            Played(request.job, (first + start, first + stop))
-            for request, episode, ids in outcomes
+            Sampled(request.job, (first + start, first + stop))
+            for request, each, ids in outcomes
             if request.job.sampling is not None
             for first, _ in ids
-            for start, stop in episode.pieces()
+            for start, stop in each.segment.spans()
         ]
         if played and self.can_improve:
             updates, metrics = self.learner.observe(played, self._experience)
@@ -120,9 +129,8 @@ class Learning(Stateful):
         log.warning("The learner diverged at step %s. %s. %s", f"{run_steps:,}", outcome, _ADVICE)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"metrics": list(self.metrics.items()), "draws": self._experience.draws}
+        return super().state_dict() | {"draws": self._experience.draws}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.metrics = dict(state["metrics"])
         self._experience.steps, self._experience.draws = self.steps, state["draws"]

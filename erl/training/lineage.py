@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from erl.learners.experience import features_at
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ranges
 from erl.replay.ranges import Ranges
+from erl.state import Saved, Stateful
 
 _MOST_ANCESTORS = 40
 
@@ -20,7 +20,7 @@ _RECENT, _ENCODED_AT_ONCE = 8000, 1024
 
 
 @dataclass
-class Record:
+class Descent:
     memory: Ranges
     """Ids in the replay memory of the actor's recent states, oldest first."""
     ancestry: list[str]
@@ -28,15 +28,17 @@ class Record:
     """None of its ancestors came from outside."""
 
 
-class Lineage:
+class Lineage(Stateful):
+    records: Saved[dict[int, Descent]]
+
     def __init__(self, memory_size: int, origin: str) -> None:
-        self.records: dict[int, Record] = {}
+        self.records = {}
         """By member id."""
         self._memory_size = memory_size
         self._origin = origin
 
     def add_outsider(self, number: int, ancestry: list[str]) -> None:
-        self.records[number] = Record(ranges.NONE, ancestry, is_island=False)
+        self.records[number] = Descent(ranges.NONE, ancestry, is_island=False)
 
     def inheritance(self, parents: Sequence[int]) -> list[Ranges]:
         """An equal part of each parent's latest states."""
@@ -49,7 +51,7 @@ class Lineage:
             if member.id not in self.records:
                 memory = np.concatenate([ranges.NONE, *self.inheritance(member.parents)])
                 is_island = all(self.records[parent].is_island for parent in member.parents)
-                self.records[member.id] = Record(memory, self._ancestry(member), is_island)
+                self.records[member.id] = Descent(memory, self._ancestry(member), is_island)
         self.records = {number: record for number, record in self.records.items() if number in living}
 
     def remember(self, member: Member, ids: Sequence[tuple[int, int]]) -> None:
@@ -64,12 +66,6 @@ class Lineage:
             return [line[0], "...", *line[2 - _MOST_ANCESTORS :]]
         return line
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"records": [[number, *vars(record).values()] for number, record in self.records.items()]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.records = {number: Record(*fields) for number, *fields in state["records"]}
-
 
 class States:
     def __init__(self, replay: Replay, network: TeamNetwork) -> None:
@@ -83,7 +79,7 @@ class States:
         ids = np.concatenate([self._draw_ids(family or [ranges.NONE], count, rng) for family in families])
         rows = torch.from_numpy(ids).to(self._replay.device) % self._replay.size
         blueprint = self.network.blueprint
-        pieces = rows.split(_ENCODED_AT_ONCE if blueprint.beyond_kernels else len(rows))
+        pieces = rows.split(_ENCODED_AT_ONCE if blueprint.spec.pixels or blueprint.window > 1 else len(rows))
         features = torch.cat([features_at(self.network, self._replay, piece) for piece in pieces])
         states = torch.cat([features, self._replay.columns["mask"][rows]], dim=1)
         return states.unflatten(0, (len(families), count))

@@ -2,35 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from erl.envs.arrays import Arrays
+from erl.envs.arrays import HOST
 from erl.nets.blueprint import Blueprint
-from erl.play import Episode, Normaliser
+from erl.play import Normaliser, Segment
 from erl.replay.magnitudes import Magnitudes
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 _FIRST_ROWS = 100
 """How many observations it takes to fix the centre that all are measured from."""
 _MOST_ROWS = 2048
 
 
-def thinned(episode: Episode) -> Episode:
-    """A sample of a bundle's steps, on the host. It holds only what scales are taken from."""
-    if episode.ended is None or (len(episode) <= _MOST_ROWS and isinstance(episode.vector, np.ndarray)):
-        return episode
-    steps = np.linspace(0, len(episode) - 1, min(len(episode), _MOST_ROWS)).astype(int)
-    vector = Arrays().get(episode.vector[np.append(steps, 0)])
-    return replace(
-        episode,
-        vector=vector,
-        action=np.zeros((len(steps), 0)),
-        reward=episode.reward[steps],
-        acting=episode.acting[steps],
-    )
+def _sample_of(segment: Segment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vectors, rewards and acting flags of at most `_MOST_ROWS` of its steps, on the host."""
+    steps: Any = slice(len(segment))
+    if len(segment) > _MOST_ROWS:
+        steps = np.linspace(0, len(segment) - 1, _MOST_ROWS).astype(int)
+    return HOST.get(segment.vector[steps]), segment.reward[steps], segment.acting[steps]
 
 
 def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:
@@ -41,7 +33,10 @@ def _ramp(value: np.ndarray, start: float, end: float) -> np.ndarray:
 class _Features(Stateful):
     """One actor's observations, measured from the median of the first, so that an offset can't hide a wild one."""
 
-    saved = ("first", "centre", "zeros", "magnitudes")
+    first: Saved[np.ndarray]
+    centre: Saved[np.ndarray]
+    zeros: Saved[np.ndarray]
+    magnitudes: Saved[Magnitudes]
 
     def __init__(self, width: int) -> None:
         self.first = np.zeros((0, width))
@@ -70,13 +65,20 @@ class _Features(Stateful):
         return np.stack([mean * off_centre, 1 / (spread * sharing)])
 
 
-class Scales:
+class Scales(Stateful):
     """Agents that share an actor share their statistics, so that its inputs mean one thing."""
 
+    fixed_normaliser: Saved[Normaliser | None]
+    reward_centre: Saved[float]
+    _fixed_reward_scale: Saved[float | None]
+    _is_frozen: Saved[bool]
+    _features: Saved[list[_Features]]
+    _rewards: Saved[Magnitudes]
+
     def __init__(self, blueprint: Blueprint) -> None:
-        self.fixed_normaliser: Normaliser | None = None
+        self.fixed_normaliser = None
         """Takes the place of the running one."""
-        self._fixed_reward_scale: float | None = None
+        self._fixed_reward_scale = None
         self._is_frozen = False
         self.reward_centre = 0.0
         """The warm-up's mean reward, once it has ended."""
@@ -85,19 +87,17 @@ class Scales:
         self._features += [_Features(width) for width in [blueprint.spec.critic_vector] if width]
         self._rewards = Magnitudes(1)
 
-    def add(self, episodes: Sequence[Episode]) -> None:
-        episodes = [episode for episode in episodes if len(episode)]
-        if not episodes or self._fixed_reward_scale:
+    def add(self, segments: Sequence[Segment]) -> None:
+        if self._fixed_reward_scale or not any(map(len, segments)):
             return
-        vector = np.concatenate([episode.vector[:-1] for episode in episodes], dtype=np.float64)
-        acting = np.concatenate([episode.acting for episode in episodes])
+        vector, reward, acting = map(np.concatenate, zip(*map(_sample_of, filter(len, segments)), strict=True))
+        vector = vector.astype(np.float64)
         for agent, columns in enumerate(self._blueprint.spec.vector_columns):
             if acting[:, agent].any():
                 self._features[self._blueprint.actor_of[agent]].add(vector[acting[:, agent], columns])
         for for_critics in self._features[len(self._blueprint.actors) :] if acting.any() else ():
             for_critics.add(vector[acting.any(axis=1), self._blueprint.spec.critic_columns])
 
-        reward = np.concatenate([episode.reward for episode in episodes], dtype=np.float64)
         self._rewards.add(reward[acting][:, None])
         if self._is_frozen:
             self.freeze()
@@ -135,19 +135,3 @@ class Scales:
         mean, deviation, low, high = (float(column[0]) for column in self._rewards.summary())
         typical = abs(float(np.float32(low)) - centre) if low == high else math.hypot(mean - centre, deviation)
         return 1 / typical if typical else None
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "features": [features.state_dict() for features in self._features],
-            "rewards": self._rewards.state_dict(),
-            "reward_centre": self.reward_centre,
-            "fixed": [self.fixed_normaliser, self._fixed_reward_scale, self._is_frozen],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for features, saved in zip(self._features, state["features"], strict=True):
-            features.load_state_dict(saved)
-        self._rewards.load_state_dict(state["rewards"])
-        self.reward_centre = state["reward_centre"]
-        normaliser, self._fixed_reward_scale, self._is_frozen = state["fixed"]
-        self.fixed_normaliser = normaliser and Normaliser(*normaliser)

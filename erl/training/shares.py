@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from erl.evolution.config import EvolutionConfig
+from erl.state import Saved, Stateful
 
 
 @dataclass
@@ -14,8 +14,13 @@ class _Record:
     """Its owner's own steps."""
 
 
-class Records:
+class Records(Stateful):
     """One side's. A record passes the one before by a margin, and ends its owner's stall."""
+
+    _lowest: Saved[float]
+    _exploring: Saved[_Record]
+    _noiseless: Saved[_Record]
+    _population: Saved[_Record]
 
     def __init__(self, margin: float) -> None:
         self._margin = margin
@@ -45,11 +50,9 @@ class Records:
         if value > record.best + self.margin:
             record.best, record.set_at = value, own_steps
 
-    def note_population(self, value: float, own_steps: int) -> bool:
-        """Returns whether it is a record."""
-        if is_record := self.beats_everyone(value):
-            self._population = _Record(value, own_steps)
-        return is_record
+    def note_population(self, value: float, own_steps: int) -> None:
+        """A member has won a duel by the margin."""
+        self._population = _Record(value, own_steps)
 
     def forget(self) -> None:
         """The task has changed, so any return is a record."""
@@ -62,14 +65,6 @@ class Records:
 
     def population_stall(self, own_steps: int) -> int:
         return own_steps - self._population.set_at
-
-    def state_dict(self) -> dict[str, Any]:
-        records = self._exploring, self._noiseless, self._population
-        return {"lowest": self._lowest, "records": [[record.best, record.set_at] for record in records]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._lowest = state["lowest"]
-        self._exploring, self._noiseless, self._population = (_Record(*record) for record in state["records"])
 
 
 def guaranteed_share(config: EvolutionConfig) -> float:

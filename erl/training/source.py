@@ -1,14 +1,12 @@
-"""A source is whatever asks for episodes: the learner's exploration, a population, an evaluation."""
+"""A source is whatever asks for episodes: the warm-up, the learner's exploration, a population, an evaluation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from erl.envs.numbers import mean_stats
-from erl.play import Episode, Job, unbundled
-from erl.state import Stateful
+from erl.play import Job, Played, Result
+from erl.state import Saved, Stateful
 
 TableRow = dict[str, Any]
 
@@ -18,14 +16,19 @@ class Request(NamedTuple):
     counted_as: str
     """Whose steps they are: warm-up, explore, population, island or trial."""
     tag: int = 0
-    """Comes back with the episode, so that the source knows whose it is."""
+    """Comes back with the outcome, so that the source knows whose it is."""
 
 
 class Outcome(NamedTuple):
     request: Request
-    episode: Episode
+    played: Played
     ids: Sequence[tuple[int, int]] = ()
     """Where its steps lie in the replay memory, if they were stored: each range's first id and the one after it."""
+
+    @property
+    def result(self) -> Result:
+        """Of a job that is one episode."""
+        return self.played.results[0]
 
 
 class Situation(NamedTuple):
@@ -48,23 +51,8 @@ class RoundReport:
     champions: list[TableRow] = field(default_factory=list)
 
 
-def fresh_return(played: Sequence[Outcome], side: tuple[int, ...]) -> TableRow:
-    """A side's mean over the episodes that have just ended, whoever played them."""
-    returns = []
-    for request, episode, _ in played:
-        if agents := request.job.counted(side):
-            returns += [own.return_of(agents) for own in unbundled([episode]) if own.complete]
-    return {"episode_return": fmean(returns)} if returns else {}
-
-
-def env_numbers(played: Sequence[Outcome]) -> TableRow:
-    return {f"env/{name}": value for name, value in mean_stats(own.episode.stats for own in played).items()}
-
-
 class Source(Stateful, ABC):
-    key: str
-    """Its name in a checkpoint."""
-    steps = 0
+    steps: Saved[int] = 0
     """How many its jobs have played."""
 
     @abstractmethod
@@ -73,8 +61,8 @@ class Source(Stateful, ABC):
 
     @abstractmethod
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
-        """Take those jobs' episodes, in the order in which they were planned, and report what came of them."""
+        """Take those jobs' outcomes, in the order in which they were planned, and report what came of them."""
 
     @abstractmethod
     def forget(self) -> None:
-        """Returns so far no longer compare with new ones. Its open jobs won't come back."""
+        """The task has changed, so returns so far no longer compare with new ones. Its open jobs won't come back."""

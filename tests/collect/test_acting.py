@@ -4,9 +4,9 @@ import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
 from erl.collect.acting import CompiledActors
+from erl.collect.collector import actors_for
 from erl.collect.config import ExplorationConfig
 from erl.collect.noise import Noise, SlotNoise
-from erl.collect.runner import actors_for
 from erl.collect.torch_acting import TorchActors
 from erl.envs.arrays import Arrays, Tensors
 from erl.envs.interface import Row, Tick

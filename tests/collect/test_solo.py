@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
+from erl.collect.collector import Collector, Setup
 from erl.collect.config import RolloutConfig
-from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
 from erl.nets.team import TeamNetwork
 from erl.play import Batch, Episode, Job, Normaliser
@@ -28,7 +28,9 @@ ENVS = {
 @pytest.mark.parametrize(("cap", "limit"), [(None, np.inf), (None, 13), (4, 8)])
 @pytest.mark.parametrize("env", ENVS)
 def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, limit):
-    short, general = (Runner(Setup(EnvSource(ENVS[env]), rollout=RolloutConfig(max_episode_steps=cap))) for _ in "ab")
+    short, general = (
+        Collector(Setup(EnvSource(ENVS[env]), rollout=RolloutConfig(max_episode_steps=cap))) for _ in "ab"
+    )
     general.watcher = lambda: None
     player, width = TeamNetwork(short.blueprint, 0).player(0), short.env.spec.vector
     player = player._replace(normaliser=Normaliser(*np.full((2, width), 0.5, "f")))

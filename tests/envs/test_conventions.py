@@ -165,7 +165,7 @@ def test_sys_exit_in_an_env_is_its_failure_but_sigterm_is_not(method):
 SCRIPT = """
 import functools, sys, gymnasium, erl.errors
 from erl.envs.source import EnvSource
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.workers import ProcessPool
 from tests.toys.simple import Match
 
@@ -175,7 +175,7 @@ class Local(Match):
             sys.exit()
 
 def pool(env, **kwargs):
-    return ProcessPool(functools.partial(Runner, Setup(EnvSource(env, kwargs).resolved())), 1)
+    return ProcessPool(functools.partial(Collector, Setup(EnvSource(env, kwargs).resolved())), 1)
 
 gymnasium.register("Local-v0", entry_point="__main__:Local", max_episode_steps=7)
 pool("Local-v0").close()

@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
 import erl
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.collect.tape import TurnTape
 from erl.envs.arrays import Tensors
 from erl.envs.source import EnvSource
@@ -97,7 +97,7 @@ def test_a_job_plays_in_a_slot_as_it_does_in_a_single_env(kind, mode):
     jobs = [Job(players, seed) for seed in range(12)]
     results = []
     for env in make, lambda: kind([make] * 2, autoreset_mode=mode):
-        with closing(Runner(Setup(EnvSource(env)))) as runner:
+        with closing(Collector(Setup(EnvSource(env)))) as runner:
             results.append(runner.play(Batch(jobs)))
     assert {episode.terminated[-1, 0] for episode in results[0]} == {True, False}
     for alone, in_slot in zip(*results, strict=True):
@@ -199,7 +199,7 @@ def test_a_step_never_reads_from_the_device(mode, repeat, monkeypatch):
         raise ErlError("the turn is over")
 
     monkeypatch.setattr("erl.collect.fleet.Harvest", harvest)
-    with closing(Runner(Setup(EnvSource(TensorClock(mode=mode, device="meta"), action_repeat=repeat)))) as runner:
+    with closing(Collector(Setup(EnvSource(TensorClock(mode=mode, device="meta"), action_repeat=repeat)))) as runner:
         jobs = [Job(TeamNetwork(runner.blueprint, seed).players(), seed, noise=0.1) for seed in range(3)]
         with pytest.raises(ErlError, match="the turn is over"):
             runner.play(Batch(jobs, spare=Job((None,), 0)))

@@ -6,7 +6,7 @@ from gymnasium.wrappers import TimeLimit
 
 import erl
 from erl.cli.checks.env import check_env
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.play import Batch, Job
@@ -31,7 +31,7 @@ class Counter(gymnasium.Env):
 
 
 def played(env, repeat, episodes=1):
-    runner = Runner(Setup(EnvSource(env, action_repeat=repeat)))
+    runner = Collector(Setup(EnvSource(env, action_repeat=repeat)))
     return runner, runner.play(Batch([Job((None,), seed) for seed in range(episodes)]))
 
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import erl
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.envs.source import EnvSource
 from erl.play import Batch, Job
 from tests.cli.inline import inline
@@ -45,7 +45,7 @@ class SaysItOnce(Match):
 
 
 def test_a_repeated_action_keeps_what_its_earlier_steps_said():
-    with closing(Runner(Setup(EnvSource(SaysItOnce, action_repeat=2)))) as runner:
+    with closing(Collector(Setup(EnvSource(SaysItOnce, action_repeat=2)))) as runner:
         (episode,) = runner.play(Batch([Job((None,), seed=0)]))
     assert episode.success and list(episode.behavior) == [7]
 

@@ -8,11 +8,11 @@ import pytest
 from gymnasium import wrappers
 
 import erl
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
 from erl.play import Batch, Job
-from erl.runs.setup import env_source
+from erl.runs.opening.parts import env_source
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, assert_same_run, toy, train
 from tests.toys.simple import Match
@@ -98,7 +98,7 @@ def test_a_function_from_python_must_be_passed_again_to_resume():
 )
 def test_arguments_that_yaml_can_write_are_enough(env, text, width):
     slots = env_source(build_config(env=env, set=[f"wrappers={text}"])).open()
-    with closing(Runner(Setup(EnvSource(env)), env=slots)) as runner:
+    with closing(Collector(Setup(EnvSource(env)), env=slots)) as runner:
         (episode,) = runner.play(Batch([Job((None,), 0)], limit=3))
     assert episode.vector.shape[1] == width
 

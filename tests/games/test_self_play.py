@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 import erl
 from erl.config.schema import SelfPlayConfig
 from erl.envs.adapters.teams import turn_to_turn
-from erl.envs.codec.team import TeamCodec
+from erl.envs.codec.team import Codec
 from erl.play import LATEST, RANDOM, Episode, Job, Match
 from erl.training.league import League
 from tests.cli.inline import command_status
@@ -23,7 +23,7 @@ def nim(tmp_path_factory):
 
 
 def test_the_default_finds_the_sides_and_one_perfect_policy_for_both(nim):
-    blueprint = nim.policy._network.blueprint
+    blueprint = nim.policy.network.blueprint
     assert (blueprint.seats, blueprint.sides) == ({"x": (0,), "o": (1,)}, {"x": (0, 1)})
     for side in "xo":
         assert [nim.policy.act({side: n})[side] for n in (2, 4, 5, 7)] == [perfect_nim(n) for n in (2, 4, 5, 7)]
@@ -145,6 +145,6 @@ def test_what_cannot_be_played_is_refused(options, message):
 def test_an_opponent_sees_the_observation_that_the_env_gave():
     parts = {"image": Box(0, 255, (6, 7, 3), np.uint8), "pair": Tuple([Discrete(4, start=2), MultiDiscrete([2, 3])])}
     space = Dict(parts | {"numbers": Box(-1, 1, (2, 2)), "grey": Box(0, 255, (5, 6), np.uint8)}, seed=0)
-    codec = TeamCodec(blueprint_of((space, Discrete(2))).spec).observations[0]
+    codec = Codec(blueprint_of((space, Discrete(2))).spec).observations[0]
     for observation in (space.sample() for _ in range(10)):
         np.testing.assert_equal(codec.decode(*codec.encode(observation)), observation)

@@ -101,7 +101,7 @@ def test_with_no_learner_the_recurrent_core_evolves_and_solves_a_task_that_needs
         "erl/Cue-v0", config="cma", target_return=0.99, workers=0, set={"actor.memory": "gru"}, steps="200k"
     )
     start = erl.load_policy(run.path / "checkpoint/start.safetensors")
-    assert not torch.equal(start._network.encoding, run.policy._network.encoding)
+    assert not torch.equal(start._network.encoding, run.policy.network.encoding)
     assert run.summary["test_return"] > 0.9
 
 

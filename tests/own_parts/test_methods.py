@@ -11,8 +11,8 @@ from torch import nn
 import erl
 from erl import plugins
 from erl.config.layers import build_config
+from erl.runs.opening.parts import code_files
 from erl.runs.records import _COLUMNS
-from erl.runs.setup import code_files
 from tests.cli.inline import inline
 from tests.support import ROOT, SMALL, STORE_ALL, assert_same_run, stop_at, table, toy, train
 from tests.toys.parts import Climber, Imitator, SavedClimber, SavedImitator
@@ -142,7 +142,7 @@ def test_a_constructor_that_draws_new_weights_spoils_neither_a_resume_nor_an_ini
     assert_same_run(run.path, own_run(own).path)
     with erl.Trainer(Match, workers=0, init_from=run.path, set=SHARED | own) as trainer:
         started = next(trainer.learner.actor.parameters())
-        assert torch.equal(started, next(run.policy._network.actors.parameters()))
+        assert torch.equal(started, next(run.policy.network.actors.parameters()))
 
 
 def test_a_learners_figures_reach_the_metrics_and_replace_none_of_the_runs():

@@ -49,7 +49,7 @@ def test_keys_and_agents_are_matched_by_name_and_never_by_position(own, other):
     policy = untrained(own)
     assert erl.evaluate(policy, other, 4) == erl.evaluate(policy, own, 4)
     with pytest.raises(erl.ErlError, match=r"order differs|early, steady, late for the policy and late, steady"):
-        check_fit(policy._network.spec, EnvSource(other).open().spec, "this env")
+        check_fit(policy.network.spec, EnvSource(other).open().spec, "this env")
 
 
 def test_a_side_is_scored_by_its_own_agents_in_any_order():
@@ -100,7 +100,7 @@ def test_a_policy_reads_stacked_frames_as_it_was_trained_to(flat, tmp_path):
 
     untrained(make, flat_stacks=flat).save("policy.safetensors")
     policy, env, total = erl.load_policy(tmp_path), make(), 0
-    assert policy._network.spec.vector == (216 if flat else 0)
+    assert policy.network.spec.vector == (216 if flat else 0)
     observation, _ = env.reset(seed=0)
     for _ in range(3):
         observation, reward, *_ = env.step(policy.act(observation))

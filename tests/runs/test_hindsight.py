@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import erl
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.envs.source import EnvSource
 from erl.play import Batch, Job, success_rate
 from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
@@ -195,7 +195,7 @@ def test_a_fetch_arm_gets_its_own_rewards():
     "env", [Point, lambda **options: gymnasium.wrappers.FlattenObservation(Point(**options)), toy("goals.many_points")]
 )
 def test_an_episodes_success_is_the_envs_last_word(env, key):
-    runner = Runner(Setup(EnvSource(env, {"radius": 1.5, "key": key})))
+    runner = Collector(Setup(EnvSource(env, {"radius": 1.5, "key": key})))
     episodes = runner.play(Batch([Job((None,), seed) for seed in range(20)]))
     verdicts = [episode.reward[-1, 0] == 0 for episode in episodes]
     assert [episode.success for episode in episodes] == verdicts

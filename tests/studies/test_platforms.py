@@ -10,7 +10,7 @@ import erl
 from erl.config.layers import build_config
 from erl.config.study import load_study, plan_runs
 from erl.play import Batch, Job
-from erl.runs.setup import open_rollouts
+from erl.runs.opening.parts import open_rollouts
 from erl.workers import InlinePool
 from tests.support import SMALL, toy
 

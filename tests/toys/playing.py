@@ -2,8 +2,8 @@ from contextlib import closing
 
 import numpy as np
 
+from erl.collect.collector import Collector, Setup
 from erl.collect.config import RolloutConfig
-from erl.collect.runner import Runner, Setup
 from erl.envs.source import EnvSource
 from erl.nets.team import TeamNetwork
 from erl.play import Batch, Job, Normaliser
@@ -14,14 +14,14 @@ USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": [], "values": {}}
 
 
 def random_play(env, episodes=1, cap=None):
-    with closing(Runner(Setup(EnvSource(env), rollout=RolloutConfig(max_episode_steps=cap)))) as runner:
+    with closing(Collector(Setup(EnvSource(env), rollout=RolloutConfig(max_episode_steps=cap)))) as runner:
         return runner.play(Batch([Job((None,), seed) for seed in range(episodes)]))
 
 
 def untrained(env, facts=None, flat_stacks=False, **setup):
     """A policy with random weights and statistics, which tells any two of its inputs apart."""
     source = EnvSource(env, flat_stacks=flat_stacks)
-    with closing(Runner(Setup(source, **setup))) as runner:
+    with closing(Collector(Setup(source, **setup))) as runner:
         network = TeamNetwork(runner.blueprint, seed=0)
     network.genome.mul_(3).add_(0.01)  # a linear path starts at zero
     network.normalise_with(Normaliser(*np.random.default_rng(0).uniform(0.5, 1, (2, network.spec.vector)).astype("f")))

@@ -106,7 +106,7 @@ def test_two_regimes_are_solved_with_both_sub_policies():
     run = score("erl/Regimes-v0", 5000, **{"actor.sub_policies": 2, "learner.gamma": 0.5})
     states = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
     assert run.summary["test_return"] > 26
-    assert 0.15 < run.policy._network.actor(0).logits(states).argmax(dim=1).float().mean() < 0.85
+    assert 0.15 < run.policy.network.actor(0).logits(states).argmax(dim=1).float().mean() < 0.85
 
 
 @pytest.mark.parametrize("still", ["master", "actor"])

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from erl.collect.runner import Runner, Setup
+from erl.collect.collector import Collector, Setup
 from erl.envs.source import EnvSource
 from erl.nets.team import TeamNetwork
 from erl.play import Batch, Job
@@ -11,7 +11,7 @@ from tests.unity.launcher import build
 
 
 def opened(*arguments, **settings):
-    return closing(Runner(Setup(EnvSource(f"unity:{build(*arguments)}", settings, log_folder=Path.cwd()))))
+    return closing(Collector(Setup(EnvSource(f"unity:{build(*arguments)}", settings, log_folder=Path.cwd()))))
 
 
 def play_genomes(runner, count):

@@ -11,19 +11,20 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
+from erl.collect.collector import Collector, Setup
 from erl.collect.config import EPISODE_CAP
-from erl.collect.runner import Runner, Setup
 from erl.config.schema import Config
 from erl.envs.codec.spaces import rebuild
 from erl.envs.layers import refusal_of_statistics
+from erl.envs.unity.arenas import Arenas
 from erl.envs.unity.slots import UnitySlots
 from erl.errors import ErlError
-from erl.play import Batch, Episode, Job
+from erl.play import Batch, Job, Played, Segment, results_of
 from erl.policy.opponents import as_opponents
 from erl.replay.memory import row_bytes
-from erl.runs.request import check_runnable
+from erl.runs.opening.parts import env_source
+from erl.runs.opening.request import check_runnable
 from erl.runs.resources import check_memory, choose_device, replay_rows
-from erl.runs.setup import env_source
 from erl.specs import EnvSpec
 from erl.system import notices
 from erl.system.machine import readable_size, usable_cores, usable_memory
@@ -58,25 +59,25 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
     source, report = env_source(config), Checkup()
     setup = Setup(source, config.actor, config.sides, config.seed, rollout=config.rollout)
     setup = replace(setup, opponents=as_opponents(config.opponents))
-    with collecting(notices.log, report.warnings), closing(Runner(setup)) as runner:
-        spec, blueprint, normalisers = runner.env.spec, runner.blueprint, runner.facts().running_statistics
+    with collecting(notices.log, report.warnings), closing(Collector(setup)) as collector:
+        spec, blueprint, normalisers = collector.env.spec, collector.blueprint, collector.facts().running_statistics
 
-        def play(seed: int, steps: int) -> list[Episode]:
+        def play(seed: int, steps: int) -> list[Played]:
             job = Job((None,) * len(blueprint.sides), seed)
-            return runner.play(Batch([job], job, steps))
+            return collector.play(Batch([job], job, steps))
 
-        first = play(config.seed, _FIRST_STEPS * runner.env.slots)[0]
+        first = play(config.seed, _FIRST_STEPS * collector.env.slots)[0]
         start = time.perf_counter()
-        again, *others = play(config.seed, _FIRST_STEPS * runner.env.slots)
+        again, *others = play(config.seed, _FIRST_STEPS * collector.env.slots)
         pace = sum(max(1, e.steps) for e in (again, *others)) / (time.perf_counter() - start)
         most_steps = min(_STEPS, int(pace * _LONGEST_PLAY) + 1)
-        episodes, start = list[Episode](), time.perf_counter()
+        episodes, start = list[Played](), time.perf_counter()
         while (steps := sum(max(1, e.steps) for e in episodes)) < _STEPS and time.perf_counter() - start < _SECONDS:
             episodes += play(config.seed + 1 + len(episodes), most_steps)
         speed = steps / (time.perf_counter() - start)
-        scene_facts = _unity_facts(runner.env, episodes) if isinstance(runner.env, UnitySlots) else []
+        scene_facts = _unity_facts(collector.env.arenas, episodes) if isinstance(collector.env, UnitySlots) else []
 
-    report.facts.append(("env", f"{source.name}, with {runner.env.slots} slot{'s' * (runner.env.slots > 1)}"))
+    report.facts.append(("env", f"{source.name}, with {collector.env.slots} slot{'s' * (collector.env.slots > 1)}"))
     report.facts += scene_facts
     if config.action_repeat > 1:
         report.facts.append(("action repeat", f"{config.action_repeat}; each step below is one decision"))
@@ -87,19 +88,22 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
             ("observation", f"{whose}{_short(rebuild(agent.observation_space))} -> {agent.vector} numbers{images}")
         )
         report.facts.append(("action", f"{whose}{_short(rebuild(agent.action_space))}"))
-    returns = [episode.reward.sum() for episode in episodes]
-    repeats = all(np.array_equal(getattr(first, name), getattr(again, name)) for name in ("vector", "pixels", "reward"))
+    returns = [episode.segment.reward.sum() for episode in episodes]
+    repeats = all(
+        np.array_equal(getattr(first.segment, name), getattr(again.segment, name))
+        for name in ("vector", "pixels", "reward")
+    )
     config = config.for_env(spec)
     chosen = choose_device(device, config, blueprint)
     replay = replay_rows(config, chosen) * row_bytes(spec, config.replay)
     obstacle = config.learner.beyond_numba(blueprint) or (chosen.type != "cpu" and f"--device {chosen}")
-    limit = runner.cap.limit
+    limit = collector.cap.limit
     report.facts += [
         (
             "random play",
             f"return {np.mean(returns):.4g} in {steps / len(episodes):.0f} steps, over {len(episodes)} episodes",
         ),
-        ("time limit", f"{limit:,} steps" if limit else f"none declared; episodes are capped at {EPISODE_CAP:,} steps"),
+        ("time limit", f"{limit:,} steps" if limit else _undeclared_limit(episodes)),
         ("speed", f"{speed:,.0f} steps/s"),
         ("memory", f"{readable_size(replay)} for a full replay, of the machine's {readable_size(usable_memory())}"),
         ("engine", f"PyTorch, because of {obstacle}" if obstacle else "Numba"),
@@ -111,8 +115,8 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
         )
     if normalisers:
         report.problems.append(refusal_of_statistics(normalisers))
-    report.warnings += _oddities(spec, episodes, len(blueprint.sides))
-    for fault in [episode.fault for episode in [first, *episodes] if episode.fault][:1]:
+    report.warnings += _oddities(spec, [episode.segment for episode in episodes], len(blueprint.sides))
+    for fault in [episode.fault for episode in results_of([first, *episodes]) if episode.fault][:1]:
         report.problems.append(f"in the env, {fault}. Training would drop such steps; fix the env.")
     try:
         check_memory(config, blueprint, chosen)
@@ -121,14 +125,21 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
     return report
 
 
-def _unity_facts(env: UnitySlots, episodes: list[Episode]) -> list[tuple[str, str]]:
+def _undeclared_limit(episodes: list[Played]) -> str:
+    lengths = [result.steps for result in results_of(episodes) if result.complete and not result.terminated_at]
+    if lengths and max(lengths) < EPISODE_CAP:
+        return f"the env ends its episodes by itself, after up to {max(lengths):,} steps"
+    return f"none declared; episodes are capped at {EPISODE_CAP:,} steps"
+
+
+def _unity_facts(env: Arenas, episodes: list[Played]) -> list[tuple[str, str]]:
     facts = [("Unity", env.scene.description)]
     for name, behavior in sorted(env.scene.behaviors.items()):
         facts.append(("behaviour", f"{name}, {env.roles.count(behavior)} trained in each arena"))
         for sensor in behavior.sensors:
             facts.append(("sensor", f"{sensor.name}: {'x'.join(map(str, sensor.shape))} {sensor.kind}"))
     facts.append(("rounds start", "with a reset" if env.restarts else "with a team's next game, and no reset"))
-    return [*facts, ("episodes", f"{sum(episode.complete for episode in episodes)} ended")]
+    return [*facts, ("episodes", f"{sum(result.complete for result in results_of(episodes))} ended")]
 
 
 @contextmanager
@@ -151,7 +162,7 @@ def _short(space: object) -> str:
     return text if len(text) <= 100 else f"{text[:70]} ... {text[-25:]}"
 
 
-def _oddities(spec: EnvSpec, episodes: list[Episode], sides: int) -> list[str]:
+def _oddities(spec: EnvSpec, episodes: list[Segment], sides: int) -> list[str]:
     vectors, rewards = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "reward"))
     found = []
     if not rewards.any():

@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from erl.envs.adapters.single import reset_any
-from erl.envs.batch_codec import slot_of
+from erl.envs.adapters.single import resetter
+from erl.envs.codec.team import slot_of
 from erl.envs.layers import layers
 from erl.errors import ErlError, did_you_mean, require
 
@@ -55,7 +55,7 @@ class Batched(VectorEnv[Any, Any, Any]):
         self.max_episode_steps = int(getattr(core, "max_episode_length", 0)) or None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self.env.reset(seed=seed, options=options) if options else reset_any(self.env, seed)
+        return self.env.reset(seed=seed, options=options) if options else resetter(self.env)(seed)
 
     def step(self, actions: Any) -> Any:
         """Brax's four values have one `done`, and say in `truncation` which of those were time limits."""

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 DM_CONTROL = "dm_control:"
 _NEEDS_OPENGL = ("quadruped-escape",)  # it uploads its terrain to the renderer at every reset
+instabilities: list[str] = []
+"""MuJoCo's warnings that nobody has dealt with. It resets a simulation that has blown up, so no number shows it."""
 
 
 class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
@@ -134,10 +136,26 @@ def mend_joint_types() -> None:
     vars(helpers)["mujoco"] = SimpleNamespace(**vars(mujoco) | {"mjtJoint": plain})
 
 
-def quieten_mujoco() -> None:
-    """Its warnings go to our debug log. By default it prints them, and writes a MUJOCO_LOG.TXT wherever we are."""
+def watch_mujoco() -> None:
+    """Take its warnings. By default it prints them, and writes a MUJOCO_LOG.TXT wherever we are."""
     with suppress(ImportError, RuntimeError, OSError, AttributeError):  # an env that needs it will say so
         import mujoco
 
-        if mujoco.get_mju_user_warning() is None:
-            mujoco.set_mju_user_warning(log.debug)
+        handler = mujoco.get_mju_user_warning()
+        if getattr(handler, "func", None) is not _note_warning:
+            mujoco.set_mju_user_warning(partial(_note_warning, handler or log.debug))
+
+
+def _note_warning(pass_on: Callable[[str], Any], message: str) -> None:
+    if "simulation is unstable" in message:
+        instabilities.append(message)
+    pass_on(message)
+
+
+def has_blown_up(env: Any) -> bool:
+    """Whether a MuJoCo env has been unstable since its reset."""
+    import mujoco
+
+    kinds = mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC
+    data = getattr(getattr(env, "unwrapped", env), "data", None)
+    return isinstance(data, mujoco.MjData) and any(data.warning[kind].number for kind in kinds)

@@ -1,19 +1,20 @@
-"""A Gymnasium `VectorEnv`, in any autoreset mode, as an `ArrayEnv`."""
+"""A Gymnasium `VectorEnv`, in any autoreset mode, as slots."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from erl.envs.adapters.mujoco import has_blown_up, instabilities
 from erl.envs.arrays import Array, arrays_for
-from erl.envs.batch_codec import BatchCodec, slot_of
-from erl.envs.codec.team import Reading
-from erl.envs.goals import SUCCESS_KEYS
-from erl.envs.interface import Row, Tick, merged
-from erl.envs.layers import LIMIT, Copies, layers, own_method
-from erl.envs.numbers import Numbers, SlotNumbers, mean_stats
+from erl.envs.codec.reading import Reading
+from erl.envs.codec.team import Codec, slot_of
+from erl.envs.interface import Flaw, Row, Tick, merged
+from erl.envs.layers import LIMIT, SubEnvs, layers, own_method
+from erl.envs.news import SUCCESS_KEYS
+from erl.envs.numbers import Numbers
+from erl.envs.values import set_attributes
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
@@ -42,6 +43,12 @@ def _first_array(batch: Any) -> Any:
     return batch
 
 
+def _map_leaves(function: Callable[[Any], Any], batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _map_leaves(function, part) for key, part in batch.items()}
+    return tuple(_map_leaves(function, part) for part in batch) if isinstance(batch, tuple) else function(batch)
+
+
 def _converter(sample: Any) -> Callable[[Array], Any]:
     """From our actions to the kind of array that the env gives: its own library's, or else a tensor."""
     if isinstance(sample, np.ndarray) or not hasattr(sample, "__dlpack__"):
@@ -56,20 +63,20 @@ def _converter(sample: Any) -> Callable[[Array], Any]:
 class VectorSlots:
     """`stepper` takes the env's place in `reset` and `step`, if it has those in another form."""
 
+    resets_itself = True
+    has_grown = False
+
     def __init__(self, env: Any, reading: Reading, stepper: Any = None) -> None:
         self.env, self.slots = env, env.num_envs
         self._stepper = stepper = stepper or env
-        self.spec = EnvSpec((reading.agent("agent", stepper.single_observation_space, stepper.single_action_space),))
+        declared = EnvSpec((reading.agent("agent", stepper.single_observation_space, stepper.single_action_space),))
+        self.spec = reading.laid_out(declared)
         # Vector envs can share one metadata dict, so an instance's own attribute is the better witness.
-        declared = stepper.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(stepper.unwrapped, "autoreset_mode", declared))
+        mode = stepper.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(stepper.unwrapped, "autoreset_mode", mode))
 
-        self._copies = Copies(env)
-        self.time_limit: int | None = (
-            self._copies.limit()
-            or getattr(stepper.unwrapped, "max_episode_steps", None)
-            or getattr(getattr(env.unwrapped, "spec", None), "max_episode_steps", None)
-        )
+        self._copies = SubEnvs(env)
+        self.time_limit = self._declared_limit()
         self._mask_method = own_method(env, "action_masks")
         if self._mask_method is None and self._copies.have("action_masks"):
             self._mask_method = lambda: list(self._copies.call("action_masks"))
@@ -80,11 +87,24 @@ class VectorSlots:
         takes_partial_resets = not any("obs_rms" in vars(layer) for layer in layers(env))
         self.can_restart = has_copies and takes_partial_resets and isinstance(sample, np.ndarray)
         self._to_env = _converter(sample)
-        self._codec = BatchCodec(self.spec, self.slots, self.arrays)
+        self._codec = Codec(self.spec, declared, (self.slots,), self.arrays)
+        self._single_codec = Codec(self.spec, declared)
         self._all = self.arrays.put(np.ones(self.slots), "bool")
         self._none = ~self._all
         self._ended = self._none
-        self._numbers, self._listed_numbers = SlotNumbers(self.arrays, self.slots), Numbers()
+        self._numbers = Numbers(self.arrays)
+
+    def _declared_limit(self) -> int | None:
+        own = getattr(self._stepper.unwrapped, "max_episode_steps", None)
+        return (
+            self._copies.limit() or own or getattr(getattr(self.env.unwrapped, "spec", None), "max_episode_steps", None)
+        )
+
+    def set_values(self, values: Mapping[str, Any], only_check: bool = False) -> None:
+        before = self._declared_limit()
+        set_attributes(self.env, values, only_check)
+        if (after := self._declared_limit()) != before:
+            self.time_limit = after
 
     def set_time_limit(self, steps: int) -> None:
         if self._copies.have(LIMIT):
@@ -95,26 +115,24 @@ class VectorSlots:
 
     def reset(self, seed: int) -> Tick:
         observations, infos = self._stepper.reset(seed=seed)
-        with suppress(FloatingPointError):  # one slot's codec has more to say of a wrong observation
-            self._codec.single.observations[0].encode(slot_of(observations, 0))
         row, _ = self._rows(observations, by_key(infos))
         self._row, self._ended = row, self._none
         none, every = self._none, self._all
         reward = self.arrays.put(none[:, None], "float64")
         return Tick(none, row, reward, none[:, None], none, every, row, every[:, None], every, every)
 
-    def restart(self, which: np.ndarray, seeds: list[int | None]) -> Row:
+    def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
         observations, infos = self._stepper.reset(seed=seeds, options={"reset_mask": which.copy()})
-        return self._rows(observations, by_key(infos))[0]
+        return tick._replace(row=merged(self.arrays, which, self._rows(observations, by_key(infos))[0], tick.row))
 
     def step(self, actions: Array) -> Tick:
-        batch = self._codec.assemble([self._to_env(leaf) for leaf in self._codec.decode(actions)])
+        batch = _map_leaves(self._to_env, self._codec.decode(actions, 0))
         observations, rewards, terminated, truncated, infos = self._stepper.step(batch)
         self._note_numbers(infos)
         infos = by_key(infos)
         terminated = self._column(terminated, "bool", "terminated")
         done = terminated | self._column(truncated, "bool", "truncated")
-        outcome, spoilt = row, _ = self._rows(observations, infos)
+        outcome, flaw = row, _ = self._rows(observations, infos)
         behavior, success = self._news(infos)
         stepped = deciding = self._all
         first, unseen = done, None
@@ -130,30 +148,36 @@ class VectorSlots:
             outcome, unseen = self._final_rows(row, shown, infos[final[0]], final_infos), done & ~shown & ~terminated
             behavior, success = self._final_news(done, (behavior, success), self._news(final_infos))
         else:
-            outcome, unseen = merged(self.arrays.xp, done, self._row, row), done & ~terminated
+            outcome, unseen = merged(self.arrays, done, self._row, row), done & ~terminated
         self._row = row
         reward = self._column(rewards, "float64", "reward")[:, None]
         return Tick(
             *(stepped, outcome, reward, terminated[:, None], done),
             *(deciding, row, self._all[:, None], first, first),
-            spoilt=spoilt,
+            flaw=self._unstable_slots() if instabilities else flaw,
             behavior=behavior,
             success=success,
             unseen=unseen,
         )
 
-    def take_stats(self) -> dict[str, float]:
-        return mean_stats([self._numbers.take(), self._listed_numbers.take()])
+    def take_numbers(self) -> dict[str, float]:
+        return self._numbers.take()
 
     def close(self) -> None:
         self.env.close()
 
     def _note_numbers(self, infos: Any) -> None:
         if isinstance(infos, Mapping):
-            self._numbers.add(infos)
+            self._numbers.add_batch(infos, self.slots)
             return
         for info in infos:
-            self._listed_numbers.add(info)
+            self._numbers.add(info)
+
+    def _unstable_slots(self) -> Array:
+        """[S] of `Flaw`. A copy that has been reset since can't be told, and then all that might be it count."""
+        instabilities.clear()
+        unstable = np.array([has_blown_up(copy) for copy in getattr(self.env.unwrapped, "envs", ())], bool)
+        return self.arrays.put(Flaw.INSTABILITY * (unstable if unstable.any() else np.ones(self.slots)), "int64")
 
     def _column(self, values: Any, dtype: str, name: str) -> Array:
         column = self.arrays.put(values, dtype).reshape(-1)
@@ -162,35 +186,32 @@ class VectorSlots:
         return column
 
     def _rows(self, observations: Any, infos: Infos) -> tuple[Row, Array | None]:
-        return self._codec.encode(observations, self._mask(observations, infos))
-
-    def _mask(self, observations: Any, infos: Infos) -> Array:
-        for source in observations, infos:
-            if isinstance(source, Mapping) and "action_mask" in source:
-                return self._codec.mask(source["action_mask"], source.get("_action_mask"))
-        given = self._mask_method() if self._mask_method and self.spec.mask else None
-        if isinstance(given, list | tuple):
-            given = by_key([{"action_mask": own} for own in given])["action_mask"]
-        return self._codec.mask(given)
+        if self._mask_method and self.spec.mask and "action_mask" not in infos:
+            given = self._mask_method()
+            infos = (
+                by_key([{"action_mask": own} for own in given])
+                if isinstance(given, list | tuple)
+                else {"action_mask": given}
+            )
+        return self._codec.encode([observations], [infos])
 
     def _reset_ended(self, row: Row, done: Array) -> Row:
         """A device can't say whether any has ended without being waited for, so it is asked at every step."""
         if self.arrays.on_host and not done.any():
             return row
         observations, infos = self._stepper.reset(options={"reset_mask": self._to_env(self.arrays.put(done, "bool"))})
-        return merged(self.arrays.xp, done, self._rows(observations, by_key(infos))[0], row)
+        return merged(self.arrays, done, self._rows(observations, by_key(infos))[0], row)
 
     def _final_rows(self, row: Row, done: Array, finals: Any, infos: Infos) -> Row:
         """`finals` is a batch, or as in Gymnasium's own envs, an object for each slot that has ended."""
         if str(getattr(finals, "dtype", "")) != "object":
-            mask = self._codec.mask(infos.get("action_mask"), infos.get("_action_mask"))
-            return merged(self.arrays.xp, done, self._codec.encode(finals, mask)[0], row)
+            return merged(self.arrays, done, self._codec.encode([finals], [infos])[0], row)
         outcome = Row(*(self.arrays.get(part).copy() for part in row))
         masks = {key: infos[key] for key in ("action_mask", "_action_mask") if key in infos}
         for slot in np.flatnonzero(self.arrays.get(done)).tolist():
-            own = self._codec.single.encode_one(finals[slot], slot_of(masks, slot))
+            own, _ = self._single_codec.encode([finals[slot]], [slot_of(masks, slot)])
             for column, values in zip(outcome, own, strict=True):
-                column[slot] = values[: column.shape[1]]
+                column[slot] = values
         return Row(*(self.arrays.put(part, part.dtype.name) for part in outcome))
 
     def _news(self, infos: Infos) -> tuple[Array | None, Array | None]:

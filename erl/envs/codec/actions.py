@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from erl.envs.arrays import HOST, Array, Arrays
 from erl.envs.codec.spaces import Description, assemble, field, leaves, path_name
 from erl.errors import ErlError
 from erl.specs import spans
@@ -46,18 +47,22 @@ def with_bounds(space: Description, bounds: tuple[float, float] | None) -> Descr
 class Continuous:
     """A Box. An integer one gives each of its values an equal part of [-1, 1]."""
 
-    def __init__(self, leaf: Description, columns: slice) -> None:
-        self.columns, self.shape, self.dtype = columns, tuple(leaf["shape"]), np.dtype(leaf["dtype"])
+    def __init__(self, leaf: Description, columns: slice, arrays: Arrays) -> None:
+        self.columns, self.shape, self.dtype = columns, tuple(leaf["shape"]), leaf["dtype"]
         self.low, self.high = field(leaf, "low", float), field(leaf, "high", float)
-        self.integer = self.dtype.kind != "f"
+        self.integer = not self.dtype.startswith("float")
         self.centre, self.half = (self.low + self.high) / 2, (self.high - self.low + self.integer) / 2
+        self._arrays = arrays
+        self._table = tuple(arrays.put(np.array([self.centre, self.half, self.low, self.high]), "float64"))
 
-    def _values(self, inside: np.ndarray) -> np.ndarray:
-        values = self.centre + self.half * inside
-        return np.minimum(np.maximum(np.rint(values) if self.integer else values, self.low), self.high)
+    def _values(self, inside: Array) -> Array:
+        xp, (centre, half, low, high) = self._arrays.xp, self._table
+        values = centre + half * inside
+        return xp.minimum(xp.maximum(values.round() if self.integer else values, low), high)
 
-    def decode(self, row: np.ndarray) -> np.ndarray:
-        return self._values(row[self.columns]).astype(self.dtype).reshape(self.shape)
+    def decode(self, rows: Array) -> Array:
+        values = self._arrays.put(self._values(rows[..., self.columns]), self.dtype)
+        return values.reshape((*rows.shape[:-1], *self.shape))
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / np.where(self.half > 0, self.half, 1)).clip(-1, 1)
@@ -67,43 +72,51 @@ class Continuous:
             rows[:, self.columns] = self.encode(self._values(rows[:, self.columns]))
 
 
-class Choices:
+class Discrete:
     """A Discrete, MultiDiscrete or MultiBinary space: a branch for each element."""
 
-    def __init__(self, leaf: Description, start: int) -> None:
-        self.shape, self.dtype = tuple(leaf["shape"]), np.dtype(leaf["dtype"])
+    def __init__(self, leaf: Description, start: int, arrays: Arrays) -> None:
+        self.shape, self.dtype = tuple(leaf["shape"]), leaf["dtype"]
         self.start = field(leaf, "start", int).tolist()
         self.branches = spans(field(leaf, "n", int).tolist(), start)
+        self._arrays = arrays
 
-    def decode(self, row: np.ndarray) -> Any:
-        picks = [int(row[branch].argmax()) + start for branch, start in zip(self.branches, self.start, strict=True)]
-        return np.array(picks, self.dtype).reshape(self.shape)[()]
+    def decode(self, rows: Array) -> Any:
+        picks = [rows[..., branch].argmax(-1) + start for branch, start in zip(self.branches, self.start, strict=True)]
+        values = self._arrays.xp.stack(picks, -1).reshape((*rows.shape[:-1], *self.shape)) if self.shape else picks[0]
+        return self._arrays.put(values, self.dtype)[()]
 
 
 class ActionCodec:
-    def __init__(self, space: Description) -> None:
-        self.space = space
+    """For a single action [action], or for a batch [S, action]."""
+
+    def __init__(self, space: Description, arrays: Arrays = HOST, declared: Description | None = None) -> None:
+        """`declared` is the space as the env has it, if its keys come in another order there. Masks follow that."""
+        self.space, self._declared, self._arrays = space, declared or space, arrays
         found = [leaf for _, leaf in leaves(space)]
         self.continuous = sum(prod(leaf["shape"]) for leaf in found if leaf["type"] == "Box")
-        self.parts: list[Continuous | Choices] = []
+        self.parts: list[Continuous | Discrete] = []
         value, self.width = 0, self.continuous
         for leaf in found:
             if leaf["type"] == "Box":
-                self.parts.append(Continuous(leaf, slice(value, value := value + prod(leaf["shape"]))))
+                self.parts.append(Continuous(leaf, slice(value, value := value + prod(leaf["shape"])), arrays))
             else:
-                self.parts.append(Choices(leaf, self.width))
+                self.parts.append(Discrete(leaf, self.width, arrays))
                 self.width += int(field(leaf, "n", int).sum())
-        self._branches = [branch for part in self.parts if isinstance(part, Choices) for branch in part.branches]
+        self._branches = [branch for part in self.parts if isinstance(part, Discrete) for branch in part.branches]
         self.branches = tuple(branch.stop - branch.start for branch in self._branches)
-        self._as_is = space == {"type": "Box", "shape": [self.width], "dtype": "float32", "low": -1, "high": 1}
+        self._options = self.width - self.continuous
+        self._order = None if self._declared == space else arrays.put(_option_order(space, self._declared), "int64")
+        is_unit_box = space == {"type": "Box", "shape": [self.width], "dtype": "float32", "low": -1, "high": 1}
+        self._as_is = is_unit_box and arrays.on_host
 
-    def decode(self, row: np.ndarray) -> Any:
-        """A fresh value of the space, which the env may keep or overwrite."""
+    def decode(self, rows: Array) -> Any:
+        """A fresh value of the space, or a batch of them, which the env may keep or overwrite."""
         if self._as_is:
-            return row.copy()
-        if len(self.parts) == 1 and "spaces" not in self.space:
-            return self.parts[0].decode(row)
-        return assemble(self.space, (part.decode(row) for part in self.parts).__next__)
+            return rows.copy()
+        if "spaces" not in self.space:
+            return self.parts[0].decode(rows)
+        return assemble(self.space, (part.decode(rows) for part in self.parts).__next__)
 
     def encode(self, action: Any) -> np.ndarray:
         """[action], from a value of the space."""
@@ -137,23 +150,39 @@ class ActionCodec:
             if isinstance(part, Continuous):
                 part.settle(rows)
 
-    def mask(self, given: Any) -> np.ndarray:
-        """[action], true where allowed. `given` has a flag for each option: flat, or nested like the space."""
-        mask = np.ones(self.width, bool)
-        if given is None or not self.branches:
-            return mask
-        flags = np.concatenate([np.zeros(0), *_flags(given, self.space)])
+    def flags(self, given: Any) -> np.ndarray:
+        """[options], from one mask as an env gives it: flat, nested like the space, or None for all."""
+        if type(given) is np.ndarray and given.shape == (self._options,) and given.dtype.kind != "O":
+            return given
+        flags = np.concatenate([np.zeros(0), *_flags(given, self._declared)])
         if self.space["type"] == "MultiBinary" and len(flags) == len(self.branches):
             flags = np.stack([flags != 1, flags != 0], axis=1).reshape(-1)  # Gymnasium's: 0 or 1 is forced, 2 is free
-        if len(flags) != sum(self.branches):
+        if len(flags) != self._options:
             raise ErlError(
-                f"action_mask has {len(flags)} entries. It should have {sum(self.branches)}, one for each option."
+                f"action_mask has {len(flags)} entries. It should have {self._options}, one for each option."
             )
-        mask[self.continuous :] = flags
-        for branch in self._branches:
-            if not mask[branch].any():  # as in many a final observation
-                mask[branch] = True
+        return flags
+
+    def mask(self, flags: Any) -> Array:
+        """[..., action], true where allowed, from the options' flags [..., options]."""
+        arrays, mask = self._arrays, self._arrays.put(flags, "bool")
+        if self._order is not None:
+            mask = mask[..., self._order]
+        if self.continuous:
+            always = arrays.xp.ones_like(mask[..., :1])
+            mask = arrays.xp.concatenate([*[always] * self.continuous, mask], axis=-1)
+        for branch in self._branches:  # one that allows nothing, as in many a final observation, allows all
+            mask[..., branch] |= ~mask[..., branch].any(-1)[..., None]
         return mask
+
+
+def _option_order(space: Description, declared: Description) -> np.ndarray:
+    """For each option of `space`, its place among those of the same space with its keys as `declared`."""
+    sizes = {path: int(field(leaf, "n", int).sum()) for path, leaf in leaves(declared) if "n" in leaf}
+    places = dict(zip(sizes, spans(sizes.values()), strict=True))
+    return np.array(
+        [k for path, leaf in leaves(space) if "n" in leaf for k in range(places[path].start, places[path].stop)]
+    )
 
 
 def _flags(given: Any, space: Description) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""One agent's observation as a float32 vector and channel-first uint8 pixels."""
+"""One agent's observation as a float32 vector and channel-first pixels: a single one, or a batch."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from erl.envs.arrays import HOST, Array, Arrays
 from erl.envs.codec.spaces import Description, Path, assemble, field, leaves, path_name
-from erl.envs.interface import NO_PIXELS
 from erl.errors import ErlError
 from erl.specs import spans
 from erl.system.notices import Notices
@@ -18,7 +18,6 @@ from erl.system.notices import Notices
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
 _MOST_COLOURS = 4
-_NO_VECTOR = np.zeros(0, np.float32)
 
 
 def image_shape(leaf: Description) -> tuple[int, int, int] | None:
@@ -60,6 +59,15 @@ def mark_stacks(space: Description) -> Description:
     return space
 
 
+def mark_floats(space: Description) -> Description:
+    """The space with `unrounded` on each image of floats. In policy files that lack the mark it is rounded to bytes."""
+    space = copy.deepcopy(space)
+    for _, leaf in leaves(space):
+        if image_shape(leaf) and leaf["dtype"].startswith("float"):
+            leaf["unrounded"] = True
+    return space
+
+
 def _frame_of(stack: Description) -> Description:
     return stack | {"shape": stack["shape"][1:], "stacked": False}
 
@@ -69,8 +77,11 @@ class Leaf:
     path: Path
     space: Description
     image: tuple[int, int, int] | None
+    batch: tuple[int, ...] = ()
+    """The axes before the space's own: none, or the slots."""
+    arrays: Arrays = HOST
 
-    @property
+    @cached_property
     def width(self) -> int:
         """Of its part of the vector."""
         if self.one_hot:
@@ -78,7 +89,7 @@ class Leaf:
             return int(sum(n) if isinstance(n, list) else n * prod(self.space["shape"]))
         return 0 if self.image else prod(self.space["shape"])
 
-    @property
+    @cached_property
     def one_hot(self) -> bool:
         return self.space["type"] in ("Discrete", "MultiDiscrete")
 
@@ -87,26 +98,34 @@ class Leaf:
         """[width], float64: what is taken from its values before they are cast. See `with_offsets`."""
         return np.array(self.space["offset"], float).reshape(self.width) if "offset" in self.space else None
 
-    def read(self, observation: Any) -> np.ndarray:
-        try:
-            for key in self.path:
-                observation = observation[key]
-            value = np.asarray(observation.detach().cpu() if hasattr(observation, "detach") else observation)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise self._mismatch(f"can't be read ({error!r})") from None
-        shape = self.space["shape"]
-        if value.dtype.kind not in "biuf":
-            raise self._mismatch(f"is {observation!r:.60}, not numbers")
-        if list(value.shape) != shape:
-            self._check_shape(value)
-        if self.image:
-            return self._pixels(value.reshape(shape))
+    def numbers(self, observation: Any) -> Array:
+        """[*batch, width]."""
+        values, put = self._values(observation), self.arrays.put
+        if self.one_hot:
+            return self._one_hot(put(values, "float64").reshape(*self.batch, -1))
         if self.offset is not None:
-            value = value.reshape(-1) - self.offset
-        return self._one_hot(value.reshape(-1)) if self.one_hot else value.astype(np.float32).reshape(-1)
+            values = put(values, "float64").reshape(*self.batch, -1) - self._offset_table
+        return put(values, "float32").reshape(*self.batch, -1)
+
+    def pixels(self, observation: Any) -> tuple[Array, Array | None]:
+        """[*batch, pixels] from 0 to 255; and unless they came as bytes, whether one is not finite: [*batch]."""
+        values, xp, is_flawed = self._values(observation), self.arrays.xp, None
+        if "uint8" in str(values.dtype):
+            if self.space["high"] != 255 and self.arrays.on_host:
+                self._warn_of_range(values, "It is uint8, so it is read as from 0 to 255")
+            levels = self.arrays.put(values, "uint8")
+        else:
+            levels = self.arrays.put(values, "float32") * (255 / self.space["high"])
+            is_flawed = ~xp.isfinite(levels).reshape(*self.batch, -1).all(-1)
+            levels = xp.nan_to_num(levels, nan=0.0, posinf=0.0, neginf=0.0)
+            if not self.space.get("unrounded"):
+                levels = self._to_bytes(levels, values)
+        levels = levels.reshape(*self.batch, *self.space["shape"])
+        levels = levels if channels_first(self.space) else xp.moveaxis(levels, -1, -3)
+        return levels.reshape(*self.batch, -1), is_flawed
 
     def restore(self, stored: np.ndarray) -> np.ndarray:
-        """The values that `read` made that of, as nearly as float32 or uint8 has kept them."""
+        """The values that a row's part was made of, as nearly as float32 or uint8 has kept them."""
         space = self.space
         if self.image:
             *stack, first, second, third = space["shape"] if len(space["shape"]) > 2 else [1, *space["shape"]]
@@ -124,33 +143,55 @@ class Leaf:
     def _notices(self) -> Notices:
         return Notices()
 
-    def _check_shape(self, value: np.ndarray) -> None:
-        shape = self.space["shape"]
-        if list(value.squeeze().shape) == [n for n in shape if n != 1]:
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        return *self.batch, *self.space["shape"]
+
+    @cached_property
+    def _offset_table(self) -> Array:
+        return self.arrays.put(self.offset, "float64")
+
+    @cached_property
+    def _options(self) -> tuple[Array, Array]:
+        """For each column of its one-hot form: the element that it is about, and the value that sets it."""
+        sizes, starts = field(self.space, "n", int), field(self.space, "start", int)
+        option = np.concatenate([np.arange(size) + start for size, start in zip(sizes, starts, strict=True)])
+        return self.arrays.put(np.arange(len(sizes)).repeat(sizes), "int64"), self.arrays.put(option, "float64")
+
+    def _values(self, observation: Any) -> Any:
+        """Its part of an observation, as the env's own array."""
+        try:
+            for key in self.path:
+                observation = observation[key]
+            is_as_needed = type(observation) is np.ndarray or (
+                hasattr(observation, "shape") and self.arrays.xp is not np
+            )
+            values = observation if is_as_needed else HOST.get(observation)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise self._mismatch(f"can't be read ({error!r})") from None
+        if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
+            raise self._mismatch(f"is {observation!r:.60}, not numbers")
+        if tuple(values.shape) != self._shape:
+            self._check_shape(list(values.shape))
+        return values
+
+    def _check_shape(self, shape: list[int]) -> None:
+        wanted = list(self._shape)
+        if [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
             return
-        problem = f"has shape {list(value.shape)}, and its space has {shape}"
-        if self.image or value.size != prod(shape):
+        whose = f"{self.batch[0]} slots of its space have" if self.batch else "its space has"
+        problem = f"has shape {shape}, and {whose} {wanted}"
+        if self.image or prod(shape) != prod(wanted) or tuple(shape[: len(self.batch)]) != self.batch:
             raise self._mismatch(problem)
         self._warn("shape", f"{problem}. Its numbers are read in the order in which they come")
 
-    def _pixels(self, value: np.ndarray) -> np.ndarray:
-        if value.dtype != np.uint8:
-            value = self._to_bytes(value)
-        elif self.space["high"] != 255:
-            self._warn_of_range(value, "It is uint8, so it is read as from 0 to 255")
-        return (value if channels_first(self.space) else np.moveaxis(value, -1, -3)).reshape(-1)
-
-    def _to_bytes(self, value: np.ndarray) -> np.ndarray:
-        levels = value * (255 / self.space["high"])
-        least, most = levels.min(), levels.max()
-        if not (np.isfinite(least) and np.isfinite(most)):
-            raise FloatingPointError
-        rounded = np.rint(levels)
-        if least < -0.5 or most > 255.5:
-            self._warn_of_range(value, "What lies outside is clipped, so the policy can't see it")
-        elif most <= 1 and np.abs(levels - rounded).max() > 1e-3:
-            self._warn_of_range(value, "That range is stored in 256 levels, so the image is all but blank")
-        return rounded.clip(0, 255).astype(np.uint8)
+    def _to_bytes(self, levels: Array, values: Any) -> Array:
+        rounded = levels.round()
+        if self.arrays.on_host and (levels.min() < -0.5 or levels.max() > 255.5):
+            self._warn_of_range(values, "What lies outside is clipped, so the policy can't see it")
+        elif self.arrays.on_host and levels.max() <= 1 and np.abs(levels - rounded).max() > 1e-3:
+            self._warn_of_range(values, "That range is stored in 256 levels, so the image is all but blank")
+        return self.arrays.put(rounded.clip(0, 255), "uint8")
 
     def _warn_of_range(self, value: np.ndarray, consequence: str) -> None:
         seen = f"is an image with values from {value.min():g} to {value.max():g}"
@@ -160,18 +201,20 @@ class Leaf:
         name = path_name("The observation", self.path)
         self._notices.warn(f"{topic} of {name}", f"{name} {problem}. Make it agree with observation_space.")
 
-    def _one_hot(self, value: np.ndarray) -> np.ndarray:
-        if value.dtype.kind == "f" and (value != np.rint(value)).any():
-            raise self._mismatch(f"is {value.tolist()}, and its {self.space['type']} space holds whole numbers")
-        sizes, index = field(self.space, "n", int), value.astype(int) - field(self.space, "start", int)
-        if ((index < 0) | (index >= sizes)).any():
-            raise self._mismatch(f"is {value.tolist()}, outside its {self.space['type']} space")
-        hot = np.zeros(sizes.sum(), np.float32)
-        hot[sizes.cumsum() - sizes + index] = 1
-        return hot
+    def _one_hot(self, values: Array) -> Array:
+        element, option = self._options
+        hot = values[..., element] == option
+        if self.arrays.on_host and np.count_nonzero(hot) != values.size:
+            each = values.reshape(-1, values.shape[-1])
+            wrong = each[hot.reshape(len(each), -1).sum(axis=1).argmin()]
+            if (wrong != np.rint(wrong)).any():
+                raise self._mismatch(f"is {wrong.tolist()}, and its {self.space['type']} space holds whole numbers")
+            raise self._mismatch(f"is {wrong.astype(int).tolist()}, outside its {self.space['type']} space")
+        return self.arrays.put(hot, "float32")
 
     def _mismatch(self, problem: str) -> ErlError:
-        return ErlError(f"{path_name('the observation', self.path)} {problem}. Make it agree with observation_space.")
+        space = "single_observation_space" if self.batch else "observation_space"
+        return ErlError(f"{path_name('the observation', self.path)} {problem}. Make it agree with {space}.")
 
 
 def _as_in_space(leaf: Leaf, values: np.ndarray) -> Any:
@@ -179,27 +222,31 @@ def _as_in_space(leaf: Leaf, values: np.ndarray) -> Any:
 
 
 class ObservationCodec:
-    def __init__(self, space: Description) -> None:
-        self.leaves = [Leaf(path, leaf, image_shape(leaf)) for path, leaf in leaves(space)]
+    def __init__(self, space: Description, batch: tuple[int, ...] = (), arrays: Arrays = HOST) -> None:
+        self.leaves = [Leaf(path, leaf, image_shape(leaf), batch, arrays) for path, leaf in leaves(space)]
         self._numbers = [leaf for leaf in self.leaves if not leaf.image]
         self._pictures = [leaf for leaf in self.leaves if leaf.image]
         self.vector = sum(leaf.width for leaf in self._numbers)
         self.images = tuple(leaf.image for leaf in self.leaves if leaf.image)
         offsets = (np.zeros(leaf.width) if leaf.offset is None else leaf.offset for leaf in self._numbers)
         self.offset = np.concatenate([np.zeros(0), *offsets])
-        self.plain = (self.vector,) if space["type"] == "Box" and not self.images and not self.offset.any() else None
+        is_plain = space["type"] == "Box" and not self.images and not self.offset.any() and arrays.on_host
+        self.plain = (*batch, self.vector) if is_plain else None
         """The shape of an array that needs only a cast."""
         self._space, self._keys = space, space.get("keys") and [*space["keys"], *space.get("critic_only", ())]
         self._notices = Notices()
 
-    def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Raises FloatingPointError for an image that is not finite, which uint8 would hide."""
+    def numbers(self, observation: Any) -> list[Array]:
+        """The parts of its vector, each [*batch, width]."""
         if type(observation) is np.ndarray and observation.shape == self.plain:
-            return observation.astype(np.float32), NO_PIXELS
+            return [observation.astype(np.float32)]
         if self._keys and isinstance(observation, Mapping) and len(observation) > len(self._keys):
             self._check_keys(observation, self._keys)
-        vector = np.concatenate([_NO_VECTOR, *(leaf.read(observation) for leaf in self._numbers)])
-        return vector, np.concatenate([NO_PIXELS, *(leaf.read(observation) for leaf in self._pictures)])
+        return [leaf.numbers(observation) for leaf in self._numbers if leaf.width]
+
+    def pixels(self, observation: Any) -> list[tuple[Array, Array | None]]:
+        """For each image, as `Leaf.pixels`."""
+        return [leaf.pixels(observation) for leaf in self._pictures]
 
     def decode(self, vector: np.ndarray, pixels: np.ndarray, cast: Callable[..., Any] = _as_in_space) -> Any:
         """An observation in the env's own space. `cast` takes each leaf and its values."""

@@ -20,14 +20,22 @@ def _bound(values: Any) -> Any:
     return flat[0] if len(set(flat)) == 1 else flat
 
 
-def describe(space: Any) -> Description:
+def describe(space: Any, path: Path = ()) -> Description:
     kind = next((base.__name__ for base in type(space).__mro__ if base.__name__ in _KINDS), None)
     if kind == "Dict":
-        return {"type": kind, "keys": list(space.spaces), "spaces": [describe(part) for part in space.spaces.values()]}
+        return {
+            "type": kind,
+            "keys": list(space.spaces),
+            "spaces": [describe(part, (*path, key)) for key, part in space.spaces.items()],
+        }
     if kind == "Tuple":
-        return {"type": kind, "spaces": [describe(part) for part in space.spaces]}
+        return {"type": kind, "spaces": [describe(part, (*path, k)) for k, part in enumerate(space.spaces)]}
     if kind is None:
-        raise ErlError(f"the space {space!r:.60} is not supported. Wrap the env so that it uses {', '.join(_KINDS)}.")
+        fix = f"Wrap the env so that it uses {', '.join(_KINDS)}."
+        if len(path) == 1 and isinstance(path[0], str):
+            fix = f"If the policy can do without it: --set 'wrappers=[{{name: DropObservation, keys: [{path[0]}]}}]'"
+        where = f" under the key {path[-1]}" if path else ""
+        raise ErlError(f"the space {type(space).__name__}{where} is not supported. {fix}")
     common = {"type": kind, "shape": [int(n) for n in space.shape or ()], "dtype": np.dtype(space.dtype).name}
     if kind == "Box":
         huge = 1e30  # such as the largest float32, which people write for "no bound"

@@ -1,25 +1,20 @@
-"""Between a team's observations and actions, in the env's own spaces, and rows."""
+"""Between a team's observations and actions, in the env's own spaces, and rows: for one slot, or for a batch."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from erl.envs.arrays import HOST, Array, Arrays
 from erl.envs.codec.actions import ActionCodec, with_bounds
-from erl.envs.codec.observations import Leaf, ObservationCodec, mark_stacks
-from erl.envs.codec.spaces import Description, describe, leaves
-from erl.envs.goals import GOAL_KEYS
-from erl.envs.interface import NO_MASK, Row
+from erl.envs.codec.observations import ObservationCodec
+from erl.envs.codec.spaces import Description
+from erl.envs.interface import Row
 from erl.errors import ErlError
-from erl.specs import AgentSpec, EnvSpec, spans
+from erl.specs import AgentSpec, EnvSpec
 
 Bounds = tuple[float, float] | None
-
-_LARGE = 1e4
-_NARROW = 0.5
-"""Values that lie within this part of their size of each other are taken to have a centre."""
 
 
 def agent_spec(
@@ -32,71 +27,61 @@ def agent_spec(
             f"{name} has an empty {'observation' if actions.width else 'action'} space. "
             "It needs something to see and to do."
         )
-    return AgentSpec(name, observed, acted, seen.vector, seen.images, actions.continuous, actions.branches, side)
+    sizes = seen.vector, seen.images, actions.continuous, actions.branches
+    has_float_pixels = any(leaf.space.get("unrounded") for leaf in seen.leaves)
+    return AgentSpec(name, observed, acted, *sizes, side, has_float_pixels=has_float_pixels)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How an env's spaces are read."""
-
-    action_bounds: Bounds = None
-    flat_stacks: bool = False
-    """Read stacked colour frames as numbers, for networks that were trained on them so."""
-    trained: EnvSpec | None = None
-    """The agents take their sides from it, and their observations their offsets."""
-
-    def agent(self, name: str, observation_space: Any, action_space: Any) -> AgentSpec:
-        observed = describe(observation_space)
-        if not self.flat_stacks:
-            observed = mark_stacks(observed)
-        side = ""
-        for model in self.trained.agents if self.trained else ():
-            if model.name == name or len(self.trained.agents) == 1:  # type: ignore[union-attr]
-                _copy_offsets(model.observation_space, observed)
-                side = model.side
-        return agent_spec(name, observed, describe(action_space), self.action_bounds, side)
+def slot_of(batch: Any, slot: int) -> Any:
+    """One slot's part of a batch. In a dict, as in Gymnasium's infos, `_key` says which slots have a `key`."""
+    if isinstance(batch, tuple):
+        return tuple(slot_of(part, slot) for part in batch)
+    if not isinstance(batch, Mapping):
+        return HOST.get(batch)[slot]
+    keys = [key for key in batch if not (str(key).startswith("_") and key[1:] in batch)]
+    return {key: slot_of(batch[key], slot) for key in keys if f"_{key}" not in batch or batch[f"_{key}"][slot]}
 
 
-def _copy_offsets(model: Description, space: Description) -> None:
-    models = dict(leaves(model))
-    for path, leaf in leaves(space):
-        if "offset" in (own := models.get(path, {})) and own["shape"] == leaf["shape"]:
-            leaf["offset"] = own["offset"]
+class Codec:
+    """It reads observations by their keys, so a row is laid out as `spec` says, whatever the env's own order.
 
+    Its tables are put on the device once, so that a step copies nothing there.
+    """
 
-def _given_mask(observation: Any, info: Any) -> Any:
-    for source in observation, info:
-        if isinstance(source, Mapping) and "action_mask" in source:
-            return source["action_mask"]
-    return None
+    def __init__(
+        self, spec: EnvSpec, declared: EnvSpec | None = None, batch: tuple[int, ...] = (), arrays: Arrays = HOST
+    ) -> None:
+        """`declared` is the spec as the env has it. `batch` is () for one slot, or the number of slots."""
+        self.spec, self._batch, self._arrays = spec, batch, arrays
+        action_spaces = {agent.name: agent.action_space for agent in (declared or spec).agents}
+        self.observations = [ObservationCodec(agent.observation_space, batch, arrays) for agent in spec.agents]
+        self.actions = [ActionCodec(agent.action_space, arrays, action_spaces[agent.name]) for agent in spec.agents]
+        self._for_critics = {
+            i: ObservationCodec(agent.critic_space, batch, arrays)
+            for i, agent in enumerate(spec.agents)
+            if agent.critic_space
+        }
+        self._has_pixels, self._has_mask, self._pixel_dtype = bool(spec.pixels), bool(spec.mask), spec.pixel_dtype
+        self.nothing = self._blank(0, 0, 0)
+        self._absent = [self._blank(agent.vector, agent.pixels, agent.action) for agent in spec.agents]
 
+    def encode(self, observations: Sequence[Any], infos: Sequence[Any]) -> tuple[Row, Array | None]:
+        """The row, from each agent's observation and info. An agent whose observation is None reads as zeros.
 
-class TeamCodec:
-    def __init__(self, spec: EnvSpec) -> None:
-        self.spec = spec
-        self.observations = [ObservationCodec(agent.observation_space) for agent in spec.agents]
-        self.actions = [ActionCodec(agent.action_space) for agent in spec.agents]
-        self._masked = bool(spec.mask)
+        With it comes whether an image is not finite, [*batch], or None where none can be.
+        """
+        vector: list[Array] = []
+        for seen, codec, absent in zip(observations, self.observations, self._absent, strict=True):
+            vector += [absent.vector] if seen is None else codec.numbers(seen)
+        for i, codec in self._for_critics.items():
+            seen = observations[i]
+            vector += [self._blank(codec.vector, 0, 0).vector] if seen is None else codec.numbers(_keys_of(seen, codec))
+        pixels, is_flawed = self._pixels(observations) if self._has_pixels else (self.nothing.pixels, None)
+        mask = self._mask(observations, infos) if self._has_mask else self.nothing.mask
+        return Row(self._joined(vector, self.nothing.vector), pixels, mask), is_flawed
 
-    def encode_one(self, observation: Any, info: Any, agent: int = 0) -> Row:
-        """One agent's part of a row; all of it in a team of one."""
-        mask = self.actions[agent].mask(_given_mask(observation, info)) if self._masked else NO_MASK
-        try:
-            return Row(*self.observations[agent].encode(observation), mask)
-        except FloatingPointError:
-            spec = self.spec.agents[agent]
-            return Row(np.full(spec.vector + 1, np.nan, np.float32), np.zeros(spec.pixels, np.uint8), mask)
-
-    def encode(self, observations: Sequence[Any], infos: Sequence[Any]) -> Row:
-        """An agent whose observation is None is absent, and reads as zeros."""
-        parts = [
-            self._absent(i) if observation is None else self.encode_one(observation, info, i)
-            for i, (observation, info) in enumerate(zip(observations, infos, strict=True))
-        ]
-        return parts[0] if len(parts) == 1 else Row(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def decode(self, action: np.ndarray, agent: int) -> Any:
-        return self.actions[agent].decode(action[self.spec.action_columns[agent]])
+    def decode(self, action: Array, agent: int) -> Any:
+        return self.actions[agent].decode(action[..., self.spec.action_columns[agent]])
 
     def settle(self, actions: np.ndarray, acting: np.ndarray) -> None:
         """Make action rows [T, action] say what was executed. acting: [T, N]."""
@@ -106,8 +91,6 @@ class TeamCodec:
 
     def flaw(self, vector: np.ndarray) -> str:
         """Name the first entry of a row's vector that is not finite."""
-        if len(vector) != self.spec.vector:  # the mark that `encode_one` leaves for a bad image
-            return "an image in the observation holds NaN or infinity"
         column = int(np.flatnonzero(~np.isfinite(vector))[0])
         if column >= self.spec.critic_columns.start:
             return "a critic_only key of the observation holds NaN or infinity"
@@ -116,42 +99,54 @@ class TeamCodec:
         value = "NaN" if np.isnan(vector[column]) else "infinite"
         return f"{whose}{self.observations[i].name(column - self.spec.vector_columns[i].start)} is {value}"
 
-    def _absent(self, agent: int) -> Row:
-        spec = self.spec.agents[agent]
-        return Row(
-            np.zeros(spec.vector, np.float32),
-            np.zeros(spec.pixels, np.uint8),
-            np.ones(spec.action * self._masked, bool),
-        )
+    def _pixels(self, observations: Sequence[Any]) -> tuple[Array, Array | None]:
+        parts, is_flawed = [], None
+        for seen, codec, absent in zip(observations, self.observations, self._absent, strict=True):
+            for pixels, flawed in [(absent.pixels, None)] if seen is None else codec.pixels(seen):
+                parts.append(pixels if self._pixel_dtype == "uint8" else self._arrays.put(pixels, self._pixel_dtype))
+                if flawed is not None:
+                    is_flawed = flawed if is_flawed is None else is_flawed | flawed
+        return self._joined(parts, self.nothing.pixels), is_flawed
+
+    def _mask(self, observations: Sequence[Any], infos: Sequence[Any]) -> Array:
+        parts = []
+        for seen, info, codec, absent in zip(observations, infos, self.actions, self._absent, strict=True):
+            holder = _mask_holder(seen, info) if seen is not None and codec.branches else None
+            if holder is None:
+                parts.append(absent.mask)
+            else:
+                parts.append(
+                    codec.mask(self._flags(holder, codec) if self._batch else codec.flags(holder["action_mask"]))
+                )
+        return self._joined(parts, self.nothing.mask)
+
+    def _flags(self, holder: Mapping[str, Any], codec: ActionCodec) -> Array:
+        """[S, options], from a vector env's observations or infos."""
+        given, options = holder["action_mask"], sum(codec.branches)
+        shape = tuple(getattr(given, "shape", ()))
+        if len(shape) >= 2 and prod(shape[1:]) == options and str(given.dtype) != "object":
+            return given.reshape(*self._batch, options)
+        masks = {key: holder[key] for key in ("action_mask", "_action_mask") if key in holder}
+        return np.stack([codec.flags(slot_of(masks, slot).get("action_mask")) for slot in range(*self._batch)])
+
+    def _blank(self, vector: int, pixels: int, mask: int) -> Row:
+        put, batch = self._arrays.put, self._batch
+        zeros = put(np.zeros((*batch, vector)), "float32"), put(np.zeros((*batch, pixels)), self._pixel_dtype)
+        return Row(*zeros, put(np.ones((*batch, mask)), "bool"))
+
+    def _joined(self, parts: list[Array], nothing: Array) -> Array:
+        if len(parts) > 1:
+            return self._arrays.xp.concatenate(parts, axis=-1)
+        return parts[0] if parts else nothing
 
 
-def may_need_offsets(spec: EnvSpec) -> bool:
-    return any(
-        _may_need_offset(leaf) for agent in spec.agents for leaf in ObservationCodec(agent.observation_space).leaves
-    )
+def _mask_holder(observation: Any, info: Any) -> Mapping[str, Any] | None:
+    for holder in observation, info:
+        if (type(holder) is dict or isinstance(holder, Mapping)) and holder.get("action_mask") is not None:
+            return holder
+    return None
 
 
-def with_offsets(spec: EnvSpec, vectors: Sequence[np.ndarray]) -> EnvSpec:
-    """Observations are stored as float32, in which a time stamp can't change by 1. So large float64s are centred first.
-
-    The centre is part of the space's description, as `offset`, and so goes wherever a policy does. `vectors` are the
-    team's, as a few episodes start.
-    """
-    low, high = np.min(vectors, axis=0).astype(float), np.max(vectors, axis=0).astype(float)
-    has_centre = (np.abs(low) > _LARGE) & np.isfinite(high - low) & (high - low < _NARROW * np.abs(low))
-    centre = np.where(has_centre, low, 0.0)
-    agents = []
-    for agent, columns in zip(spec.agents, spec.vector_columns, strict=True):
-        space = copy.deepcopy(agent.observation_space)
-        leaves = ObservationCodec(space).leaves
-        for leaf, own in zip(leaves, spans((leaf.width for leaf in leaves), columns.start), strict=True):
-            if _may_need_offset(leaf) and centre[own].any():
-                leaf.space["offset"] = centre[own].tolist()
-        agents.append(replace(agent, observation_space=space))
-    return replace(spec, agents=tuple(agents))
-
-
-def _may_need_offset(leaf: Leaf) -> bool:
-    """Goals go back to the env as they came."""
-    is_wide = leaf.space["type"] == "Box" and leaf.space["dtype"] in ("float64", "int64", "uint64", "int32", "uint32")
-    return is_wide and not leaf.image and not (leaf.path and leaf.path[0] in GOAL_KEYS)
+def _keys_of(observation: Any, codec: ObservationCodec) -> Any:
+    """Without the actor's keys, which that codec would warn of."""
+    return {key: observation[key] for key in {leaf.path[0] for leaf in codec.leaves} if key in observation}

@@ -11,12 +11,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.envs.codec.team import TeamCodec
-from erl.envs.interface import Step
+from erl.envs.codec.team import Codec
+from erl.envs.interface import Row
 from erl.envs.unity.behavior import Behavior, Record, Scene
 from erl.errors import ErlError, did_you_mean
 
 _EXCHANGES, _MOST_EXCHANGES = 30, 1000
+
+
+class News(NamedTuple):
+    """What an exchange means for one arena's team."""
+
+    slot: int
+    row: Row | None
+    """None if its agents have vanished, so that its last action has no outcome."""
+    records: list[Record | None]
+    acting: bool | np.ndarray = True
+    """Who acts on this row: all, or [N]."""
+    first: bool = False
+    reward: float | np.ndarray = 0.0
+    terminated: bool | np.ndarray = False
+    done: bool = False
+    """The whole team's episode is over."""
+    held: np.ndarray | None = None
+    """[action]: the columns of agents that are not deciding now, and so go on with their last action."""
 
 
 @dataclass
@@ -40,7 +58,7 @@ class Position:
 
 
 class Arena:
-    def __init__(self, slot: int, roles: list[Behavior], codec: TeamCodec) -> None:
+    def __init__(self, slot: int, roles: list[Behavior], codec: Codec) -> None:
         self.slot, self.positions, self._codec, self._running = slot, [Position(role) for role in roles], codec, False
 
     def restart(self, fresh: bool) -> None:
@@ -65,7 +83,7 @@ class Arena:
         position.fresh = not going_on or (position.latest is None and position.fresh)
         position.latest, position.asking = record if going_on else None, going_on
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[News]:
         """What this exchange's records mean for the team."""
         steps, positions = [], self.positions
         if self._running:
@@ -82,7 +100,7 @@ class Arena:
             steps.append(self._step(first=fresh, done=False))
         return steps
 
-    def _step(self, first: bool, done: bool) -> Step:
+    def _step(self, first: bool, done: bool) -> News:
         positions, codec = self.positions, self._codec
         for position in positions:
             position.playing = position.playing or (position.asking and not done)
@@ -97,21 +115,19 @@ class Arena:
         for position in positions:
             position.reward, position.ending, position.lost = 0.0, None, False
         if not any(shown):
-            return Step(self.slot, None, {}, done=True)
+            return News(self.slot, None, shown, done=True)
         seen: list[Any] = [
             record and position.behavior.observation(record) for position, record in zip(positions, shown, strict=True)
         ]
         infos = [{"action_mask": record and record.allowed} for record in shown]
+        row, _ = codec.encode(seen, infos)
         if len(positions) == 1:
-            row = codec.encode_one(seen[0], infos[0])
-            return Step(self.slot, row, {"record": shown[0]}, True, first, rewards[0], terminated[0], done)
+            return News(self.slot, row, shown, True, first, rewards[0], terminated[0], done)
         acting = np.array([position.playing and not position.finished for position in positions])
         held = np.repeat(
             acting & [not position.asking for position in positions], [agent.action for agent in codec.spec.agents]
         )
-        return Step(
-            self.slot, codec.encode(seen, infos), {}, acting, first, np.array(rewards), np.array(terminated), done, held
-        )
+        return News(self.slot, row, shown, acting, first, np.array(rewards), np.array(terminated), done, held)
 
 
 class Census(NamedTuple):

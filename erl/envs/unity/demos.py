@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from erl.envs.codec.team import TeamCodec
+from erl.envs.codec.team import Codec
 from erl.envs.unity import messages
 from erl.envs.unity.behavior import Action, Behavior, Record, channels_last
 from erl.envs.unity.config import UnityConfig
 from erl.envs.unity.decoding import float_order, read_behavior, read_record
 from erl.errors import ErlError
-from erl.play import Episode
+from erl.play import Segment
 from erl.specs import EnvSpec
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def read_demo(path: Path, config: UnityConfig = _DEFAULTS) -> Demo:
     return Demo(behavior, records, actions[:-1] if early else actions[1:], restarts_first=early)
 
 
-def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) -> list[Episode]:
+def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) -> list[Segment]:
     """They must fit `spec`, an env of one agent."""
     demo = read_demo(path, config)
     behavior, own = demo.behavior, EnvSpec((demo.behavior.agent(path.name),))
@@ -91,7 +91,7 @@ def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) ->
         raise ErlError(
             f"the agent in {path} ({own.outline}) is not the env's ({spec.outline}). Record it in the same scene."
         )
-    codec, episodes = TeamCodec(own), []
+    codec, episodes = Codec(own), []
     ends = [k + 1 for k, record in enumerate(demo.records) if record.done]
     for start, stop in zip([0, *ends], [*ends, len(demo.records)], strict=True):
         if demo.restarts_first:  # so there is no last observation to bootstrap from
@@ -107,11 +107,11 @@ def demo_episodes(path: Path, spec: EnvSpec, config: UnityConfig = _DEFAULTS) ->
                 raise ErlError(f"{path} holds an action that doesn't fit its behaviour. Record it again.")
             row[: behavior.continuous] = continuous.clip(-1, 1)
             row[[span.start + pick for span, pick in zip(own.branch_columns, discrete, strict=True)]] = 1
-        rows = [codec.encode_one(behavior.observation(record), {"action_mask": record.allowed}) for record in records]
+        rows = [codec.encode([behavior.observation(each)], [{"action_mask": each.allowed}])[0] for each in records]
         vector, pixels, mask = map(np.array, zip(*rows, strict=True))
         reward, terminated = np.array([[record.reward] for record in records[1:]]), np.zeros((steps, 1), bool)
         terminated[-1] = records[-1].done and not records[-1].interrupted
         if not all(np.isfinite(array).all() for array in (vector, action, reward)):
             raise ErlError(f"{path} holds a value that is NaN or infinite. Record it again.")
-        episodes.append(Episode(vector, pixels, mask, action, reward, np.ones((steps, 1), bool), terminated))
+        episodes.append(Segment(vector, pixels, mask, action, reward, np.ones((steps, 1), bool), terminated))
     return episodes

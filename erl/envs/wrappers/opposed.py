@@ -1,12 +1,12 @@
 """An env in which some agents are played by fixed opponents, whatever actions it is sent for them."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from erl.envs.codec.team import TeamCodec
-from erl.envs.interface import Around, SlotEnv, Step
+from erl.envs.codec.team import Codec
+from erl.envs.interface import Slots, Tick, Wrapper
 from erl.errors import ErlError
 
 Act = Callable[[Any, np.ndarray], Any]
@@ -15,41 +15,45 @@ Opponent = Callable[[str], Act]
 """Begins an episode as the agent of that name."""
 
 
-class Opposed(Around[SlotEnv]):
-    def __init__(self, inner: SlotEnv, opponents: Mapping[int, Opponent]) -> None:
+class Opposed(Wrapper):
+    def __init__(self, inner: Slots, opponents: Mapping[int, Opponent]) -> None:
         """`opponents` are by agent."""
         super().__init__(inner)
-        self._opponents, self._codec = opponents, TeamCodec(inner.spec)
-        self._latest: dict[Hashable, Step] = {}
-        self._acts: dict[Hashable, dict[int, Act]] = {}
+        self._opponents, self._codec = opponents, Codec(inner.spec)
+        self._acts: dict[int, dict[int, Act]] = {}
+        """By slot and agent, for the episodes that they have acted in."""
 
-    def reset(self, seed: int) -> None:
-        self.inner.reset(seed)
+    def reset(self, seed: int) -> Tick:
+        self._tick = super().reset(seed)
+        self._actions = np.zeros((self.slots, self.spec.action), np.float32)
+        self._acts.clear()
+        return self._tick
 
-    def recv(self) -> list[Step]:
-        steps = self.inner.recv()
-        for step in steps:
-            self._latest[step.slot] = step
-            if step.first or step.slot not in self._acts:
-                self._acts[step.slot] = {i: begin(self.spec.agents[i].name) for i, begin in self._opponents.items()}
-        return steps
+    def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
+        self._tick = self.inner.restart(tick, which, seeds)._replace(begins=tick.begins | which)
+        return self._tick
 
-    def send(self, actions: Mapping[Hashable, np.ndarray]) -> None:
-        self.inner.send({slot: self._with_theirs(slot, action) for slot, action in actions.items()})
+    def step(self, actions: np.ndarray) -> Tick:
+        tick, actions = self._tick, actions.copy()
+        for slot in range(self.slots):
+            if tick.begins[slot] or slot not in self._acts:
+                self._acts[slot] = {i: begin(self.spec.agents[i].name) for i, begin in self._opponents.items()}
+            for agent, act in self._acts[slot].items():
+                columns = self.spec.action_columns[agent]
+                decides = tick.deciding[slot] and tick.acting[slot, agent]
+                actions[slot, columns] = self._action(slot, agent, act) if decides else self._actions[slot, columns]
+        self._actions, self._tick = actions, self.inner.step(actions)
+        return self._tick
 
-    def _with_theirs(self, slot: Hashable, action: np.ndarray) -> np.ndarray:
-        spec, step, action = self.spec, self._latest[slot], action.copy()
-        assert step.row is not None
-        vector, pixels, mask = step.row
-        for i, act in self._acts[slot].items():
-            if np.broadcast_to(step.acting, len(spec.agents))[i]:
-                agent, columns = spec.agents[i], spec.action_columns[i]
-                seen = self._codec.observations[i].decode(vector[spec.vector_columns[i]], pixels[spec.pixel_columns[i]])
-                chosen = act(seen, mask[columns][agent.continuous :])
-                try:
-                    action[columns] = self._codec.actions[i].encode(chosen)
-                except (LookupError, TypeError, ValueError):
-                    raise ErlError(
-                        f"the opponent for {agent.name} gave {chosen!r:.60}. It should give one of its actions."
-                    ) from None
-        return action
+    def _action(self, slot: int, agent: int, act: Act) -> np.ndarray:
+        spec, (vector, pixels, mask) = self.spec, (part[slot] for part in self._tick.row)
+        seen = self._codec.observations[agent].decode(
+            vector[spec.vector_columns[agent]], pixels[spec.pixel_columns[agent]]
+        )
+        chosen = act(seen, mask[spec.action_columns[agent]][spec.agents[agent].continuous :])
+        try:
+            return self._codec.actions[agent].encode(chosen)
+        except (LookupError, TypeError, ValueError):
+            raise ErlError(
+                f"the opponent for {spec.agents[agent].name} gave {chosen!r:.60}. It should give one of its actions."
+            ) from None

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from erl.errors import ErlError
 from erl.learners.config import ReplaySchedules, ValuedConfig
+from erl.nets.blueprint import Blueprint
 from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
 from erl.specs import EnvSpec
 
@@ -38,6 +40,19 @@ class DQNConfig(ValuedConfig):
     @property
     def imitation_half_life(self) -> int:
         return self.imitation_steps
+
+    def check(self, blueprint: Blueprint) -> None:
+        if any(agent.continuous for agent in blueprint.spec.agents):
+            raise ErlError(
+                "dqn makes only discrete choices, and this env has continuous actions. "
+                "Set learner.method to sac, td3, ppo, a2c or impala."
+            )
+        super().check(blueprint)
+
+    def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
+        spec = blueprint.spec
+        floats = blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(self.value_widths(blueprint)) + 100
+        return super().memory_needs(blueprint) | {"learner.batch_size": self.batch_size * floats * 4}
 
     def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
         """A game has to be known from many openings, and its opponents' moves are worth learning from."""

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from erl.errors import ErlError
 from erl.learners.built_in import OffPolicy
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
 from erl.learners.dqn.kernel import CompiledDQN
@@ -57,11 +56,6 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
     nets: DQNNetworks
 
     def build_networks(self, seed: int) -> DQNNetworks:
-        if any(agent.continuous for agent in self.spec.agents):
-            raise ErlError(
-                "dqn makes only discrete choices, and this env has continuous actions. "
-                "Set learner.method to sac, td3, ppo, a2c or impala."
-            )
         return DQNNetworks(self.network, self.config, seed)
 
     def compiled(self) -> CompiledDQN:

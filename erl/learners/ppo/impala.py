@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from erl.learners.experience import Experience, actions_at, features_in_parts
-from erl.learners.learner import Learner, Metrics, Played
+from erl.learners.learner import Metrics, Sampled
 from erl.learners.ppo.config import IMPALAConfig
 from erl.learners.ppo.kernel import backward_sums
 from erl.learners.ppo.reference import PolicyGradient, Trajectory
@@ -16,6 +16,7 @@ from erl.nets.distributions import team_log_probs
 from erl.nets.team import LearnerActor, TeamNetwork
 from erl.play import Player, Sampling
 from erl.replay import Replay
+from erl.state import Saved
 
 
 def vtrace(
@@ -32,7 +33,9 @@ def vtrace(
 class IMPALA(PolicyGradient):
     config_class = IMPALAConfig
     config: IMPALAConfig
-    saved = (*Learner.saved, "queue", "behavior_log_probs")
+    queue: Saved[np.ndarray]
+    behavior_log_probs: Saved[np.ndarray]
+    _earlier: Saved[list[tuple[Player, ...]]]
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
@@ -43,7 +46,7 @@ class IMPALA(PolicyGradient):
         self._behavior_policy = TeamNetwork(
             replace(self.blueprint.seated, frozen=self.network.frozen()), seed, self.device
         )
-        self._earlier: list[tuple[Player, ...]] = []
+        self._earlier = []
 
     def explorers(self) -> tuple[Player, ...]:
         return self._earlier[0] if self._earlier else self.network.players()
@@ -51,7 +54,7 @@ class IMPALA(PolicyGradient):
     def member_sampling(self, steps: int) -> Sampling:
         return self.sampling(steps)
 
-    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+    def observe(self, played: Sequence[Sampled], replay: Experience) -> tuple[int, Metrics]:
         pieces = sorted((piece for piece in played if piece.ids[1] > piece.ids[0]), key=lambda piece: piece.ids)
         queue = np.concatenate([self.queue, *(np.arange(*piece.ids) for piece in pieces)])
         new_log_probs = [self._log_probs_of(piece, replay.memory) for piece in pieces]
@@ -76,7 +79,7 @@ class IMPALA(PolicyGradient):
         return metrics
 
     @torch.no_grad()
-    def _log_probs_of(self, played: Played, replay: Replay) -> np.ndarray:
+    def _log_probs_of(self, played: Sampled, replay: Replay) -> np.ndarray:
         """[T, N]. A job holds all that its actions were drawn from, so workers need not record them."""
         policy, job = self._behavior_policy, played.job
         for side, player in enumerate(job.players):
@@ -91,10 +94,3 @@ class IMPALA(PolicyGradient):
     def restart(self, players: Sequence[Player], attempt: int, rest_until: int) -> None:
         super().restart(players, attempt, rest_until)
         self._earlier = []
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"earlier": self._earlier}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._earlier = [tuple(map(Player.from_state, players)) for players in state["earlier"]]

@@ -12,7 +12,7 @@ from erl import seeds
 from erl.learners.built_in import BuiltIn
 from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
-from erl.learners.learner import NO_STEPS, Learner, Metrics, Played, RewardScale
+from erl.learners.learner import NO_STEPS, Metrics, RewardScale, Sampled
 from erl.learners.ppo.batch import FreshBatch, Minibatches
 from erl.learners.ppo.config import A2CConfig, PolicyGradientConfig, PolicyGradientSchedules, PPOConfig
 from erl.learners.ppo.kernel import CompiledPolicyGradient, backward_sums
@@ -22,6 +22,7 @@ from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.play import Normaliser, Player, Sampling
 from erl.replay import Replay
+from erl.state import Saved
 
 _USUAL_VALUE, _LONGEST_HORIZON = 2, 100
 """Rewards are scaled so that a horizon's worth is near the range of the tanh units that values are made of."""
@@ -86,7 +87,7 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
 
     config: PolicyGradientConfig
     nets: PPONetworks
-    saved = (*Learner.saved, "fresh")
+    fresh: Saved[np.ndarray]
     learns_from_all = False
     loss_names = ("actor_loss", "critic_loss", "entropy")
     has_fixed_shapes = False
@@ -115,7 +116,7 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
     def due(self, owed: int) -> int:
         return 0
 
-    def observe(self, played: Sequence[Played], replay: Experience) -> tuple[int, Metrics]:
+    def observe(self, played: Sequence[Sampled], replay: Experience) -> tuple[int, Metrics]:
         ids = self.fresh_batch(played, replay, self.config.batch_steps)
         if not len(ids):
             return 0, {}

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from erl.replay import Replay
-from erl.state import Stateful
+from erl.state import Saved, Stateful
 
 _WINDOW = 4000
 """The learner's progress is its mean reward over each so many of its own steps."""
@@ -22,7 +22,13 @@ _GROWTH_STEPS = 50_000
 class Horizon(Stateful):
     """The learner has stalled when it has set no record in the later half of its steps."""
 
-    saved = ("_read_until", "_total", "_count", "_lowest", "_record", "_record_at", "_stalled_at")
+    _read_until: Saved[int]
+    _total: Saved[float]
+    _count: Saved[int]
+    _lowest: Saved[float]
+    _record: Saved[float]
+    _record_at: Saved[int]
+    _stalled_at: Saved[float]
 
     def __init__(self) -> None:
         self._read_until = 0

@@ -11,7 +11,7 @@ from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.config import LearnerConfig
 from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import Learner, Metrics
+from erl.learners.learner import Metrics
 from erl.learners.sac.config import SACConfig, SACSchedules
 from erl.learners.sac.horizon import Horizon
 from erl.learners.sac.kernel.engine import CompiledSAC
@@ -28,6 +28,7 @@ from erl.replay import Replay
 from erl.replay.memory import Transitions
 from erl.replay.return_scale import ReturnScale
 from erl.specs import spans
+from erl.state import Saved
 
 _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
 
@@ -67,7 +68,9 @@ class SAC(ActorCritic[SACSchedules]):
     config_class = SACConfig
     config: SACConfig
     nets: SACNetworks
-    saved = (*Learner.saved, "returns", "horizon", "steps")
+    returns: Saved[ReturnScale]
+    horizon: Saved[Horizon]
+    steps: Saved[int]
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
@@ -83,11 +86,13 @@ class SAC(ActorCritic[SACSchedules]):
     def compiled(self) -> CompiledSAC:
         return CompiledSAC(self.nets, self.config, self.teacher_genome)
 
+    def begin(self) -> None:
+        """Critics that a callback has looked at during the warm-up were not yet of the settled number."""
+        for provisional in "nets", "engine":
+            vars(self).pop(provisional, None)
+
     def reconfigure(self, config: LearnerConfig) -> None:
-        """The warm-up may settle on another number of critics. Nothing has been learned by then."""
         assert isinstance(config, SACConfig)
-        if config.critics != self.config.critics:
-            self.nets = SACNetworks(self.network, config, self.seed)
         super().reconfigure(config)
         self._n_steps = torch.tensor(config.n_steps(), device=self.device)
 
@@ -321,8 +326,3 @@ class SAC(ActorCritic[SACSchedules]):
         """The softmax of its logits. A continuous action's deviation comes from a network that isn't saved."""
         is_continuous = any(agent.continuous for agent in self.spec.agents)
         return None if is_continuous else Sampling(np.ones(self.spec.action, np.float32))
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not state["bursts"] and state["weights"]["batch_norm"]["running"].shape != self.nets.running.shape:
-            state = state | {"weights": super().state_dict()["weights"]}  # saved before the critics were settled
-        super().load_state_dict(state)

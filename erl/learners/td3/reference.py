@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
-from erl.learners.learner import Learner, Metrics, RewardScale
+from erl.learners.learner import Metrics, RewardScale
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.td3.kernel import CompiledTD3
 from erl.nets.actors import mlp
@@ -24,6 +24,7 @@ from erl.nets.weights import Networks, gradients
 from erl.play import Normaliser, Player
 from erl.replay import Replay
 from erl.replay.memory import Transitions
+from erl.state import Saved
 
 _CHECK_PERIOD, _CHECKED_STEPS = 5, 32  # how often, in bursts, and on how many steps a divergence is looked for
 
@@ -76,10 +77,11 @@ class TD3(ActorCritic[TD3Schedules]):
     config_class = TD3Config
     config: TD3Config
     nets: TD3Networks
-    saved = (*Learner.saved, "exploded")
+    exploded: Saved[bool]
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
+        self.nets = self.build_networks(seed)  # now, so that a wrong `critic_factory` is refused before any step
         self.exploded = False
 
     def build_networks(self, seed: int) -> TD3Networks:

@@ -74,6 +74,11 @@ class TrainingDisplay(Display):
         self._latest: dict[str, Any] = {}
         self._fresh = "no episode has ended yet"
 
+    def show_again(self) -> None:
+        """Within a long round, to show that the run is alive."""
+        if self._latest and time.monotonic() - self._drawn_at >= self._period:
+            self.show_round({})
+
     def show_round(self, metrics: Mapping[str, Any]) -> None:
         """A figure that this round lacks stays as it last was."""
         self._fresh = _fresh_return(metrics, self._latest) or self._fresh

@@ -13,7 +13,7 @@ from erl.play import Normaliser
 from erl.replay import Replay
 from erl.storage import PARTIAL, DamagedFile, check_format, load_tree, save_tree, writing
 from erl.system import files
-from erl.training.loop import Loop
+from erl.training.training import Training
 
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32_000_000  # bounds the memory that saving and loading take
@@ -73,8 +73,8 @@ class Checkpoints:
         for path in ours - needed:
             files.discard(path)
 
-    def load(self, loop: Loop) -> dict[str, Any]:
-        """Fill the loop's empty replay from the newest sound checkpoint and return its state. No file changes."""
+    def load(self, training: Training) -> dict[str, Any]:
+        """Fill the training's empty replay from the newest sound checkpoint and return its state. No file changes."""
         path, saved, problems = newest_sound(self.folder)
         segments = [self._segment_path(segment) for segment in saved["segments"]]
         if problems:
@@ -82,14 +82,16 @@ class Checkpoints:
         elif segments and max(self.folder.glob(SEGMENTS)) > segments[-1]:
             log.warning("The newest checkpoint in %s has no state file. Resuming from the one before.", self.folder)
         for (first, _), file in zip(saved["segments"], segments, strict=True):
-            loop.replay.append(first, load_tree(file))
+            training.replay.append(first, load_tree(file))
         self._number = int(path.stem.removeprefix("state-"))
         self._segments = saved["segments"]
 
         def convert(genomes: np.ndarray, side: int, old: Any, new: Any) -> np.ndarray:
-            return rescaled(torch.from_numpy(genomes), loop.blueprint, side, Normaliser(*old), Normaliser(*new)).numpy()
+            return rescaled(
+                torch.from_numpy(genomes), training.blueprint, side, Normaliser(*old), Normaliser(*new)
+            ).numpy()
 
-        return migrated(saved, loop.config.stored(), convert)
+        return migrated(saved, training.config.stored(), convert, training.facts.time_limit)
 
     def _state_path(self, number: int) -> Path:
         return self.folder / f"state-{number:08}.safetensors"

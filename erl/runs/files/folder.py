@@ -1,7 +1,9 @@
 """A run's folder: who may write to it, and what it holds. See docs/formats.md."""
 
+import hashlib
 import itertools
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from erl.system.paths import shell_words
 
 FORMAT = 1
 _START = "checkpoint/start.safetensors"
+_MARK = "checkpoint/origin"
 _FILES = (
     "summary.json",
     f"checkpoint/{checkpoint.STATES}",
@@ -72,6 +75,18 @@ class Folder:
     @property
     def holds_run(self) -> bool:
         return any(any(self.path.glob(pattern)) for pattern in _FILES)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the run was begun in this very folder. A copy or a download can't say so."""
+        mark = self.path / _MARK
+        return mark.is_file() and mark.read_bytes() == self._identity()
+
+    def claim(self) -> None:
+        write_atomically(self.path / _MARK, self._identity())
+
+    def _identity(self) -> bytes:
+        return hashlib.sha256(os.fsencode(f"{self.path.resolve()} {self.path.stat().st_ino}")).hexdigest().encode()
 
     @property
     def has_config(self) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,31 +13,24 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from erl import seeds
 from erl.collect.rollouts import Rollouts
 from erl.config.schema import Config
 from erl.envs.interface import Row
 from erl.errors import ErlError
-from erl.nets import flat
 from erl.nets.actors import OwnActor
-from erl.nets.blueprint import Blueprint
-from erl.nets.team import LearnerActor, Observations, TeamNetwork
-from erl.play import Batch, Episode, Job
+from erl.nets.team import TeamNetwork
+from erl.play import Batch, Job, Played, Segment
 from erl.policy.module_actors import ModuleActors
-from erl.replay import Replay, ReplayConfig
 from erl.runs import resources
-from erl.training.scales import Scales
+from erl.runs.start.imitation import Imitation
 
 log = logging.getLogger(__name__)
 _PASSES, _PASS_STEPS, _PASS_UPDATES = 6, 1000, 300
 _NOISE, _SAME, _POOR = 0.1, 1e-5, 0.05
 _PICKLES = (".pt", ".pth", ".pkl", ".ckpt", ".zip")
 Weights = dict[str, Tensor]
-
-_BATCH, _RATE, _CLONING_UPDATES = 128, 3e-3, 1000
-_INSIDE = 0.995  # a tanh reaches the bounds only with weights that leave no gradient for later training
 
 
 def is_weights_file(path: Path) -> bool:
@@ -106,22 +99,22 @@ def _from_module(module: nn.Module, network: TeamNetwork, rollouts: Rollouts, se
     return network
 
 
-def _corrected_play(student: TeamNetwork, teacher: ModuleActors, rollouts: Rollouts, seed: int) -> list[Episode]:
+def _corrected_play(student: TeamNetwork, teacher: ModuleActors, rollouts: Rollouts, seed: int) -> list[Segment]:
     """The student's episodes, with the teacher's actions in place of its own."""
-    episodes: list[Episode] = []
+    episodes: list[Played] = []
     while (left := _PASS_STEPS - sum(max(1, episode.steps) for episode in episodes)) > 0:
         job = Job(student.players(), seeds.episode_seed(seed, "episode", len(episodes)), _NOISE)
-        episodes += rollouts.submit(Batch([job], job, left))()
-    if not any(map(len, episodes)):
-        raise ErlError(f"init_from's module can't be tried, since in the env, {episodes[0].fault}. Fix the env.")
-    return [_corrected(episode, teacher) for episode in episodes]
+        episodes += rollouts.play(Batch([job], job, left))
+    if not any(len(episode.segment) for episode in episodes):
+        raise ErlError(
+            f"init_from's module can't be tried, since in the env, {episodes[0].results[0].fault}. Fix the env."
+        )
+    return [_corrected(episode.segment, teacher) for episode in episodes]
 
 
-def _corrected(episode: Episode, teacher: ModuleActors) -> Episode:
-    act, actions = teacher.start([]), np.zeros_like(episode.action)
-    for step in range(len(episode)):
-        act(step, Row(episode.vector[step], episode.pixels[step], episode.mask[step]), actions, actions)
-    return replace(episode, action=actions)
+def _corrected(episode: Segment, teacher: ModuleActors) -> Segment:
+    rows = zip(episode.vector[:-1], episode.pixels, episode.mask, strict=False)
+    return replace(episode, action=np.reshape([teacher.action(Row(*row)) for row in rows], episode.action.shape))
 
 
 def _read_weights(given: Any, network: TeamNetwork) -> Weights:
@@ -175,62 +168,3 @@ def _copy_with(weights: Weights, network: TeamNetwork) -> TeamNetwork:
     twin = network.copy()
     _actor(twin).load_state_dict(dict(zip(_counterpart(weights, twin), weights.values(), strict=True)), strict=False)
     return twin
-
-
-def cloned(blueprint: Blueprint, episodes: Sequence[Episode], seed: int) -> TeamNetwork:
-    """A new network that acts as the episodes do."""
-    network = TeamNetwork(blueprint, seed)
-    imitation = Imitation(network, seed)
-    imitation.add(episodes)
-    imitation.standardise()
-    imitation.fit(_CLONING_UPDATES)
-    return network
-
-
-class Imitation:
-    """Behaviour cloning: fits a network to the actions of episodes."""
-
-    def __init__(self, network: TeamNetwork, seed: int) -> None:
-        self._network = network
-        self._actor = LearnerActor(network)
-        self._memory = Replay(network.spec, ReplayConfig())
-        self._scales = Scales(network.blueprint)
-        self._rng = seeds.generator(seed, "imitation")
-
-    def add(self, episodes: Sequence[Episode]) -> None:
-        self._memory.add(episodes, [False] * len(episodes))
-        self._scales.add(episodes)
-
-    def standardise(self) -> None:
-        """Give the network the statistics of the observations so far."""
-        self._network.normalise_with(self._scales.normaliser())
-
-    def fit(self, updates: int) -> None:
-        """With a rate that falls to zero."""
-        optimiser = torch.optim.Adam(flat.trainable(self._network), _RATE)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, updates)
-        for _ in range(updates):
-            outputs, wanted = self._sample(_BATCH)
-            errors = (outputs - wanted.clamp(-_INSIDE, _INSIDE))[:, self._actor.continuous]
-            loss = errors.square().sum(dim=1).mean()
-            for branch in self._network.spec.branch_columns:
-                loss = loss + functional.cross_entropy(outputs[:, branch], wanted[:, branch], label_smoothing=0.02)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-
-    @torch.no_grad()
-    def error(self) -> float:
-        """The mean gap between its actions and the episodes', as a part of their range. A wrong choice counts 1."""
-        outputs, wanted = self._sample(1000)
-        gaps = [(outputs - wanted)[:, self._actor.continuous].abs() / 2]
-        for branch in self._network.spec.branch_columns:
-            gaps.append((outputs[:, branch].argmax(dim=1) != wanted[:, branch].argmax(dim=1))[:, None].float())
-        return float(torch.cat(gaps, dim=1).mean())
-
-    def _sample(self, size: int) -> tuple[Tensor, Tensor]:
-        """The network's outputs and the stored actions, both [size, action]."""
-        rows = self._memory.draw_uniformly(torch.from_numpy(self._rng.random(size)))
-        seen = Observations(*self._memory.window(rows, self._network.blueprint.window))
-        return self._actor(self._network.features(seen)), self._memory.columns["action"][rows]

@@ -1,4 +1,4 @@
-"""Open a run's envs, and build its loop."""
+"""Open a run's envs, and build its parts."""
 
 import functools
 import logging
@@ -11,31 +11,30 @@ import numpy as np
 import torch
 
 from erl import seeds
+from erl.collect.collector import Collector, EnvFacts, Setup
 from erl.collect.rollouts import Rollouts
-from erl.collect.runner import EnvFacts, Runner, Setup
-from erl.collect.stretches import StretchRunner
 from erl.config.changes import flatten
 from erl.config.schema import Config
+from erl.envs.codec.offsets import may_need_offsets, with_offsets
 from erl.envs.codec.privileged import as_recorded, hidden_keys
-from erl.envs.codec.team import may_need_offsets, with_offsets
 from erl.envs.goals import NO_HER, goal_columns
 from erl.envs.layers import refusal_of_statistics
 from erl.envs.source import EnvSource
 from erl.envs.wrappers import configured as wrappers
 from erl.errors import ErlError
 from erl.nets.team import TeamNetwork
-from erl.play import Batch, Episode, Job
+from erl.play import Batch, Job, Played, Result, Segment
 from erl.plugins import gather_files
 from erl.policy.opponents import as_opponents
 from erl.replay import Replay
 from erl.replay.demos import read_demos
 from erl.replay.hindsight import Hindsight, Judge
 from erl.runs import resources
-from erl.runs.start.adoption import cloned
+from erl.runs.start.imitation import cloned
 from erl.runs.start.policy import Start
 from erl.specs import EnvSpec
 from erl.training.health import rewards_cancel
-from erl.training.loop import Loop
+from erl.training.training import Training
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
 
@@ -99,15 +98,15 @@ def _with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts) -> EnvSpec:
     if len(spec.agents) != 2 or spec.unity or config.sides or config.opponents:
         return spec
     jobs = [Job((None,), seeds.episode_seed(config.seed, "sides", k)) for k in range(_PROBE_GAMES)]
-    games = rollouts.submit(Batch(jobs, limit=_PROBE_GAME_STEPS))()
-    if not games or not rewards_cancel(np.concatenate([game.reward for game in games])):
+    games = rollouts.play(Batch(jobs, limit=_PROBE_GAME_STEPS))
+    if not games or not rewards_cancel(np.concatenate([game.segment.reward for game in games])):
         return spec
     log.info("The rewards of %s and %s cancel, so each is a side.", *(agent.name for agent in spec.agents))
     return replace(spec, agents=tuple(replace(agent, side=agent.name) for agent in spec.agents))
 
 
 def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str | None) -> Rollouts:
-    factory = functools.partial(Runner, replace(setup, may_use_gpu=not ray))
+    factory = functools.partial(Collector, replace(setup, may_use_gpu=not ray))
     if workers is None and not ray and torch.cuda.is_available():
         here = _open_rollouts(config, setup, 0, ray)  # a GPU's simulator may not open twice, or in a worker
         if here.facts.device != "cpu" or setup.source.is_instance or not resources.default_workers(config):
@@ -139,10 +138,10 @@ def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str |
         pool = ProcessPool(factory, workers, rollout.timeout, rollout.retries) if workers else InlinePool(factory)
 
     def open_aside() -> Pool:
-        own: Factory = functools.partial(StretchRunner, setup)
+        own: Factory = functools.partial(Collector, setup)
         if config.num_envs > 1:
             few = replace(setup.source, num_envs=min(config.num_envs, max(2, config.test_episodes)))
-            own = functools.partial(Runner, replace(setup, source=few, seed=seeds.derive(config.seed, "aside")))
+            own = functools.partial(Collector, replace(setup, source=few, seed=seeds.derive(config.seed, "aside")))
         return ProcessPool(own, 1, rollout.timeout, rollout.retries) if workers else InlinePool(own)
 
     try:
@@ -165,12 +164,12 @@ def _check_goals(config: Config, rollouts: Rollouts) -> None:
         raise ErlError(f"--her can't recompute a sum of several steps' rewards. {NO_HER}, or action_repeat.")
     blueprint = config.blueprint(spec)
     probe = Batch([Job((None,), config.seed)], limit=_PROBE_STEPS * rollouts.facts.slots)
-    Hindsight(blueprint, rollouts.judge, 1, config.seed, Replay(spec, config.replay)).inspect(rollouts.submit(probe)())
+    Hindsight(blueprint, rollouts.judge, 1, config.seed, Replay(spec, config.replay)).inspect(rollouts.play(probe))
 
 
-def build_loop(
+def build_training(
     config: Config, facts: EnvFacts, device: str, fresh: bool, start: Start | None = None, judge: Judge | None = None
-) -> Loop:
+) -> Training:
     """`fresh` says that no checkpoint will be loaded into it. Without a `judge` of goals, nothing is relabelled."""
     config = config.for_env(facts.spec)
     if fresh and facts.running_statistics:
@@ -199,44 +198,39 @@ def build_loop(
             start.load_into(network)
         if imitates and demos:
             network.load_state_dict(cloned(blueprint, demos, config.seed).state_dict())
-        if imitates:  # the loop treats that actor as it does any trained one
-            config = config.model_copy(update={"init_from": "demos"})
-        loop = Loop(config, network, facts)
-    _say_caveats(loop)
-    if config.replay.hindsight and judge is not None:
-        hindsight = Hindsight(blueprint, judge, config.replay.hindsight_goals, config.seed, loop.replay)
-        loop.replay.relabel = loop.inspectors["hindsight"] = hindsight
+        training = Training(config, network, facts, judge)
+    _say_caveats(training)
     if demos:
-        _store_demos(demos, loop)
-    return loop
+        _store_demos(demos, training)
+    return training
 
 
-def check_env_values(values: dict[str, Any], loop: Loop, rollouts: Rollouts) -> None:
+def check_env_values(values: dict[str, Any], training: Training, rollouts: Rollouts) -> None:
     """Refuse a lesson that can't be played."""
     if not values:
         return
-    if any(population.evolver.archive is not None for population in loop.populations):
+    if any(population.evolver.archive is not None for population in training.populations):
         raise ErlError("a lesson would make the returns in an archive false. Train a run for each lesson.")
     rollouts.check_values(values)
 
 
-def _store_demos(demos: list[Episode], loop: Loop) -> None:
+def _store_demos(demos: list[Segment], training: Training) -> None:
     """No env played them, so they are not counted as steps. They stay for the whole run."""
     rows = sum(len(episode) + 1 for episode in demos)
-    if rows > loop.config.replay.capacity / 2:
+    if rows > training.config.replay.capacity / 2:
         raise ErlError(
             f"the demonstrations take {rows:,} rows, over half of the replay memory. "
             f"Set replay.capacity to {2 * rows:,} or more, or give fewer."
         )
-    for inspector in loop.inspectors.values():
-        inspector.inspect(demos)
-    loop.store(demos)
-    loop.replay.pin()
+    played = [Played(None, len(demo), demo, (Result.of(demo),)) for demo in demos]
+    training.store.inspect(played)
+    training.store.add(played)
+    training.replay.pin()
 
 
-def _say_caveats(loop: Loop) -> None:
+def _say_caveats(training: Training) -> None:
     """Those of a user's own parts: each once, however many populations there are."""
-    parts: list[object] = [population.evolver for population in loop.populations]
-    parts.append(loop.learning and loop.learning.learner)
+    parts: list[object] = [population.evolver for population in training.populations]
+    parts.append(training.learning and training.learning.learner)
     for caveat in dict.fromkeys(caveat for part in parts for caveat in getattr(part, "caveats", ())):
         log.warning("%s", caveat)

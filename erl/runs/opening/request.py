@@ -4,13 +4,14 @@ import logging
 from collections.abc import Set
 from typing import Any
 
-from erl.config.changes import can_change, differences, in_effect, with_change
+from erl.config.changes import can_change, differences, flatten, in_effect, plain_change
 from erl.config.layers import ConfigSource, Layers, build_config, build_layers
-from erl.config.schema import ENDLESS, Config
+from erl.config.schema import Change, Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
-from erl.runs.choices import CHOSEN_WHEN_TIMED, TIMED_ROUND_STEPS
 from erl.runs.files.folder import Folder, default_folder, read_summary
+from erl.runs.opening.trust import check_trusted, code_of_run
+from erl.runs.pace import CHOSEN_WHEN_TIMED, TIMED_ROUND_STEPS
 from erl.system.paths import PathLike, shell_words, user_path
 
 log = logging.getLogger(__name__)
@@ -24,13 +25,14 @@ def check_runnable(config: Config) -> None:
         raise ErlError("evolution.pop_size is 0 and learner.enabled is false, so nothing would learn. Change one.")
 
 
-def resolve(
+def read_request(
     source: ConfigSource | None,
     settings: dict[str, Any],
     out: PathLike | None,
     resume: bool | PathLike,
     overwrite: bool,
     has_deadline: bool = False,
+    trust: bool = False,
 ) -> tuple[Config, Folder, bool]:
     """The config, the folder, and whether it holds a run to continue. Nothing is written."""
     path = None if out is None else user_path(out, "--out")
@@ -50,9 +52,13 @@ def resolve(
     folder = Folder(path)
 
     if resume and folder.holds_run:
-        return _resumed_config(folder, source, settings, has_deadline), folder, True
+        config = _resumed_config(folder, source, settings, has_deadline)
+        if not (trust or folder.is_ours):
+            named = code_of_run(build_config(source, **_naming_code(settings)))
+            check_trusted([name for name in code_of_run(config) if name not in named], folder.path)
+        return config, folder, True
     layers = build_layers(source, **settings)
-    config = _timed(layers) if has_deadline and not layers.was_set("steps") else layers.config()
+    config = _timed(layers) if has_deadline and not layers.was_set("steps") else _untimed(layers.config())
     if resume and config.env is None:
         raise ErlError(f"there is no run to resume in {folder.path}: it has no config.yaml. Check the path.")
     check_runnable(config)
@@ -71,7 +77,16 @@ def _timed(layers: Layers) -> Config:
     config = layers.config()
     chosen = [key for key in (*CHOSEN_WHEN_TIMED, "rollout.round_steps") if not layers.was_set(*key.split("."))]
     rounds = {"rollout.round_steps": TIMED_ROUND_STEPS} if "rollout.round_steps" in chosen else {}
-    return config.with_values({"steps": ENDLESS, "inherited": (*config.inherited, *chosen), **rounds})
+    return config.with_values({"inherited": (*config.inherited, "steps", *chosen), **rounds})
+
+
+def _untimed(config: Config) -> Config:
+    return config.with_values({"inherited": tuple(name for name in config.inherited if name != "steps")})
+
+
+def _naming_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that stand without the run's own config."""
+    return {key: value for key, value in settings.items() if key in ("env", "wrappers", "opponents", "actor")}
 
 
 def stored_config(folder: Folder, to_restart: str) -> Config:
@@ -85,14 +100,12 @@ def _resumed_config(
     folder: Folder, source: ConfigSource | None, settings: dict[str, Any], has_deadline: bool
 ) -> Config:
     stored = stored_config(folder, TO_RESTART)
-    if read_summary(folder.path).get("limited_by") == "minutes":
-        stored = stored.with_values({"steps": ENDLESS})
     if source is None:
-        config = build_config(stored, **settings)
+        layers = build_layers(stored, **settings)
     else:  # the preset or file stands for all but what only a flag gives
         layers = build_layers(source, **settings)
         layers.inherit(stored, "env", "steps", "seed")
-        config = layers.config()
+    config = _untimed(layers.config()) if layers.was_asked("steps") else layers.config()
     if config.is_timed and not has_deadline:
         raise ErlError(f"the run in {folder.path} has no steps to reach. Resume it with --minutes or --steps.")
     if config.changes == stored.changes[: len(config.changes)]:  # the rest were made during the run
@@ -104,7 +117,11 @@ def _resumed_config(
             f"--resume {shell_words(folder.path)} alone, or start a new run with another --out."
         )
     check_runnable(config)
-    return _as_change(stored, config, changed.keys(), folder) if changed else config
+    # A value that the run began with is a change too, unless this may be the very command that began it.
+    is_new_command = source is None and settings.get("env") is None
+    again = [key for key in flatten(config.stored()) if can_change(key) and layers.was_asked(key)]
+    keys = changed.keys() | {key for key in again if is_new_command or key in stored.inherited}
+    return _as_change(stored, config, keys, folder) if keys else config
 
 
 def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) -> Config:
@@ -121,7 +138,8 @@ def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) ->
     if not new:
         return config
     steps = summary.get("steps", 0)
-    config = with_change(config, steps, new)
+    change = Change(steps=steps, set=plain_change(in_effect(config, steps), new))
+    config = config.with_values({"changes": (*config.changes, change)})
     if not is_complete(config, summary):
         log.info("From step %s on, these change: %s.", f"{steps:,}", ", ".join(new))
     return config
@@ -130,4 +148,7 @@ def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) ->
 def is_complete(config: Config, summary: dict[str, Any]) -> bool:
     if summary.get("status") == "target_reached" and config.target_return is not None:
         return bool(summary["champion_return"] >= config.target_return)
-    return summary.get("status") in ("finished", "target_reached") and summary["steps"] >= config.steps
+    return (
+        summary.get("status") in ("finished", "target_reached", "learner_diverged")
+        and summary["steps"] >= config.budget
+    )
