@@ -17,7 +17,7 @@ import numpy as np
 import erl
 from erl.config.layers import parse_assignment
 from erl.config.study import env_label
-from erl.play import Batch, Job
+from erl.play import Batch, Job, results_of
 from erl.policy.evaluation import staged
 from erl.reports.statistics import iqm
 from erl.runs.files.table import figure
@@ -113,7 +113,7 @@ def baselines(folder: Path) -> list[float]:
             genomes[:, -agent.action :] = np.eye(agent.action)  # the last layer's biases
         players = [None, *(trained._replace(genome=genome) for genome in genomes)]
         batches = (Batch([Job((player,), seed) for seed in range(BASELINE_EPISODES)]) for player in players)
-        return [fmean(episode.return_of((0,)) for episode in stage.runner.play(batch)) for batch in batches]
+        return [fmean(own.return_of((0,)) for own in results_of(stage.collector.play(batch))) for batch in batches]
 
 
 def zero_of(envs: tuple[str, ...], folders: dict[str, Path], cache: Path) -> float:

@@ -53,7 +53,8 @@ def rounds(env: str, steps: int, config: str) -> dict[str, float]:
     ):
         while trainer.steps < 8000:
             trainer.round()
-        trainer._loop._learn, first = timed("learning", trainer._loop._learn), trainer.steps
+        loop, first = trainer._run.training.loop, trainer.steps
+        loop._learn = timed("learning", loop._learn)
         while trainer.steps < first + steps:
             now.clear()
             timed("all", trainer.round)()

@@ -43,7 +43,7 @@ def ours(seed: int) -> float:
 
 def theirs(seed: int) -> float:
     with tempfile.TemporaryDirectory() as out, trainer_for(MAZE, out, seed) as trainer:
-        evolver = trainer._loop.populations[0].evolver
+        evolver = trainer._run.training.populations[0].evolver
         first, parts = evolver.ask().numpy(), evolver.arch.parts
     archive = GridArchive(solution_dim=first.shape[1], dims=[32, 32], ranges=BOUNDS, qd_score_offset=FLOOR, seed=seed)
     emitter = IsoLineEmitter(
@@ -82,7 +82,7 @@ def size() -> dict[str, Any]:
     for side in 10, 100:
         with tempfile.TemporaryDirectory() as out:
             trainer = trainer_for("HalfCheetah-v5", out, cells=side**2)
-            population: Any = trainer._loop.populations[0]
+            population: Any = trainer._run.training.populations[0]
             population.behaviors._describe = lambda episode: episode.vector[-1, :2]
             evolver: MapElites = population.evolver
             while not evolver.archive:

@@ -18,7 +18,7 @@ import numpy as np
 from workloads import cheetah_learner, filled_replay, random_episode
 
 import erl
-from erl.collect.acting import CompiledActors
+from erl.collect.acting import CompiledNetworks
 from erl.collect.collector import Collector, Setup
 from erl.config.layers import build_config
 from erl.envs.source import EnvSource
@@ -53,13 +53,13 @@ def rollouts() -> dict[str, Any]:
     harness.pin(1)
 
     def compare(name: str) -> dict[str, Any]:
-        with closing(Collector(Setup(EnvSource(name)))) as runner, gymnasium.make(name) as env, threads(1):
-            spec, player = runner.env.spec, TeamNetwork(runner.blueprint, 0).player(0)
+        with closing(Collector(Setup(EnvSource(name)))) as collector, gymnasium.make(name) as env, threads(1):
+            spec, player = collector.env.spec, TeamNetwork(collector.blueprint, 0).player(0)
             batch, replay = (
                 Batch([Job((player,), seed, 0.2) for seed in range(500)], limit=3000),
                 Replay(spec, ReplayConfig()),
             )
-            episodes = runner.play(batch)
+            episodes = [played.segment for played in collector.play(batch)]
 
             def bare() -> None:
                 for seed, episode in enumerate(episodes):
@@ -70,14 +70,16 @@ def rollouts() -> dict[str, Any]:
             def with_policy() -> None:
                 """The least that a rollout can cost: the actor's kernel too, with nothing checked or stored."""
                 blank = np.zeros((1, spec.action), np.float32)
-                act, mask, out = CompiledActors(runner.blueprint).bind([player]), blank[0] == 0, blank.copy()
+                act, mask, out = CompiledNetworks(collector.blueprint).bind([player]), blank[0] == 0, blank.copy()
                 for seed, episode in enumerate(episodes):
                     env.reset(seed=seed)
                     for action, vector in zip(episode.action, episode.vector, strict=False):
                         act(0, vector, mask, blank, out)
                         env.step(action)
 
-            ours = harness.rate(3000, lambda: replay.add(runner.play(batch), [True] * len(episodes)))
+            ours = harness.rate(
+                3000, lambda: replay.add([own.segment for own in collector.play(batch)], [True] * len(episodes))
+            )
             return compared(15, bare=harness.rate(3000, bare), with_policy=harness.rate(3000, with_policy), erl=ours)
 
     return {name: compare(name) for name in (CHEETAH, "Hopper-v5")}
@@ -116,8 +118,8 @@ def population() -> dict[str, Any]:
 def replay_size() -> dict[str, Any]:
     """The learner's and the replay's part of a step: storing it, and half an update."""
     harness.pin(1)
-    with closing(Collector(Setup(EnvSource(CHEETAH)))) as runner, threads(1):
-        learner, episode = cheetah_learner(build_config()), random_episode(runner.env.spec)
+    with closing(Collector(Setup(EnvSource(CHEETAH)))) as collector, threads(1):
+        learner, episode = cheetah_learner(build_config()), random_episode(collector.env.spec)
 
         def rate(replay: Replay) -> Callable[[], float]:
             return harness.rate(1000, lambda: (replay.add([episode], [True]), learner.train(replay, 500, 0)))
@@ -125,7 +127,7 @@ def replay_size() -> dict[str, Any]:
         def compare(prioritized: bool) -> dict[str, Any]:
             sizes = {"stored_100k": 100_000, "stored_10M": 10_000_000}
             return compared(
-                7, **{k: rate(filled_replay(runner.env.spec, n, prioritized=prioritized)) for k, n in sizes.items()}
+                7, **{k: rate(filled_replay(collector.env.spec, n, prioritized=prioritized)) for k, n in sizes.items()}
             )
 
         return {"uniform": compare(False), "prioritized": compare(True)}
@@ -135,7 +137,7 @@ def checkpoints() -> dict[str, Any]:
     """Saving a minute's new steps, with a million stored and prioritized, as a part of that minute."""
     harness.pin(1)
     with tempfile.TemporaryDirectory() as out, erl.Trainer(CHEETAH, out=out, per=True) as trainer:
-        replay, episode = trainer._loop.replay, random_episode(trainer._loop.blueprint.spec)
+        replay, episode = trainer._run.training.replay, random_episode(trainer._run.training.blueprint.spec)
 
         def save_after(steps: int) -> float:
             replay.add([episode] * (steps // 1000), [True] * (steps // 1000))

@@ -10,7 +10,7 @@ from erl.envs.source import EnvSource
 from erl.learners.methods import build_learner
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
-from erl.play import Episode
+from erl.play import Segment
 from erl.replay import Replay, ReplayConfig
 from erl.specs import EnvSpec
 
@@ -28,13 +28,13 @@ def td3_learner(width: int, batch: int, device: str = "cpu", **settings: Any) ->
     return cheetah_learner(build_config("td3", actor={"hidden": [width, width]}, learner=sizes | settings), device)
 
 
-def random_episode(spec: EnvSpec, steps: int = 1000) -> Episode:
+def random_episode(spec: EnvSpec, steps: int = 1000) -> Segment:
     rng, nothing = np.random.default_rng(0), np.zeros((steps + 1, 0), np.uint8)
     vector, action = (
         rng.uniform(-1, 1, s).astype(np.float32) for s in ((steps + 1, spec.vector), (steps, spec.action))
     )
     acting = np.ones((steps, 1), bool)
-    return Episode(vector, nothing, nothing.astype(bool), action, rng.uniform(-1, 1, (steps, 1)), acting, ~acting)
+    return Segment(vector, nothing, nothing.astype(bool), action, rng.uniform(-1, 1, (steps, 1)), acting, ~acting)
 
 
 def filled_replay(spec: EnvSpec, steps: int = STORED, device: str = "cpu", **settings: Any) -> Replay:

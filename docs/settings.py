@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from erl.config.schema import Config
+from erl.evolution.config import NoveltyConfig
 from erl.learners.config import LearnerConfig
 from erl.learners.methods import METHODS
 from erl.settings import Settings
@@ -31,9 +32,11 @@ learner:
 - The limits are 1 MB, 32 levels of nesting, and 50,000 values once aliases are expanded.
 - `learner.actor_lr`, `critic_lr`, `master_lr` and `penalty`, SAC's `entropy`, `exploration.scale` and `replay.beta`
   take ramps. One with `after: 300k` stays at its start for that many steps first.
+- A run's own `config.yaml` also has `format`, `inherited` and `changes`, which [erl writes](formats.md#the-config).
 """
 
 
+WRITTEN_BY_ERL = "format", "inherited", "changes"
 COMMON = {
     "steps": "How long to train. `--minutes` limits the time instead.",
     "seed": "Another seed is another run. Seeds often differ by a third.",
@@ -62,6 +65,10 @@ def table(title: str, prefix: str, settings: BaseModel, names: Iterable[str]) ->
     values = settings.model_dump(mode="json")
     for name in getattr(settings, "on_auto", dict)():
         values[name] = f"auto ({values[name]})"
+    if type(settings) is LearnerConfig:
+        values["gamma"] = f"auto ({values['gamma']})"
+    if isinstance(settings, NoveltyConfig):
+        values["enabled"] = "auto"
     text = f"\n## {title}\n\n| setting | default | meaning |\n|---|---|---|\n"
     for name in names:
         default = json.dumps(values[name]).replace('"', "")
@@ -84,7 +91,7 @@ def page() -> str:
     config = Config()
     sections = {name: value for name, value in config if isinstance(value, Settings)}
     text = f"# Settings\n\n{common()}{INTRODUCTION}"
-    text += table("The run", "", config, [name for name, _ in config if name not in sections])
+    text += table("The run", "", config, [name for name, _ in config if name not in (*sections, *WRITTEN_BY_ERL)])
     for name, settings in sections.items():
         if name == "learner":
             text += table(name, "learner.", LearnerConfig(), LearnerConfig.model_fields) + method_tables()

@@ -20,7 +20,7 @@ from erl.learners import TD3
 from erl.learners.methods import config_class_of
 from erl.nets.blueprint import ActorConfig, Blueprint, assign_sides
 from erl.nets.team import LearnerActor, TeamNetwork
-from erl.play import Episode
+from erl.play import Segment
 from erl.specs import EnvSpec
 from erl.storage import load_tree
 
@@ -38,6 +38,7 @@ SMALL = {
     "evaluation.brief_steps": 20,
     "test.episodes": 3,
 }
+_NETWORKS = "actor.hidden", "learner.critic_hidden", "learner.batch_size"
 STORE_ALL = {"evolution.replay_episodes": "all"}
 SMALL_FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
 
@@ -71,6 +72,12 @@ def train(env=None, **options):
     return erl.train(**small(env, **options))
 
 
+def default(env, set=None, **options):
+    """A trainer with the evaluation and the shares that users get. Only its networks are smaller."""
+    sizes = {key: value for key, value in small_for(options.get("config")).items() if key in _NETWORKS}
+    return erl.Trainer(env, workers=0, set=sizes | (set or {}), **options)
+
+
 def stop_at(steps):
     """A callback."""
     return lambda trainer: trainer.steps >= steps and trainer.stop()
@@ -87,14 +94,14 @@ def last_state(folder):
 
 def assert_same_run(a, b):
     np.testing.assert_equal(*(load_file(Path(folder, "policy.safetensors")) for folder in (a, b)))
-    np.testing.assert_equal(*(last_state(folder)["loop"] for folder in (a, b)))
+    np.testing.assert_equal(*(last_state(folder)["training"] for folder in (a, b)))
     for name in "metrics", "generations", "champions":
         first, second = ([row | {"seconds": ""} for row in table(folder, name)] for folder in (a, b))
         assert first == second
 
 
 def stored_rows(trainer):
-    replay = trainer._loop.replay
+    replay = trainer._run.training.replay
     return replay.read(replay.oldest, replay.next_id)
 
 
@@ -145,7 +152,7 @@ def random_episode(spec, steps, rng, terminates=True, absences=False):
     terminated[-1] = terminates
     vector = rng.normal(size=(steps + 1, spec.vector)).astype(np.float32)
     pixels = rng.integers(256, size=(steps + 1, spec.pixels), dtype=np.uint8)
-    return Episode(vector, pixels, mask, action, rng.normal(size=(steps, agents)), acting, terminated)
+    return Segment(vector, pixels, mask, action, rng.normal(size=(steps, agents)), acting, terminated)
 
 
 def isolated(*command):

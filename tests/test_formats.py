@@ -9,7 +9,7 @@ import pytest
 import erl
 from erl.runs.closing import Choice
 from erl.runs.records import champion_policy
-from erl.training.champion import Contender
+from erl.training.duel import Contender
 from tests.support import ROOT, stored_rows, table
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -33,8 +33,8 @@ def test_a_stored_policy_acts_as_it_did(fixture):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
     before = json.loads((fixture / "summary.json").read_text())
-    with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
-        assert (trainer.steps, trainer._loop.progress()["updates"]) == (before["steps"], before["updates"])
+    with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0, trust=True) as trainer:
+        assert (trainer.steps, trainer._run.training.progress()["updates"]) == (before["steps"], before["updates"])
         assert trainer.run().summary["status"] == "finished"
     assert all(old.items() <= new.items() for old, new in zip(table(fixture)[:3], table("run"), strict=False))
     assert all("no generation finished" in message for message in caplog.messages)
@@ -43,10 +43,12 @@ def test_a_stored_run_resumes_where_it_stopped(fixture, caplog):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_resumed_run_has_its_saved_policy_among_its_contenders_and_its_replay(fixture):
     stored = max(int(path.stem.rpartition("-")[2]) for path in fixture.glob("checkpoint/replay-*"))
-    with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0) as trainer:
-        loop, champion = trainer._loop, trainer._loop.sides[0].champion
+    with erl.Trainer(resume=shutil.copytree(fixture, "run"), workers=0, trust=True) as trainer:
+        loop, champion = trainer._run.training, trainer._run.training.sides[0].champion
         last_weights = Contender(loop.network.player(0), "learner", [])
-        contenders = [champion.holder(), *champion.known(), last_weights]
+        contenders = filter(
+            None, [champion.latest(), champion.incumbent, champion.learner, champion.challenger, last_weights]
+        )
         policies = [champion_policy(loop, Choice([own])) for own in contenders]
         assert len(stored_rows(trainer)["reward"]) == stored > 0
     assert any(acts_as_expected(policy, fixture) for policy in policies)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -21,9 +21,10 @@ from erl.collect.solo import Solo
 from erl.envs.adapters.copies import Copies
 from erl.envs.adapters.single import Single
 from erl.envs.arrays import Arrays
+from erl.envs.codec import privileged
 from erl.envs.goals import Judge, Verdicts
 from erl.envs.interface import Slots, is_lone
-from erl.envs.layers import layers, running_statistics
+from erl.envs.layers import layers, merged_keys, running_statistics
 from erl.envs.source import EnvSource
 from erl.envs.values import are_equal
 from erl.envs.wrappers.opposed import Opponent, Opposed
@@ -76,6 +77,8 @@ class EnvFacts(NamedTuple):
     """The return at which its author calls it solved."""
     pays_a_sum: bool = False
     """Whether its metadata say that an episode's last reward is the sum of what all its steps earned."""
+    merged_keys: Mapping[str, str] = {}
+    """The keys that erl would look for, and that a wrapper has mixed in with the rest. Each has that wrapper's name."""
 
 
 class Collector:
@@ -121,6 +124,7 @@ class Collector:
             running_statistics=running_statistics(env.env),
             reward_threshold=source.reward_threshold,
             pays_a_sum=any(isinstance(said, dict) and said.get("delayed_reward") for said in metadata),
+            merged_keys=merged_keys(env.env, [*privileged.USUAL, "action_mask"]),
         )
 
     def play(self, batch: Batch) -> list[Played]:

@@ -15,7 +15,7 @@ from erl.collect.acting import Actors
 from erl.collect.cap import Cap
 from erl.collect.noise import Noise, NoiseTables
 from erl.collect.packing import Packer
-from erl.collect.tape import SPARE, EpisodeSplitter, Tape, Totals
+from erl.collect.tape import SPARE, EpisodeSplitter, Totals, TurnTape
 from erl.envs.arrays import Array
 from erl.envs.codec.team import Codec
 from erl.envs.interface import Slots, Tick, is_lone
@@ -123,7 +123,7 @@ class Fleet:
         team_of = self._load(jobs)
         self._turns += 1
 
-        tape = Tape(self._codec, self._arrays)
+        tape = TurnTape(self._codec, self._arrays)
         if self._arrays.on_host:
             self._play_on_host(tape, min(turn.steps, left), batch.enough - self._packer.held_steps, batch.deadline)
         else:
@@ -142,12 +142,12 @@ class Fleet:
             self._totals.whole[is_whole[episodes.last]] = False
         return self._with_numbers(played, tape)
 
-    def _with_numbers(self, played: list[Played], tape: Tape) -> list[Played]:
+    def _with_numbers(self, played: list[Played], tape: TurnTape) -> list[Played]:
         """A lone slot's episodes each have their own. Those of many slots go with the first."""
         numbers = tape.numbers + ([self._env.take_numbers()] if len(played) > len(tape.numbers) else [])
         return [each._replace(numbers=own) for each, own in zip(played, numbers, strict=False)] + played[len(numbers) :]
 
-    def _play_on_host(self, tape: Tape, steps: float, enough: float, deadline: float) -> None:
+    def _play_on_host(self, tape: TurnTape, steps: float, enough: float, deadline: float) -> None:
         """Until that many steps are played, or the last job has ended: the next jobs should get its slot."""
         jobs_left, played = len(self._tickets) or math.inf, 0
         while played < steps and jobs_left and not (played and time.time() > deadline):
@@ -163,7 +163,7 @@ class Fleet:
                 tape.numbers.append(self._env.take_numbers())
                 jobs_left *= played < enough
 
-    def _play_on_device(self, tape: Tape, steps: float, deadline: float) -> None:
+    def _play_on_device(self, tape: TurnTape, steps: float, deadline: float) -> None:
         """Likewise, without asking it: every slot is taken to step, and every job to last as long as any has."""
         ticks = math.ceil(steps / self._env.slots)
         if len(self._tickets):
@@ -176,7 +176,7 @@ class Fleet:
             if time.time() > deadline:
                 break
 
-    def _tick_once(self, tape: Tape) -> Tick:
+    def _tick_once(self, tape: TurnTape) -> Tick:
         tick, on_host = self._tick, self._arrays.on_host
         if not on_host or self._ticks_to_cut <= 0 or np.count_nonzero(tick.begins):
             tick = self._hand_out_jobs(tick)

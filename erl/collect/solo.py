@@ -136,4 +136,5 @@ class Solo:
         complete = problem is None and (is_done or is_capped)
         terminated_at = self.age if segment.terminated[-1:].any() else 0
         earned = np.array([self._earned])
-        return Result(index, max(1, self.age), earned, complete, terminated_at, fault, self._behavior, self._success)
+        result = Result(index, max(1, self.age), earned, complete, terminated_at, fault)
+        return result._replace(behavior=self._behavior, success=self._success) if result.is_over else result

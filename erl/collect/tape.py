@@ -61,7 +61,7 @@ class Pieces(NamedTuple):
         return Segment(*seen, *done)
 
 
-class Tape:
+class TurnTape:
     def __init__(self, codec: Codec, arrays: Arrays) -> None:
         self.codec, self.arrays = codec, arrays
         self.before: list[Tick] = []
@@ -102,7 +102,7 @@ class Tape:
 class EpisodeSplitter:
     """Splits a tape of T ticks and S slots into E episodes: slot by slot, from the one that each slot brought."""
 
-    def __init__(self, tape: Tape, brought: Totals, cap: int, limit: float) -> None:
+    def __init__(self, tape: TurnTape, brought: Totals, cap: int, limit: float) -> None:
         """Episodes end after `cap` steps. Steps beyond the first `limit` are left out."""
         self._tape = tape
         stepped = tape.column(tape.after, "stepped")

@@ -1,14 +1,17 @@
 """Goal tasks: what a step would have earned under another goal."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from erl.envs.adapters.single import BOOKKEEPING, resetter
 from erl.envs.codec.observations import Leaf, ObservationCodec
 from erl.envs.codec.offsets import GOAL_KEYS
-from erl.envs.layers import own_method
+from erl.envs.layers import first_copy, has_own_method, layers, layers_to_first_copy, own_method
 from erl.envs.news import as_reward
 from erl.errors import ErlError
 from erl.specs import EnvSpec, spans
@@ -59,18 +62,21 @@ class Judge:
     def __init__(self, env: Any, spec: EnvSpec, make_copy: Callable[[], Any]) -> None:
         """`compute_terminated` may move the goal, as AntMaze's does, so it is asked of a copy that plays nothing."""
         self._space = _goal_leaves(spec)["desired_goal"][0].space
-        reward = own_method(_first_of(env), "compute_reward")
+        reward = own_method(first_copy(env), "compute_reward")
         if reward is None:
             raise ErlError(
                 "--her needs the env's compute_reward(achieved_goal, desired_goal, info), and finds none. "
                 f"A vector env must keep its copies in one process. {NO_HER}, or add that method."
             )
         self._reward = reward
+        if _may_change_goals(env):
+            with closing(make_copy()) as other:
+                _check_goals_pass_unchanged(other)
         self._copy = self._terminated = None
-        if own_method(_first_of(env), "compute_terminated"):
+        if own_method(first_copy(env), "compute_terminated"):
             self._copy = make_copy()
-            _first_of(self._copy).reset(seed=0)
-            self._terminated = own_method(_first_of(self._copy), "compute_terminated")
+            first_copy(self._copy).reset(seed=0)
+            self._terminated = own_method(first_copy(self._copy), "compute_terminated")
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """From the goals' columns [B, goal]."""
@@ -85,9 +91,31 @@ class Judge:
         getattr(self._copy, "close", lambda: None)()
 
 
-def _first_of(env: Any) -> Any:
-    """The env itself, or the first copy of a vector env in this process."""
-    return getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
+def _check_goals_pass_unchanged(env: Any) -> None:
+    """`compute_reward` knows goals as its own layer gives them. This plays a step of `env`, to compare the two."""
+    owner = next(layer for layer in layers(first_copy(env)) if has_own_method(layer, "compute_reward"))
+    given, step = [], owner.step
+
+    def recorded_step(action: Any) -> Any:
+        given.append(copy.deepcopy((outcome := step(action))[0]))
+        return outcome
+
+    owner.step = recorded_step
+    resetter(env)(0)
+    env.action_space.seed(0)
+    seen = env.step(env.action_space.sample())[0]
+    for key in GOAL_KEYS if given and isinstance(given[-1], Mapping) else ():
+        inner = np.ravel(given[-1].get(key, ()))
+        if not np.allclose(inner, np.ravel(seen[key])[: len(inner)], rtol=1e-5, atol=1e-7):
+            raise ErlError(
+                f"--her finds that a wrapper changes {key}, so the env's compute_reward would misjudge it. "
+                f"{NO_HER}, or that wrapper, or give the wrapper a compute_reward for its own goals."
+            )
+
+
+def _may_change_goals(env: Any) -> bool:
+    outside = takewhile(lambda layer: not has_own_method(layer, "compute_reward"), layers_to_first_copy(env))
+    return not hasattr(env, "env_method") and any(type(layer) not in BOOKKEEPING for layer in outside)
 
 
 def _ask(method: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray) -> list[Any]:

@@ -1,7 +1,10 @@
-"""What lies under an env's wrappers: time limits, methods and running statistics."""
+"""What lies under an env's wrappers: time limits, methods, running statistics and keys of the observation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from itertools import pairwise
 from typing import Any
+
+from gymnasium.spaces import Dict, Space, flatdim
 
 LIMIT = "_max_episode_steps"
 """Where a `TimeLimit` wrapper keeps its steps."""
@@ -29,12 +32,12 @@ def set_limit(env: Any, steps: int) -> None:
 
 def own_method(env: Any, name: str) -> Callable[..., Any] | None:
     """The outermost method of that name, such as the `action_masks` that MaskablePPO uses."""
-    for layer in layers(env):
-        # Not by `hasattr` on the layer, which some wrappers pass on to what they hold.
-        is_own = name in vars(layer) or hasattr(type(layer), name)
-        if is_own and callable(method := getattr(layer, name)):
-            return method
-    return None
+    return next((getattr(layer, name) for layer in layers(env) if has_own_method(layer, name)), None)
+
+
+def has_own_method(layer: Any, name: str) -> bool:
+    """Not by `hasattr` on the layer, which some wrappers pass on to what they hold."""
+    return (name in vars(layer) or hasattr(type(layer), name)) and callable(getattr(layer, name))
 
 
 class SubEnvs:
@@ -75,3 +78,34 @@ def refusal_of_statistics(names: str) -> str:
         f"the env is wrapped in {names}, whose running statistics can't be saved with a policy, so it would act "
         "wrongly in a fresh env. Remove that: erl normalises observations and rewards by itself."
     )
+
+
+def merged_keys(env: Any, keys: Collection[str]) -> dict[str, str]:
+    """Those keys of a Dict observation that a wrapper mixes in with the rest, each with that wrapper's name.
+
+    One that takes a key away and leaves fewer numbers has dropped it.
+    """
+    found = {}
+    for wrapper, inner in pairwise(layers_to_first_copy(env)):
+        after, before = _observation_space(wrapper), _observation_space(inner)
+        if not isinstance(before, Dict) or after is None or len(before) < 2:
+            continue
+        for key in before.keys() & set(keys) - set(after if isinstance(after, Dict) else ()):
+            if before.is_np_flattenable and after.is_np_flattenable and flatdim(after) >= flatdim(before):
+                found[key] = type(wrapper).__name__
+    return found
+
+
+def first_copy(env: Any) -> Any:
+    """The env itself, or the first copy of a vector env in this process."""
+    return getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
+
+
+def layers_to_first_copy(env: Any) -> list[Any]:
+    """A vector env's own, and then those of its first copy."""
+    return [*layers(env), *(() if first_copy(env) is env else layers(first_copy(env)))]
+
+
+def _observation_space(layer: Any) -> Space[Any] | None:
+    space = getattr(layer, "single_observation_space", None) or getattr(layer, "observation_space", None)
+    return space if isinstance(space, Space) else None

@@ -13,7 +13,7 @@ WALLS = ((-0.5, 0.3, 0.5, 0.4), (-0.5, -0.5, -0.4, 0.4), (0.4, -0.5, 0.5, 0.4))
 """Left, bottom, right and top of each: a cup that opens away from the goal. They are thicker than a step."""
 
 
-class Task(gymnasium.Env[Any, Any]):
+class ShortTask(gymnasium.Env[Any, Any]):
     """Ends after `length` steps."""
 
     length = 10
@@ -38,7 +38,7 @@ class Task(gymnasium.Env[Any, Any]):
         return {}
 
 
-class Masked(Task):
+class Masked(ShortTask):
     """Five options are ranked afresh each step, and the best is always forbidden. Taking it raises.
 
     The best allowed one pays 1, so the optimum is 10.
@@ -61,7 +61,7 @@ class Masked(Task):
         return self.worth[action - 1] == self.worth[self.allowed].max()
 
 
-class Mixed(Task):
+class Mixed(ShortTask):
     """Pick the lit one of three levers, and push it as hard as a dial shows. The optimum is 10."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Mixed(Task):
         return (action["lever"] == self.lit) * max(0, 1 - (action["force"][0] - self.dial[0]) ** 2)
 
 
-class Catch(Task):
+class Catch(ShortTask):
     """Move a paddle under a falling ball, seen only as 16x16 RGB pixels. A catch pays 1, and is always possible."""
 
     length = 7
@@ -96,7 +96,7 @@ class Catch(Task):
         return self.t == self.length - 1 and self.paddle == self.ball
 
 
-class Cue(Task):
+class Cue(ShortTask):
     """A cue shows at the first step, and must be named at the fifth. The optimum is 1, and chance is 0."""
 
     length = 5
@@ -113,7 +113,7 @@ class Cue(Task):
         return (self.t == self.length - 1) * (1 if action == self.cue else -1)
 
 
-class Regimes(Task):
+class Regimes(ShortTask):
     """Copy a signal in one regime and oppose it in the other; the regime is drawn every 8 steps. The optimum is 32."""
 
     length = 32
@@ -131,7 +131,7 @@ class Regimes(Task):
         return 1 - abs(action[0] - self.regime * self.signal)
 
 
-class Rare(Task):
+class Rare(ShortTask):
     """Copy a signal, for 0.01 a step. One step in 200 is an alarm, on which opposing it pays 2. The optimum is 2."""
 
     length = 100

@@ -23,7 +23,7 @@ class Distribution(Evolver):
 
     mean: Saved[Tensor]
     _origin: Saved[Tensor]
-    _leader: Saved[tuple[int, ...]]
+    _leader: Saved[tuple[int, ...]] = ()
 
     def __init__(self, actor: nn.Module, pop_size: int, seed: int) -> None:
         super().__init__(actor, pop_size, seed)

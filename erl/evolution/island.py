@@ -17,7 +17,7 @@ from erl import seeds
 from erl.evolution.evolver import Context, Member, ranking
 from erl.evolution.mutation import NEWCOMER_GAINS, with_random_linear_path
 from erl.evolution.operators import Operator, OperatorSpec
-from erl.evolution.pool import Pairing, Pool
+from erl.evolution.pool import MatingPool, Pairing
 from erl.evolution.ssne import SSNE, fates
 from erl.settings import Fraction, checked
 from erl.state import Saved
@@ -36,7 +36,7 @@ class IslandSSNE(SSNE):
 
     settings = (*SSNE.settings, "island_search")
     _island_rows: Saved[int]
-    _island: Saved[Pool]
+    _island: Saved[MatingPool]
     has_island = True
 
     def __init__(
@@ -77,8 +77,8 @@ class IslandSSNE(SSNE):
         self._linear_rate: float = checked(linear_rate, Fraction, "the option linear_rate")
         self._linear = Operator("linear", "mutation")
         self._fresh_genome: Callable[..., Tensor] = actor.fresh_genome  # type: ignore[assignment]
-        self._pool = Pool(self._pool.genomes[:0])
-        self._island = Pool(self._pool.genomes)
+        self._pool = MatingPool(self._pool.genomes[:0])
+        self._island = MatingPool(self._pool.genomes)
         self._island_rows = 0  # they come first in a generation
 
     @property
@@ -138,8 +138,8 @@ class IslandSSNE(SSNE):
         self._choice.credit(self.members, fitness)
         rng, ids = self._selection_rng(), [member.id for member in self.members]
 
-        def selected(rows: slice, elites: int, before: Pool) -> Pool:
-            played = Pool(genomes[rows], ids[rows], fitness[rows].tolist())
+        def selected(rows: slice, elites: int, before: MatingPool) -> MatingPool:
+            played = MatingPool(genomes[rows], ids[rows], fitness[rows].tolist())
             return played.select(scores[rows], elites, self.tournament_size, rng) if played else before
 
         self._island = selected(slice(self._island_rows), self._island_elites, self._island)

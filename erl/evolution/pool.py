@@ -23,7 +23,7 @@ _STATES = 128
 
 
 @dataclass
-class Pool:
+class MatingPool:
     """The elites first, then the other winners and leaders."""
 
     genomes: Tensor  # [K, D]
@@ -37,7 +37,7 @@ class Pool:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def select(self, scores: np.ndarray, elites: int, tournament_size: int, rng: np.random.Generator) -> "Pool":
+    def select(self, scores: np.ndarray, elites: int, tournament_size: int, rng: np.random.Generator) -> "MatingPool":
         """The elites by fitness, and by `scores` the winners of a tournament for each other member."""
         fitness = np.array(self.fitness)
         order = ranking(np.where(np.isnan(fitness), np.nan, scores))
@@ -47,7 +47,7 @@ class Pool:
         winners = order[np.unique(entrants.min(axis=1))].tolist()
         leaders = order[: len(fittest)].tolist()
         rows = list(dict.fromkeys(fittest + winners + leaders))
-        return Pool(
+        return MatingPool(
             self.genomes[rows],
             [self.ids[row] for row in rows],
             [self.fitness[row] for row in rows],

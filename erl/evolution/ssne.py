@@ -13,7 +13,7 @@ from erl import seeds
 from erl.errors import ErlError
 from erl.evolution.evolver import Context, Evolver, Member, ranking
 from erl.evolution.operators import Operator, OperatorChoice, OperatorSpec
-from erl.evolution.pool import Family, Pairing, Pool, action_distances
+from erl.evolution.pool import Family, MatingPool, Pairing, action_distances
 from erl.state import Saved
 
 _MUTATIONS: Sequence[OperatorSpec] = (
@@ -45,7 +45,7 @@ class SSNE(Evolver):
         "initial",
     )
 
-    _pool: Saved[Pool]
+    _pool: Saved[MatingPool]
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class SSNE(Evolver):
         self.arch.check(first)
         if len(first) != pop_size:
             raise ErlError(f"initial holds {len(first)} genomes, and pop_size is {pop_size}. Make them agree.")
-        self._pool = Pool(first)
+        self._pool = MatingPool(first)
         """Until it has ids, its genomes are the first generation."""
 
     def adopt(self, genome: Tensor, fitness: float) -> int | None:
@@ -105,11 +105,11 @@ class SSNE(Evolver):
 
     def _select(self, genomes: Tensor, fitness: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         self._choice.credit(self.members, fitness)
-        played = Pool(genomes, [member.id for member in self.members], fitness.tolist())
+        played = MatingPool(genomes, [member.id for member in self.members], fitness.tolist())
         if self.pop_size == 1 and self._pool:  # its elite has no place, so it competes from outside
             played.add(self._pool.ids[0], self._pool.genomes[0], self._pool.fitness[0], elites=1)
             best = int(ranking(np.array(played.fitness))[0])
-            played = Pool(played.genomes[[best]], [played.ids[best]], [played.fitness[best]])
+            played = MatingPool(played.genomes[[best]], [played.ids[best]], [played.fitness[best]])
         self._pool = played.select(scores, self.elites, self.tournament_size, self._selection_rng())
         if self._pool.ranked(1):
             self._best = self._pool.genomes[0].clone()
@@ -125,7 +125,13 @@ class SSNE(Evolver):
         return self._offspring(self._pool, count, self._kept(), context, rng, self._generator())
 
     def _offspring(
-        self, pool: Pool, count: int, kept: int, context: Context, rng: np.random.Generator, torch_rng: torch.Generator
+        self,
+        pool: MatingPool,
+        count: int,
+        kept: int,
+        context: Context,
+        rng: np.random.Generator,
+        torch_rng: torch.Generator,
     ) -> tuple[Tensor, list[Member]]:
         """`count` members: the `kept` elites as they are, then mutants of the winners, then crosses."""
         families: list[Family] = [(i,) for i in [*range(kept), *pool.winners][:count]]
@@ -173,7 +179,7 @@ class SSNE(Evolver):
         self._choice.gains = dict(zip(self._choice.gains, state["gains"], strict=True))
 
 
-def fates(pool: Pool, elites: int) -> dict[int, str]:
+def fates(pool: MatingPool, elites: int) -> dict[int, str]:
     """By id, who of a pool that has just been selected is an "elite", and who else was "selected"."""
     selected = {pool.ids[i]: "selected" for i in pool.winners if not math.isnan(pool.fitness[i])}
     return selected | dict.fromkeys(pool.ids[: pool.ranked(elites)], "elite")

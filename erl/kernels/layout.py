@@ -13,7 +13,7 @@ from erl.specs import EnvSpec
 VECTOR_START, VECTOR_STOP, ACTION_START, ACTION_STOP = range(4)
 
 
-class Layout(NamedTuple):
+class TeamLayout(NamedTuple):
     agents: np.ndarray
     """[N, 4]: each agent's columns in a row. Its features are `history` copies of them, oldest first."""
     branch_stop: np.ndarray
@@ -23,13 +23,13 @@ class Layout(NamedTuple):
     """How many numbers end a row's vector, and the features, for the critics alone."""
 
 
-def team_layout(spec: EnvSpec, history: int) -> Layout:
+def team_layout(spec: EnvSpec, history: int) -> TeamLayout:
     pairs = zip(spec.vector_columns, spec.action_columns, strict=True)
     branch_stop = np.zeros(spec.action, np.int64)
     for branch in spec.branch_columns:
         branch_stop[branch] = branch.stop
     agents = np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64)
-    return Layout(agents, branch_stop, history, spec.critic_vector)
+    return TeamLayout(agents, branch_stop, history, spec.critic_vector)
 
 
 def mlp_tables(
@@ -49,14 +49,14 @@ def mlp_tables(
 
 
 @kernel
-def own_features(features: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
+def own_features(features: np.ndarray, layout: TeamLayout, agent: int) -> np.ndarray:
     """An agent's rows of the team's features [features, B]."""
     first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
     return features[first * layout.history : stop * layout.history]
 
 
 @kernel
-def own_action(action: np.ndarray, layout: Layout, agent: int) -> np.ndarray:
+def own_action(action: np.ndarray, layout: TeamLayout, agent: int) -> np.ndarray:
     """An agent's rows of anything shaped like the team's action [action, B]."""
     return action[layout.agents[agent, ACTION_START] : layout.agents[agent, ACTION_STOP]]
 
@@ -72,7 +72,13 @@ def place(source: np.ndarray, to: np.ndarray, column: Index) -> None:
 
 @kernel
 def critic_input(
-    features: np.ndarray, action: np.ndarray, layout: Layout, agent: int, central: bool, to: np.ndarray, column: Index
+    features: np.ndarray,
+    action: np.ndarray,
+    layout: TeamLayout,
+    agent: int,
+    central: bool,
+    to: np.ndarray,
+    column: Index,
 ) -> np.ndarray:
     """Stack what an agent's critics see of the team's features and action in `to`, from `column` on."""
     if not central:
@@ -84,7 +90,7 @@ def critic_input(
 
 
 @kernel
-def action_input(layout: Layout, agent: int, central: bool) -> int:
+def action_input(layout: TeamLayout, agent: int, central: bool) -> int:
     """Where an agent's own action starts in its critics' input."""
     if central:
         state = layout.agents[-1, VECTOR_STOP] * layout.history + layout.critic_vector

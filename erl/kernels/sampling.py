@@ -6,7 +6,7 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
-from erl.kernels.layout import VECTOR_START, VECTOR_STOP, Layout
+from erl.kernels.layout import VECTOR_START, VECTOR_STOP, TeamLayout
 from erl.kernels.products import address, aligned_zeros
 from erl.kernels.tiles import prefetch
 from erl.numerics import OBSERVATION_CLIP
@@ -31,7 +31,7 @@ class Memory(NamedTuple):
     scale: np.ndarray
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     rows: np.ndarray  # [B]
     horizon: np.ndarray  # [B]: the most steps of reward that each row sums
     weight: np.ndarray  # [B]
@@ -55,10 +55,10 @@ class Sampler(NamedTuple):
     epsilon: float
 
 
-def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> Batch:
+def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> Minibatch:
     size = len(horizon)
     shapes = (2, agents, size), (action, size), (agents, size), (agents, size)
-    return Batch(
+    return Minibatch(
         np.zeros(size, np.int64),
         horizon,
         np.ones(size, f32),
@@ -69,7 +69,7 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> B
 
 
 @kernel
-def sample(memory: Memory, layout: Layout, rule: Sampler, uniform: np.ndarray, batch: Batch) -> None:
+def sample(memory: Memory, layout: TeamLayout, rule: Sampler, uniform: np.ndarray, batch: Minibatch) -> None:
     """Fill the batch from `uniform` [B]."""
     draw(memory, rule, uniform, batch.rows, batch.weight)
     gather(memory, layout, rule, batch)
@@ -133,7 +133,7 @@ def reprioritise(
 
 
 @kernel
-def gather(memory: Memory, layout: Layout, rule: Sampler, batch: Batch) -> None:
+def gather(memory: Memory, layout: TeamLayout, rule: Sampler, batch: Minibatch) -> None:
     """Fill the batch from its rows, with n-step returns that stop where any agent does."""
     size, agents = len(memory.age), len(layout.agents)
     for b in range(len(batch.rows)):  # ask for every row before waiting for any, so that the cache misses overlap
@@ -194,7 +194,7 @@ def _fetch(column: np.ndarray, last: int, rows: int) -> None:
 
 
 @kernel
-def _normalise(features: np.ndarray, layout: Layout, shift: np.ndarray, scale: np.ndarray) -> None:
+def _normalise(features: np.ndarray, layout: TeamLayout, shift: np.ndarray, scale: np.ndarray) -> None:
     feature = 0
     for agent in range(len(layout.agents)):
         for _ in range(layout.history):

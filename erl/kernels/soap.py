@@ -16,7 +16,7 @@ PLAIN = -1
 """The place of a layer that takes AdamW's own step."""
 
 
-class Soap(NamedTuple):
+class SoapArrays(NamedTuple):
     places: np.ndarray  # for each layer, where its square matrices start in `squares`, or PLAIN
     squares: np.ndarray  # [3, room]
 

@@ -40,7 +40,7 @@ class ActorCritic(OffPolicy[Now, Draws]):
 
     def __init__(self, actor: LearnerActor, seed: int, **options: Any) -> None:
         super().__init__(actor, seed, **options)
-        self.actors = Actors(self.network)
+        self.actors = TrainedActors(self.network)
 
     def stages(self, number: int) -> Stages:
         """Of the update with that number, from 1."""
@@ -120,7 +120,7 @@ def gumbel(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return -np.log(rng.standard_exponential(shape, np.float32) + np.float32(1e-20))
 
 
-class Actors:
+class TrainedActors:
     """A team's actors as they are trained. One with sub-policies has a master, which picks among them."""
 
     def __init__(self, team: TeamNetwork) -> None:

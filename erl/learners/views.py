@@ -6,7 +6,7 @@ from erl.kernels.layout import mlp_tables
 from erl.kernels.mlp import new_tape
 from erl.kernels.optimiser import Trained, TrainedMlp
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sampling import Batch, Memory, Sampler, new_batch
+from erl.kernels.sampling import Memory, Minibatch, Sampler, new_batch
 from erl.learners.config import ReplaySchedules, ValuedConfig
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
@@ -74,6 +74,6 @@ def actor_and_value(nets: Networks, config: ValuedConfig, batch: int) -> tuple[T
     )
 
 
-def batch_for(blueprint: Blueprint, horizons: np.ndarray) -> Batch:
+def batch_for(blueprint: Blueprint, horizons: np.ndarray) -> Minibatch:
     """horizons: [B], the most steps of reward that each row sums."""
     return new_batch(blueprint.state_width, blueprint.spec.action, len(blueprint.spec.agents), horizons)

@@ -4,12 +4,16 @@ from typing import Any
 
 from erl.migrations.configs import unity_arguments
 
-FORMAT = 3
+FORMAT = 4
 
 
 def migrated(description: dict[str, Any]) -> dict[str, Any]:
-    if description["format"] >= FORMAT:
-        return description
+    if description["format"] < 3:
+        description = _to_format_3(description)
+    return description | {"env": {"withheld": []} | description["env"]}
+
+
+def _to_format_3(description: dict[str, Any]) -> dict[str, Any]:
     env = {"action_repeat": 1, "wrappers": [], "wrappers_in_play": []} | description["env"]  # these came with format 2
     if description["unity"] and "kwargs" in env:
         env["kwargs"] = unity_arguments(env["kwargs"])

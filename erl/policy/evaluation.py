@@ -76,7 +76,7 @@ def staged(
     is_own = without_folder(reference_to(env)) == without_folder(facts["name"])
     is_surely_own = is_own and not facts["name"].startswith(IN_MEMORY)  # any two lambdas have one name
     if is_surely_own:
-        _check_given(facts.get("withheld", ()), kwargs)
+        _check_given(facts["withheld"], kwargs)
         kwargs = from_plain(facts["kwargs"]) | kwargs
     source = EnvSource(
         env,

@@ -68,7 +68,7 @@ def _for_sharing(env: dict[str, Any]) -> dict[str, Any]:
     shared = {
         "name": without_folder(env["name"]),
         "kwargs": kwargs,
-        "withheld": [*env.get("withheld", ()), *(name for name in env["kwargs"] if name not in kwargs)],
+        "withheld": [*env["withheld"], *(name for name in env["kwargs"] if name not in kwargs)],
     }
     for key in _WRAPPERS:
         shared[key] = [

@@ -37,14 +37,14 @@ _MOST_BANDS, _MOST_PANELS, _FEWEST_POINTS = 3, 36, 5
 Line = tuple[np.ndarray, np.ndarray]
 
 
-class Layout(NamedTuple):
+class FigureLayout(NamedTuple):
     width: float
     """Inches, at least."""
     columns: int
     """Panels side by side, at most."""
 
 
-PAGE, PHONE = Layout(6.5, 3), Layout(4.0, 1)
+PAGE, PHONE = FigureLayout(6.5, 3), FigureLayout(4.0, 1)
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -62,7 +62,9 @@ def _styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _grid(titles: Sequence[str], legend: dict[str, Any], layout: Layout, height: float) -> tuple[Figure, list[Any]]:
+def _grid(
+    titles: Sequence[str], legend: dict[str, Any], layout: FigureLayout, height: float
+) -> tuple[Figure, list[Any]]:
     """A panel of that height for each title, over one legend."""
     columns = min(len(titles), layout.columns)
     rows, width = math.ceil(len(titles) / columns), max(layout.width, 3.6 * columns)
@@ -79,7 +81,7 @@ def _grid(titles: Sequence[str], legend: dict[str, Any], layout: Layout, height:
 
 
 def _by_env(
-    results: list[StoredRun], styles: dict[str, Any], draw: Callable[[Any, list[StoredRun]], None], layout: Layout
+    results: list[StoredRun], styles: dict[str, Any], draw: Callable[[Any, list[StoredRun]], None], layout: FigureLayout
 ) -> Figure:
     envs = tables.grouped(results, lambda r: r.env)
     figure, panels = _grid(list(envs), styles, layout, height=3.4)
@@ -108,7 +110,7 @@ def _label_steps(axes: Any) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def curves(results: list[StoredRun], against: str, column: str, layout: Layout) -> Figure:
+def curves(results: list[StoredRun], against: str, column: str, layout: FigureLayout) -> Figure:
     """A column of the tests against "steps" or "seconds", with a line for each arm."""
     styles = _styles(result.arm for result in results)
     in_time = against == "seconds"
@@ -126,7 +128,7 @@ def curves(results: list[StoredRun], against: str, column: str, layout: Layout) 
     return _by_env(results, styles, draw, layout)
 
 
-def learners_and_champions(results: list[StoredRun], layout: Layout) -> Figure | None:
+def learners_and_champions(results: list[StoredRun], layout: FigureLayout) -> Figure | None:
     """A panel for each arm in each env. Those of an env share their scales."""
     groups = tables.grouped(results, lambda r: (r.env, r.arm))
     if len(groups) > _MOST_PANELS:
@@ -156,7 +158,7 @@ def _learner_line(result: StoredRun) -> Line:
     return tests[played], np.array([returns[period == k].mean() for k in played])
 
 
-def population_sizes(results: list[StoredRun], layout: Layout) -> Figure | None:
+def population_sizes(results: list[StoredRun], layout: FigureLayout) -> Figure | None:
     done = [result for result in results if not math.isnan(result.score)]
     if _POP_SIZE not in (keys := varying(done)):
         return None
@@ -191,7 +193,7 @@ def population_sizes(results: list[StoredRun], layout: Layout) -> Figure | None:
     return _by_env(done, styles, draw, layout)
 
 
-def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], layout: Layout) -> Figure:
+def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], layout: FigureLayout) -> Figure:
     figure, styles = Figure(figsize=(layout.width, 1.1 + 0.4 * len(estimates)), layout="constrained"), _styles(arms)
     axes = figure.add_subplot(xlabel=textwrap.fill(f"IQM of {unit}", int(7 * layout.width)))
     for k, (arm, (value, low, high)) in enumerate(estimates.items()):
@@ -204,7 +206,7 @@ def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], la
     return figure
 
 
-def one_run(result: StoredRun, layout: Layout) -> Figure:
+def one_run(result: StoredRun, layout: FigureLayout) -> Figure:
     """The population's spread beside the learner, and which operators and injections paid off."""
     generations = [row for row in result.generations if row["side"] == result.generations[0]["side"]]
     wins = {name: share for name, share in operator_wins(generations).items() if share.total}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from erl.reports.conclusion import Opening
-from erl.reports.tables import Table
+from erl.reports.tables import ReportTable
 
 _PHONE = "(max-width: 600px)"
 _STYLE = """
@@ -43,14 +43,14 @@ class Picture(NamedTuple):
     """The same, laid out for a phone."""
 
 
-def markdown(opening: Opening, tables: Iterable[Table]) -> str:
+def markdown(opening: Opening, tables: Iterable[ReportTable]) -> str:
     def plain(text: str) -> str:
         return re.sub(r"([\\`*|$\[\]~]|(?<!\w)_|_(?!\w))", r"\\\1", escape(text, quote=False)).replace("\n", " ")
 
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(map(plain, cells))} |\n"
 
-    def section(table: Table) -> str:
+    def section(table: ReportTable) -> str:
         grid = line(table.header) + "|---" * len(table.header) + "|\n" + "".join(map(line, table.rows))
         return f"## {plain(table.title)}\n\n{grid}\n{plain(table.note)}\n"
 
@@ -59,7 +59,7 @@ def markdown(opening: Opening, tables: Iterable[Table]) -> str:
     return "\n".join([f"**{plain(opening.conclusion)}**\n", commands, facts, *map(section, tables)])
 
 
-def html(title: str, opening: Opening, parts: Iterable[Table | Picture]) -> str:
+def html(title: str, opening: Opening, parts: Iterable[ReportTable | Picture]) -> str:
     commands = "".join(f"<pre>{escape(command)}</pre>" for command in opening.commands)
     facts = {"Command": commands, "Budget": escape(opening.budget), "Versions": escape(opening.versions)}
     body = f"<h1>{escape(opening.conclusion)}</h1>\n"
@@ -80,7 +80,7 @@ def _picture(picture: Picture) -> str:
     return f'<picture>{source}<img alt="{escape(picture.title)}" src="{wide}"></picture>\n'
 
 
-def _table(table: Table) -> str:
+def _table(table: ReportTable) -> str:
     def cell(text: str, link: str | None) -> str:
         content = escape(text)
         if link is not None:

@@ -19,7 +19,7 @@ from erl.reports import pages, tables
 from erl.reports.conclusion import opening
 from erl.reports.results import MANIFEST, StoredRun, load_results, read_cpu_seconds, read_manifest, varying
 from erl.reports.statistics import Estimate
-from erl.reports.tables import Table
+from erl.reports.tables import ReportTable
 from erl.runs import verdict
 from erl.runs.files.table import to_csv
 from erl.storage import write_atomically, writing
@@ -43,7 +43,7 @@ class Report:
     """results.csv: one for each run."""
     conclusion: str
     """The sentence that the report opens with."""
-    _tables: list[Table]
+    _tables: list[ReportTable]
 
     def __repr__(self) -> str:
         return f"<Report {self.path}: {self.conclusion}>"
@@ -71,7 +71,7 @@ def report(*folders: PathLike, out: PathLike | None = None) -> Report:
     estimates, unit = tables.aggregate(tables.finished_scores(results), scale)
     first = opening(results, estimates, [str(command) for manifest in manifests for command in manifest["commands"]])
     parts = _parts(results, estimates, unit, target / "figures")
-    shown = [part for part in parts if isinstance(part, Table)]
+    shown = [part for part in parts if isinstance(part, ReportTable)]
     title = ", ".join(path.resolve().name for path in paths)
     _write(target / "report.md", pages.markdown(first, shown))
     _write(target / "report.html", pages.html(title, first, [*parts, tables.runs_table(results, target)]))
@@ -149,18 +149,18 @@ def _row(result: StoredRun, keys: list[str], target: Path) -> dict[str, Any]:
 
 def _parts(
     results: list[StoredRun], estimates: dict[str, Estimate], unit: str, folder: Path
-) -> list[Table | pages.Picture]:
+) -> list[ReportTable | pages.Picture]:
     import matplotlib  # here: it is slow to load, and a study's workers don't need it
 
     from erl.reports import figures
 
-    def add(name: str, title: str, note: str, draw: Callable[[figures.Layout], Any]) -> None:
+    def add(name: str, title: str, note: str, draw: Callable[[figures.FigureLayout], Any]) -> None:
         if (figure := draw(figures.PAGE)) is not None:
             write_atomically(folder / f"{name}.pdf", figures.render(figure, "pdf"))
             write_atomically(folder / f"{name}.png", png := figures.render(figure, "png"))
             parts.append(pages.Picture(title, note, png, figures.render(draw(figures.PHONE), "png")))
 
-    parts: list[Table | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
+    parts: list[ReportTable | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
     parts += [tables.yardsticks_table(results), tables.evolution_table(results), tables.repertoires_table(results)]
     parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return")
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
@@ -185,4 +185,4 @@ def _parts(
             note = f"Training returns, and what paid off: {verdict.caption(result.summary)}."
             add(name, f"Inside {result.path.resolve().name}", note, partial(figures.one_run, result))
             parts.append(tables.ancestry_table(result))
-    return [part for part in parts if not isinstance(part, Table) or part.rows]
+    return [part for part in parts if not isinstance(part, ReportTable) or part.rows]

@@ -18,7 +18,7 @@ from erl.config.paths import WRITTEN_IN
 from erl.config.study import Plan, env_label
 from erl.errors import ErlError
 from erl.migrations.studies import FORMAT, migrated
-from erl.runs.files.folder import read_summary
+from erl.runs.files.folder import SPENT, read_summary
 from erl.runs.files.table import number, read_table
 from erl.storage import write_atomically
 
@@ -103,13 +103,13 @@ class StoredRun:
     @property
     def status(self) -> str:
         status = self.summary.get("status") or ("unfinished" if self.metrics else "not started")
-        short = status == "finished" and self.summary["steps"] < self.planned_steps
+        short = status in SPENT and self.summary["steps"] < self.planned_steps
         return "failed" if self.error else "unfinished" if short or status == "running" else str(status)
 
     @property
     def score(self) -> float:
         """Its final test return. NaN unless it finished: a shorter run doesn't compare."""
-        return number(self.summary.get("test_return")) if self.status in ("finished", "target_reached") else math.nan
+        return number(self.summary.get("test_return")) if self.status in (*SPENT, "target_reached") else math.nan
 
     @property
     def success_rate(self) -> float:

@@ -21,7 +21,7 @@ Scores = dict[str, dict[str, np.ndarray]]
 """By arm, then by env: the finished seeds' returns."""
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -68,7 +68,7 @@ def mean_success(results: Iterable[StoredRun]) -> float:
     return _mean(result.success_rate for result in results)
 
 
-def returns_table(results: list[StoredRun]) -> Table:
+def returns_table(results: list[StoredRun]) -> ReportTable:
     rows = []
     has_success = not math.isnan(mean_success(results))
     for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
@@ -90,11 +90,11 @@ def returns_table(results: list[StoredRun]) -> Table:
     header += ["success rate"] * has_success + ["population's steps", "generations", "minutes"]
     note = "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped."
     if len({result.env for result in results}) == 1:  # a column less, for a narrow screen
-        return Table("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")
-    return Table("Test return", header, rows, note)
+        return ReportTable("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")
+    return ReportTable("Test return", header, rows, note)
 
 
-def repertoires_table(results: list[StoredRun]) -> Table:
+def repertoires_table(results: list[StoredRun]) -> ReportTable:
     rows = []
     kept = [result for result in results if not math.isnan(result.tested("qd_score"))]
     for (env, arm), runs in grouped(kept, lambda r: (r.env, r.arm)).items():
@@ -102,7 +102,7 @@ def repertoires_table(results: list[StoredRun]) -> Table:
         coverage = _mean(run.tested("coverage") for run in runs)
         rows.append([env, arm, figure(score.value), _interval(score), _percent(coverage)])
     note = "From a fresh episode of each elite. Runs compare only if they set the same cells, bounds and floor."
-    return Table("Repertoires", ["env", "arm", "QD score's IQM", "95% interval", "coverage"], rows, note)
+    return ReportTable("Repertoires", ["env", "arm", "QD score's IQM", "95% interval", "coverage"], rows, note)
 
 
 def common_envs(scores: Scores) -> list[str]:
@@ -126,9 +126,9 @@ def aggregate(scores: Scores, scale: Mapping[str, float]) -> tuple[dict[str, Est
     )
 
 
-def aggregate_table(estimates: dict[str, Estimate], unit: str) -> Table:
+def aggregate_table(estimates: dict[str, Estimate], unit: str) -> ReportTable:
     rows = [[arm, figure(value.value), _interval(value)] for arm, value in estimates.items()]
-    return Table(
+    return ReportTable(
         "Over all envs",
         ["arm", "IQM", "95% interval"],
         rows,
@@ -151,7 +151,7 @@ def compare(scores: Scores, first: str, second: str) -> tuple[Estimate, str]:
     return probability, BETTER if probability.value > 0.5 else "worse"
 
 
-def comparison_table(scores: Scores) -> Table:
+def comparison_table(scores: Scores) -> ReportTable:
     rows, pairs = [], itertools.combinations(scores, 2)
     for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
         if scores[first].keys() & scores[second].keys():
@@ -161,20 +161,24 @@ def comparison_table(scores: Scores) -> Table:
     note = "The probability that a run of one arm beats a run of the other. "
     note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env. "
     note += "It allows for the number of pairs, so more arms need more seeds."
-    return Table("Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note)
+    return ReportTable(
+        "Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note
+    )
 
 
-def trouble_table(results: list[StoredRun]) -> Table:
+def trouble_table(results: list[StoredRun]) -> ReportTable:
     rows = [
         [r.env, r.arm, str(r.seed), r.status, figure(r.latest("steps")), figure(r.latest("test_return")), r.error]
         for r in results
         if math.isnan(r.score)
     ]
     header = ["env", "arm", "seed", "status", "steps", "latest test", "error"]
-    return Table("Runs that have not finished", header, rows, "They are in the curves, and not in the statistics.")
+    return ReportTable(
+        "Runs that have not finished", header, rows, "They are in the curves, and not in the statistics."
+    )
 
 
-def runs_table(results: list[StoredRun], page_folder: Path) -> Table:
+def runs_table(results: list[StoredRun], page_folder: Path) -> ReportTable:
     rows, links = [], {}
     for row, result in enumerate(results):
         folder = Path(os.path.relpath(result.path, page_folder)).as_posix()
@@ -186,20 +190,20 @@ def runs_table(results: list[StoredRun], page_folder: Path) -> Table:
         if has_curve:
             links[row, 3] = f"{folder}/curve.png"
     note = "A run links to its folder, which the commands play and export take."
-    return Table("Runs", ["run", "arm", "test return", "", "trend", "env"], rows, note, links)
+    return ReportTable("Runs", ["run", "arm", "test return", "", "trend", "env"], rows, note, links)
 
 
-def yardsticks_table(results: list[StoredRun]) -> Table:
+def yardsticks_table(results: list[StoredRun]) -> ReportTable:
     rows = []
     for env, runs in grouped(results, lambda r: r.env).items():
         random, solved = (_mean(number(run.summary.get(key)) for run in runs) for key in verdict.YARDSTICKS)
         if not (math.isnan(random) and math.isnan(solved)):
             rows.append([env, figure(random), figure(solved)])
     note = "Random play is the mean of the warm-up's episodes."
-    return Table("For comparison", ["env", *verdict.YARDSTICKS.values()], rows, note)
+    return ReportTable("For comparison", ["env", *verdict.YARDSTICKS.values()], rows, note)
 
 
-def evolution_table(results: list[StoredRun]) -> Table:
+def evolution_table(results: list[StoredRun]) -> ReportTable:
     rows = []
     for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
         if generations := [row for run in runs for row in run.generations]:
@@ -212,16 +216,16 @@ def evolution_table(results: list[StoredRun]) -> Table:
         "and other children: those that beat their parents. Novelty: generations in which it helped to choose parents. "
         "Saved policies: those made by the population."
     )
-    return Table("What evolution did", header, rows, note)
+    return ReportTable("What evolution did", header, rows, note)
 
 
-def ancestry_table(result: StoredRun) -> Table:
+def ancestry_table(result: StoredRun) -> ReportTable:
     champions = read_table(result.path / "champions.csv")
     rows = [
         [figure(number(c["steps"])), c["side"], c["source"], figure(number(c["return"])), c["ancestry"]]
         for c in champions[-10:]
     ]
     note = f"The latest {len(rows)} of {len(champions)}. Ancestry runs from an origin through each operator."
-    return Table(
+    return ReportTable(
         f"Champions of {result.path.resolve().name}", ["step", "side", "source", "return", "ancestry"], rows, note
     )

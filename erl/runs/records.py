@@ -126,6 +126,7 @@ def champion_policy(training: Training, choice: Choice) -> Policy:
         {
             "name": stored["env"],
             "kwargs": stored["env_kwargs"],
+            "withheld": [],
             "values": kwargs_to_plain(training.curriculum.values),
             "action_bounds": config.action_bounds,
             "action_repeat": config.action_repeat,

@@ -30,6 +30,10 @@ class RunConfig:
         training.resolve = self._resolve
 
     @property
+    def in_effect(self) -> Config:
+        return self._training.config.with_values({"changes": tuple(self._changes)})
+
+    @property
     def stored(self) -> Config:
         """That of a run limited by time has the steps that it has reached."""
         reached = {"steps": max(1, self._training.steps)} if self._resolved.is_timed else {}

@@ -90,8 +90,9 @@ class Trainer:
         self._checkpoint_seconds = checked(checkpoint_seconds, Duration, "checkpoint_seconds")
         forget_edited_files()
         has_deadline, trust = math.isfinite(self._deadlines.play), checked(trust or False, bool, "trust")
+        resume = False if resume is None else resume
         request, folder, resuming = read_request(
-            config, {"env": env} | settings, out, resume or False, options.overwrite, has_deadline, trust
+            config, {"env": env} | settings, out, resume, options.overwrite, has_deadline, trust
         )
         self.path: Path = folder.path
         self._status = "running"
@@ -132,7 +133,7 @@ class Trainer:
     @property
     def config(self) -> Config:
         """The settings that are in effect."""
-        return self._result.config if self._result and not self._opened else self._run.training.config
+        return self._result.config if self._result and not self._opened else self._run.config.in_effect
 
     @property
     def done(self) -> bool:

@@ -39,7 +39,7 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-class _Deferred:
+class _LazyTask:
     def __init__(self, call: Callable[[], Any]) -> None:
         self.result = call
 
@@ -59,7 +59,7 @@ class InlinePool:
         self.service = factory(0)
 
     def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
-        return _Deferred(lambda: getattr(self.service, method)(*args))
+        return _LazyTask(lambda: getattr(self.service, method)(*args))
 
     def close(self) -> None:
         self.service.close()

@@ -1,5 +1,6 @@
 """`check --device` on the CPU, where a plain function stands for a CUDA graph."""
 
+import functools
 import re
 
 import pytest
@@ -20,7 +21,9 @@ def graphed(monkeypatch):
     monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
 
     def check(capture):
-        monkeypatch.setattr(TD3, "choose_engine", lambda self: Graphed(self, capture))
+        engine = functools.cached_property(lambda learner: Graphed(learner, capture))
+        engine.__set_name__(TD3, "engine")
+        monkeypatch.setattr(TD3, "engine", engine)
         return inline("check", "--device", "cpu")
 
     return check

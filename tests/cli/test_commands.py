@@ -7,17 +7,20 @@ import termios
 
 import pytest
 
+from erl.cli.checks.env import check_env
+from erl.config.layers import build_config
 from tests.cli.inline import command_status, inline
 from tests.support import SMALL_FLAGS, cli, command
+from tests.toys.awkward import Spaces
 
 
 def test_a_run_reports_plainly_leaves_no_stray_file_and_can_be_played(tmp_path):
     result = cli(
-        "run", "--env", "HalfCheetah-v4", "--steps", "7k", *SMALL_FLAGS, "--set", "learner.updates_per_step=0.1"
+        "run", "--env", "HalfCheetah-v4", "--steps", "9k", *SMALL_FLAGS, "--set", "learner.updates_per_step=0.1"
     )
     assert result.returncode == 0
     assert [line for line in result.stderr.splitlines() if not line.startswith(("Compiling", "On auto"))] == []
-    assert re.search(r"7,000/7,000 steps .* steps/s .* left  (learner|population) .* champion", result.stdout)
+    assert re.search(r"9,000/9,000 steps .* steps/s .* left  (learner|population) .* champion", result.stdout)
     assert "Test return" in result.stdout and "\x1b" not in result.stdout
     assert os.listdir(tmp_path) == ["runs"]
     played = inline("play", result.stdout.split("Folder: ")[1].splitlines()[0], "--episodes", "2")
@@ -87,6 +90,11 @@ def test_check_reports_on_a_sound_env():
         r"time limit +200",
     ):
         assert re.search(pattern, result.stdout)
+
+
+def test_check_tells_of_a_limit_that_the_env_keeps_by_itself(monkeypatch):
+    monkeypatch.setattr("erl.cli.checks.env._STEPS", 50)
+    assert "by itself, after up to 5 steps" in dict(check_env(build_config(env=Spaces)).facts)["time limit"]
 
 
 def test_check_names_what_is_wrong(tmp_path):

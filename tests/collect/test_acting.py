@@ -3,10 +3,10 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, Tuple
 
-from erl.collect.acting import CompiledActors
+from erl.collect.acting import CompiledActors, CompiledNetworks
 from erl.collect.collector import actors_for
 from erl.collect.config import ExplorationConfig
-from erl.collect.noise import Noise, SlotNoise
+from erl.collect.noise import Noise, NoiseTables
 from erl.collect.torch_acting import TorchActors
 from erl.envs.arrays import Arrays, Tensors
 from erl.envs.interface import Row, Tick
@@ -17,6 +17,36 @@ from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode
 
 AGENTS = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (2,)), Tuple([Box(-1, 1, (1,)), Discrete(4)]))
+
+
+def alone(blueprint, players, segment, noise):
+    """The actions [T, action] of one episode: through the kernel that `Solo` calls, or else in one slot."""
+    actions = np.zeros_like(noise)
+    if blueprint.beyond_kernels is None:
+        act = CompiledNetworks(blueprint).bind(players)
+        for t in range(len(noise)):
+            assert act(t, segment.vector[t], segment.mask[t] if blueprint.spec.mask else actions[t] < 9, noise, actions)
+        return actions
+    return in_one_slot(actors_for(blueprint, 9, "cpu", Arrays(), slots=1), players, segment, noise)
+
+
+def in_one_slot(actors, players, segment, noise):
+    actors.load([players])
+    actors.assign(np.zeros(1, int))
+    rows = (Row(*(getattr(segment, name)[t, None] for name in Row._fields)) for t in range(len(noise)))
+    return np.concatenate([actors.act(tick_of(row, np.array([t == 0])), noise[t, None]) for t, row in enumerate(rows)])
+
+
+def tick_of(row, begins):
+    return Tick(*[None] * 5, begins | True, row, None, begins, begins)
+
+
+def in_pytorch(blueprint, slots):
+    return TorchActors(TeamNetwork(blueprint, seed=5), slots, Arrays())
+
+
+def noise_of(blueprint, jobs, slots=1, **settings):
+    return Noise(NoiseTables(blueprint, ExplorationConfig(**settings)), jobs, slots)
 
 
 @pytest.mark.parametrize(
@@ -31,13 +61,9 @@ def test_compiled_acting_equals_pytorchs(actor):
     network.genome += torch.tensor(rng.normal(0, 0.1, len(network.genome)))  # a linear path starts at zero
     players, episode = [network.player(0), network.player(1)], random_episode(spec, 20, rng)
     players = [p._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))) for p in players]
-    noise, results = rng.normal(0, 0.3, (20, spec.action)).astype("f"), []
-    for actors in CompiledActors(blueprint), TorchActors(TeamNetwork(blueprint, seed=5)):
-        act, actions = actors.start(players), np.zeros_like(noise)
-        for t in range(20):
-            assert act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
-        results.append(actions)
-    np.testing.assert_allclose(*results, atol=1e-5)
+    noise = rng.normal(0, 0.3, (20, spec.action)).astype("f")
+    expected = in_one_slot(in_pytorch(blueprint, 1), players, episode, noise)
+    np.testing.assert_allclose(alone(blueprint, players, episode, noise), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +71,7 @@ def test_compiled_acting_equals_pytorchs(actor):
 )
 def test_noise_has_its_closed_form_deviation_and_correlation(process, deviation, correlation):
     blueprint = blueprint_of()
-    noise = Noise(blueprint, ExplorationConfig(process=process), Job((TeamNetwork(blueprint, 0).player(0),), 3, 0.2))
+    noise = noise_of(blueprint, [Job((TeamNetwork(blueprint, 0).player(0),), 3, 0.2)], process=process)
     x = np.concatenate([noise.block() for _ in range(300)])[:, 0]
     assert x.std() == pytest.approx(deviation, rel=0.03)
     assert np.corrcoef(x[:-1], x[1:])[0, 1] == pytest.approx(correlation, abs=0.02)
@@ -72,34 +98,29 @@ def test_many_slots_in_one_call_act_as_each_would_alone(agents, actor, arrays):
     team = rng.permutation(np.repeat(range(5), [35, 5, 2, 1, 1]))
     episodes = [random_episode(spec, 6, rng) for _ in team]
     noise = rng.normal(0, 0.1, (6, len(team), spec.action)).astype("f")
-    single, alone = actors_for(blueprint, 9, "cpu"), np.zeros_like(noise)
+    expected = np.zeros_like(noise)
     for slot, episode in enumerate(episodes):
-        for t in range(6):
-            if t in (0, 3 + slot % 2):
-                act, start = single.start([players[team[slot]]]), t
-            row = Row(episode.vector[t], episode.pixels[t], episode.mask[t])
-            act(t - start, row, noise[t : t + 1, slot], alone[t : t + 1, slot])
+        for start, stop in (0, 3 + slot % 2), (3 + slot % 2, 6):
+            own = np.ascontiguousarray(noise[start:stop, slot])
+            expected[start:stop, slot] = alone(blueprint, [players[team[slot]]], episode.between(start, stop), own)
 
-    actors = actors_for(blueprint, 9, "cpu", arrays).in_slots(len(team), arrays)
+    actors = actors_for(blueprint, 9, "cpu", arrays, len(team))
     actors.load([[player] for player in players])
+    actors.assign(arrays.put(team, "int64"))
     for t in range(6):
         parts = (np.stack([getattr(episode, name)[t] for episode in episodes]) for name in Row._fields)
         row = Row(*(arrays.put(part, part.dtype.name) for part in parts))
         begins = arrays.put([t in (0, 3 + slot % 2) for slot in range(len(team))], "bool")
-        tick = Tick(*[None] * 5, begins | True, row, None, begins, begins)
-        together = actors.act(tick, arrays.put(team, "int64"), arrays.put(noise[t], "float32"))
-        np.testing.assert_allclose(arrays.get(together), alone[t], atol=1e-5)
+        together = actors.act(tick_of(row, begins), arrays.put(noise[t], "float32"))
+        np.testing.assert_allclose(arrays.get(together), expected[t], atol=1e-5)
 
 
 def test_each_slot_gets_its_teams_noise():
     blueprint = blueprint_of((Box(-1, 1, (1,)), Tuple([Box(-1, 1, (1,)), Discrete(2)])))
-    players, noise = (
-        TeamNetwork(blueprint, 0).players(),
-        SlotNoise(blueprint, ExplorationConfig(correlation=0.5), Arrays()),
-    )
+    players = TeamNetwork(blueprint, 0).players()
 
     def draws(*jobs):
-        noise.load(jobs, slots=100 * len(jobs))
+        noise = noise_of(blueprint, jobs, slots=100 * len(jobs))
         ticks = np.array([noise.draw(np.repeat(range(len(jobs)), 100)) for _ in range(200)])
         return np.split(ticks, len(jobs), axis=1)
 
@@ -118,7 +139,7 @@ def test_each_slot_gets_its_teams_noise():
 def test_many_actions_share_the_noise_of_a_few(actions, dimensions, squared_length):
     blueprint = blueprint_of((Box(-1, 1, (1,)), Box(-1, 1, (actions,))))
     job = Job((TeamNetwork(blueprint, 0).player(0),), 3, 1.0)
-    noise = Noise(blueprint, ExplorationConfig(dimensions=dimensions), job)
+    noise = noise_of(blueprint, [job], dimensions=dimensions)
     assert np.square([noise.block() for _ in range(100)]).sum(axis=2).mean() == pytest.approx(squared_length, rel=0.04)
 
 
@@ -130,7 +151,7 @@ def sampling_sac(blueprint):
 
 
 @pytest.mark.parametrize("slots", [1, 3, 40])
-@pytest.mark.parametrize("acting", [CompiledActors, lambda blueprint: TorchActors(TeamNetwork(blueprint, 5))])
+@pytest.mark.parametrize("acting", [CompiledActors, in_pytorch])
 def test_an_explorer_plays_the_action_that_sacs_target_samples(acting, slots):
     blueprint = blueprint_of(*AGENTS, AGENTS[0], sides={"x": ["a1"], "y": ["a0", "a2"]})
     learner, rng = sampling_sac(blueprint), np.random.default_rng(0)
@@ -140,26 +161,22 @@ def test_an_explorer_plays_the_action_that_sacs_target_samples(acting, slots):
         given = [torch.tensor(part) for part in (episode.vector, episode.mask, noise)]
         sampled = torch.cat([learner.sample(i, now, *given).action for i in learner.agents], dim=1).numpy()
 
-    actors, explorers, means = acting(blueprint), learner.explorers(), learner.network.players()
-    alone = np.zeros((2, *noise.shape), "f")
-    for players, actions in zip((explorers, means), alone, strict=True):
-        act = actors.start(players)
-        for t in range(len(noise)):
-            act(t, Row(episode.vector[t], episode.pixels[t], episode.mask[t]), noise, actions)
-    np.testing.assert_allclose(alone[0], sampled, atol=1e-4)
+    teams, team = (learner.explorers(), learner.network.players()), np.arange(2 * slots) % 2
+    expected = np.array([alone(blueprint, players, episode, noise) for players in teams])
+    np.testing.assert_allclose(expected[0], sampled, atol=1e-4)
 
-    in_slots, team, everyone = actors.in_slots(2 * slots, Arrays()), np.arange(2 * slots) % 2, np.ones(2 * slots, bool)
-    in_slots.load([explorers, means])
-    tick = Tick(*[None] * 5, everyone, Row(episode.vector, episode.pixels, episode.mask), None, everyone, everyone)
-    np.testing.assert_allclose(in_slots.act(tick, team, noise), alone[team, range(2 * slots)], atol=1e-4)
+    actors = acting(blueprint, 2 * slots)
+    actors.load(teams)
+    actors.assign(team)
+    tick = tick_of(Row(episode.vector, episode.pixels, episode.mask), np.ones(2 * slots, bool))
+    np.testing.assert_allclose(actors.act(tick, noise), expected[team, range(2 * slots)], atol=1e-4)
 
 
 def test_an_explorers_noise_is_standard_and_independent_and_its_opponents_is_the_usual():
     blueprint = blueprint_of(AGENTS[1], AGENTS[0], sides={"x": ["a0"], "y": ["a1"]})
-    learner, config = sampling_sac(blueprint), ExplorationConfig()
+    learner = sampling_sac(blueprint)
     job = Job((learner.explorers()[0], learner.network.player(1)), 3, 0.2)
-    single, slots = Noise(blueprint, config, job), SlotNoise(blueprint, config, Arrays())
-    slots.load([job], slots=1)
+    single, slots = noise_of(blueprint, [job]), noise_of(blueprint, [job])
     in_one = np.concatenate([single.block() for _ in range(100)])
     for x in in_one, np.concatenate([slots.draw(np.zeros(1, int)) for _ in in_one]):
         assert x.std(axis=0) == pytest.approx([1, *[np.pi / 6**0.5] * 4, 0.2, 0.2], rel=0.05)  # Gumbel's in between

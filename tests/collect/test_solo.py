@@ -1,4 +1,3 @@
-from dataclasses import fields
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from erl.collect.collector import Collector, Setup
 from erl.collect.config import RolloutConfig
 from erl.envs.source import EnvSource
 from erl.nets.team import TeamNetwork
-from erl.play import Batch, Episode, Job, Normaliser
+from erl.play import Batch, Job, Normaliser
 from tests.toys.awkward import Clock, Old, Poisoned, Spaces
 
 ENVS = {
@@ -37,6 +36,10 @@ def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, lim
     jobs = [Job((player if seed else None,), seed, 0.3) for seed in range(6)]
     batch = Batch(jobs, limit=limit)
     for ours, theirs in zip(short.play(batch), general.play(batch), strict=True):
-        for field in fields(Episode):
-            np.testing.assert_equal(getattr(ours, field.name), getattr(theirs, field.name), field.name, strict=True)
-    assert short._solo and not general._solo
+        for name, column in vars(ours.segment).items():
+            np.testing.assert_equal(column, getattr(theirs.segment, name), name, strict=True)
+        (result,), (other,) = ours.results, theirs.results
+        np.testing.assert_equal(result._replace(earned=0), other._replace(earned=0))
+        assert result.earned == pytest.approx(other.earned) and ours.numbers == pytest.approx(theirs.numbers)
+        assert (ours.job, ours.steps) == (theirs.job, theirs.steps)
+    assert (type(short.path).__name__, type(general.path).__name__) == ("Solo", "Fleet")

@@ -3,10 +3,11 @@ import runpy
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from erl.config import yaml_text
+from erl.config import yaml_text, yaml_types
 from erl.config.layers import build_config, presets
 from erl.errors import ErlError
 from tests.support import ROOT
@@ -34,6 +35,9 @@ def load(content, name="mes réglages.yaml"):
         CLEAN + "replay:\nenv_kwargs:\n",
         AS_JSON,
         CLEAN.replace(": ", ":\t").replace("\n", "\t# note\n\t\n"),
+        CLEAN.replace("\n", "\t\r\n\t# it's a note\r\n"),
+        "\t" + AS_JSON,
+        "%YAML 1.1\n---\n" + CLEAN + "...\n",
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(content):
@@ -51,9 +55,15 @@ def test_json_is_read_as_the_json_module_reads_it():
     assert load(json.dumps({"env_kwargs": kwargs}), "c.json").env_kwargs == kwargs
 
 
+def test_unquoted_words_have_their_usual_types():
+    words = "[yes, Off, y, 010, -.5e1, 1:30, 2020-01-01, 0x10, ~, 'a\tb',\n\t\"\\uDCE9\"]"
+    expected = [True, False, "y", 10, -5.0, "1:30", "2020-01-01", "0x10", None, "a\tb", "\udce9"]
+    assert yaml_text.parse(f"-\t{words}", "text")[0] == [expected]
+
+
 def test_the_deepest_config_that_is_accepted_reads_back():
     config = load("env_kwargs." + "a." * 30 + "b: 1")
-    assert load(yaml_text.dump(config.stored())) == config
+    assert load(yaml_types.dump(config.stored())) == config
     assert config.stored()["env_kwargs"] == config.env_kwargs
 
 
@@ -82,7 +92,7 @@ BOMB = "env_kwargs:\n  a0: &a0 [x, x]\n" + "".join(
         ("steps: yes\n", "should be a number"),
         ("learner: {tau: .nan}\n", "learner.tau is nan"),
         ("learner: 3\n", "a section of settings"),
-        ("actor:\n\thidden: 3\n", "line 2"),
+        ("actor:\n\thidden: 3\n", "line 2: it is indented with a tab"),
         ("- 1\n", "expected `key: value`"),
         ("extends: tdd3\n", "c.yaml, line 1: tdd3 is neither a preset nor a file. Did you mean td3?"),
         ("extends: c.yaml\n", "extends itself"),
@@ -123,7 +133,7 @@ def test_later_layers_win_and_paths_follow_their_file():
 
 @pytest.mark.parametrize("name", presets())
 def test_a_stored_config_reads_back_the_same(name):
-    assert load(yaml_text.dump(build_config(name).stored())) == build_config(name)
+    assert load(yaml_types.dump(build_config(name).stored())) == build_config(name)
 
 
 @given(
@@ -133,7 +143,7 @@ def test_a_stored_config_reads_back_the_same(name):
     )
 )
 def test_env_kwargs_keep_their_types_through_a_stored_config(kwargs):
-    assert yaml_text.parse(yaml_text.dump(kwargs), "text")[0] == kwargs
+    assert yaml_text.parse(yaml_types.dump(kwargs), "text")[0] == kwargs == yaml.safe_load(yaml_types.dump(kwargs))
 
 
 def test_the_page_of_settings_is_current():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import erl
-from erl.config import yaml_text
+from erl.config import yaml_types
 from erl.config.layers import build_config
 from erl.config.paths import is_free_form, with_paths
 from erl.system.plain import from_plain
@@ -41,12 +41,12 @@ class Rules:
 def test_arguments_keep_their_types_through_json_and_yaml():
     stored = build_config(env_kwargs=KWARGS).stored()
     assert repr(from_plain(json.loads(json.dumps(stored["env_kwargs"], allow_nan=False)))) == repr(KWARGS)
-    Path("c.yaml").write_text(yaml_text.dump(stored))
+    Path("c.yaml").write_text(yaml_types.dump(stored))
     assert repr(build_config("c.yaml").env_kwargs) == repr(KWARGS)
 
 
 def test_a_resumed_or_evaluated_env_gets_the_same_arguments_passed_again_or_not(monkeypatch):
-    monkeypatch.setattr("erl.envs.source._find", lambda name: recording)
+    monkeypatch.setattr("erl.envs.source.find_env", lambda name: recording)
     SEEN.clear()
     run = train("Recording-v0", steps=100, env_kwargs=KWARGS)
     erl.train(resume=run.path, steps=150, workers=0)
@@ -59,7 +59,7 @@ def test_a_resumed_or_evaluated_env_gets_the_same_arguments_passed_again_or_not(
 
 @pytest.mark.parametrize("value", [Rules(), [1, {"rules": Rules()}], json.loads, np.zeros(60_000)], ids=type)
 def test_what_cannot_be_stored_is_asked_for_by_its_key(value, monkeypatch):
-    monkeypatch.setattr("erl.envs.source._find", lambda name: recording)
+    monkeypatch.setattr("erl.envs.source.find_env", lambda name: recording)
     run = train("Recording-v0", steps=50, env_kwargs={"extra": value})
     with pytest.raises(erl.ErlError, match=r"env_kwargs\.extra .* Pass it again"):
         erl.train(resume=run.path, steps=100, workers=0)

@@ -65,14 +65,14 @@ def test_an_env_of_tensors_plays_without_waiting_for_the_gpu_and_keeps_its_rows_
     with erl.Trainer(**options) as trainer:
         for _ in range(4):
             trainer.round()
-        fleet = trainer._rollouts.pool.service.fleet
+        fleet = trainer._run.rollouts.pool.service.path
         tape = TurnTape(fleet._codec, fleet._arrays)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            fleet._play_on_device(tape, steps=32)
+            fleet._play_on_device(tape, steps=32, deadline=math.inf)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        assert tape.after[-1].row.vector.is_cuda and trainer._loop.replay.device.type == "cuda"
+        assert tape.after[-1].row.vector.is_cuda and trainer._run.training.replay.device.type == "cuda"
 
 
 def test_a_failed_capture_leaves_its_stream_and_names_its_cause(caplog):

@@ -71,3 +71,24 @@ def test_an_empty_list_gives_the_actor_every_key():
 def test_wrong_keys_are_refused(keys, message):
     with pytest.raises(erl.ErlError, match=message):
         train(Luck, critic_only=keys)
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (Luck, {"wrappers": ["FlattenObservation"]}),
+        (lambda: gymnasium.wrappers.FlattenObservation(Luck()), {"num_envs": 2}),
+        (lambda: gymnasium.vector.SyncVectorEnv([lambda: gymnasium.wrappers.FlattenObservation(Luck())] * 2), {}),
+    ],
+)
+def test_a_wrapper_may_show_the_actor_the_key_only_if_that_is_asked_for(env, options):
+    with pytest.raises(erl.ErlError, match="FlattenObservation mixes the key critic"):
+        train(env, **options)
+    assert train(env, steps=50, critic_only=[], **options).policy.observation_space.shape == (2,)
+
+
+def test_a_wrapper_may_drop_the_key():
+    def make():
+        return gymnasium.wrappers.TransformObservation(Luck(), lambda seen: seen["sign"], Box(-1, 1, (1,)))
+
+    assert train(make, steps=50).policy.observation_space.shape == (1,)

@@ -151,7 +151,7 @@ def test_demos_outlast_the_steps_that_come_after_them():
     options = small("Pendulum-v1", demos="demos.npz", imitate_demos=False, pop_size=0, set={"replay.capacity": 500})
     with erl.Trainer(**options) as trainer:
         trainer.run()
-        held = trainer._loop.replay.columns["vector"]
+        held = trainer._run.training.replay.columns["vector"]
     assert {row.tobytes() for row in arrays["observations"]} <= {row.tobytes() for row in np.asarray(held)}
 
 

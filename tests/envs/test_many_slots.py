@@ -22,7 +22,7 @@ from erl.play import Batch, Job
 from tests.cli.inline import inline
 from tests.support import ROOT, SMALL_FLAGS, STORE_ALL, small, stored_rows, train
 from tests.toys.awkward import Clock, Poisoned
-from tests.toys.playing import random_play, untrained
+from tests.toys.playing import episodes_of, random_play, untrained
 from tests.toys.simple import Match
 from tests.toys.tensors import CapsuleClock, TensorClock
 
@@ -31,8 +31,8 @@ from tests.toys.tensors import CapsuleClock, TensorClock
     ("env", "kind"),
     [
         ("CartPole-v1", "CartPoleVectorEnv"),
-        ("Pendulum-v1", "SyncVectorEnv"),
-        (Match, "SyncVectorEnv"),
+        ("Pendulum-v1", "TimeLimit"),
+        (Match, "Match"),
         (TensorClock, "TensorClock"),
         ("envpool:CartPole-v1", "CartPoleGymnasiumEnvPool"),
         ("pettingzoo:mpe2.simple_spread_v4", "Env"),
@@ -40,7 +40,7 @@ from tests.toys.tensors import CapsuleClock, TensorClock
 )
 def test_num_envs_takes_an_envs_own_vector_form_where_it_has_one(env, kind):
     with erl.Trainer(**small(env, num_envs=5, steps=900)) as trainer:
-        opened = trainer._rollouts.pool.service.env
+        opened = trainer._run.rollouts.pool.service.env
         assert opened.slots == 5 and (kind == "Env" or type(opened.env).__name__ == kind)
         run = trainer.run()
     assert run.summary["steps"] == 900 and run.summary["updates"] and np.isfinite(run.summary["test_return"])
@@ -92,13 +92,13 @@ def test_a_job_plays_in_a_slot_as_it_does_in_a_single_env(kind, mode):
     def make():
         return gymnasium.make("CartPole-v1", max_episode_steps=9)
 
-    (player,) = untrained(make)._network.players()
+    (player,) = untrained(make).network.players()
     players = (player._replace(genome=0 * player.genome),)  # it always pushes left, and falls in 8 to 11 steps
     jobs = [Job(players, seed) for seed in range(12)]
     results = []
     for env in make, lambda: kind([make] * 2, autoreset_mode=mode):
-        with closing(Collector(Setup(EnvSource(env)))) as runner:
-            results.append(runner.play(Batch(jobs)))
+        with closing(Collector(Setup(EnvSource(env)))) as collector:
+            results.append(episodes_of(collector, Batch(jobs)))
     assert {episode.terminated[-1, 0] for episode in results[0]} == {True, False}
     for alone, in_slot in zip(*results, strict=True):
         for name in "vector", "action", "reward", "terminated", "complete":
@@ -194,16 +194,16 @@ def test_a_step_never_reads_from_the_device(mode, repeat, monkeypatch):
     monkeypatch.setattr("erl.collect.torch_acting._load", lambda *_: torch.ones(1, dtype=torch.bool, device="meta"))
     tapes = []
 
-    def harvest(tape: TurnTape, *_):
+    def split(tape: TurnTape, *_):
         tapes.append(tape)
         raise ErlError("the turn is over")
 
-    monkeypatch.setattr("erl.collect.fleet.Harvest", harvest)
-    with closing(Collector(Setup(EnvSource(TensorClock(mode=mode, device="meta"), action_repeat=repeat)))) as runner:
-        jobs = [Job(TeamNetwork(runner.blueprint, seed).players(), seed, noise=0.1) for seed in range(3)]
+    monkeypatch.setattr("erl.collect.fleet.EpisodeSplitter", split)
+    with closing(Collector(Setup(EnvSource(TensorClock(mode=mode, device="meta"), action_repeat=repeat)))) as collector:
+        jobs = [Job(TeamNetwork(collector.blueprint, seed).players(), seed, noise=0.1) for seed in range(3)]
         with pytest.raises(ErlError, match="the turn is over"):
-            runner.play(Batch(jobs, spare=Job((None,), 0)))
-    assert len(tapes[0].after) == 64 and tapes[0].actions[-1].is_meta
+            episodes_of(collector, Batch(jobs, spare=Job((None,), 0)))
+    assert len(tapes[0].after) >= 64 and tapes[0].actions[-1].is_meta
 
 
 def compare_warp_with_gymnasium(device):

@@ -13,6 +13,7 @@ from erl.play import Batch, Job
 from tests.cli.inline import command_status
 from tests.support import small, train
 from tests.toys.awkward import Clock
+from tests.toys.playing import episodes_of
 from tests.toys.teams import Lists, Shifts
 
 
@@ -31,17 +32,17 @@ class Counter(gymnasium.Env):
 
 
 def played(env, repeat, episodes=1):
-    runner = Collector(Setup(EnvSource(env, action_repeat=repeat)))
-    return runner, runner.play(Batch([Job((None,), seed) for seed in range(episodes)]))
+    collector = Collector(Setup(EnvSource(env, action_repeat=repeat)))
+    return collector, episodes_of(collector, Batch([Job((None,), seed) for seed in range(episodes)]))
 
 
 def test_a_decision_earns_its_steps_rewards_and_stops_at_the_time_limit():
     env = Counter()
-    runner, (episode,) = played(TimeLimit(env, 7), 3)
+    collector, (episode,) = played(TimeLimit(env, 7), 3)
     assert episode.vector[:, 0].tolist() == [0, 3, 6, 7]
     assert episode.reward[:, 0].tolist() == [1 + 2 + 3, 4 + 5 + 6, 7]
     assert env.got == np.repeat(episode.action, 3)[:7].tolist()
-    assert runner.facts().time_limit == 3 and episode.complete and not episode.terminated.any()
+    assert collector.facts().time_limit == 3 and episode.complete and not episode.terminated.any()
 
 
 @pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode)
@@ -83,7 +84,7 @@ def test_a_run_counts_decisions_and_its_policy_is_played_with_its_repeat():
 def test_workers_play_and_check_all_repeat(capsys, monkeypatch):
     monkeypatch.setattr("erl.cli.checks.env._STEPS", 10)
     with erl.Trainer(**small("Pendulum-v1", steps=50, action_repeat=4, workers=1)) as trainer:
-        assert trainer._rollouts.facts.time_limit == 50
+        assert trainer._run.rollouts.facts.time_limit == 50
         run = trainer.run()
     assert command_status("play", run.path, "--episodes", 1) == 0
     assert "in 50 steps" in capsys.readouterr().out

@@ -6,7 +6,7 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 import erl
 from erl.collect.collector import Collector, Setup
@@ -14,8 +14,8 @@ from erl.envs.source import EnvSource
 from erl.play import Batch, Job
 from tests.cli.inline import inline
 from tests.support import SMALL_FLAGS, small, stored_rows, train
-from tests.toys.awkward import Clock
-from tests.toys.playing import random_play
+from tests.toys.awkward import Clock, Spaces
+from tests.toys.playing import episodes_of, random_play
 from tests.toys.simple import Match
 from tests.toys.teams import Shifts
 
@@ -45,8 +45,8 @@ class SaysItOnce(Match):
 
 
 def test_a_repeated_action_keeps_what_its_earlier_steps_said():
-    with closing(Collector(Setup(EnvSource(SaysItOnce, action_repeat=2)))) as runner:
-        (episode,) = runner.play(Batch([Job((None,), seed=0)]))
+    with closing(Collector(Setup(EnvSource(SaysItOnce, action_repeat=2)))) as collector:
+        (episode,) = episodes_of(collector, Batch([Job((None,), seed=0)]))
     assert episode.success and list(episode.behavior) == [7]
 
 
@@ -130,3 +130,67 @@ class MasksByMethod(Shifts):
 def test_a_teams_action_masks_method_is_obeyed():
     chosen = np.concatenate([episode.action[:, 1:4] for episode in random_play(MasksByMethod, episodes=10)])
     assert chosen.any(axis=0).tolist() == [True, False, True]
+
+
+class Masked(gymnasium.Env):
+    observation_space = Dict(action_mask=MultiBinary(2), seen=Box(0, 1, (1,)))
+    action_space = Discrete(2)
+
+    def __init__(self, also_in_info=False):
+        self.seen = {"action_mask": np.int8([1, 0]), "seen": np.ones(1, "f")}
+        self.info = {"action_mask": [1, 0]} if also_in_info else {}
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, self.info
+
+    def step(self, action):
+        return self.seen, -float(action), True, False, self.info
+
+
+def test_a_wrapper_that_hides_the_only_mask_is_refused():
+    options = {"wrappers": ["FlattenObservation"], "steps": 50}
+    with pytest.raises(erl.ErlError, match="mixes the key action_mask"):
+        train(Masked, **options)
+    assert train(Masked, env_kwargs={"also_in_info": True}, **options).summary["test_return"] == 0
+
+
+def test_a_grid_of_floats_is_stored_as_it_was_given():
+    env = Spaces(Box(0, 1, (6, 6, 3), np.float32), present=lambda seen: seen / 1000)
+    (episode,) = random_play(env)
+    np.testing.assert_allclose(episode.pixels[-1].reshape(3, 6, 6) / 255, env.seen[-1].transpose(2, 0, 1) / 1000, 1e-5)
+
+
+class BlowsUp(gymnasium.Wrapper):
+    def step(self, action):
+        if self.unwrapped.data.time > 0.12:
+            self.unwrapped.data.qvel[:] = 1e12
+        return self.env.step(action)
+
+
+def unstable():
+    return BlowsUp(gymnasium.make("HalfCheetah-v5"))
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        unstable,
+        lambda: gymnasium.wrappers.TransformObservation(unstable(), lambda x: {"x": x}, Dict(x=Box(-9e9, 9e9, (17,)))),
+        lambda: gymnasium.vector.SyncVectorEnv([unstable] * 2),
+    ],
+)
+def test_a_step_in_which_mujoco_blew_up_is_a_fault_and_is_not_stored(env):
+    (episode,) = random_play(env)
+    assert len(episode) == 3 and "became unstable at step 4" in episode.fault
+
+
+def test_an_error_of_erls_own_is_not_blamed_on_the_env(monkeypatch):
+    monkeypatch.setattr("erl.collect.noise.Noise._draw_standard", lambda noise: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        random_play(Match)
+
+
+def test_a_space_that_cannot_be_read_is_named_with_a_way_out():
+    space = Dict(image=Box(0, 1, (2,)), mission=gymnasium.spaces.Text(200))
+    with pytest.raises(erl.ErlError, match=r"mission.*DropObservation"):
+        random_play(Spaces(space))

@@ -10,7 +10,6 @@ from gymnasium import wrappers
 import erl
 from erl.collect.collector import Collector, Setup
 from erl.config.layers import build_config
-from erl.envs.source import EnvSource
 from erl.play import Batch, Job
 from erl.runs.opening.parts import env_source
 from tests.cli.inline import inline
@@ -62,13 +61,13 @@ def test_a_run_with_wrappers_equals_one_in_an_env_that_was_wrapped_by_hand():
     assert erl.evaluate(ours.policy.module, MATCH, 2) == expected
 
 
-def test_your_own_wrappers_follow_a_project_to_workers_play_and_export():
+def test_your_own_wrappers_follow_a_project_to_workers_play_and_export(monkeypatch):
     Path("project").mkdir()
     Path("project/own.py").write_text(OWN)
     Path("project/config.yaml").write_text(CONFIG)
     train(config="project/config.yaml", steps=400, out="project/run")
-    shutil.move("project", "moved")
-    run = erl.train(resume="moved/run", steps=600, workers=1)
+    monkeypatch.chdir(shutil.move("project", "moved"))
+    run = erl.train(resume="run", steps=600, workers=1)
     assert 990 < run.summary["test_return"] < 1000
     assert "return 99" in inline("play", run.path).stdout
     assert 990 < erl.evaluate(erl.load_run(run.path).policy, MATCH, 1)[0] < 1000
@@ -97,10 +96,9 @@ def test_a_function_from_python_must_be_passed_again_to_resume():
     ],
 )
 def test_arguments_that_yaml_can_write_are_enough(env, text, width):
-    slots = env_source(build_config(env=env, set=[f"wrappers={text}"])).open()
-    with closing(Collector(Setup(EnvSource(env)), env=slots)) as runner:
-        (episode,) = runner.play(Batch([Job((None,), 0)], limit=3))
-    assert episode.vector.shape[1] == width
+    with closing(Collector(Setup(env_source(build_config(env=env, set=[f"wrappers={text}"]))))) as collector:
+        (episode,) = collector.play(Batch([Job((None,), 0)], limit=3))
+    assert episode.segment.vector.shape[1] == width
 
 
 @pytest.mark.parametrize(

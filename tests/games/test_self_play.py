@@ -6,13 +6,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import erl
 from erl.config.schema import SelfPlayConfig
-from erl.envs.adapters.teams import turn_to_turn
 from erl.envs.codec.team import Codec
-from erl.play import LATEST, RANDOM, Episode, Job, Match
+from erl.play import LATEST, RANDOM, Job, Match, Played, Result, Segment
 from erl.training.league import League
+from erl.training.source import Outcome, Request
+from erl.training.turns import turn_to_turn
 from tests.cli.inline import command_status
 from tests.support import assert_same_run, blueprint_of, small, stored_rows, toy, train
-from tests.toys.games import perfect_nim
+from tests.toys.games import Nim, perfect_nim
 
 NIM = toy("games.Nim")
 
@@ -47,13 +48,14 @@ def test_a_step_runs_to_the_agents_next_turn_with_the_rewards_in_between():
     terminated = np.zeros_like(acting)
     terminated[-1] = True, False
     rows, nothing = np.arange(6.0)[:, None], np.zeros((6, 0))
-    game = Episode(rows, nothing, nothing, rows[:5] + 1, reward, acting, terminated)
-    joined = turn_to_turn(game)
+    game = Segment(rows, nothing, nothing, rows[:5] + 1, reward, acting, terminated)
+    joined = turn_to_turn(game, has_ended=False)
     assert joined.vector[:, 0].tolist() == [0, 2, 3, 3, 1, 4]
     assert joined.acting.tolist() == [[1, 0], [1, 0], [1, 0], [0, 0], [0, 1]]
     assert joined.reward.tolist() == [[3, 0], [4, 0], [24, 0], [0, 0], [0, 140]]
     assert np.argwhere(joined.terminated).tolist() == [[2, 0]]
-    assert (joined.steps, joined.earned.tolist()) == (5, [31, 310])
+    at_move_limit = turn_to_turn(game, has_ended=True)
+    assert at_move_limit.reward.sum(axis=0).tolist() == [31, 300] and at_move_limit.terminated.sum() == 2
 
 
 def league_of(**settings):
@@ -76,10 +78,10 @@ def test_the_pool_is_bounded_and_everyone_meets_it_and_random_play_in_either_sea
 
 
 def test_winning_three_games_in_four_against_random_play_is_191_elo():
-    league, nothing = league_of(), np.zeros((2, 0))
+    league, request = league_of(), Request(Job((), 0, match=Match((0,), RANDOM)), "trial")
     for game in range(4000):
-        reward = np.array([[1.0, -1.0]]) * (1 if game % 4 else -1)
-        league.rate(Job((), 0, match=Match((0,), RANDOM)), Episode(*[nothing] * 4, reward, reward != 0, reward != 0))
+        result = Result(0, 1, np.array([1.0, -1.0]) * (1 if game % 4 else -1))
+        league.rate([Outcome(request, Played(0, 1, None, (result,)))])
     assert league.rating == pytest.approx(400 * np.log10(3), abs=5)
 
 
@@ -145,6 +147,23 @@ def test_what_cannot_be_played_is_refused(options, message):
 def test_an_opponent_sees_the_observation_that_the_env_gave():
     parts = {"image": Box(0, 255, (6, 7, 3), np.uint8), "pair": Tuple([Discrete(4, start=2), MultiDiscrete([2, 3])])}
     space = Dict(parts | {"numbers": Box(-1, 1, (2, 2)), "grey": Box(0, 255, (5, 6), np.uint8)}, seed=0)
-    codec = Codec(blueprint_of((space, Discrete(2))).spec).observations[0]
+    codec = Codec(blueprint_of((space, Discrete(2))).spec)
     for observation in (space.sample() for _ in range(10)):
-        np.testing.assert_equal(codec.decode(*codec.encode(observation)), observation)
+        row, _ = codec.encode([observation], [{}])
+        np.testing.assert_equal(codec.observations[0].decode(row.vector, row.pixels), observation)
+
+
+class OneMoveEach(Nim):
+    def step(self, action):
+        mover = self.agent_selection
+        if self.truncations[mover]:
+            return self._was_dead_step(action)
+        self.agent_selection = "o"
+        if mover == "o":
+            self.rewards, self.truncations = {"x": -action, "o": action}, dict.fromkeys(self.agents, True)
+
+
+def test_a_game_that_is_cut_after_one_move_each_is_learned_from():
+    with erl.Trainer(**small(OneMoveEach)) as trainer:
+        run = trainer.run()
+    assert len(trainer.replay) > 500 and run.policy.act({"o": 5}) == {"o": 1}

@@ -51,6 +51,7 @@ def test_the_captured_update_stays_on_the_device_and_never_waits_for_it(agents, 
     draws = [torch.from_numpy(draw[0]).to("meta") for draw in learner.draw(replay, 1, np.random.default_rng(0)).arrays]
     schedules = learner.schedules(replay, 0)
     now = type(schedules)(*torch.zeros(len(fields(schedules)), device="meta"))
+    assert learner.nets.team.genome.is_meta
     with OnlyOnMeta() as watch:
         learner.step(replay, now, draws, Stages(True, True, True))
     assert watch.count > 100

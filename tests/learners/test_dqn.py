@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from stable_baselines3.common.logger import Logger
 
 from erl.collect.config import ExplorationConfig
-from erl.collect.noise import Noise
+from erl.collect.noise import Noise, NoiseTables
 from erl.errors import ErlError
 from erl.learners import DQN
 from erl.learners.experience import Experience
@@ -16,7 +16,7 @@ from erl.nets import flat
 from erl.nets.heads import to_action
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import gradients
-from erl.play import Episode, Job, Sampling
+from erl.play import Job, Sampling, Segment
 from erl.replay import Replay, ReplayConfig
 from tests.support import blueprint_of, learner_of, random_episode, train
 
@@ -41,7 +41,7 @@ def test_the_loss_and_its_gradient_equal_stable_baselines3s(monkeypatch):
     replay = Replay(blueprint.spec, ReplayConfig())
     for seen, action, later, done, reward in zip(*(column.numpy() for column in batch[:5]), strict=True):
         rows = np.stack([seen, later]), np.zeros((2, 0), np.uint8), np.ones((2, 2), bool), np.eye(2, dtype="f")[action]
-        replay.add([Episode(*rows, reward[None], np.ones((1, 1), bool), done[None] > 0)], [True])
+        replay.add([Segment(*rows, reward[None], np.ones((1, 1), bool), done[None] > 0)], [True])
     loss, _ = learner.loss(replay, learner.schedules(replay, 0), torch.arange(0, 128, 2), torch.ones(64))
     assert loss.item() == pytest.approx(log.name_to_value["train/loss"], rel=1e-5) and batch.dones.any()
     theirs = torch.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()])
@@ -87,11 +87,8 @@ def test_the_engines_agree(case):
 
 def test_a_random_choice_is_an_allowed_one_and_comes_as_often_as_epsilon():
     blueprint = blueprint_of((Box(-1, 1), Discrete(4)))
-    noise = Noise(
-        blueprint,
-        ExplorationConfig(),
-        Job(TeamNetwork(blueprint, 0).players(), 0, sampling=Sampling(np.zeros(4, "f"), 0.3)),
-    )
+    job = Job(TeamNetwork(blueprint, 0).players(), 0, sampling=Sampling(np.zeros(4, "f"), 0.3))
+    noise = Noise(NoiseTables(blueprint, ExplorationConfig()), [job])
     draws = torch.from_numpy(np.concatenate([noise.block() for _ in range(100)]))
     q, mask = torch.tensor([[5e4, 9e4, -3e4, 0]]), torch.tensor([[True, False, True, True]])
     shares = to_action(q.expand_as(draws), blueprint.spec.agents[0], mask, draws).mean(dim=0)

@@ -11,7 +11,7 @@ from erl.learners.methods import METHODS
 from erl.nets.team import TeamNetwork
 from erl.play import Normaliser
 from erl.replay import Replay, ReplayConfig
-from tests.support import blueprint_of, learner_of, random_episode
+from tests.support import blueprint_of, learner_of, random_episode, train
 
 PLAIN = Box(-1, 1, (3,)), Box(-1, 1, (2,))
 MIXED = Box(-1, 1, (4,)), Tuple([Discrete(3), Box(-1, 1, (1,)), MultiDiscrete([2, 4])])
@@ -157,7 +157,6 @@ def test_values_far_beyond_any_return_are_a_divergence(rate, size, explodes):
 
 
 def test_a_run_says_that_priorities_leave_no_part_of_a_batch_to_the_learner(caplog):
-    learner, replay = build("torch", replay={"prioritized": True})
     with caplog.at_level("INFO", "erl"):
-        learner.begin(Experience(replay, learner.network, 0.99, 0))
+        train("Pendulum-v1", per=True, steps=10, set={"test.episodes": 0})
     assert "replay.own_fraction is not used" in caplog.text

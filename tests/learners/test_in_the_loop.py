@@ -37,7 +37,7 @@ def learned_values(method, factory, observations, choice=0):
     settings = {"learner.gamma": 0.5, "learner.centre_rewards": False}
     trainer = erl.Trainer(**options(method, factory, steps=2500, set=settings))
     trainer.run()
-    learner, (shift, scale) = trainer.learner, trainer._loop.network.normaliser
+    learner, (shift, scale) = trainer.learner, trainer._run.training.network.normaliser
     states = torch.tensor((np.array(observations, "f")[:, None] - shift) * scale)
     if trainer.critic is None:
         return (learner.nets.value(states)[:, 0] / learner.reward_scale).tolist()

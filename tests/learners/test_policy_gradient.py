@@ -11,9 +11,9 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 
 from erl.collect.config import ExplorationConfig
-from erl.collect.noise import Noise
+from erl.collect.noise import Noise, NoiseTables
 from erl.learners.experience import Experience
-from erl.learners.learner import Played
+from erl.learners.learner import Sampled
 from erl.learners.methods import METHODS
 from erl.learners.ppo.impala import vtrace
 from erl.learners.ppo.reference import Trajectory, clipped_surrogate, gae, standardised
@@ -103,7 +103,7 @@ def test_the_losses_and_their_gradients_equal_stable_baselines3s(method, env):
 def test_actions_are_drawn_with_the_probabilities_that_the_loss_gives_them():
     blueprint = blueprint_of((Box(-1, 1), gymnasium.spaces.Tuple([Box(-1, 1), Discrete(3)])))
     job = Job(TeamNetwork(blueprint, 0).players(), seed=0, sampling=Sampling(np.float32([0.7, 1, 1, 1])))
-    noise, agent = Noise(blueprint, ExplorationConfig(), job), blueprint.spec.agents[0]
+    noise, agent = Noise(NoiseTables(blueprint, ExplorationConfig()), [job]), blueprint.spec.agents[0]
     draws = torch.from_numpy(np.concatenate([noise.block() for _ in range(200)]))
     raw = torch.tensor([0.8, 0.5, 2, -0.5]).expand(len(draws), 4)
     mask = torch.tensor([True, True, False, True]).expand(len(draws), 4)
@@ -129,7 +129,7 @@ def taught(method, engine, agents, **actor):
         for episode in episodes:
             episode.action[:, 0] = (1.5 * episode.action[:, 0]).clip(-1, 1)
         job = Job(learner.explorers(), 0, sampling=learner.sampling(0))
-        metrics = learner.observe([Played(job, ids) for ids in memory.add(episodes, [True] * 7)], replay)[1]
+        metrics = learner.observe([Sampled(job, ids) for ids in memory.add(episodes, [True] * 7)], replay)[1]
         if count := learner.due(0):
             metrics = learner.update(replay, count)
     return start, learner.state_dict()["weights"], metrics

@@ -25,7 +25,7 @@ def settings_of(learner, **more):
 def learned_values(env, learner, observations, actions=None, steps=700, **settings):
     trainer = erl.Trainer(**small(env, steps=steps, set=settings_of(learner, **settings)))
     trainer.run()
-    shift, scale = trainer._loop.network.normaliser
+    shift, scale = trainer._run.training.network.normaliser
     states = torch.tensor((np.array(observations, "f")[:, None] - shift) * scale)
     return trainer.critic(states, torch.zeros(len(states), 1) if actions is None else actions).tolist()
 

@@ -54,7 +54,7 @@ def test_every_layout_of_a_picture_gives_the_same_pixels():
     for value in picture, picture.transpose(1, 2, 0), picture / 255, picture.transpose(1, 2, 0).astype("f"):
         codec = ObservationCodec(describe(Box(0, 1 if value.max() <= 1 else 255, value.shape, value.dtype)))
         assert codec.images == ((3, 8, 10),)
-        np.testing.assert_array_equal(codec.encode(value)[1], picture.reshape(-1))
+        np.testing.assert_array_equal(codec.pixels(value)[0][0], picture.reshape(-1))
 
 
 def test_replay_keeps_a_frame_once_and_genomes_hold_no_encoder():

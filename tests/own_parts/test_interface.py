@@ -26,7 +26,7 @@ def test_n_step_returns_stop_at_an_episodes_end():
 def test_a_sample_has_its_masks_and_its_ids_outlast_the_memorys_wrapping():
     with erl.Trainer(**small("erl/Masked-v0", pop_size=0, set={"replay.capacity": 333})) as trainer:
         trainer.run()
-        batch, rows, oldest = trainer.replay.sample(200), stored_rows(trainer), trainer._loop.replay.oldest
+        batch, rows, oldest = trainer.replay.sample(200), stored_rows(trainer), trainer._run.training.replay.oldest
     assert oldest > 333 and not batch.masks.all()
     np.testing.assert_equal(batch.masks.numpy(), rows["mask"][batch.ids - oldest])
     np.testing.assert_equal(batch.next_masks.numpy(), rows["mask"][batch.ids - oldest + 1])
@@ -70,9 +70,9 @@ def test_an_on_policy_learner_trains_the_encoder_and_resumes_exactly():
     options = {"learner": {"method": PPO}, "steps": 1800, "pop_size": 0}
     options["set"] = {"actor.memory": "gru", "actor.memory_size": 4, "actor.sequence_length": 2}
     with erl.Trainer(**small(Match, **options)) as trainer:
-        before = trainer._loop.network.encoding.clone()
+        before = trainer._run.training.network.encoding.clone()
         trainer.run()
-    assert (trainer._loop.network.encoding != before).float().mean() > 0.9
+    assert (trainer._run.training.network.encoding != before).float().mean() > 0.9
     for stop in 1000, 10**6:
         pieces = train(Match, out="pieces", resume=True, callback=stop_at(stop), **options)
     assert_same_run(trainer.path, pieces.path)
@@ -101,12 +101,12 @@ def test_with_no_learner_the_recurrent_core_evolves_and_solves_a_task_that_needs
         "erl/Cue-v0", config="cma", target_return=0.99, workers=0, set={"actor.memory": "gru"}, steps="200k"
     )
     start = erl.load_policy(run.path / "checkpoint/start.safetensors")
-    assert not torch.equal(start._network.encoding, run.policy.network.encoding)
+    assert not torch.equal(start.network.encoding, run.policy.network.encoding)
     assert run.summary["test_return"] > 0.9
 
 
 def test_an_elite_keeps_its_own_encoder():
     settings = {"learner.enabled": False, "actor.memory": "gru", "actor.memory_size": 2, "evolution.pop_size": 8}
     run = train(Match, config="map-elites", steps=1000, set=settings)
-    first, second = (erl.load_policy(run.path, behavior=[corner] * 2)._network.encoding for corner in (-1, 1))
+    first, second = (erl.load_policy(run.path, behavior=[corner] * 2).network.encoding for corner in (-1, 1))
     assert not torch.equal(first, second)

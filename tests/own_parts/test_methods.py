@@ -141,8 +141,10 @@ def test_a_constructor_that_draws_new_weights_spoils_neither_a_resume_nor_an_ini
     run = own_run(own, out="pieces", resume=True)
     assert_same_run(run.path, own_run(own).path)
     with erl.Trainer(Match, workers=0, init_from=run.path, set=SHARED | own) as trainer:
-        started = next(trainer.learner.actor.parameters())
-        assert torch.equal(started, next(run.policy.network.actors.parameters()))
+        while trainer.steps < SHARED["exploration.warmup_steps"]:
+            trainer.round()
+        seen, (shift, scale) = torch.rand(5, 2), torch.tensor(np.array(trainer._run.training.network.normaliser))
+        torch.testing.assert_close(trainer.learner.actor((seen - shift) * scale), run.policy.module(seen))
 
 
 def test_a_learners_figures_reach_the_metrics_and_replace_none_of_the_runs():

@@ -92,13 +92,16 @@ def test_the_spec_of_a_policy_is_read_without_its_factory(tmp_path):
 
 
 @pytest.mark.parametrize("flat", [True, False])
-def test_a_policy_reads_stacked_frames_as_it_was_trained_to(flat, tmp_path):
+def test_a_policy_reads_stacked_frames_as_it_was_trained_to(flat, tmp_path, monkeypatch):
     def make():
         space = Box(0, 1, (6, 6, 3))
         frames = gymnasium.wrappers.TransformObservation(Match(3), lambda x: np.full(space.shape, abs(x[0])), space)
         return gymnasium.wrappers.FrameStackObservation(frames, 2)
 
-    untrained(make, flat_stacks=flat).save("policy.safetensors")
+    with monkeypatch.context() as patch:
+        if flat:  # as the first release read them
+            patch.setattr("erl.envs.codec.reading.mark_stacks", lambda space: space)
+        untrained(make).save("policy.safetensors")
     policy, env, total = erl.load_policy(tmp_path), make(), 0
     assert policy.network.spec.vector == (216 if flat else 0)
     observation, _ = env.reset(seed=0)

@@ -19,7 +19,8 @@ from erl.specs import EnvSpec
 from tests.envs.test_same_task import TimeStamped
 from tests.support import ROOT, blueprint_of, cli, train
 from tests.toys import modules
-from tests.toys.playing import USUAL_FACTS
+from tests.toys.playing import USUAL_FACTS, untrained
+from tests.toys.teams import Shifts
 
 
 def exported(blueprint):
@@ -124,13 +125,14 @@ def test_the_command_exports_a_run():
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
 
 
-def test_a_run_whose_export_fails_keeps_no_older_model(monkeypatch, caplog):
+def test_a_run_whose_export_fails_sets_its_last_model_aside(monkeypatch, caplog):
     monkeypatch.setattr("erl.policy.onnx_model.export_onnx", lambda *_: 1 / 0)
     blueprint = blueprint_of()
     blueprint = replace(blueprint, spec=replace(blueprint.spec, unity={"behavior": "Ball"}))
     Path("policy.onnx").write_text("an earlier policy")
     write_policy(Policy(TeamNetwork(blueprint, seed=0), USUAL_FACTS), Path())
     assert not Path("policy.onnx").exists() and "No policy.onnx was written" in caplog.text
+    assert Path("earlier-policy.onnx").read_text() == "an earlier policy"
 
 
 def test_time_stamps_reach_the_model_whole():
@@ -140,3 +142,22 @@ def test_time_stamps_reach_the_model_whole():
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs_0": seen})
     np.testing.assert_allclose(actions, policy.predict(seen)[0], atol=1e-5)
     assert np.ptp(actions, axis=0).all()
+
+
+class Crew(Shifts):
+    possible_agents = ["前锋", "后卫", "A/b", "a_B"]
+
+    def observation_space(self, agent):
+        return Box(-1, 1, (1 + self.possible_agents.index(agent),))
+
+
+def test_agents_whose_names_differ_only_in_odd_letters_get_a_file_each(tmp_path):
+    export_onnx(untrained(Crew), tmp_path / "policy.onnx")
+    assert len({path.name.lower() for path in tmp_path.glob("*.onnx")}) == 4
+
+
+def test_a_model_of_an_earlier_policy_is_set_aside_as_the_run_goes_on():
+    run = train("Pendulum-v1", steps=400, out="run")
+    export_onnx(run.policy, run.path / "policy.onnx")
+    train("Pendulum-v1", steps=800, out="run", resume=True)
+    assert [path.name for path in run.path.glob("*.onnx")] == ["earlier-policy.onnx"]

@@ -27,7 +27,7 @@ def test_a_loaded_policy_plays_as_evaluate_says(run):
 
 
 def test_observation_statistics_travel_with_the_policy(run):
-    network = erl.load_policy(run.path)._network
+    network = erl.load_policy(run.path).network
     assert network.scale[2] < 0.6 < 1 < network.scale[1]  # a pendulum's speed varies more than its sine
 
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import erl
 from erl.nets.team import TeamNetwork
-from erl.policy.policy_file import Distribution, read_policy, write_policy
+from erl.policy.policy_file import ActionDistribution, read_policy, write_policy
 from tests.support import ROOT, blueprint_of, train
 from tests.toys.playing import USUAL_FACTS
 from tests.toys.simple import Match
@@ -98,7 +98,7 @@ ACTORS = st.fixed_dictionaries(
 @given(st.lists(st.tuples(OBSERVED, ACTED), min_size=1, max_size=3), ACTORS)
 def test_whatever_was_saved_loads(spaces, actor):
     network = TeamNetwork(blueprint_of(*spaces, **actor), seed=1)
-    write_policy(Path("policy.safetensors"), network, USUAL_FACTS, Distribution())
+    write_policy(Path("policy.safetensors"), network, USUAL_FACTS, ActionDistribution())
     loaded = read_policy(Path("policy.safetensors"), None, None)[0]
     np.testing.assert_equal(loaded.players(), network.players())
 

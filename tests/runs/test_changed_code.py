@@ -55,7 +55,7 @@ def test_a_resume_in_an_env_that_was_edited_is_refused_and_loses_nothing(old, ne
     with pytest.raises(erl.ErlError, match=message):
         erl.train(resume="run", steps=600, workers=0)
     assert contents("run") == before
-    assert erl.train(resume="run", steps=600, workers=0, trust=True).summary["steps"] == 600
+    assert erl.train(resume="run", steps=600, workers=0, accept_changes=True).summary["steps"] == 600
 
 
 def test_an_edited_comment_locks_nobody_out(caplog):
@@ -106,3 +106,40 @@ def test_a_notebooks_cell_can_make_its_trainer_again():
         trainer = erl.Trainer("Pendulum-v1", steps=400, out="run", overwrite=True, workers=0)
         assert trainer.steps == 0 < trainer.round()["steps"]
     trainer.close()
+
+
+def test_an_edit_to_the_reward_of_the_present_lesson_is_refused():
+    source = ENV.replace("+float(self.x[0])", "[1.0, 2.0][self.level]") + "\n    level = 0\n"
+    Path("walk.py").write_text(source)
+    lessons = [{"set": {"level": 0}, "until_steps": 100}, {"set": {"level": 1}}]
+    train("walk.py:Walk", curriculum=lessons, steps=900, out="run")
+    Path("walk.py").write_text(source.replace("2.0]", "-2.0]"))
+    with pytest.raises(erl.ErlError, match="pays -2 at step 1, where it paid 2"):
+        erl.train(resume="run", steps=1000, workers=0, trust=True)
+
+
+def test_a_folder_that_was_unpacked_here_does_not_run_its_own_code():
+    os.mkdir("theirs")
+    Path("theirs/walk.py").write_text(ENV + "\nopen('it ran', 'w').close()\n")
+    train("theirs/walk.py:Walk", steps=100, out="theirs/run")
+    assert len(erl.evaluate("theirs/run", episodes=1)) == 1
+    shutil.copytree("theirs", "downloaded")
+    os.remove("it ran")
+    for ask in lambda: erl.evaluate("downloaded/run"), lambda: erl.train(resume="downloaded/run", steps=200, workers=0):
+        with pytest.raises(erl.ErlError, match="--trust"):
+            ask()
+    assert not os.path.exists("it ran")
+    assert erl.train(resume="downloaded/run", steps=200, workers=0, trust=True).summary["steps"] == 200
+
+
+def test_a_policy_file_holds_no_text_argument_and_no_path(tmp_path):
+    Path("walk.py").write_text(
+        ENV + "\n    def __init__(self, login, size):\n        assert login['token'] == 'sesame'\n"
+    )
+    run = train("walk.py:Walk", steps=100, env_kwargs={"login": {"token": "sesame"}, "size": 3})
+    for file in run.path / "policy.safetensors", run.path / "checkpoint/start.safetensors":
+        assert b"sesame" not in file.read_bytes() and str(tmp_path).encode() not in file.read_bytes()
+    with pytest.raises(erl.ErlError, match=r"env_kwargs\.login"):
+        erl.evaluate(erl.load_policy(run.path), "walk.py:Walk")
+    given = {"login": {"token": "sesame"}}
+    assert erl.evaluate(erl.load_policy(run.path), run.config.env, env_kwargs=given) == erl.evaluate(run.path)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import erl
+from erl.runs import run_config
 from tests.cli.inline import contents
 from tests.support import assert_same_run, small, stop_at, table, train
 from tests.toys.simple import Constant, Match
@@ -63,3 +64,19 @@ def test_what_cannot_change_is_refused_and_changes_nothing(settings, message):
         with pytest.raises(erl.ErlError, match=message):
             trainer.set(settings)
         assert contents(trainer.path) == before and not trainer.config.changes
+
+
+def test_a_resume_goes_back_to_the_value_that_auto_had_chosen():
+    chosen = train(Match, steps=500, out="run").config.learner.gamma
+    for steps, gamma in (800, 0.5), (1100, chosen):
+        run = erl.train(Match, resume="run", steps=steps, workers=0, set={"learner.gamma": gamma})
+    assert [change.set for change in run.config.changes] == [{"learner.gamma": 0.5}, {"learner.gamma": chosen}]
+
+
+def test_a_change_checks_only_itself(monkeypatch):
+    with erl.Trainer(**small(Match, steps=10**6)) as trainer:
+        counts, changed = [], run_config.changed
+        monkeypatch.setattr(run_config, "changed", lambda old, new: counts.append(len(new)) or changed(old, new))
+        for k in range(20):
+            trainer.set({"learner.gamma": 0.9 + k / 1000})
+    assert counts == [1] * 20

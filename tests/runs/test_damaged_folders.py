@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import erl
-from erl.config import yaml_text
+from erl.config import yaml_types
 from erl.config.layers import build_config
 from tests.cli.inline import command_status, contents
 from tests.support import ROOT, SMALL, assert_same_run, small, table, toy, train
@@ -164,12 +164,12 @@ def project(home):
     return Path(home).resolve()
 
 
-def test_a_moved_project_plays_and_resumes_and_so_does_a_moved_run():
+def test_a_moved_project_plays_and_resumes_and_so_does_a_moved_run(monkeypatch):
     train(f"{project('p')}/own.py:Match", steps=100, out="p/runs/r")
-    Path("p").rename("q")
-    assert command_status("play", "q/runs/r") == 0
-    assert erl.train(resume="q/runs/r", steps=200, workers=0).summary["env"] == f"{Path.cwd()}/q/own.py:Match"
-    assert command_status("play", Path("q/runs/r").rename("alone")) == 0
+    monkeypatch.chdir(Path("p").rename("q"))
+    assert command_status("play", "runs/r") == 0
+    assert erl.train(resume="runs/r", steps=200, workers=0).summary["env"] == f"{Path.cwd()}/own.py:Match"
+    assert command_status("play", Path("runs/r").rename("alone")) == 0
 
 
 def paths_in(home):
@@ -194,7 +194,7 @@ def test_every_stored_path_follows_its_project(says_where, move, used):
         (home / folder).mkdir(parents=True)
     (home / "build.x86_64").touch()
     stored = build_config(paths_in(home)).stored() | ({"written_in": f"{home}/runs/r"} if says_where else {})
-    (home / "runs/r/config.yaml").write_text(yaml_text.dump(stored))
+    (home / "runs/r/config.yaml").write_text(yaml_types.dump(stored))
     move("p", "q")
     assert build_config("q/runs/r") == build_config(paths_in(Path(used).resolve()))
 

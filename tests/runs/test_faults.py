@@ -96,7 +96,7 @@ def test_a_value_that_is_not_finite_is_named_and_goes_no_further(what, value, na
     trainer = erl.Trainer(**small(lambda: Poisoned(what, value), set=STORE_ALL | {"evolution.step_share": 0.5}))
     summary, rows = trainer.run().summary, stored_rows(trainer)
     assert f"{named} at step 4" in caplog.text and summary["faults"] > 5
-    assert all(np.isfinite(array).all() for array in [*rows.values(), *trainer._loop.network.normaliser])
+    assert all(np.isfinite(array).all() for array in [*rows.values(), *trainer._run.training.network.normaliser])
     assert (rows["remaining"] > 0).sum() + summary["faults"] == summary["steps"]
     assert summary["champion_return"] < 0 and summary["learner_restarts"] == 0
     assert all(float(row["best_fitness"] or -1) < 0 for row in table(trainer.path, "generations"))
@@ -110,7 +110,8 @@ def test_an_env_that_only_ever_fails_ends_the_run():
 def test_a_diverged_learner_is_reported_and_never_injected(caplog):
     wild = {"learner.critic_lr": 1e12, "learner.actor_lr": 1e12, "evolution.step_share": 0.5}
     trainer = erl.Trainer(**small(Match, steps=3000, set=wild))
-    assert trainer.run().summary["learner_restarts"] == 4 and "diverged" in caplog.text
+    summary = trainer.run().summary
+    assert (summary["learner_restarts"], summary["status"]) == (4, "learner_diverged") and "diverged" in caplog.text
     assert trainer.genomes.abs().max() < 100
     with pytest.raises(erl.ErlError, match=r"learner\.critic_lr"):
         train(Match, pop_size=0, set=wild)
@@ -133,7 +134,7 @@ class Own(Match):
         return observation, pay(), *rest
 gymnasium.register("Own-v0", Own)
 for env in Own, "Own-v0":
-    print(erl.train(env, steps=500, workers=2, set={SMALL}).summary["test_return"])
+    print(erl.train(env, steps=700, workers=2, set={SMALL}).summary["test_return"])
 """
     )
     result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
@@ -179,3 +180,9 @@ def test_a_factory_that_cannot_travel_stays_in_this_process_unless_workers_are_a
     assert train(lambda: lock and Match(), steps=400, workers=None).summary["steps"] == 400
     with pytest.raises(erl.ErlError, match="--workers 0"):
         train(lambda: lock and Match(), workers=1)
+
+
+@pytest.mark.parametrize("key", ["learner.batch_size", "evolution.episodes"])
+def test_a_size_that_cannot_fit_is_refused(key):
+    with pytest.raises(erl.ErlError, match=key):
+        erl.Trainer("CartPole-v1", workers=0, set={key: 10**9})

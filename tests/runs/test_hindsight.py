@@ -11,6 +11,7 @@ from erl.envs.source import EnvSource
 from erl.play import Batch, Job, success_rate
 from tests.support import assert_same_run, small, stop_at, stored_rows, toy, train
 from tests.toys.goals import Point
+from tests.toys.playing import episodes_of
 
 HER = {"replay.hindsight": True}
 ACHIEVED, DESIRED, TIME = slice(0, 3), slice(3, 6), 6
@@ -137,14 +138,14 @@ def test_one_real_step_that_cannot_be_recomputed_ends_the_run(env, settings):
 def test_the_capacity_counts_real_steps():
     with erl.Trainer(**small(POINT, steps=1000, pop_size=0, set=HER | {"replay.capacity": 1000})) as trainer:
         trainer.run()
-    assert trainer._loop.replay.oldest == 0
+    assert trainer._run.training.replay.oldest == 0
 
 
 def test_a_copy_keeps_the_history_of_its_step():
     rows, real, copies, trainer = first_round(settings={"actor.history": 3})
     for ahead in 0, 1:
         pair = originals(rows, real, copies), copies
-        theirs, ours = (trainer._loop.replay.window(torch.tensor(at + ahead), 3) for at in pair)
+        theirs, ours = (trainer._run.training.replay.window(torch.tensor(at + ahead), 3) for at in pair)
         assert torch.equal(theirs.vector[..., ACHIEVED], ours.vector[..., ACHIEVED])
         assert (ours.vector[..., DESIRED] == ours.vector[:, :1, DESIRED]).all()
 
@@ -195,8 +196,22 @@ def test_a_fetch_arm_gets_its_own_rewards():
     "env", [Point, lambda **options: gymnasium.wrappers.FlattenObservation(Point(**options)), toy("goals.many_points")]
 )
 def test_an_episodes_success_is_the_envs_last_word(env, key):
-    runner = Collector(Setup(EnvSource(env, {"radius": 1.5, "key": key})))
-    episodes = runner.play(Batch([Job((None,), seed) for seed in range(20)]))
+    collector = Collector(Setup(EnvSource(env, {"radius": 1.5, "key": key})))
+    episodes = episodes_of(collector, Batch([Job((None,), seed) for seed in range(20)]))
     verdicts = [episode.reward[-1, 0] == 0 for episode in episodes]
     assert [episode.success for episode in episodes] == verdicts
-    assert 0 < success_rate(episodes) == np.mean(verdicts) < 1
+    assert 0 < success_rate(episode.result for episode in episodes) == np.mean(verdicts) < 1
+
+
+def transformed(key):
+    def halved(seen):
+        return seen | {key: seen[key] / 2}
+
+    return gymnasium.wrappers.TransformObservation(Point(), halved, Point().observation_space)
+
+
+@pytest.mark.parametrize("num_envs", [1, 2])
+def test_a_wrapper_may_change_anything_but_the_goals(num_envs):
+    with pytest.raises(erl.ErlError, match="a wrapper changes desired_goal"):
+        train(lambda: transformed("desired_goal"), set=HER, num_envs=num_envs)
+    assert train(lambda: transformed("observation"), set=HER, num_envs=num_envs, steps=100).summary["steps"] == 100

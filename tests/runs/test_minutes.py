@@ -1,9 +1,11 @@
+import time
+
 import pytest
 
 import erl
 from erl.config.layers import build_config
-from erl.runs.choices import Pace
-from tests.support import assert_same_run, small_for, stop_at
+from tests.support import assert_same_run, default, small_for, stop_at
+from tests.toys.simple import Match
 
 
 def timed(workers=0, **options):
@@ -13,7 +15,8 @@ def timed(workers=0, **options):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_what_a_timed_run_chose_is_recorded_so_that_its_config_repeats_it(workers, monkeypatch):
-    monkeypatch.setattr(Pace, "_update_seconds", lambda self, loop: self._step_seconds / 0.13)
+    monkeypatch.setattr("erl.runs.pace.Pace.note_play", lambda pace, *_: setattr(pace, "_step_seconds", 0.13))
+    monkeypatch.setattr("erl.runs.pace._update_seconds", lambda *_: 1)
     run = timed(workers, out="timed")
     stored = build_config("timed/config.yaml")
     assert (stored.learner.updates_per_step, stored.steps) == (0.13, run.summary["steps"])
@@ -35,3 +38,40 @@ def test_it_resumes_for_more_minutes_or_up_to_some_steps():
         erl.train(resume="run")
     assert erl.train(resume="run", minutes=60, workers=0, callback=stop_at(steps + 1)).summary["steps"] > steps
     assert erl.train(resume="run", steps=4000, workers=0).summary["steps"] == 4000
+
+
+@pytest.fixture
+def slow_env(monkeypatch):
+    """Its steps alone move the clock, by 50 ms each."""
+    now = [time.time()]
+
+    class Slow(Match):
+        seconds = 0.0
+
+        def step(self, action):
+            now[0] += 0.05
+            Slow.seconds += 0.05
+            return super().step(action)
+
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return Slow
+
+
+@pytest.mark.parametrize(("minutes", "num_envs"), [(0.2, 1), (2, 1), (8, 1), (8, 4)])
+def test_the_minutes_cover_the_closing_duel_and_the_test(slow_env, minutes, num_envs):
+    summary = default(slow_env, minutes=minutes, num_envs=num_envs).run().summary
+    assert slow_env.seconds == pytest.approx(60 * minutes, abs=max(5, 6 * minutes))
+    assert summary["status"] == "time_limit" and summary["test_returns"]
+
+
+def test_time_that_ends_in_the_warm_up_is_named(slow_env, caplog):
+    summary = default(slow_env, minutes=0.5).run().summary
+    assert "the learner made no update" in summary["shortfall"] in caplog.text
+    assert summary["champion_source"] == "start"
+
+
+def test_a_timed_run_goes_on_without_its_summary():
+    run = timed(out="run")
+    (run.path / "summary.json").unlink()
+    again = erl.train(resume="run", minutes=60, workers=0, callback=stop_at(run.summary["steps"] + 1)).summary
+    assert again["steps"] > run.summary["steps"] and again["limited_by"] == "minutes"

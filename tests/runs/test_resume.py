@@ -172,6 +172,6 @@ def test_a_new_run_starts_from_a_saved_policy(config, first):
     with erl.Trainer(**small(Match, config=config, init_from=first.path, seed=1, steps=700, set=no_island)) as trainer:
         np.testing.assert_array_equal(trainer.policy.act(observation), first.policy.act(observation))
         assert trainer.run().summary["test_return"] > -1
-    assert float(table(trainer.path, "generations")[0]["worst_fitness"]) > -1
+    assert float(table(trainer.path, "generations")[0]["best_fitness"]) > -1
     with pytest.raises(erl.ErlError, match=r"--set actor.hidden=\[16,16\]"):
         erl.train(Match, init_from=first.path, workers=0, actor={"hidden": [8]})

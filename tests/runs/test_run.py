@@ -24,11 +24,12 @@ def test_one_seed_gives_the_same_weights_with_any_number_of_workers():
 
 def test_every_step_is_counted_and_tests_are_not():
     Counted.steps = 0
+    run = train(Counted, steps=1234)
+    assert Counted.steps == 1234 + run.summary["final_evaluation_steps"] + 3 * 10
     run = train(Counted, steps=1234, set={"test.every": 500})
     rows = table(run.path)
     assert run.summary["steps"] == int(rows[-1]["steps"]) == 1234
     assert [int(row["steps"]) for row in rows if row["test_return"]] == [500, 1000, 1234]
-    assert Counted.steps == 1234 + run.summary["final_evaluation_steps"] + 3 * 3 * 10
 
 
 def test_testing_changes_nothing():
@@ -87,8 +88,8 @@ def test_a_target_or_a_time_limit_ends_the_run():
 
 @pytest.mark.parametrize("share", [0.0, 0.3, 0.9])
 def test_a_fixed_share_of_steps_goes_to_the_population(share):
-    summary = train(Match, steps=4300, set={"evolution.step_share": share, "learner.updates_per_step": 0.05}).summary
-    assert summary["population_steps"] / 4000 == pytest.approx(share, abs=0.06)
+    metrics = train(Match, steps=4300, set={"evolution.step_share": share, "learner.updates_per_step": 0.05}).metrics
+    assert metrics["population_steps"][-1] / (4300 - metrics["trial_steps"][-1]) == pytest.approx(share, abs=0.06)
 
 
 def test_trials_keep_to_a_fixed_share_without_a_learner():

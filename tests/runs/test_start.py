@@ -112,7 +112,7 @@ def test_a_start_acts_as_it_was_given_and_the_scales_then_follow_the_run(size):
     module[0].weight.data /= size
     seen = np.float32([0.3, -0.6]) * np.float32(size)
     with erl.Trainer(**small(env, init_from=module.state_dict(), pop_size=0, set={"actor.hidden": []})) as trainer:
-        while trainer._loop.exploration.is_warming_up:
+        while trainer._run.training.is_warming_up:
             trainer.round()
         np.testing.assert_allclose(trainer.policy.act(seen), np.tanh([0.39, -0.78]), atol=1e-4)
-        np.testing.assert_allclose(trainer._loop.network.normaliser.scale, 3**0.5 / size, rtol=0.15)
+        np.testing.assert_allclose(trainer._run.training.network.normaliser.scale, 3**0.5 / size, rtol=0.15)

@@ -61,4 +61,4 @@ def test_a_runs_workers_on_ray_leave_alone_the_gpus_that_they_have_not_reserved(
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     config = build_config(env=lambda: gymnasium.make_vec("erl/Catch-v0", 2))
     episodes = open_rollouts(config, None, None, ray="auto").submit(Batch([Job((None,), 0)], device="cuda:99"))()
-    assert episodes[0].complete
+    assert episodes[0].results[0].complete

@@ -147,7 +147,8 @@ def test_a_users_module_of_the_wrong_shape_is_explained():
     ],
 )
 def test_masks_are_read_flat_or_nested(space, given, expected):
-    assert ActionCodec(describe(space)).mask(given).tolist() == expected
+    codec = ActionCodec(describe(space))
+    assert codec.mask(codec.flags(given)).tolist() == expected
 
 
 def test_a_mask_in_the_observation_or_in_info_is_obeyed_by_the_policy():
@@ -194,7 +195,7 @@ def test_unlike_agents_that_come_and_go_each_learn_their_part(view):
     assert rows["terminal"][[0, 3]].tolist() == [[True, False, False], [False, False, False]]
     actions = run.policy.act({"late": [-1], "steady": [1]}, {"steady": {"action_mask": [1, 0, 1]}})
     assert actions.keys() == {"late", "steady"} and actions["steady"] == 2 and actions["late"] < -0.7
-    assert trainer._loop.blueprint.actor_of == [0, 1, 0]
+    assert trainer._run.training.blueprint.actor_of == [0, 1, 0]
 
 
 def test_a_pettingzoo_module_is_named_on_the_command_line():

@@ -1,84 +1,132 @@
-"""The rule that says which actor is the champion."""
+"""Who is better, and who the champion is. All with the evaluation that users get."""
 
+import math
+
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
+import erl
 from erl.evolution.config import EvaluationConfig
-from erl.play import Normaliser, Player
-from erl.training.champion import Champion, Contender, lead_error
-from erl.training.tournament import Enough, Result
+from erl.training.duel import Contender, Duel, Length, Score, mean_return
+from erl.training.evaluation import champion_of
+from tests.support import default, stop_at, table
+from tests.toys.simple import Match
+
+USUAL = EvaluationConfig()
 
 
-def contender(source):
-    return Contender(Player(np.zeros(1, np.float32), np.zeros(0, np.float32), Normaliser.identity(0)), source, [])
+def duel_of(*returns, variance=0.0):
+    """The first is the learner."""
+    entrants = [Contender(None, "population" if k else "learner", []) for k in range(len(returns))]
+    scores = [[Score(value, 1000) for value in own] for own in returns]
+    lengths = Length(2, USUAL.brief_steps), Length(USUAL.episodes, USUAL.steps)
+    return Duel(entrants, 0, *lengths, USUAL.standard_errors, variance, scores=scores)
 
 
-def results(returns, first_seed=0, run_steps=0, steps=1):
-    return [Result(first_seed + k, value, steps, run_steps) for k, value in enumerate(returns)]
-
-
-def champion_after(learner, *members):
-    """Each argument is one actor's results."""
-    latest = contender("latest")
-    champion = Champion(EvaluationConfig(), contender("start"), lambda: latest if learner else None)
-    if learner:
-        champion.learner = contender("learner")
-        champion.add(champion.learner, learner)
-    for number, own in enumerate(members):
-        champion.add(contender(f"member {number}"), own)
-    return champion
+def played_out(duel, score):
+    while wanted := duel.next_episodes():
+        for entrant, seed in wanted:
+            duel.scores[entrant].append(score(entrant, seed))
+    return duel
 
 
 @pytest.mark.parametrize(
-    ("learner", "member", "holder"),
+    ("learner", "member", "champion"),
     [
-        ([1, 1], [1, 1], "latest"),
-        ([1, 1], [1.01, 1.01], "member 0"),
-        ([0, 10, 0, 10], [11, 1, 11, 1], "latest"),
-        ([0, 10, 0, 10], [1, 11, 1, 11], "member 0"),  # luck with a seed cancels
+        ([1, 1], [1, 1], "learner"),
+        ([1, 1], [1.01, 1.01], "population"),
+        ([0, 10, 0, 10], [11, 1, 11, 1], "learner"),
+        ([0, 10, 0, 10], [1, 11, 1, 11], "population"),  # luck with a seed cancels
+        ([90] * 10, [100] + [math.nan] * 9, "learner"),
+        ([100, math.nan], [5, 5], "population"),
     ],
 )
-def test_the_latest_learner_holds_the_title_unless_another_is_clearly_ahead(learner, member, holder):
-    assert champion_after(results(learner), results(member)).holder().source == holder
+def test_the_learner_is_the_champion_unless_another_is_clearly_better(learner, member, champion):
+    assert champion_of(duel_of(learner, member)).source == champion
 
 
-@pytest.mark.parametrize(("seed_luck", "own_luck"), [(1, 0), (0, 1)])
-def test_luck_rarely_crowns_a_worse_actor(seed_luck, own_luck):
+def test_a_single_episode_has_the_error_of_earlier_duels():
+    assert not duel_of([100], [100.001], variance=4).is_better(1, 0)
+    assert duel_of([100], [110], variance=4).is_better(1, 0)
+
+
+def test_being_better_is_a_paired_t_statistic_above_the_setting():
+    for learner, member in np.random.default_rng(0).normal(size=(50, 2, 6)) + np.array([[0], [0.7]]):
+        is_clear = stats.ttest_rel(member, learner).statistic > USUAL.standard_errors
+        assert duel_of(learner, member).is_better(1, 0) == is_clear
+
+
+def test_luck_rarely_crowns_a_worse_actor():
     rng = np.random.default_rng(0)
-
-    def is_crowned():
-        shared = rng.normal(0, seed_luck, 10)
-        learner, member = (results(skill + shared + rng.normal(0, own_luck, 10)) for skill in (0, -1))
-        return champion_after(learner, member).rival is not None
-
-    assert np.mean([is_crowned() for _ in range(300)]) < 0.01
+    duels = (played_out(duel_of([], [], variance=1), lambda k, _: Score(rng.normal(-k), 1000)) for _ in range(300))
+    assert np.mean([champion_of(duel).source != "learner" for duel in duels]) < 0.02
 
 
-def test_the_error_of_a_lead_is_that_of_a_paired_or_of_a_two_sample_test():
-    first, second = np.random.default_rng(0).normal(size=(2, 12))
-    assert lead_error(results(first), results(second)) == pytest.approx(np.std(first - second, ddof=1) / 12**0.5)
-    apart = lead_error(results(first), results(second, first_seed=100))
-    assert apart == pytest.approx(((first.var(ddof=1) + second.var(ddof=1)) / 12) ** 0.5)
+@given(st.lists(st.sampled_from([1, 2, 50, 1000]), min_size=1, max_size=5), st.integers(0, 999))
+def test_a_duel_is_fair_and_bounded_whatever_its_episodes_lengths(lengths, luck):
+    rng, met = np.random.default_rng(luck), ([], [])
+
+    def score(entrant, seed):
+        met[entrant].append(seed)
+        return Score(rng.normal(), lengths[seed % len(lengths)])
+
+    duel = played_out(duel_of([], []), score)
+    assert met[0] == met[1] and 2 <= len(set(met[0])) == len(met[0])
+    first_half = duel.scores[0][: len(met[0]) // 2]
+    assert len(first_half) < USUAL.episodes or sum(own.steps for own in first_half) < USUAL.steps
 
 
-def test_one_lucky_episode_does_not_outweigh_many_good_ones():
-    assert champion_after(None, results([8, 12] * 10), results([11], 100)).holder().source == "member 0"
+def test_a_broken_episode_counts_as_the_worst():
+    assert mean_return([10, math.nan, 1]) == 4 and math.isnan(mean_return([math.nan]))
 
 
-def test_old_returns_expire():
-    champion = champion_after(None, results([100, 100], run_steps=10), results([5, 5], run_steps=900))
-    champion.add(champion.rival, results([1], first_seed=50, run_steps=1000))
-    assert champion.holder().source == "member 1"
+class Cliff(gymnasium.Env):
+    """Pays its action for five steps. With a positive one, nine episodes in ten break."""
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.is_fragile = 0, self.np_random.random() < 0.9
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        breaks = self.is_fragile and action[0] > 0
+        return np.ones(1, np.float32), math.nan if breaks else float(action[0]), self.t == 5, False, {}
 
 
-def test_only_the_best_few_are_kept():
-    champion = champion_after(None, *(results([value]) for value in (3, 9, 1, 7, 5)))
-    assert [finalist.mean for finalist in champion.finalists] == [9, 7, 5]
+@pytest.mark.parametrize("seed", range(2))
+def test_breaking_the_env_wins_neither_the_title_nor_the_target(seed):
+    summary = default(Cliff, config="ga", steps=12_000, target_return=0.2, seed=seed).run().summary
+    assert (summary["status"], summary["broken_test_episodes"]) == ("finished", 0)
+    assert -1 < summary["test_return"] <= 0
 
 
-@pytest.mark.parametrize(
-    ("played", "missing"),
-    [([], 10), (results([0] * 10, steps=1), 1990), (results([0] * 10, steps=1000), 0), (results([np.nan]), 0)],
-)
-def test_evidence_is_counted_in_steps_as_well_as_episodes(played, missing):
-    assert Enough(episodes=10, steps=2000).missing(played) == missing
+def learning_to_match(**options):
+    settings = {"learner.updates_per_step": 0.1, "exploration.warmup_steps": 1000} | options.pop("set", {})
+    return default(lambda: Match(100), set=settings, **options)
+
+
+def test_a_point_of_the_curve_is_about_what_a_run_of_that_length_saves():
+    curve = table(learning_to_match(steps=6000, set={"test.every": 4000}).run().path)
+    (point,) = (float(row["test_return"]) for row in curve if row["steps"] == "4000" and row["test_return"])
+    assert point == pytest.approx(learning_to_match(steps=4000).run().summary["test_return"], abs=4)  # of 33
+
+
+def test_ctrl_c_saves_a_policy_with_the_return_that_it_has():
+    def interrupt(trainer):
+        if trainer.steps >= 4000:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        learning_to_match(out="run").run(interrupt)
+    run = erl.load_run("run")
+    saved = np.mean(erl.evaluate(run.policy, lambda: Match(100)))
+    assert saved == pytest.approx(run.summary["champion_return"], abs=2)
+    assert saved == pytest.approx(learning_to_match().run(stop_at(4000)).summary["test_return"], abs=2)

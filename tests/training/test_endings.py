@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import erl
 from tests.support import small, table, train
@@ -100,7 +101,10 @@ class Matching(Gamble):
 def test_a_policy_that_clearly_does_better_by_sampling_is_saved_and_tested_so():
     run = train(Matching, config="ppo", steps=1500, set={"learner.batch_steps": 256})
     assert run.policy.is_stochastic and run.summary["test_return"] > 5 and run.summary["champion_source"] == "learner"
-    assert 0.3 < run.policy.predict(np.zeros((500, 1), np.float32), deterministic=False)[0].mean() < 0.7
+    assert 0.3 < run.policy.predict(np.zeros((500, 1), np.float32))[0].mean() < 0.7
+    assert 0.3 < run.policy.module(torch.zeros(500, 1)).float().mean() < 0.7
+    assert erl.evaluate(run.policy.module, Matching) == erl.evaluate(run.policy, Matching)
+    assert np.ptp(run.policy.predict(np.zeros((500, 1), np.float32), deterministic=True)[0]) == 0
 
 
 @pytest.mark.parametrize(

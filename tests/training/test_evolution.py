@@ -54,7 +54,7 @@ def test_generations_record_what_evolution_did():
 def test_the_island_has_no_learner_ancestry():
     trainer = erl.Trainer(**small(Match, steps=3000, set=EVOLVING))
     trainer.run()
-    coupling = trainer._loop.populations[0].coupling
+    coupling = trainer._run.training.populations[0].coupling
     roots = [coupling.ancestry(row)[0] for row in range(4)]
     assert roots[:2] == ["random weights"] * 2 and "learner" in roots[-1]
 
@@ -81,18 +81,24 @@ def test_an_evolvers_genomes_keep_their_meaning_as_the_scales_move():
 
     met = set()
     with erl.Trainer(**small(Growing, set=EVOLVING)) as trainer:
-        first = trainer.round() and trainer._loop.network.normaliser.scale.copy()
+        while trainer.steps < 300:
+            trainer.round()
+        first = trainer._run.training.network.normaliser.scale.copy()
         while not trainer.done:
             trainer.round()
-            jobs = [request.job for _, request in trainer._loop.schedule.planned if request.counted_as == "island"]
+            jobs = [
+                request.job
+                for _, request in trainer._run.training.loop.schedule.planned
+                if request.counted_as == "island"
+            ]
             met |= {job.players[0].normaliser.scale.tobytes() for job in jobs}
-    assert len(met) == 1 and (trainer._loop.network.normaliser.scale < first / 3).all()
+    assert len(met) == 1 and (trainer._run.training.network.normaliser.scale < first / 3).all()
 
 
 def test_operators_see_the_states_that_a_parent_and_its_ancestors_met():
     trainer = erl.Trainer(**small(Match, config="ga", set={"evolution.memory": 25}))
     trainer.run()
-    loop = trainer._loop
+    loop = trainer._run.training
     population = loop.populations[0]
     for member in population.evolver.members:
         if member.kind == "child":
@@ -126,7 +132,7 @@ def test_each_descriptor_fills_the_archive(descriptor, width):
         **small(Telling, config="ga", novelty=True, set={"novelty.descriptor": descriptor, "novelty.capacity": 30})
     )
     trainer.run()
-    assert trainer._loop.populations[0].behaviors.mix.archive._stored.shape == (30, width)
+    assert trainer._run.training.populations[0].behaviors.mix.archive._stored.shape == (30, width)
 
 
 @pytest.mark.slow
@@ -146,4 +152,4 @@ def test_prioritized_replay_learns_and_really_updates_priorities(engine):
         **small(Match, steps=3000, per=True, set={"learner.engine": engine, "learner.gamma": 0, "replay.capacity": 777})
     )
     assert trainer.run().summary["test_return"] > -1
-    assert len(trainer._loop.replay.priorities.leaves.unique()) > 300
+    assert len(trainer._run.training.replay.priorities.leaves.unique()) > 300

@@ -31,5 +31,5 @@ def test_the_noise_has_a_wider_range_only_while_rewards_are_flat(env, wander, mo
     with erl.Trainer(**small(env, steps=3000, pop_size=0, set=settings)) as trainer:
         for _ in range(5):
             trainer.round()
-        deviations = [trainer._loop.exploration.next_request().job.noise for _ in range(500)]
+        deviations = [trainer._run.training.exploration.next_request().job.noise for _ in range(500)]
     assert max(deviations) == pytest.approx(most, rel=0.05) and np.median(deviations) == pytest.approx(0.2, rel=0.2)

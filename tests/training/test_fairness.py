@@ -56,7 +56,8 @@ def test_all_members_of_a_generation_meet_the_same_opponents(monkeypatch):
     with erl.Trainer(**small(Lists, env_kwargs={"zero_sum": True}, steps=1500, set=settings)) as trainer:
         while not trainer.done:
             trainer.round()
-            jobs = [request.job for source, request in trainer._loop.schedule.planned if "population" in source.key]
+            planned = trainer._run.training.loop.schedule.planned
+            jobs = [request.job for _, request in planned if request.counted_as in ("population", "island")]
             met += [{job.match for job in jobs if job.seed == seed} for seed in {job.seed for job in jobs}]
     assert all(len(matches) == 1 for matches in met) and len(set.union(*met)) > 2
 

@@ -34,6 +34,12 @@ def test_the_populations_keep_their_share(slots):
     assert summary["population_steps"] / summary["steps"] == pytest.approx(0.7, abs=0.1)
 
 
+def test_a_share_means_the_same_where_a_generation_fills_only_half_of_the_slots():
+    settings = FEW | {"evolution.step_share": 0.6, "evolution.pop_size": 10, "evolution.episodes": "auto"}
+    run = train(lambda: SyncVectorEnv([lambda: Match(150)] * 80), steps=120_000, set=settings)
+    assert run.summary["population_steps"] / 120_000 == pytest.approx(0.6, abs=0.1)
+
+
 class Coin(Match):
     """Pays 1 a step for 5 or 95 steps, whatever the policy does."""
 
@@ -107,16 +113,16 @@ def test_novelty_describes_episodes_that_span_rounds():
         return observations[-1]
 
     settings = FEW | {"novelty.descriptor": descriptor, "evolution.step_share": 0.5}
-    train(Match, num_envs=16, env_kwargs={"length": 50}, novelty=True, steps=3000, set=settings)
+    train(Match, num_envs=16, env_kwargs={"length": 50}, novelty=True, steps=4000, set=settings)
     assert set(seen) == {51}
 
 
 def test_a_run_resumes_with_the_jobs_that_were_being_played():
-    options = small(Match, num_envs=16, env_kwargs={"length": 50}, steps=6000, out="run", resume=True)
+    options = small(Match, num_envs=16, env_kwargs={"length": 50}, steps=9000, out="run", resume=True)
     options["set"] |= FEW | {"evolution.step_share": 0.7}
-    first = erl.train(**options, callback=stop_at(1500)).summary
+    first = erl.train(**options, callback=stop_at(2500)).summary
     last = erl.train(**options).summary
-    assert first["steps"] < last["steps"] == 6000 and last["generation"] >= first["generation"] + 4
+    assert first["steps"] < last["steps"] == 9000 and last["generation"] >= first["generation"] + 4
 
 
 def test_tests_leave_time_for_episodes_to_end():
@@ -136,11 +142,11 @@ def test_an_env_that_fails_in_a_slot_is_blamed():
 
 
 def test_copies_that_erl_makes_are_tested_aside():
-    options = {"num_envs": 8, "env_kwargs": {"length": 100}, "steps": 3000}
+    options = {"num_envs": 8, "env_kwargs": {"length": 100}, "steps": 5000}
     settings = {"learner.updates_per_step": 0.002, "evolution.step_share": 0.5}
     tested = train(Match, **options, set=settings | {"test.every": 500})
     untested = train(Match, **options, set=settings | {"test.every": 0})
-    assert len(column(tested, "metrics", "test_return")) == 6
+    assert len(column(tested, "metrics", "test_return")) == 10
     assert column(tested, "generations", "best_fitness") == column(untested, "generations", "best_fitness") != []
 
 

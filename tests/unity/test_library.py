@@ -50,5 +50,4 @@ def test_values_that_an_image_cannot_hold_are_refused(value):
 
 def test_a_one_hot_grid_that_the_library_averaged_reads_full():
     env = EnvSource(Library(1 / 3, "Food-OneHot")).open()
-    env.reset(0)
-    assert (env.recv()[0].row.pixels == 255).all()
+    assert (env.reset(0).row.pixels == 255).all()

@@ -9,9 +9,9 @@ from tests.unity.playing import opened, play_genomes, player_log
 COLUMNS = np.indices((6, 8))[1]
 
 
-def first_record(runner):
-    runner.env.reset(0)
-    return runner.env.recv()[0].info["record"]
+def first_record(collector):
+    collector.env.arenas.reset()
+    return collector.env.arenas.receive()[0].info["record"]
 
 
 @pytest.mark.parametrize(
@@ -27,16 +27,16 @@ def first_record(runner):
     ],
 )
 def test_cameras_arrive_channel_first(camera, package, settings):
-    with opened("--camera", camera, "--package", package, no_graphics=False, **settings) as runner:
-        pixels = play_genomes(runner, 1)[1][0].pixels.reshape(-1, 3, 6, 8)
+    with opened("--camera", camera, "--package", package, no_graphics=False, **settings) as collector:
+        pixels = play_genomes(collector, 1)[1][0].pixels.reshape(-1, 3, 6, 8)
     t, c, y, x = np.indices(pixels.shape)
     np.testing.assert_array_equal(pixels, 80 * c + 8 * y + x + t)
 
 
 @pytest.mark.parametrize("camera", ["grey", "grey,fragile"])
 def test_a_camera_gets_graphics_even_if_it_crashes_without(camera):
-    with opened("--camera", camera) as runner:
-        assert first_record(runner).observations[0][0, 1, 2] == 80 + 8 + 2
+    with opened("--camera", camera) as collector:
+        assert first_record(collector).observations[0][0, 1, 2] == 80 + 8 + 2
     assert "graphics on" in player_log()
 
 
@@ -44,14 +44,14 @@ def test_a_camera_gets_graphics_even_if_it_crashes_without(camera):
     ("grid", "settings"), [("Food-OneHot", {}), ("stacked", {}), ("Walls", {"sensors": {"Walls": "grid"}})]
 )
 def test_a_grid_with_one_tag_reads_full_and_needs_no_display(grid, settings):
-    with opened("--grid", grid, "--no-display", **settings) as runner:
-        cells = first_record(runner).observations[0]
+    with opened("--grid", grid, "--no-display", **settings) as collector:
+        cells = first_record(collector).observations[0]
     assert cells.dtype == np.uint8 and (cells == 255 * (COLUMNS % 2)).all()
 
 
 def test_a_grid_of_tags_keeps_its_values_as_numbers():
-    with opened("--grid", "tags", sensors={"GridSensor": "numbers"}) as runner:
-        vector = play_genomes(runner, 1)[1][0].vector
+    with opened("--grid", "tags", sensors={"GridSensor": "numbers"}) as collector:
+        vector = play_genomes(collector, 1)[1][0].vector
     np.testing.assert_array_equal(vector[0, :48].reshape(6, 8), COLUMNS % 4)
 
 

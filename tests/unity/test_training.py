@@ -24,9 +24,9 @@ QUICK = {"learner.gamma": 0, "test.episodes": 30}
 
 
 def test_credit_stays_with_the_right_genome_in_an_awkward_scene():
-    with opened("--awkward") as runner:
-        networks, episodes = play_genomes(runner, 400)
-        assert runner.env.slots >= 8 and runner.fleet.lost
+    with opened("--awkward") as collector:
+        networks, episodes = play_genomes(collector, 400)
+        assert collector.env.slots >= 8 and collector.path.lost
     assert [episode.job for episode in episodes[:400]] == list(range(400))
     for episode in episodes:
         seen, action = episode.vector, episode.action
@@ -41,9 +41,9 @@ def test_credit_stays_with_the_right_genome_in_an_awkward_scene():
 
 
 def test_groups_are_teams_and_opposing_teams_are_sides():
-    with opened("--cast", "teams", "--awkward") as runner:
-        assert runner.env.slots == 2 and runner.blueprint.sides == {"team0": (0, 1), "team1": (2, 3)}
-        _, episodes = play_genomes(runner, 6)
+    with opened("--cast", "teams", "--awkward") as collector:
+        assert collector.env.slots == 2 and collector.blueprint.sides == {"team0": (0, 1), "team1": (2, 3)}
+        _, episodes = play_genomes(collector, 6)
     for episode in episodes[:6]:
         assert len(episode) == 6 and episode.acting.all() and episode.terminated[-1].all()
         np.testing.assert_allclose(episode.reward.sum(axis=1), 0, atol=1e-5)  # so the right groups were paired
@@ -52,9 +52,9 @@ def test_groups_are_teams_and_opposing_teams_are_sides():
 
 @pytest.mark.parametrize("agents", [4, 12])
 def test_a_job_starts_only_with_a_new_game_where_a_reset_does_not_restart_teams(agents):
-    with opened("--cast", "dungeon", "--agents", agents) as runner:
-        rounds = [play_genomes(runner, count)[1] for count in (1, 5, 2, 1)]
-        assert runner.env.slots == agents // 4
+    with opened("--cast", "dungeon", "--agents", agents) as collector:
+        rounds = [play_genomes(collector, count)[1] for count in (1, 5, 2, 1)]
+        assert collector.env.slots == agents // 4
     jobs = [episode for episodes in rounds for episode in episodes if episode.job is not None]
     assert len(jobs) == 9
     for episode in jobs:
@@ -67,19 +67,19 @@ def test_a_job_starts_only_with_a_new_game_where_a_reset_does_not_restart_teams(
 
 def test_a_game_that_never_ends_needs_a_scene_that_restarts():
     arguments = "--cast", "teams", "--endless", "--listens"
-    with opened(*arguments) as runner:
-        runner.env.scene.timeout = 1
+    with opened(*arguments) as collector:
+        collector.env.arenas.scene.timeout = 1
         with pytest.raises(erl.ErlError, match=r"env_kwargs\.restarts=true"):
-            play_genomes(runner, 1)
-    with opened(*arguments, restarts=True) as runner:
-        runner.env.reset(0)
-        assert [(step.first, step.row.vector[5]) for step in runner.env.recv()] == [(True, 0), (True, 0)]
+            play_genomes(collector, 1)
+    with opened(*arguments, restarts=True) as collector:
+        tick = collector.env.reset(0)
+        assert (tick.first.tolist(), tick.row.vector[:, 5].tolist()) == ([True, True], [0, 0])
 
 
 def test_behaviours_that_decide_and_finish_at_their_own_times_form_one_team():
-    with opened("--cast", "two", "--awkward") as runner:
-        assert [agent.name for agent in runner.env.spec.agents] == ["Other?team=0", "Reach?team=0"]
-        _, episodes = play_genomes(runner, 12)
+    with opened("--cast", "two", "--awkward") as collector:
+        assert [agent.name for agent in collector.env.spec.agents] == ["Other?team=0", "Reach?team=0"]
+        _, episodes = play_genomes(collector, 12)
     present = [episode for episode in episodes[:12] if episode.acting.any(axis=0).all()]  # but for those that vanished
     assert len(present) >= 9
     for episode in present:
@@ -131,8 +131,8 @@ def test_settings_reach_the_player():
         port = probe.getsockname()[1]
     with opened(
         time_scale=7, parameters={"bonus": 100, "size": [1, 2]}, worker_id=port - 5005, args="--agents 3"
-    ) as runner:
-        assert runner.env.slots == 3 and play_genomes(runner, 1)[1][0].reward.min() > 90
+    ) as collector:
+        assert collector.env.slots == 3 and play_genomes(collector, 1)[1][0].reward.min() > 90
         listening = [c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"]
         assert [address.ip.removeprefix("::ffff:") for address in listening if address.port == port] == ["127.0.0.1"]
         with pytest.raises(erl.ErlError, match=f"port {port} is in use"):
@@ -152,8 +152,8 @@ def test_the_player_does_not_dial_through_a_proxy(exempt, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # which never answers
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
         monkeypatch.setenv(exempt, "intranet.invalid")
-        with opened(timeout=10) as runner:
-            assert runner.env.slots == 8
+        with opened(timeout=10) as collector:
+            assert collector.env.slots == 8
             player = psutil.Process(int(player_log().split()[3]))
             assert player.environ()[exempt].startswith("intranet.invalid,")
 

@@ -141,15 +141,13 @@ def watch_mujoco() -> None:
     with suppress(ImportError, RuntimeError, OSError, AttributeError):  # an env that needs it will say so
         import mujoco
 
-        handler = mujoco.get_mju_user_warning()
-        if getattr(handler, "func", None) is not _note_warning:
-            mujoco.set_mju_user_warning(partial(_note_warning, handler or log.debug))
+        mujoco.set_mju_user_warning(_note_warning)
 
 
-def _note_warning(pass_on: Callable[[str], Any], message: str) -> None:
+def _note_warning(message: str) -> None:
     if "simulation is unstable" in message:
         instabilities.append(message)
-    pass_on(message)
+    log.debug("MuJoCo: %s", message)
 
 
 def has_blown_up(env: Any) -> bool:

@@ -15,7 +15,7 @@ from erl.envs.numbers import Numbers
 from erl.errors import ErlError
 from erl.specs import EnvSpec
 
-_REPLACED = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+BOOKKEEPING = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 """erl does their jobs, so steps skip them where they are outermost."""
 
 
@@ -65,7 +65,7 @@ class Single(Adapter):
         agent = reading.agent("agent", env.observation_space, env.action_space)
         super().__init__(env, EnvSpec((agent,)), reading, numbers)
         self.inner = env
-        while type(self.inner) in _REPLACED:
+        while type(self.inner) in BOOKKEEPING:
             self.inner = self.inner.env
         observed = agent.observation_space
         pairs = observed["type"] == "Tuple" and [part["type"] for part in observed["spaces"][1:]] == ["Dict"]

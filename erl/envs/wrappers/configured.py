@@ -21,6 +21,9 @@ _BOOKKEEPING = (
     *("ScaleReward", "NormalizeReward", "TimeLimit", "RecordEpisodeStatistics"),
     *("RecordVideo", "RenderCollection", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker"),
 )
+_TUPLES = "shape", "bins", "screen_size", "repeat_action_duration", "video_aspect_ratio"
+_ARRAYS = "min_obs", "max_obs", "min_action", "max_action", "min_reward", "max_reward"
+"""The arguments for which Gymnasium's wrappers take no list."""
 
 
 def _library(env: Any) -> Any:
@@ -175,16 +178,15 @@ def _arguments(name: str, wrapper: Callable[..., Any], entry: Entry) -> dict[str
         hint = " To scale a reward, use ScaleReward." if name == "TransformReward" else ""
         taken = ", ".join(list(signature.parameters)[1:]) or "no arguments"
         raise ErlError(f"the wrapper {name} can't be called: {error}. It takes {taken}.{hint}") from None
-    return {key: _converted(key, value, signature.parameters.get(key)) for key, value in given.items()}
+    return {key: _converted(key, value) for key, value in given.items()}
 
 
-def _converted(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+def _converted(key: str, value: Any) -> Any:
     """YAML has no functions, dtypes, tuples or arrays."""
-    wanted = str(parameter and parameter.annotation)
     if isinstance(value, str) and (key == "func" or value.startswith(IN_MEMORY)):
         return load_function(value)
     if isinstance(value, str) and key == "dtype":
         return np.sctypeDict.get(value, value)
-    if isinstance(value, list) and "tuple" in wanted:
+    if isinstance(value, list) and key in _TUPLES:
         return tuple(value)
-    return np.array(value) if isinstance(value, list) and "ndarray" in wanted else value
+    return np.array(value) if isinstance(value, list) and key in _ARRAYS else value

@@ -11,18 +11,18 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.compiler import announcing, entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose
-from erl.kernels.layout import ACTION_START, Layout, own_action, own_features, place, team_layout
+from erl.kernels.layout import ACTION_START, TeamLayout, own_action, own_features, place, team_layout
 from erl.kernels.mlp import add_backward, backward, forward
 from erl.kernels.optimiser import TrainedMlp, descend, polyak
 from erl.kernels.products import aligned_zeros
-from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
+from erl.kernels.sampling import Memory, Minibatch, Sampler, reprioritise, sample
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
 from erl.learners.views import actor_and_value, batch_for, memory_of, sampler_of
 from erl.nets.weights import Networks
 from erl.replay import Replay
 
 
-class Rule(NamedTuple):
+class DQNRule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
     sampling: Sampler
@@ -36,7 +36,7 @@ class Rule(NamedTuple):
     tau: float
 
 
-class Work(NamedTuple):
+class DQNWork(NamedTuple):
     teacher: np.ndarray  # the parameters that the actors imitate
     spare: np.ndarray  # as long as those
     best: np.ndarray  # [action, B]: one-hot
@@ -61,7 +61,7 @@ class CompiledDQN:
         self._actor, self._value = actor_and_value(nets, config, size)
         self._layout = team_layout(spec, blueprint.config.history)
         self._batch = batch_for(blueprint, np.full(size, config.n_step))
-        self._work = Work(
+        self._work = DQNWork(
             teacher=aligned_zeros(len(nets.team.genome)),
             spare=aligned_zeros(len(nets.team.genome)),
             best=aligned_zeros((spec.action, size)),
@@ -77,7 +77,7 @@ class CompiledDQN:
 
     def burst(self, replay: Replay, now: DQNSchedules, plan: np.ndarray) -> Sequence[float]:
         config = self._config
-        rule = Rule(
+        rule = DQNRule(
             sampling=sampler_of(replay, now, config.batch_size),
             double=config.double,
             dueling=config.dueling,
@@ -101,10 +101,10 @@ def burst(
     actor: TrainedMlp,
     value: TrainedMlp,
     memory: Memory,
-    layout: Layout,
-    rule: Rule,
-    batch: Batch,
-    work: Work,
+    layout: TeamLayout,
+    rule: DQNRule,
+    batch: Minibatch,
+    work: DQNWork,
     uniform: np.ndarray,
 ) -> None:
     """uniform: [updates, B]. The actor has a table of layers for each agent."""
@@ -121,7 +121,7 @@ def burst(
 
 
 @stage
-def _duel(advantages: np.ndarray, worth: np.ndarray, layout: Layout, agent: int) -> None:
+def _duel(advantages: np.ndarray, worth: np.ndarray, layout: TeamLayout, agent: int) -> None:
     """Make Q of them, on the actor's tape. Its last layer is linear, so the backward pass doesn't read them."""
     centre_branches(advantages, layout.branch_stop, layout.agents[agent, ACTION_START])
     for j in range(len(advantages)):
@@ -130,7 +130,9 @@ def _duel(advantages: np.ndarray, worth: np.ndarray, layout: Layout, agent: int)
 
 
 @stage
-def _target(actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work) -> None:
+def _target(
+    actor: TrainedMlp, value: TrainedMlp, layout: TeamLayout, rule: DQNRule, batch: Minibatch, work: DQNWork
+) -> None:
     worth = forward(value.trained.target, value.layers, batch.features[1], value.tape) if rule.dueling else work.target
     for agent in range(len(layout.agents)):
         later, allowed = own_features(batch.features[1], layout, agent), own_action(batch.mask[1], layout, agent)
@@ -151,7 +153,9 @@ def _target(actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, ba
 
 
 @stage
-def _gradients(actor: TrainedMlp, value: TrainedMlp, layout: Layout, rule: Rule, batch: Batch, work: Work) -> None:
+def _gradients(
+    actor: TrainedMlp, value: TrainedMlp, layout: TeamLayout, rule: DQNRule, batch: Minibatch, work: DQNWork
+) -> None:
     params, grads, size, branches = actor.trained.params, actor.trained.grads, len(batch.rows), work.branches[-1]
     worth = forward(value.trained.params, value.layers, batch.features[0], value.tape) if rule.dueling else work.target
     for sums in grads, work.error, work.value_grad.reshape(-1), work.loss:

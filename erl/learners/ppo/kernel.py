@@ -23,7 +23,7 @@ from erl.numerics import FARTHEST_TAIL, LOG_ROOT_TWO_PI
 from erl.replay import Replay
 
 
-class Rule(NamedTuple):
+class PPORule(NamedTuple):
     """The learner's settings as they stand for one batch."""
 
     lr: float
@@ -45,7 +45,7 @@ class Steps(NamedTuple):
     value_target: np.ndarray  # [T]
 
 
-class Work(NamedTuple):
+class PPOWork(NamedTuple):
     features: np.ndarray  # [features, B]
     grad: np.ndarray  # [action, B]
     slopes: np.ndarray  # [3, action]: of one step's log probability by outputs and log deviations, and of its entropy
@@ -65,7 +65,7 @@ class CompiledPolicyGradient:
 
     def burst(self, replay: Replay, now: PolicyGradientSchedules, plan: Minibatches) -> Sequence[float]:
         config, batch = self._config, plan.batch
-        rule = Rule(
+        rule = PPORule(
             now.lr, now.clip, config.entropy_bonus, config.value_weight, config.standardise, config.gradient_clip
         )
         self._make_room(plan.places.shape[1])
@@ -81,7 +81,7 @@ class CompiledPolicyGradient:
         self._size, team = size, self._nets.team
         actor, value = actor_and_value(self._nets, self._config, size)
         self._networks = actor._replace(layers=actor.layers[0]), value
-        self._work = Work(
+        self._work = PPOWork(
             features=aligned_zeros((team.blueprint.state_width, size)),
             grad=aligned_zeros((team.spec.action, size)),
             slopes=aligned_zeros((3, team.spec.action)),
@@ -103,9 +103,9 @@ def fit(
     value: TrainedMlp,
     log_std: Trained,
     branch_stop: np.ndarray,
-    rule: Rule,
+    rule: PPORule,
     steps: Steps,
-    work: Work,
+    work: PPOWork,
     minibatches: np.ndarray,
 ) -> None:
     """minibatches: [updates, B], rows of `steps`."""
@@ -132,7 +132,13 @@ def fit(
 
 @stage
 def _policy_gradient(
-    raw: np.ndarray, log_std: Trained, branch_stop: np.ndarray, rule: Rule, steps: Steps, work: Work, rows: np.ndarray
+    raw: np.ndarray,
+    log_std: Trained,
+    branch_stop: np.ndarray,
+    rule: PPORule,
+    steps: Steps,
+    work: PPOWork,
+    rows: np.ndarray,
 ) -> None:
     """Write the loss's gradient by the actor's outputs [action, B], and by the log deviations."""
     size, continuous = len(rows), len(log_std.params)

@@ -15,7 +15,7 @@ from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import (
     ACTION_START,
     ACTION_STOP,
-    Layout,
+    TeamLayout,
     action_input,
     critic_input,
     mlp_tables,
@@ -26,7 +26,7 @@ from erl.kernels.layout import (
 from erl.kernels.mlp import Tape, backward, forward, new_tape
 from erl.kernels.optimiser import adamw, clip_gradient, polyak
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sampling import Batch, Memory, Sampler, reprioritise, sample
+from erl.kernels.sampling import Memory, Minibatch, Sampler, reprioritise, sample
 from erl.learners.actor_critic import Draws
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
@@ -46,7 +46,7 @@ class Net(NamedTuple):
     tape: Tape
 
 
-class Rule(NamedTuple):
+class TD3Rule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
     sampling: Sampler
@@ -63,7 +63,7 @@ class Rule(NamedTuple):
     tau: float
 
 
-class Work(NamedTuple):
+class TD3Work(NamedTuple):
     action: np.ndarray  # [action, B]
     joined: np.ndarray  # [features + action, B]: a critic's input
     target: np.ndarray  # [B]
@@ -86,7 +86,7 @@ class CompiledTD3:
         self._critic = _net(nets.weights["critic"], critics, config)
         self._layout = team_layout(spec, blueprint.config.history)
         self._batch = batch_for(blueprint, np.full(size, config.n_step))
-        self._work = Work(
+        self._work = TD3Work(
             action=aligned_zeros((spec.action, size)),
             joined=aligned_zeros((blueprint.state_width + spec.action, size)),
             target=aligned_zeros(size),
@@ -98,7 +98,7 @@ class CompiledTD3:
 
     def burst(self, replay: Replay, now: TD3Schedules, plan: Draws) -> Sequence[float]:
         config = self._config
-        rule = Rule(
+        rule = TD3Rule(
             sampling=sampler_of(replay, now, config.batch_size),
             huber=config.huber or math.inf,
             central=config.critic_view == "central",
@@ -127,10 +127,10 @@ def burst(
     actor: Net,
     critic: Net,
     memory: Memory,
-    layout: Layout,
-    rule: Rule,
-    batch: Batch,
-    work: Work,
+    layout: TeamLayout,
+    rule: TD3Rule,
+    batch: Minibatch,
+    work: TD3Work,
     uniform: np.ndarray,
     target_noise: np.ndarray,
     actor_noise: np.ndarray,
@@ -155,7 +155,7 @@ def burst(
 
 
 @stage
-def _descend(net: Net, lr: float, rule: Rule) -> None:
+def _descend(net: Net, lr: float, rule: TD3Rule) -> None:
     net.steps[0] += 1
     first, second = net.moments[0], net.moments[1]
     clip_gradient(net.grads, rule.gradient_clip)
@@ -164,7 +164,7 @@ def _descend(net: Net, lr: float, rule: Rule) -> None:
 
 @stage
 def _critic_gradient(
-    actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
+    actor: Net, critic: Net, layout: TeamLayout, rule: TD3Rule, batch: Minibatch, work: TD3Work, noise: np.ndarray
 ) -> None:
     agents, size = len(layout.agents), len(batch.rows)
     twins = len(critic.layers) // agents
@@ -200,7 +200,7 @@ def _critic_gradient(
 
 @entry_kernel  # compiled on its own, it rounds its sums as in stored runs, which their seeds then repeat
 def _actor_gradient(
-    actor: Net, critic: Net, layout: Layout, rule: Rule, batch: Batch, work: Work, noise: np.ndarray
+    actor: Net, critic: Net, layout: TeamLayout, rule: TD3Rule, batch: Minibatch, work: TD3Work, noise: np.ndarray
 ) -> None:
     agents, size = len(layout.agents), len(batch.rows)
     for agent in range(agents):

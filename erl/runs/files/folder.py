@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from erl.config import yaml_text
+from erl.config import yaml_types
 from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
@@ -22,6 +22,8 @@ from erl.system.files import stale_advice
 from erl.system.paths import shell_words
 
 FORMAT = 1
+SPENT = ("finished", "learner_diverged")
+"""The statuses of a run that has played all its steps."""
 _START = "checkpoint/start.safetensors"
 _MARK = "checkpoint/origin"
 _FILES = (
@@ -29,8 +31,8 @@ _FILES = (
     f"checkpoint/{checkpoint.STATES}",
     f"checkpoint/{checkpoint.SEGMENTS}",
     _START,
-    *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "curve.png", "metrics.csv", "generations.csv", "champions.csv"),
-    *("archive.safetensors", "archive.png"),
+    *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "earlier-policy*.onnx", "curve.png"),
+    *("metrics.csv", "generations.csv", "champions.csv", "archive.safetensors", "archive.png"),
     "tensorboard/events.*",
     "config.yaml",
 )
@@ -167,7 +169,7 @@ class Folder:
                     file.unlink()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml_text.dump(config.stored() | {WRITTEN_IN: str(self.path.resolve())}))
+        write_atomically(self.config_path, yaml_types.dump(config.stored() | {WRITTEN_IN: str(self.path.resolve())}))
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Returns it as it will be read back: what is not a finite number becomes null."""

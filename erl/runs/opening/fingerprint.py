@@ -41,7 +41,7 @@ class Trace:
 
 
 @dataclass
-class Recording:
+class StoredEpisode:
     """An episode that can be played again, action by action."""
 
     place: Place
@@ -59,7 +59,7 @@ class EnvFingerprint(Stateful):
     digests: Saved[dict[str, str]]
     """Of each file's code, by its name."""
     time_limit: Saved[int | None]
-    recordings: Saved[dict[str, Recording]]
+    recordings: Saved[dict[str, StoredEpisode]]
     """The present lesson's first episode, its best and its worst. Those two have met its prizes and penalties."""
 
     def __init__(self, files: Mapping[str, bytes], time_limit: int | None) -> None:
@@ -89,7 +89,7 @@ class EnvFingerprint(Stateful):
                 roles += ["worst"] if earned < kept["worst"].episode_return else []
             for role in roles:
                 place = Place(job.seed, each.segment.action[: _MOST_STEPS + 1].copy())
-                kept[role] = Recording(place, len(job.players), values, Trace.of(each.segment), earned)
+                kept[role] = StoredEpisode(place, len(job.players), values, Trace.of(each.segment), earned)
 
     def check(self, rollouts: Rollouts, had_failed: bool) -> None:
         """After loading: refuse an env that has changed. Code is expected to change after a run has failed."""

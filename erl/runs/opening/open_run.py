@@ -17,7 +17,7 @@ from erl.runs.closing import UNTESTED, Choice, Test
 from erl.runs.files.checkpoint import Checkpoints
 from erl.runs.files.folder import Folder, read_summary
 from erl.runs.opening.fingerprint import EnvFingerprint
-from erl.runs.opening.parts import build_training, check_env_values, code_files, open_rollouts
+from erl.runs.opening.parts import build_training, check_env_values, check_keys_are_seen, code_files, open_rollouts
 from erl.runs.opening.request import TO_RESTART
 from erl.runs.pace import Pace
 from erl.runs.records import RunLog, champion_policy, check_tables, looking_back, summarise, write_policy
@@ -91,6 +91,8 @@ class OpenRun(Stateful):
         stack.callback(self.rollouts.close)
         facts = self.rollouts.facts
         in_effect(config.for_env(facts.spec))
+        if not has_checkpoint:
+            check_keys_are_seen(config, self.rollouts)
         if start is None and not has_checkpoint:
             start = adopted_start(config, self.rollouts)
         training = build_training(config, facts, options.device, not has_checkpoint, start, self.rollouts.judge)

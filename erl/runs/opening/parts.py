@@ -156,6 +156,23 @@ def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str |
         raise
 
 
+def check_keys_are_seen(config: Config, rollouts: Rollouts) -> None:
+    """Refuse a wrapper that would show the actor what only critics should see, or that would hide its mask."""
+    for key, wrapper in rollouts.facts.merged_keys.items():
+        mixes = f"the wrapper {wrapper} mixes the key {key} in with the rest of the observation"
+        fix = "Remove it: erl takes a Dict as it is."
+        if key != "action_mask" and config.critic_only == "auto":
+            raise ErlError(f"{mixes}, so the actor would see it. {fix} If the actor may see it, set critic_only: [].")
+        if key == "action_mask" and rollouts.facts.spec.mask and not _gives_a_mask(config, rollouts):
+            raise ErlError(f"{mixes}, so forbidden actions would be played. {fix}")
+
+
+def _gives_a_mask(config: Config, rollouts: Rollouts) -> bool:
+    seats = len(config.blueprint(rollouts.facts.spec).seats)
+    probe = Batch([Job((None,) * seats, config.seed)], limit=_PROBE_STEPS * rollouts.facts.slots)
+    return not all(played.segment.mask.all() for played in rollouts.play(probe))
+
+
 def _check_goals(config: Config, rollouts: Rollouts) -> None:
     """Play a few random steps, which are neither counted nor stored, to see that they could be relabelled."""
     spec = rollouts.facts.spec

@@ -1,7 +1,7 @@
 """Work out what a call to `train` asks for: which config, in which folder, and whether anything is left to do."""
 
 import logging
-from collections.abc import Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from erl.config.changes import can_change, differences, flatten, in_effect, plain_change
@@ -9,7 +9,7 @@ from erl.config.layers import ConfigSource, Layers, build_config, build_layers
 from erl.config.schema import Change, Config
 from erl.errors import ErlError
 from erl.plugins import reference_to
-from erl.runs.files.folder import Folder, default_folder, read_summary
+from erl.runs.files.folder import SPENT, Folder, default_folder, read_summary
 from erl.runs.opening.trust import check_trusted, code_of_run
 from erl.runs.pace import CHOSEN_WHEN_TIMED, TIMED_ROUND_STEPS
 from erl.system.paths import PathLike, shell_words, user_path
@@ -54,7 +54,7 @@ def read_request(
     if resume and folder.holds_run:
         config = _resumed_config(folder, source, settings, has_deadline)
         if not (trust or folder.is_ours):
-            named = code_of_run(build_config(source, **_naming_code(settings)))
+            named = list(_texts(build_layers(source, **settings).values))
             check_trusted([name for name in code_of_run(config) if name not in named], folder.path)
         return config, folder, True
     layers = build_layers(source, **settings)
@@ -84,9 +84,13 @@ def _untimed(config: Config) -> Config:
     return config.with_values({"inherited": tuple(name for name in config.inherited if name != "steps")})
 
 
-def _naming_code(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that stand without the run's own config."""
-    return {key: value for key, value in settings.items() if key in ("env", "wrappers", "opponents", "actor")}
+def _texts(given: Any) -> Iterator[str]:
+    """All that the user's own settings hold. Code that they name is asked for."""
+    if isinstance(given, str):
+        yield given
+    elif isinstance(given, Mapping | list | tuple):
+        for part in given.values() if isinstance(given, Mapping) else given:
+            yield from _texts(part)
 
 
 def stored_config(folder: Folder, to_restart: str) -> Config:
@@ -148,7 +152,4 @@ def _as_change(stored: Config, given: Config, keys: Set[str], folder: Folder) ->
 def is_complete(config: Config, summary: dict[str, Any]) -> bool:
     if summary.get("status") == "target_reached" and config.target_return is not None:
         return bool(summary["champion_return"] >= config.target_return)
-    return (
-        summary.get("status") in ("finished", "target_reached", "learner_diverged")
-        and summary["steps"] >= config.budget
-    )
+    return summary.get("status") in (*SPENT, "target_reached") and summary["steps"] >= config.budget

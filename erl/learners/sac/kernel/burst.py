@@ -10,10 +10,10 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
 from erl.kernels.compiler import entry_kernel, stage
-from erl.kernels.layout import Layout
+from erl.kernels.layout import TeamLayout
 from erl.kernels.sampling import Memory, draw, gather, reprioritise
 from erl.learners.sac.kernel.gradients import actor_gradients, critic_gradients
-from erl.learners.sac.kernel.state import Rule, Scratch, Shared
+from erl.learners.sac.kernel.state import SACRule, Scratch, Shared
 from erl.learners.sac.kernel.steps import clip_gradients, step_actors, step_critics
 
 _GRADIENTS, _STEPS = range(2)
@@ -25,8 +25,8 @@ def burst(
     shared: Shared,
     scratch: Scratch,
     memory: Memory,
-    layout: Layout,
-    rule: Rule,
+    layout: TeamLayout,
+    rule: SACRule,
     draws: tuple[np.ndarray, ...],
     actor_only: bool,
     assists: bool,
@@ -59,7 +59,7 @@ def burst(
 
 
 @stage
-def _trains_actors(shared: Shared, rule: Rule, actor_only: bool) -> bool:
+def _trains_actors(shared: Shared, rule: SACRule, actor_only: bool) -> bool:
     return actor_only or shared.critics.trained.steps[0] % rule.actor_period == 0
 
 
@@ -68,8 +68,8 @@ def _take_a_piece(
     shared: Shared,
     scratch: Scratch,
     memory: Memory,
-    layout: Layout,
-    rule: Rule,
+    layout: TeamLayout,
+    rule: SACRule,
     draws: tuple[np.ndarray, ...],
     actor_only: bool,
 ) -> None:
@@ -105,7 +105,7 @@ def _take_columns(whole: np.ndarray, shard: int, shards: int, out: np.ndarray) -
 
 
 @stage
-def _reprioritise(shared: Shared, memory: Memory, rule: Rule) -> None:
+def _reprioritise(shared: Shared, memory: Memory, rule: SACRule) -> None:
     """By each row's mean absolute TD error."""
     drawn, (shards, agents, twins, size) = shared.drawn, shared.shards.error.shape
     errors = shared.shards.error.reshape(shards, agents * twins, size)

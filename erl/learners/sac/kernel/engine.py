@@ -10,12 +10,22 @@ from erl.kernels.compiler import announcing
 from erl.kernels.layout import mlp_tables, team_layout
 from erl.kernels.mlp import INPUTS, OUTPUTS, new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.soap import PLAIN, Soap
+from erl.kernels.soap import PLAIN, SoapArrays
 from erl.learners.actor_critic import Draws
 from erl.learners.sac.config import SACConfig, SACSchedules
 from erl.learners.sac.kernel.assistants import Assistants
 from erl.learners.sac.kernel.burst import burst
-from erl.learners.sac.kernel.state import CriticPass, Critics, Drawn, Policy, PolicyPass, Rule, Scratch, Shards, Shared
+from erl.learners.sac.kernel.state import (
+    CriticPass,
+    Critics,
+    Drawn,
+    PolicyNetworks,
+    PolicyPass,
+    SACRule,
+    Scratch,
+    Shards,
+    Shared,
+)
 from erl.learners.sac.networks import SACNetworks
 from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
 from erl.nets.blueprint import Blueprint
@@ -47,9 +57,9 @@ class CompiledSAC:
             lead(False)
         return [float(np.square(self._shared.shards.error).mean())]
 
-    def _rule(self, replay: Replay, now: SACSchedules) -> Rule:
+    def _rule(self, replay: Replay, now: SACSchedules) -> SACRule:
         config = self._config
-        return Rule(
+        return SACRule(
             sampling=sampler_of(replay, now, config.batch_size),
             central=config.critic_view == "central",
             pessimism=config.pessimism,
@@ -70,9 +80,9 @@ class CompiledSAC:
         )
 
 
-def _policy(nets: SACNetworks, config: SACConfig) -> Policy:
+def _policy(nets: SACNetworks, config: SACConfig) -> PolicyNetworks:
     blueprint = nets.team.blueprint
-    return Policy(
+    return PolicyNetworks(
         actor=trained(nets.weights["actor"]),
         actor_layers=actor_tables(blueprint),
         deviation=trained(nets.weights["deviation"]),
@@ -88,11 +98,11 @@ def _critics(nets: SACNetworks) -> Critics:
         layers=nets.critic_layers,
         running=nets.running.numpy(),
         reward_rate=nets.reward_rate.numpy(),
-        soap=Soap(nets.soap.places, nets.soap.squares.numpy()),
+        soap=SoapArrays(nets.soap.places, nets.soap.squares.numpy()),
     )
 
 
-def _shards(policy: Policy, critics: Critics, config: SACConfig) -> Shards:
+def _shards(policy: PolicyNetworks, critics: Critics, config: SACConfig) -> Shards:
     count, agents = config.shards, len(critics.layers)
     return Shards(
         actor=aligned_zeros((count, len(policy.actor.params))),
@@ -105,7 +115,7 @@ def _shards(policy: Policy, critics: Critics, config: SACConfig) -> Shards:
     )
 
 
-def _scratch(blueprint: Blueprint, policy: Policy, critics: Critics, config: SACConfig) -> Scratch:
+def _scratch(blueprint: Blueprint, policy: PolicyNetworks, critics: Critics, config: SACConfig) -> Scratch:
     spec, size, twins = blueprint.spec, config.batch_size // config.shards, config.critics
     how = new_arithmetic(blas=config.threads > 1, bfloat16=config.precision == "bfloat16")
     widest = max(*config.critic_hidden, config.atoms)

@@ -22,15 +22,24 @@ from erl.kernels.heads import (
     gaussian_backward,
     gaussian_noise,
 )
-from erl.kernels.layout import ACTION_START, Layout, action_input, critic_input, own_action, own_features, place
+from erl.kernels.layout import ACTION_START, TeamLayout, action_input, critic_input, own_action, own_features, place
 from erl.kernels.mlp import add_backward, forward
-from erl.learners.sac.kernel.state import LEAST_DECAY, CriticPass, Critics, Policy, PolicyPass, Rule, Scratch, Shared
+from erl.learners.sac.kernel.state import (
+    LEAST_DECAY,
+    CriticPass,
+    Critics,
+    PolicyNetworks,
+    PolicyPass,
+    SACRule,
+    Scratch,
+    Shared,
+)
 
 _DRAWN, _SLOPE, _GUMBEL, _GRAD, _TAUGHT, _SPARE = range(6)
 
 
 @stage
-def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: Layout, rule: Rule) -> None:
+def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
     """Of the cross-entropy to the soft Bellman target, for every critic."""
     critics, out, batch, room = shared.critics, shared.shards, scratch.batch, scratch.critics
     params, size, whole = critics.trained.params, len(batch.rows), f32(len(shared.drawn.rows))
@@ -61,7 +70,7 @@ def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: Layou
 
 
 @stage
-def _draw_next_actions(shared: Shared, scratch: Scratch, layout: Layout, rule: Rule) -> None:
+def _draw_next_actions(shared: Shared, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
     """Each agent's rewards gain its entropy bonus, and lose its reward rate."""
     policy, batch, drawn = shared.policy, scratch.batch, scratch.policy
     for agent in range(len(layout.agents)):
@@ -81,7 +90,7 @@ def _draw_next_actions(shared: Shared, scratch: Scratch, layout: Layout, rule: R
 
 
 @stage
-def _target(critics: Critics, agent: int, scratch: Scratch, layout: Layout, rule: Rule) -> None:
+def _target(critics: Critics, agent: int, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
     """Write the distribution that the agent's critics should give."""
     batch, room, params, layers = scratch.batch, scratch.critics, critics.trained.target, critics.layers[agent]
     x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, room.x, np.intp(0))
@@ -99,7 +108,7 @@ def _target(critics: Critics, agent: int, scratch: Scratch, layout: Layout, rule
 
 
 @stage
-def _continuous(layout: Layout, agent: int) -> int:
+def _continuous(layout: TeamLayout, agent: int) -> int:
     count = 0
     for stop in own_action(layout.branch_stop, layout, agent):
         count += stop == 0
@@ -108,7 +117,13 @@ def _continuous(layout: Layout, agent: int) -> int:
 
 @stage
 def _draw(
-    policy: Policy, out: PolicyPass, layout: Layout, rule: Rule, agent: int, features: np.ndarray, mask: np.ndarray
+    policy: PolicyNetworks,
+    out: PolicyPass,
+    layout: TeamLayout,
+    rule: SACRule,
+    agent: int,
+    features: np.ndarray,
+    mask: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Write an agent's action and excess entropy. Returns its actor's outputs and its deviation network's."""
     features = own_features(features, layout, agent)
@@ -147,7 +162,7 @@ def _judge(
 
 
 @stage
-def actor_gradients(shared: Shared, shard: int, scratch: Scratch, layout: Layout, rule: Rule) -> None:
+def actor_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
     """Of the actors, their deviation networks and their temperatures."""
     policy, out, batch, own, room = shared.policy, shared.shards, scratch.batch, scratch.policy, scratch.critics
     size, whole = len(batch.rows), f32(len(shared.drawn.rows))
@@ -208,7 +223,7 @@ def _value_slopes(
     agent: int,
     x: np.ndarray,
     first: int,
-    rule: Rule,
+    rule: SACRule,
     out: np.ndarray,
     spare: np.ndarray,
 ) -> None:
@@ -231,8 +246,8 @@ def _option_values(
     room: CriticPass,
     agent: int,
     x: np.ndarray,
-    layout: Layout,
-    rule: Rule,
+    layout: TeamLayout,
+    rule: SACRule,
     action: np.ndarray,
     out: np.ndarray,
 ) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from erl.kernels.mlp import Tape
 from erl.kernels.optimiser import Trained
 from erl.kernels.products import Arithmetic
-from erl.kernels.sampling import Batch, Sampler
-from erl.kernels.soap import Soap
+from erl.kernels.sampling import Minibatch, Sampler
+from erl.kernels.soap import SoapArrays
 
 RATE_STEP = 0.007
 """How far the reward rate moves towards its aim at each update."""
@@ -19,7 +19,7 @@ LEAST_DECAY = 1e-6
 """Stands for 1 - gamma, where gamma is 1."""
 
 
-class Rule(NamedTuple):
+class SACRule(NamedTuple):
     """The learner's settings as they stand for one burst."""
 
     sampling: Sampler
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
     rate_gain: float
 
 
-class Policy(NamedTuple):
+class PolicyNetworks(NamedTuple):
     """The team's actors, deviation networks and temperatures."""
 
     actor: Trained
@@ -59,7 +59,7 @@ class Critics(NamedTuple):
     layers: np.ndarray  # [N, K, layers, 3]
     running: np.ndarray  # [N, K, hidden layers, 2, width]
     reward_rate: np.ndarray  # [N]
-    soap: Soap
+    soap: SoapArrays
 
 
 class Shards(NamedTuple):
@@ -85,7 +85,7 @@ class Drawn(NamedTuple):
 class Shared(NamedTuple):
     """What all threads work on."""
 
-    policy: Policy
+    policy: PolicyNetworks
     critics: Critics
     shards: Shards
     drawn: Drawn
@@ -121,7 +121,7 @@ class CriticPass(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's own. Nothing in it outlasts a shard."""
 
-    batch: Batch
+    batch: Minibatch
     policy: PolicyPass
     critics: CriticPass
     matrices: np.ndarray  # [2, room]: for SOAP

@@ -20,7 +20,7 @@ from erl.kernels.soap import (
     note_covariance,
     rotated_adamw,
 )
-from erl.learners.sac.kernel.state import RATE_STEP, Critics, Policy, Rule, Scratch, Shards
+from erl.learners.sac.kernel.state import RATE_STEP, Critics, PolicyNetworks, SACRule, Scratch, Shards
 
 
 @stage
@@ -48,7 +48,7 @@ def _clip(grads: np.ndarray, start: Index, stop: int, clip: float) -> None:
 
 
 @stage
-def step_actors(policy: Policy, shards: Shards, part: int, rule: Rule, actor_only: bool) -> None:
+def step_actors(policy: PolicyNetworks, shards: Shards, part: int, rule: SACRule, actor_only: bool) -> None:
     start, stop = _share(len(policy.actor.params), part, len(shards.actor))
     _descend(policy.actor, shards.actor, start, stop, rule.actor_lr, rule.weight_decay)
     if actor_only:
@@ -61,7 +61,7 @@ def step_actors(policy: Policy, shards: Shards, part: int, rule: Rule, actor_onl
 
 
 @stage
-def step_critics(critics: Critics, shards: Shards, part: int, scratch: Scratch, rule: Rule) -> None:
+def step_critics(critics: Critics, shards: Shards, part: int, scratch: Scratch, rule: SACRule) -> None:
     """The target networks, batch norm's running statistics and the reward rate then follow."""
     trained, parts, depth = critics.trained, len(shards.critic), critics.layers.shape[2]
     layers = critics.layers.reshape(-1, 3)
@@ -126,7 +126,7 @@ def _descend_rotated(
     inputs: int,
     place: int,
     spare: np.ndarray,
-    rule: Rule,
+    rule: SACRule,
     how: Arithmetic,
 ) -> None:
     trained, squares = critics.trained, critics.soap.squares
@@ -157,7 +157,7 @@ def _follow_statistics(running: np.ndarray, of_shards: np.ndarray, tau: float) -
 
 
 @stage
-def _follow_reward_rate(rate: np.ndarray, targets: np.ndarray, rule: Rule) -> None:
+def _follow_reward_rate(rate: np.ndarray, targets: np.ndarray, rule: SACRule) -> None:
     for agent in range(len(rate)):
         total, count = f32(0), f32(0)
         for shard in range(len(targets)):
