@@ -47,7 +47,15 @@ def test_a_resumed_run_has_its_saved_policy_among_its_contenders_and_its_replay(
         loop, champion = trainer._run.training, trainer._run.training.sides[0].champion
         last_weights = Contender(loop.network.player(0), "learner", [])
         contenders = filter(
-            None, [champion.latest(), champion.incumbent, champion.learner, champion.challenger, last_weights]
+            None,
+            [
+                champion.start,
+                champion.latest(),
+                champion.incumbent,
+                champion.learner,
+                champion.challenger,
+                last_weights,
+            ],
         )
         policies = [champion_policy(loop, Choice([own])) for own in contenders]
         assert len(stored_rows(trainer)["reward"]) == stored > 0

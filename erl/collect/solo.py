@@ -105,6 +105,7 @@ class Solo:
                 outcome if type(outcome) is tuple and len(outcome) == 5 else five_values(outcome)
             )
         self._latest = observation, info
+        instabilities.clear()
         segment = self._segment(vectors, masks, blocks, rewards, bool(terminated) and problem is None)
         result = self._result(index, segment, problem, is_done=bool(terminated or truncated))
         return Played(index, len(segment) + (problem is not None), segment, (result,), env.numbers.take())

@@ -80,9 +80,9 @@ def _for_sharing(env: dict[str, Any]) -> dict[str, Any]:
 
 def _holds_text(value: Any) -> bool:
     value = from_plain(value)
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, dict | list | tuple | set | frozenset):
         return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
-    return not (value is None or isinstance(value, Number | np.generic | np.ndarray)) or isinstance(value, str)
+    return not (value is None or isinstance(value, Number | range | np.generic | np.ndarray)) or isinstance(value, str)
 
 
 def without_folder(name: str) -> str:

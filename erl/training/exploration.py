@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median_low
+from typing import Any
 
 import numpy as np
 
@@ -86,11 +87,14 @@ class Explorer(Source):
     def plan(self, now: Situation) -> list[Request]:
         steps = min(self.config.rollout.round_steps, self.steps_left)
         count = round(steps / self._length) if self._length else 1
-        return [self.next_request() for _ in range(max(1, count))]
+        players = self._players()
+        return [self._matched(self._request(players)) for _ in range(max(1, count))]
 
     def next_request(self, held_for: int = 0) -> Request:
         """Episodes that go on across rounds need their match to be `held_for` some steps."""
-        request = self._request()
+        return self._matched(self._request(self._players()), held_for)
+
+    def _matched(self, request: Request, held_for: int = 0) -> Request:
         seed = seeds.derive(self.config.seed, "held match", self.steps // held_for) if held_for else request.job.seed
         return request._replace(job=self._league.practice(request.job, seed))
 
@@ -98,8 +102,12 @@ class Explorer(Source):
         self._recent = []
 
     @abstractmethod
-    def _request(self) -> Request:
-        """With a player for each side."""
+    def _players(self) -> tuple[Any, ...]:
+        """One for each side. None plays at random."""
+
+    @abstractmethod
+    def _request(self, players: tuple[Any, ...]) -> Request:
+        """For their next episode."""
 
     def _next_seed(self) -> int:
         self._seeds += 1
@@ -138,8 +146,10 @@ class WarmUp(Explorer):
     def steps_left(self) -> float:
         return max(1, self.config.exploration.warmup_steps - self.steps)
 
-    def _request(self) -> Request:
-        players = tuple(side.champion.start.player if self.config.starts_trained else None for side in self._sides)
+    def _players(self) -> tuple[Player | None, ...]:
+        return tuple(side.champion.start.player if self.config.starts_trained else None for side in self._sides)
+
+    def _request(self, players: tuple[Player | None, ...]) -> Request:
         return Request(noisy_job(players, self._next_seed(), self.config.exploration, steps=0), "warm-up")
 
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
@@ -192,12 +202,15 @@ class Exploration(Explorer):
         for side in self._sides:
             side.records.note_learner(self.recent_return(side.index), self.steps, is_noiseless=False)
 
-    def _request(self) -> Request:
+    def _players(self) -> tuple[Player, ...]:
+        return self._learning.learner.explorers() if self._learning else champions(self._sides)
+
+    def _request(self, players: tuple[Player, ...]) -> Request:
         """A sparse reward gives the learner nothing to follow, and its usual noise would find little."""
         noise, learning = self.config.exploration, self._learning
         if learning is None:
-            return Request(noisy_job(champions(self._sides), self._next_seed(), noise, self.steps), "explore")
-        players, sampling = learning.learner.explorers(), learning.learner.sampling(learning.steps)
+            return Request(noisy_job(players, self._next_seed(), noise, self.steps), "explore")
+        sampling = learning.learner.sampling(learning.steps)
         may_wander = noise.wander > 0 and learning.learner.learns_from_all
         if may_wander and self._has_found_nothing() and self._next_seed() / 2**31 < noise.wander:
             return Request(wandering_job(players, self._next_seed()), "explore", _WALK)

@@ -51,8 +51,11 @@ def test_a_resumed_or_evaluated_env_gets_the_same_arguments_passed_again_or_not(
     run = train("Recording-v0", steps=100, env_kwargs=KWARGS)
     erl.train(resume=run.path, steps=150, workers=0)
     erl.train(resume=run.path, steps=200, workers=0, env_kwargs=KWARGS)
-    erl.evaluate(erl.load_policy(run.path), episodes=1)
+    erl.evaluate(run.path, episodes=1)
     assert SEEN[-4:] == [repr(KWARGS)] * 4
+    texts = {name: KWARGS[name] for name in ("levels", "map", "others")}
+    erl.evaluate(erl.load_policy(run.path), episodes=1, env_kwargs=texts)
+    assert SEEN[-1] == repr(KWARGS)
     with pytest.raises(erl.ErlError, match=r"env_kwargs\.goal was"):
         erl.train(resume=run.path, env_kwargs={"goal": (2, 4)})
 

@@ -148,7 +148,7 @@ def test_memory_stays_flat_over_ten_times_a_full_replay():
     ) as trainer:
 
         def used_at(steps):
-            while trainer.steps < steps:
+            while trainer.steps < steps or trainer._run.training.loop.schedule.learner_plays:  # it plans more jobs
                 trainer.round()
             gc.collect()
             sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive

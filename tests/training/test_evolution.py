@@ -80,7 +80,7 @@ def test_an_evolvers_genomes_keep_their_meaning_as_the_scales_move():
             return super().observe() * np.float32(self.size)
 
     met = set()
-    with erl.Trainer(**small(Growing, set=EVOLVING)) as trainer:
+    with erl.Trainer(**small(Growing, steps=2200, set=EVOLVING)) as trainer:
         while trainer.steps < 300:
             trainer.round()
         first = trainer._run.training.network.normaliser.scale.copy()

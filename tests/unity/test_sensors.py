@@ -11,7 +11,7 @@ COLUMNS = np.indices((6, 8))[1]
 
 def first_record(collector):
     collector.env.arenas.reset()
-    return collector.env.arenas.receive()[0].info["record"]
+    return collector.env.arenas.receive()[0].records[0]
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,7 @@ class VectorSlots:
         self.time_limit = steps
 
     def reset(self, seed: int) -> Tick:
+        instabilities.clear()
         observations, infos = self._stepper.reset(seed=seed)
         row, _ = self._rows(observations, by_key(infos))
         self._row, self._ended = row, self._none
