@@ -69,12 +69,13 @@ def load_module(where: str) -> ModuleType:
 def gather_files(references: Iterable[str]) -> dict[str, bytes]:
     """The files that `references` name, and the modules beside them that they import, for another machine."""
     paths = {Path(where) for reference in references if (where := reference.rpartition(":")[0]).endswith(".py")}
-    folders = {_load_file(path) and path.parent for path in paths}
+    folders = {_load_file(path) and str(path.parent) for path in paths}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if isinstance(file, str) and file.endswith(".py") and name.partition(".")[0] != "erl":
             depth = name.count(".") + file.endswith("__init__.py")
-            paths |= {Path(file)} if folders & set(Path(file).parents[depth : depth + 1]) else set()
+            if file.rsplit(os.sep, depth + 1)[0] in folders:
+                paths.add(Path(file))
     return {str(path): _COPIES.get(path, path).read_bytes() for path in paths}
 
 

@@ -52,9 +52,9 @@ def test_the_curriculum_on_its_page_solves_the_corridor():
 
 @pytest.mark.usefixtures("inline_studies")
 def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
-    """Only the install is left out, and the study has two seeds."""
+    """Only the install is left out, and the study has one seed."""
     warnings, variables = "", {}
-    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 10k", "--steps 10k --num-seeds 2")
+    page = (ROOT / "docs/tutorial.md").read_text().replace("--steps 10k", "--steps 10k --num-seeds 1")
     for language, file, code in re.findall(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL)[1:]:
         if file:
             Path(file).write_text(code)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.cluster.vq import vq
-from scipy.spatial import KDTree
 
 from erl import seeds
 from erl.errors import ErlError
@@ -29,6 +27,8 @@ class Cells:
         dimensions = bounds.shape[1]
         self.per_axis = int(count ** (1 / dimensions) + 1e-9) if dimensions <= MOST_GRID_DIMENSIONS else 0
         self.count = self.per_axis**dimensions or count
+        from scipy.spatial import KDTree  # only now: most runs have no archive
+
         self._centroids = None if self.per_axis else KDTree(_centroids(count, dimensions, seed))
 
     def index(self, behaviors: np.ndarray) -> np.ndarray:
@@ -43,6 +43,8 @@ class Cells:
 
 def _centroids(count: int, dimensions: int, seed: int) -> np.ndarray:
     """[count, dimensions] in the unit cube, by k-means on uniform samples (Vassiliades et al., 2018)."""
+    from scipy.cluster.vq import vq
+
     size = max(count, min(_SAMPLES_FOR_EACH * count, _MOST_SAMPLES))
     samples = seeds.generator(seed, "centroids").random((size, dimensions))
     centroids = samples[:count].copy()

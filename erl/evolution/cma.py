@@ -4,7 +4,6 @@ import copy
 import math
 from typing import Any
 
-import cmaes
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -35,6 +34,8 @@ class CMA(Distribution):
         self._restart()
 
     def _restart(self) -> None:
+        import cmaes  # only now: it loads most of SciPy
+
         kind = cmaes.CMA if self.arch.size <= _MOST_FOR_FULL else cmaes.SepCMA
         self._strategy: Any = kind(_doubles(self.mean), self._first_sigma, population_size=self.pop_size)
 

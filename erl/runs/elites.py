@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binned_statistic_2d
 
 from erl import seeds
 from erl.evolution.archive import Archive, archive_metrics, to_columns
@@ -75,7 +74,8 @@ def write_elites(training: Training, tested: Repertoire | None, folder: Path) ->
 
 def write_heat_map(repertoire: Repertoire, per_axis: int, folder: Path) -> None:
     """The best return at each place of a behaviour's first two numbers; from the test, if there was one."""
-    from matplotlib.figure import Figure  # here: it is slow to load, and not needed to start a run
+    from matplotlib.figure import Figure  # here: these are slow to load, and not needed to start a run
+    from scipy.stats import binned_statistic_2d
 
     tested = np.isfinite(repertoire.test_fitness)
     fitness, behaviors, label = repertoire.fitness, repertoire.behaviors, "return in training"

@@ -18,13 +18,16 @@ class Enough(NamedTuple):
     most_episodes: int = 0
 
     def missing(self, scores: Sequence[Score]) -> int:
-        """How many more episodes to ask for now. An actor that broke the env plays no more."""
+        """How many more episodes to ask for now. An actor that broke the env plays no more.
+
+        It is at most as many as were played, since one short episode says little of the next one's length.
+        """
         if not scores:
             return self.episodes
         if any(math.isnan(score.episode_return) for score in scores):
             return 0
         for_steps = math.ceil(self.steps * len(scores) / sum(score.steps for score in scores))
-        return max(0, max(self.episodes, min(for_steps, self.most_episodes)) - len(scores))
+        return max(0, max(self.episodes, min(for_steps, self.most_episodes, 2 * len(scores))) - len(scores))
 
 
 @dataclass

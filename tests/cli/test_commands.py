@@ -49,6 +49,7 @@ def test_mujoco_writes_no_log_when_it_is_upset(tmp_path):
     [
         ("import erl.cli.main as m; [__import__('erl.cli.' + c) for c in m.COMMANDS]", "torch numpy pydantic"),
         ("import erl.evolution", "gymnasium numba"),
+        ("import erl.runs.trainer", "scipy.stats scipy.spatial matplotlib"),
         ("import erl.collect.collector", "torch"),
     ],
 )

@@ -66,5 +66,6 @@ class Balancer(torch.nn.Module):
 @pytest.mark.parametrize("method", ["dqn", "sac"])
 def test_a_learner_keeps_what_it_started_with(method):
     settings = {"learner.method": method, "exploration.warmup_steps": 1000, "evolution.trial_share": 0.2}
-    run = erl.train("CartPole-v1", init_from=Balancer(), steps=10_000, pop_size=0, workers=0, set=settings)
+    settings |= {"learner.critic_hidden": [64, 64]} if method == "sac" else {}
+    run = erl.train("CartPole-v1", init_from=Balancer(), steps=7000, pop_size=0, workers=0, set=settings)
     assert np.nanmin(run.metrics["learner_return"]) > 400

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import erl
 from tests.cli.inline import inline
-from tests.support import ROOT, SMALL, SMALL_FLAGS, cli, start, table, train, wait_for
+from tests.support import ROOT, SMALL, SMALL_FLAGS, start, table, train, wait_for
 from tests.toys.simple import Match
 
 MAZE = {"env": "erl/Maze-v0", "config": "map-elites", "steps": 6000}
@@ -84,7 +84,11 @@ def test_a_killed_run_resumes_to_the_same_archive():
     wait_for(lambda: Path("killed/generations.csv").exists() and len(table("killed", "generations")) > 3)
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    assert cli("run", "--resume", "killed").returncode == inline(*words, "--out", "whole").returncode == 0
+    assert (
+        inline("run", "--resume", "killed", "--workers", 0).returncode
+        == inline(*words, "--out", "whole").returncode
+        == 0
+    )
     np.testing.assert_equal(stored("killed"), stored("whole"))
 
 

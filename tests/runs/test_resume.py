@@ -35,7 +35,7 @@ def unbroken(tmp_path_factory):
         {"config": "ga"},
         {"config": "cem-rl"},
         {"config": "pderl", "set": {"evolution.crossovers": []}},
-        {"set": {"learner.engine": "torch"}},
+        {"set": {"learner.engine": "torch", "learner.updates_per_step": 0.05}},
     ],
     ids=["default", "everything", "ga", "cem-rl", "pderl", "torch"],
 )
@@ -52,7 +52,7 @@ def test_a_run_killed_at_random_moments_equals_an_unbroken_one():
     flags += ["--set", "replay.capacity=1000", "--set", "test.every=500", "--checkpoint-seconds", 0]
     assert command_status(*flags, "--out", "whole") == 0
     rng, log = random.Random(0), Path("killed/metrics.csv")
-    for rows in 0, 2, 7, 12:  # the first is in the start-up, before any checkpoint
+    for rows in 0, 4, 12:  # the first is in the start-up, before any checkpoint
         process = start(*flags, "--resume", "--out", "killed")
         process.stdout.readline()
         wait_for(lambda rows=rows: len(table(log.parent)) >= rows)

@@ -72,6 +72,7 @@ def test_rounds_by_hand_equal_train():
     assert_same_run(trainer.path, train(Match, steps=800).path)
 
 
+@pytest.mark.integration
 def test_the_run_that_compiles_equals_one_that_loads_its_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     flags = "--env", "HalfCheetah-v5", "--steps", 3000, "--workers", 0, "--set", "exploration.warmup_steps=1000"

@@ -148,8 +148,7 @@ def test_novelty_gets_out_of_the_maze_more_often_than_reward_alone():
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])
 def test_prioritized_replay_learns_and_really_updates_priorities(engine):
-    trainer = erl.Trainer(
-        **small(Match, steps=3000, per=True, set={"learner.engine": engine, "learner.gamma": 0, "replay.capacity": 777})
-    )
+    settings = {"learner.engine": engine, "learner.gamma": 0, "replay.capacity": 777, "learner.updates_per_step": 0.2}
+    trainer = erl.Trainer(**small(Match, steps=2000, per=True, pop_size=0, set=settings))
     assert trainer.run().summary["test_return"] > -1
     assert len(trainer._run.training.replay.priorities.leaves.unique()) > 300

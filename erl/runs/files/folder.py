@@ -70,6 +70,7 @@ class Folder:
         self.config_path = path / "config.yaml"
         self.checkpoints = path / "checkpoint"
         self.start_path = path / _START
+        self._written_config: dict[str, Any] = {}
         self._lock = filelock.FileLock(self.checkpoints / "lock", thread_local=False)
         if path.exists() and not path.is_dir():
             raise ErlError(f"{path} is a file. Give --out a folder.")
@@ -169,7 +170,11 @@ class Folder:
                     file.unlink()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml_types.dump(config.stored() | {WRITTEN_IN: str(self.path.resolve())}))
+        """Every checkpoint asks for this, and the config seldom changes between two."""
+        values = config.stored() | {WRITTEN_IN: str(self.path.resolve())}
+        if values != self._written_config or not self.has_config:
+            write_atomically(self.config_path, yaml_types.dump(values))
+            self._written_config = values
 
     def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Returns it as it will be read back: what is not a finite number becomes null."""
