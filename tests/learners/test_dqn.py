@@ -98,3 +98,13 @@ def test_a_random_choice_is_an_allowed_one_and_comes_as_often_as_epsilon():
 def test_continuous_actions_are_refused_with_the_learners_that_serve_them():
     with pytest.raises(ErlError, match=r"continuous actions.*sac, td3, ppo"):
         train("Pendulum-v1", config="dqn")
+
+
+def test_values_keep_their_meaning_when_a_first_ending_stops_the_centring():
+    learner = learner_of(blueprint_of(BRANCHES), method=DQN, gamma=0.9)
+    features, normaliser = torch.randn(5, 4), learner.network.normaliser
+    learner.rescale(normaliser, RewardScale(2, centre=-3))
+    centred = learner.nets.value(features) / learner.reward_scale
+    learner.rescale(normaliser, RewardScale(2, centre=0))
+    for value in learner.nets.value, learner.nets.target_value:
+        torch.testing.assert_close(value(features) / learner.reward_scale, centred - 3 / (1 - 0.9))

@@ -154,5 +154,13 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         return self.nets.target_team
 
     def rescale(self, normaliser: Normaliser, rewards: RewardScale) -> None:
+        """After a first early ending, rewards are no longer centred. The values learned so far get the centre back.
+
+        Else they would be off by `centre / (1 - gamma)`, and that ending would look far worse or better than it is.
+        """
+        lost_centre = 0.0 if rewards.centre else self.rewards.centre
         super().rescale(normaliser, rewards)
         self.reward_scale = rewards.scale * _VALUE_SCALE
+        if lost_centre and self.gamma < 1:
+            for value in self.nets.value, self.nets.target_value:
+                value[-1].bias.data += self.reward_scale * lost_centre / (1 - self.gamma)
