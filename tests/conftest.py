@@ -42,16 +42,21 @@ def _no_drawing(request):
 
 @pytest.fixture(autouse=True)
 def _small_networks_for_either_learner(monkeypatch):
-    """`SMALL` names SAC's critics. Where `auto` becomes DQN, they stand for its value network."""
-    as_method = AutoConfig.as_method
+    """`SMALL` names SAC's critics. Where `auto` becomes another learner, they stand for its value network."""
+    method_for, as_method = AutoConfig.method_for, AutoConfig.as_method
 
-    def with_small_value(config, name):
-        given = {key: value for key, value in config if key not in config.on_auto()}
-        if name == "dqn" and given.get("critic_hidden") == (32, 32):
+    def with_small_value(config):
+        given = config.given
+        if given.get("critic_hidden") == (32, 32):
             given["value_hidden"] = given.pop("critic_hidden")
-        return as_method(AutoConfig(**given), name)
+        return AutoConfig(**given)
 
-    monkeypatch.setattr(AutoConfig, "as_method", with_small_value)
+    monkeypatch.setattr(AutoConfig, "method_for", lambda config, *facts: method_for(with_small_value(config), *facts))
+    monkeypatch.setattr(
+        AutoConfig,
+        "as_method",
+        lambda config, name: as_method(config if name == "sac" else with_small_value(config), name),
+    )
 
 
 @pytest.fixture

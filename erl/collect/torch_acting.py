@@ -137,6 +137,7 @@ class TorchActors:
         memory, team, device = self._memory, self._team, self._memory.device
         if has_memory := bool(memory.shape[1]):
             memory = memory.masked_fill(torch.as_tensor(tick.begins, device=device)[:, None], 0)
+        earlier = memory
         if len(self._loaded) == 1:
             features, memory = self._network.perceive(vector, pixels, memory)
             raw = self._actors(features).nan_to_num() * self._playing
@@ -147,12 +148,13 @@ class TorchActors:
             raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
             raw = raw.nan_to_num() * weights.playing[team]
         if has_memory:
+            memory = self._network.remembered(memory, earlier, torch.as_tensor(tick.acting, device=device))
             self._memory = torch.where(torch.as_tensor(tick.deciding, device=device)[:, None], memory, self._memory)
         return features, raw
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:
         """On a GPU each encoder sees every slot, since picking out its own would make the host wait."""
-        network = self._network
+        network, memory = self._network, memory.clone()
         features = vector.new_zeros(len(team), network.blueprint.feature_columns[-1].stop)
         for leader in self._leaders:
             is_own = self._leader_of[team] == leader

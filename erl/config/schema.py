@@ -13,7 +13,7 @@ from erl.envs.wrappers.configured import Entry, as_entries, to_plain
 from erl.errors import ErlError
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
 from erl.evolution.ssne import SSNE
-from erl.learners.methods import AutoConfig, LearnerSection, method_for
+from erl.learners.methods import AutoConfig, LearnerSection
 from erl.migrations.configs import FORMAT
 from erl.nets.blueprint import ActorConfig, Blueprint
 from erl.nets.encoder import LARGE_IMAGE
@@ -35,10 +35,10 @@ def gamma_for(lengths: Lengths) -> float:
 class SelfPlayConfig(Settings):
     pool: Positive = Field(default=20, le=1000)
     """How many past champions are kept as opponents."""
-    latest: Fraction = 0.5
-    """The part of the learner's games that it plays against itself. In the rest it meets the pool or random play."""
-    share: bool = True
-    """Sides with the same spaces share one policy."""
+    latest: Literal["auto"] | Fraction = "auto"
+    """The part of the learner's games that it plays against itself. `auto` is all for `klent`, and else half."""
+    share: Literal["auto"] | bool = "auto"
+    """Sides with the same spaces share one policy, which can't tell its seat. `auto` is true only for Unity's teams."""
 
 
 class Lesson(Settings):
@@ -225,13 +225,12 @@ class Config(Settings):
 
     def blueprint(self, spec: EnvSpec) -> Blueprint:
         blueprint = Blueprint.of(spec, self.actor, self.sides, self.opponents)
-        if spec.turn_based and (blueprint.window > 1 or self.demos):
-            raise ErlError(
-                "a turn-based env takes no actor.history, actor.memory, actor.sub_policies or demos. Drop that setting."
-            )
+        if spec.turn_based and self.demos:
+            raise ErlError("a turn-based env takes no demos. Drop that setting.")
         if spec.critic_vector and getattr(self.learner, "critic_view", "") == "local":
             raise ErlError("a local critic sees only what its actor does. Drop learner.critic_view, or critic_only=[].")
-        return blueprint.shared() if self.self_play.share else blueprint
+        is_shared = spec.unity if self.self_play.share == "auto" else self.self_play.share
+        return blueprint.shared() if is_shared else blueprint
 
     def with_values(self, values: Mapping[str, Any]) -> "Config":
         """With other values, which are not checked, for top-level settings and for `section.name`."""
@@ -255,10 +254,11 @@ class Config(Settings):
 
     def for_env(self, spec: EnvSpec) -> "Config":
         """With a value for each `auto` that the env's spaces settle."""
-        config = self.with_method(method_for(spec, self.actor.sub_policies))
+        config = self
+        if isinstance(self.learner, AutoConfig):
+            config = self.with_method(self.learner.method_for(spec, self.actor.sub_policies, self.replay.prioritized))
         for_images = self.images.batch_size if spec.pixels >= LARGE_IMAGE else None
-        batch_size = for_images or getattr(config.learner, "batch_size", None)
-        return config.with_choices(batch_size=batch_size, **config.learner.for_spec(spec))
+        return config.with_choices(batch_size=for_images or getattr(config.learner, "batch_size", None))
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""

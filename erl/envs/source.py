@@ -170,9 +170,9 @@ class EnvSource:
             if not self.is_instance:
                 env.close()
             raise ErlError(_NO_REPEAT_IN_UNITY)
-        if env.spec.turn_based and (self.action_repeat > 1 or self.num_envs > 1):
+        if env.spec.turn_based and self.action_repeat > 1:
             env.close()
-            raise ErlError("a turn-based env takes neither action_repeat nor --num-envs. Drop them; --workers will do.")
+            raise ErlError("a turn-based env takes no action_repeat, since another agent moves next. Drop it.")
         return env if self.action_repeat == 1 else Repeated(env, self.action_repeat)
 
     @property

@@ -14,7 +14,6 @@ from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
 from erl.replay.lengths import Lengths
 from erl.settings import Fraction, FreeForm, Function, Positive, Ramp, Settings, Size, Widths
-from erl.specs import EnvSpec
 
 AUTOMATIC = ("updates_per_step", "batch_size", "gamma", "critics")
 """The settings that some learner may leave on `auto`, for the run to choose."""
@@ -46,14 +45,16 @@ class ActorCriticSchedules(ReplaySchedules):
 class LearnerConfig(Settings):
     is_off_policy: ClassVar[bool] = True
     takes_priorities: ClassVar[bool] = True
+    games_against_itself: ClassVar[float] = 0.5
+    """What `self_play.latest: auto` is."""
     automatic: ClassVar[tuple[str, ...]] = ("updates_per_step",)
     """Those that are on `auto` unless they are given."""
 
     enabled: bool = True
     """False leaves evolution alone."""
     method: Function = "auto"
-    """`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala`, or your own as `file.py:Class`. `auto` is `dqn` where every action
-    is discrete, and else `sac`."""
+    """`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala`, `klent`, or your own as `file.py:Class`. `auto` is `sac` where an
+    action is continuous, `klent` for other turn-based games, and else `dqn`."""
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1
@@ -93,12 +94,8 @@ class LearnerConfig(Settings):
         """What the method's class is called with, beside the actor and the seed."""
         return dict(self.options)
 
-    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
-        """What those of its settings on `auto` become that follow the env's spaces."""
-        return {}
-
     def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
-        """Likewise for those that follow the warm-up's episodes. `gamma` is the discount that suits them."""
+        """What its settings on `auto` become after the warm-up's episodes. `gamma` is the discount that suits them."""
         return {}
 
     def check(self, blueprint: Blueprint) -> None:

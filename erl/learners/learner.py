@@ -135,6 +135,11 @@ class Learner(Stateful):
         return self.network
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether it learns a mixed strategy for a game. Its actor then always plays by `learned_sampling`."""
+        return False
+
+    @property
     def gamma(self) -> float:
         """The discount that is in effect."""
         return self.config.gamma

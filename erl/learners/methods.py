@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationErro
 from erl.errors import ErlError
 from erl.learners.config import LearnerConfig
 from erl.learners.dqn.reference import DQN
+from erl.learners.klent import KLENT
 from erl.learners.learner import Learner
 from erl.learners.own import OwnLearner
 from erl.learners.ppo.impala import IMPALA
@@ -20,8 +21,16 @@ from erl.nets.team import LearnerActor, LearnerEncoder, TeamNetwork
 from erl.settings import Ramp, requirement
 from erl.specs import EnvSpec
 
-METHODS: dict[str, type[Learner]] = {"sac": SAC, "td3": TD3, "dqn": DQN, "ppo": PPO, "a2c": A2C, "impala": IMPALA}
-CANDIDATES = ("sac", "dqn")
+METHODS: dict[str, type[Learner]] = {
+    "sac": SAC,
+    "td3": TD3,
+    "dqn": DQN,
+    "ppo": PPO,
+    "a2c": A2C,
+    "impala": IMPALA,
+    "klent": KLENT,
+}
+CANDIDATES = ("sac", "dqn", "klent")
 """Those that `auto` may become."""
 
 
@@ -31,22 +40,29 @@ class AutoConfig(LearnerConfig):
     model_config = ConfigDict(extra="allow")
     automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "gamma")
 
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key not in self.on_auto() and value != "auto"}
+
+    def method_for(self, spec: EnvSpec, sub_policies: int, is_prioritized: bool) -> str:
+        """Values for every option suit choices. A game gets KLENT, unless the run asks for what only DQN has."""
+        if sub_policies > 1 or any(agent.continuous for agent in spec.agents):
+            return "sac"
+        asks_for_dqn = is_prioritized or self.given.keys() - settings_of("klent")
+        return "klent" if spec.turn_based and not asks_for_dqn else "dqn"
+
     def as_method(self, name: str) -> LearnerConfig:
-        given = {key: value for key, value in self if key not in self.on_auto()}
         try:
-            return section_for(given | {"method": name})
+            return section_for(self.given | {"method": name})
         except ValidationError as failure:
-            error, other = failure.errors()[0], next(own for own in CANDIDATES if own != name)
+            error = failure.errors()[0]
+            key = str(error["loc"][0])
+            other = next((own for own in CANDIDATES if own != name and key in settings_of(own)), "another")
             problem = f"is a setting of {other}" if error["type"] == "extra_forbidden" else requirement(error)
             raise ErlError(
-                f"learner.method is auto, which is {name} for this env's actions, and learner.{error['loc'][0]} "
+                f"learner.method is auto, which is {name} for this env's actions, and learner.{key} "
                 f"{problem}. Drop it, or set learner.method to {other}."
             ) from None
-
-
-def method_for(spec: EnvSpec, sub_policies: int) -> str:
-    """Values for every option suit choices, and DQN has those for the price of one pass."""
-    return "sac" if sub_policies > 1 or any(agent.continuous for agent in spec.agents) else "dqn"
 
 
 def built_in_name(method: Any) -> str | None:

@@ -11,6 +11,14 @@ from typing import Any
 import numpy as np
 
 State = dict[str, Any]
+_FIXED_SIDES: State = {
+    "is_open": False,
+    "groups": [],
+    "first": None,
+    "lesson": 0,
+    "returns_vary": False,
+    "sum_varies": [False, False],
+}
 
 
 def to_format_4(state: State, config: State, time_limit: int | None) -> State:
@@ -36,7 +44,7 @@ def to_format_4(state: State, config: State, time_limit: int | None) -> State:
     }
     fingerprint = {"digests": witness["digests"], "time_limit": witness["time_limit"], "recordings": {}}
     kept = {name: state[name] for name in ("records", "seconds", "tested")}
-    return kept | {"training": training, "fingerprint": fingerprint, "owes_callback": False}
+    return kept | {"training": training, "fingerprint": fingerprint, "owes_callback": False, "interests": _FIXED_SIDES}
 
 
 def _number(key: str) -> int:
@@ -50,11 +58,12 @@ def _store(old: State, config: State) -> State:
     is_spreading = bool(config["replay"]["spread_late_rewards"]) and not old["explore"]["is_paid_early"]
     lengths, sizes = np.reshape(old["replay"]["late_rewards"]["terminations"], (-1, 2)).T
     are_sums = bool(len(set(sizes)) >= 5 and np.ptp(lengths) and np.corrcoef(lengths, sizes)[0, 1] > 0.5)
+    lengths_seen = dict(zip(("longest", "first_termination", "last_truncation"), old["lengths"]["seen"], strict=True))
     return {
         "replay": old["replay"],
         "late_rewards": {"is_spreading": is_spreading, "are_sums": are_sums, "length": 0, "has_spread": False},
         "hindsight": old.get("hindsight") if config["replay"]["hindsight"] else None,
-        "lengths": dict(zip(("longest", "first_termination", "last_truncation"), old["lengths"]["seen"], strict=True)),
+        "lengths": lengths_seen | {"some_fall_first": False},
         "scales": old["scales"] | fixed,
     }
 

@@ -66,7 +66,9 @@ _FORMAT_3_SAC: Values = {
     "learner.actor_pessimism": 0,
     "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
 }
+_FORMAT_3_GAMES: Values = {"self_play.share": True, "self_play.latest": 0.5}
 _AUTO_WAS_DEFAULT = ("evolution.trial_share", "learner.precision")
+_DQN_AUTO_WAS_DEFAULT = ("learner.n_step", "learner.epsilon")
 _SECTIONS = (
     "actor",
     "learner",
@@ -95,10 +97,14 @@ def migrated(values: Values, folder: Path | None) -> tuple[Values, Values]:
     defaults = {} if str(own["format"]) == "3" else _to_format_3(own, folder)
     if (defaults | own).get("learner.method") == "sac" and own.get("learner.enabled", True):
         defaults |= _FORMAT_3_SAC
+    if own.get("learner.method") == "dqn":
+        own = {key: value for key, value in own.items() if key not in _DQN_AUTO_WAS_DEFAULT or value != "auto"}
+    defaults = _FORMAT_3_GAMES | defaults
+    was_chosen = _DQN_AUTO_WAS_DEFAULT if own.get("learner.method") == "dqn" else ()
     own.pop("evaluation.finalists", None)
     inherited = own.get("inherited", [])
     inherited = (
-        sorted({*map(str, inherited), *defaults, *["steps"] * _was_timed(folder)})
+        sorted({*map(str, inherited), *defaults, *was_chosen, *["steps"] * _was_timed(folder)})
         if isinstance(inherited, list)
         else inherited
     )
@@ -210,10 +216,10 @@ def _drop_what_did_nothing(own: Values, method: str, has_learner: bool) -> None:
 def upgrade_step(key: str, value: Any) -> str:
     """A sentence, with a leading space, for a value that an earlier release took; or nothing."""
     if key in ("learner.n_step", "learner.critic_activation") and value == "auto":
-        return " TD3 no longer has `auto`: write 3 and elu, or 1 and relu for plain TD3."
+        return " Only SAC has `auto` here. Drop it for the usual 3 and elu, or write 1 and relu for plain TD3."
     if key == "evaluation.finalists":
         return " Drop it: a run now keeps one best actor."
-    if key in _AUTO_WAS_DEFAULT and value == "auto":
+    if key in (*_AUTO_WAS_DEFAULT, "learner.epsilon") and value == "auto":
         return " Drop it: `auto` only ever meant the default."
     return ""
 

@@ -234,6 +234,7 @@ class Blueprint:
         uses = {
             "images": self.spec.pixels,
             "actor.memory": config.memory,
+            "actor.history in turns": config.history > 1 and self.spec.turn_based,
             "actor.sub_policies": config.sub_policies > 1,
             "actor.factory": config.factory,
         }

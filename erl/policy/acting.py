@@ -17,11 +17,12 @@ from erl.nets.team import TeamActors, TeamNetwork
 
 @torch.no_grad()
 def act_on_batch(
-    network: TeamNetwork, rows: Sequence[Row], memory: Tensor, noise: np.ndarray
+    network: TeamNetwork, rows: Sequence[Row], memory: Tensor, noise: np.ndarray, present: Sequence[bool]
 ) -> tuple[np.ndarray, Tensor]:
-    """The actions [B, action] and the next memory. noise: [B, action]."""
+    """The actions [B, action] and the next memory. noise: [B, action]. `present` says which agents were observed."""
     vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
-    features, memory = network.perceive(vector, pixels, memory)
+    features, later = network.perceive(vector, pixels, memory)
+    memory = network.remembered(later, memory, torch.tensor([present]))
     raw = TeamActors(network)(features)
     return team_actions(network.spec, raw, mask, torch.from_numpy(noise)).numpy(), memory
 
@@ -31,7 +32,7 @@ class Acting(Protocol):
 
     def reset(self) -> None: ...
 
-    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
+    def act(self, row: Row, noise: np.ndarray, present: Sequence[bool]) -> np.ndarray:
         """[action], for a finite row. noise: [1, action]."""
 
 
@@ -47,8 +48,8 @@ class TorchActing:
     def reset(self) -> None:
         self._memory = torch.zeros(1, self._network.memory_size)
 
-    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
-        actions, self._memory = act_on_batch(self._network, [row], self._memory, noise)
+    def act(self, row: Row, noise: np.ndarray, present: Sequence[bool]) -> np.ndarray:
+        actions, self._memory = act_on_batch(self._network, [row], self._memory, noise, present)
         return actions[0]
 
 
@@ -64,7 +65,7 @@ class CompiledActing:
     def reset(self) -> None:
         self._steps = 0
 
-    def act(self, row: Row, noise: np.ndarray) -> np.ndarray:
+    def act(self, row: Row, noise: np.ndarray, present: Sequence[bool]) -> np.ndarray:
         self._scales[0], self._scales[1] = self._shift, self._scale
         mask, actions = row.mask if self._allowed is None else self._allowed, np.empty_like(noise)
         arguments: Arguments = *self._arguments, self._steps, row.vector, mask, noise, actions

@@ -16,6 +16,10 @@ from erl.nets.team import TeamNetwork
 from erl.play import Sampling
 
 
+def untrained(agent: str) -> ErlError:
+    return ErlError(f"the policy never learned to play {agent}, who was a fixed opponent. Leave its observation out.")
+
+
 class Decision(NamedTuple):
     continuous: Tensor | None
     """[B, continuous], in the space's bounds."""
@@ -139,7 +143,9 @@ class PolicyModule(nn.Module):
 
     def step(self, observations: Any, memory: Tensor | None = None, action_masks: Any = None) -> tuple[Any, Tensor]:
         """The actions and the next memory, [B, memory_size]. A row of zeros, or None for all, starts an episode."""
-        seen = self._by_agent(observations)
+        seen = {i: own for i, own in self._by_agent(observations).items() if own is not None}
+        for agent in seen.keys() - self.network.blueprint.trained_agents:
+            raise untrained(self.network.spec.agents[agent].name)
         masks = {} if action_masks is None else self._by_agent(action_masks)
         sensors = {i: [self._sensor(leaf, own) for leaf in self._paths[i].leaves] for i, own in seen.items()}
         sizes = {len(x) for own in sensors.values() for x in own}
@@ -220,4 +226,4 @@ class PolicyModule(nn.Module):
         spec = self.network.spec
         if spec.packing == "dict":
             return {spec.agents[i].name: action for i, action in actions.items()}
-        return actions[0] if spec.packing == "single" else list(actions.values())
+        return actions[0] if spec.packing == "single" else [actions.get(i) for i in range(len(spec.agents))]

@@ -128,9 +128,10 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
 
 
 def export_onnx(policy: Policy, path: Path, unity: bool = False) -> dict[Path, list[str]]:
-    """Write a model for each actor: the first to `path`, and any others beside it. Returns each file's agents."""
+    """Write a model for each trained actor: the first to `path`, and others beside it. Returns each file's agents."""
     network, files = policy.network, dict[Path, list[str]]()
-    for agents in (group for side in network.blueprint.groups for group in side):
+    trained = network.blueprint.trained_agents
+    for agents in (group for side in network.blueprint.groups for group in side if group[0] in trained):
         names = [network.spec.agents[i].name for i in agents]
         stem = f"{path.stem}-{_NOT_IN_NAMES.sub('-', names[0])}" if files else path.stem
         is_taken = stem.casefold() in {file.stem.casefold() for file in files}

@@ -1,6 +1,7 @@
 """What `opponents` may name, in the one form that an env is played against."""
 
 import copy
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,6 +22,11 @@ def as_opponents(given: Mapping[str, Any]) -> dict[str, Opponent | None]:
     return {side: _as_opponent(side, opponent) for side, opponent in given.items()}
 
 
+def is_stored_policy(given: Any) -> bool:
+    """Whether it names a run or a policy file."""
+    return isinstance(given, os.PathLike) or (isinstance(given, str) and given != RANDOM and not names_code(given))
+
+
 def _as_opponent(side: str, given: Any) -> Opponent | None:
     if isinstance(given, str) and given == RANDOM:
         return None
@@ -28,7 +34,7 @@ def _as_opponent(side: str, given: Any) -> Opponent | None:
         if not callable(load_function(given)):
             raise ErlError(f"opponents.{side} is {given}, which can't be called. Name a function of an observation.")
         return partial(_scripted, given)
-    if isinstance(given, str | os.PathLike):
+    if is_stored_policy(given):
         given = load_policy(given)
     if isinstance(given, Policy):
         return partial(_trained, given)
@@ -37,9 +43,21 @@ def _as_opponent(side: str, given: Any) -> Opponent | None:
     return partial(_scripted, given)
 
 
-def _scripted(function: str | Callable[[Any], Any], agent: str) -> Act:
+def _scripted(function: str | Callable[..., Any], agent: str) -> Act:
     choose = load_function(function) if isinstance(function, str) else function
+    if _takes_info(choose):
+        return lambda observation, mask: choose(observation, {"action_mask": mask.astype(np.int8)})
     return lambda observation, mask: choose(observation)
+
+
+def _takes_info(choose: Callable[..., Any]) -> bool:
+    """Whether it has a second argument that is needed, or is called `info`."""
+    try:
+        _, second, *_ = inspect.signature(choose).parameters.values()
+    except ValueError:  # it has fewer, or is built in
+        return False
+    is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return is_positional and (second.default is second.empty or second.name == "info")
 
 
 def _trained(policy: Policy, agent: str) -> Act:

@@ -21,7 +21,7 @@ from erl.errors import ErlError, did_you_mean
 from erl.nets.team import TeamNetwork
 from erl.play import Sampling
 from erl.policy.acting import act_on_batch, acting_for
-from erl.policy.module import PolicyModule
+from erl.policy.module import PolicyModule, untrained
 from erl.policy.policy_file import ActionDistribution, Factory, read_distribution, read_policy, write_policy
 from erl.policy.repertoire import load_elite
 
@@ -47,6 +47,7 @@ class Policy:
         self.agents = [agent.name for agent in self._spec.agents]
         self.trained_agents = [self.agents[i] for i in network.blueprint.trained_agents]
         """All but those that `opponents` played."""
+        self._untrained = [i for i, name in enumerate(self.agents) if name not in self.trained_agents]
         self._opponents: Mapping[str, Any] = {}  # from a config, as the wrappers are
         self._observed = [rebuild(agent.observation_space) for agent in self._spec.agents]
         self._acted = [rebuild(agent.action_space) for agent in self._spec.agents]
@@ -72,7 +73,8 @@ class Policy:
         return self._pack(self._act(self._unpack(observation), self._infos(info)), observation)
 
     def _act(self, seen: list[Any], infos: list[Any]) -> list[Any]:
-        action = self._acting.act(self._encode(seen, infos), self._noise(1, self.is_stochastic))
+        present = [own is not None for own in seen]
+        action = self._acting.act(self._encode(seen, infos), self._noise(1, self.is_stochastic), present)
         return [self._codec.decode(action, i) for i in range(len(seen))]
 
     def predict(
@@ -89,6 +91,8 @@ class Policy:
         """
         samples = self.is_stochastic if deterministic is None else not deterministic
         self._refuse_whole_result(observation)
+        if self._spec.turn_based and not isinstance(action_masks, Mapping):
+            action_masks = dict.fromkeys(self.agents, action_masks)
         seen, masks = self._unpack(observation), self._unpack(action_masks, required=False)
         batched = self._is_batch(seen)
         split = [self._split(own, space) if batched else [own] for own, space in zip(seen, self._observed, strict=True)]
@@ -101,7 +105,8 @@ class Policy:
             memory[:] = torch.as_tensor(state)
         if episode_start is not None:
             memory[torch.tensor(np.asarray(episode_start, bool).reshape(-1)).expand(count)] = 0
-        actions, memory = act_on_batch(self.network, rows, memory, self._noise(count, samples))
+        present = [own is not None for own in seen]
+        actions, memory = act_on_batch(self.network, rows, memory, self._noise(count, samples), present)
         each = [[self._codec.decode(action, i) for action in actions] for i in range(len(seen))]
         joined = [stack(space, own) if batched else own[0] for own, space in zip(each, self._acted, strict=True)]
         return self._pack(joined, observation), memory.numpy() if memory.shape[1] else None
@@ -110,6 +115,9 @@ class Policy:
         write_policy(Path(path), self.network, self._env, self._distribution)
 
     def _encode(self, seen: list[Any], infos: list[Any]) -> Row:
+        for agent in self._untrained:
+            if seen[agent] is not None:
+                raise untrained(self.agents[agent])
         row, has_flawed_image = self._codec.encode(seen, infos)
         if has_flawed_image or not np.isfinite(row.vector).all():
             flaw = Flaw.IMAGE.describe() if has_flawed_image else self._codec.flaw(row.vector)
@@ -162,6 +170,8 @@ class Policy:
     def _infos(self, info: Any) -> list[Any]:
         if self._spec.packing == "list" and isinstance(info, Mapping):
             return [{"action_mask": mask} for mask in self._unpack(info.get("action_mask"), required=False)]
+        if self._spec.turn_based and isinstance(info, Mapping) and "action_mask" in info:  # the mover's, as from `last`
+            return [info] * len(self.agents)
         return self._unpack(info, required=False)
 
     def _unpack(self, given: Any, required: bool = True) -> list[Any]:

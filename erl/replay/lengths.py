@@ -13,6 +13,8 @@ class Lengths(Stateful):
     _longest: Saved[int]
     _first_termination: Saved[float]
     _last_truncation: Saved[int]
+    some_fall_first: Saved[bool] = False
+    """Whether an agent has ever terminated while its team played on."""
 
     def __init__(self, time_limit: int | None = None) -> None:
         self._declared = time_limit or math.inf
@@ -25,6 +27,7 @@ class Lengths(Stateful):
             self._longest = max(self._longest, result.steps)
             if result.terminated_at:
                 self._first_termination = min(self._first_termination, result.terminated_at)
+                self.some_fall_first |= result.terminated_at < result.steps and len(result.earned) > 1
             elif result.complete:
                 self._last_truncation = max(self._last_truncation, result.steps)
 

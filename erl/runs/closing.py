@@ -145,10 +145,10 @@ class Examiner:
         return played
 
     def _outcomes(self, played: Sequence[tuple[Job, Result]]) -> dict[str, dict[str, int]]:
-        games: dict[str, dict[str, int]] = {}
+        league, games = self.training.league, dict[str, dict[str, int]]()
         for job, result in played:
             if job.match is not None and result.complete:
                 kind = {RANDOM: "random", FIXED: "opponents"}.get(job.match.opponent, "pool")
-                outcome = {1.0: "wins", 0.5: "draws", 0.0: "losses"}[self.training.league.score(job.match, result)]
+                outcome = {1.0: "wins", 0.5: "draws", 0.0: "losses"}[min(league.scores(job.match, result))]
                 games.setdefault(kind, {"wins": 0, "draws": 0, "losses": 0})[outcome] += 1
         return dict(sorted(games.items(), reverse=True))

@@ -137,7 +137,6 @@ def champion_policy(training: Training, choice: Choice) -> Policy:
         config.wrappers,
         policy_file.ActionDistribution(learned.scale.tolist() if learned else None, is_default=drawn is not None),
     )
-    policy._opponents = config.opponents
     return policy
 
 

@@ -45,7 +45,7 @@ class Run:
             check_trusted(code_of_policy(self.config), self.path)
         actor = self.config.actor
         policy = read_run(self.path, actor.factory, actor.encoder_factory, behavior, self.config.wrappers)
-        policy._opponents = self.config.opponents
+        policy._opponents = Folder(self.path).opponents(self.config)
         policy._env = policy._env | {"kwargs": self.config.env_kwargs, "withheld": []}
         return policy
 

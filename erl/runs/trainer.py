@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -21,7 +20,7 @@ from erl.config.schema import Config, gamma_for
 from erl.errors import EnvClosed, EnvError, ErlError
 from erl.learners.experience import Experience
 from erl.learners.learner import Critic
-from erl.play import Batch, Played
+from erl.play import Batch, Played, results_of
 from erl.plugins import forget_edited_files
 from erl.policy.policy import Policy
 from erl.runs import resources
@@ -98,6 +97,7 @@ class Trainer:
         self._status = "running"
         self._result: Run | None = None
         self._opened: OpenRun | None = None
+        self._experience: Experience | None = None
         self._interrupts, self._thread = Interrupts(), threading.get_ident()
         self._saved_at = time.monotonic()
         self._may_save = True
@@ -167,13 +167,12 @@ class Trainer:
     @property
     def replay(self) -> Experience:
         """The replay memory, with `len` and `sample(size)`. Sampling from it changes nothing in the run."""
-        self._experience.gamma = self.config.learner.gamma
-        return self._experience
-
-    @cached_property
-    def _experience(self) -> Experience:
         training, config = self._run.training, self.config
-        return Experience(training.replay, training.network, config.learner.gamma, seeds.derive(config.seed, "look"))
+        if self._experience is None or self._experience.memory is not training.replay:
+            seed = seeds.derive(config.seed, "look")
+            self._experience = Experience(training.replay, training.network, config.learner.gamma, seed)
+        self._experience.gamma = config.learner.gamma
+        return self._experience
 
     @property
     def critic(self) -> Critic | None:
@@ -204,8 +203,9 @@ class Trainer:
         return self.metrics
 
     def _round(self, for_callback: bool) -> None:
-        run, training = self._run, self._run.training
         with resources.threads(1):
+            self._run.follow_sides()
+            run, training = self._run, self._run.training
             run.config.make_due_changes()
             gamma = gamma_for(training.store.lengths)
             report = training.round(self._play, training.config.budget - training.steps)
@@ -236,6 +236,7 @@ class Trainer:
             self._save()
             self._may_save = False
         run.fingerprint.note(batch, played, training.curriculum.values)
+        run.interests.add(results_of(played), training.curriculum.lesson)
         return played
 
     @property

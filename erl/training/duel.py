@@ -30,6 +30,8 @@ class Contender:
     """Its latest mean return, and over how many."""
     sampling: Sampling | None = None
     """How it draws its actions, if it does."""
+    is_mixed: bool = False
+    """A mixed strategy. To earn more than it from a few opponents takes habits that another opponent could exploit."""
 
 
 class Score(NamedTuple):
@@ -124,8 +126,11 @@ class Duel:
         return [(k, seeds.episode_seed(self.seed, "episode", number)) for number in numbers for k in (0, *rivals)]
 
     def is_better(self, first: int, second: int, margin: float = 0.0) -> bool:
-        """The one who broke the env less often is. Else the lead must exceed the margin by some standard errors."""
-        return self._lead(first, second, self.standard_errors) > margin
+        """The one who broke the env less often is. Else the lead must exceed the margin by some standard errors.
+
+        No duel can show that an actor is better than a mixed strategy.
+        """
+        return not self.entrants[second].is_mixed and self._lead(first, second, self.standard_errors) > margin
 
     def leads(self, first: int, second: int) -> bool:
         return self._lead(first, second, standard_errors=0) > 0

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from erl import seeds
 from erl.config.schema import SelfPlayConfig
+from erl.learners.config import LearnerConfig
 from erl.nets.blueprint import Blueprint
 from erl.play import FIXED, LATEST, RANDOM, Job, Match, Played, Player, Result, Segment
 from erl.state import Saved, Stateful
 from erl.training.source import Outcome
-from erl.training.turns import turn_to_turn
+from erl.training.turns import turn_to_turn, with_later_rewards
 
 _GROWTH, _FEWEST_STEPS = 0.1, 5000
 """A champion joins the pool each time that the run has grown by this part, and by so many steps."""
@@ -32,8 +34,8 @@ class League(Stateful):
     pool: Saved[dict[int, Veteran]]
     _next_at: Saved[int]
 
-    def __init__(self, config: SelfPlayConfig, blueprint: Blueprint, learns_from_any_player: bool = False) -> None:
-        self.learns_from_any_player = learns_from_any_player
+    def __init__(self, config: SelfPlayConfig, blueprint: Blueprint, learner: LearnerConfig) -> None:
+        self.learner = learner
         self._config, self._blueprint = config, blueprint
         self.seats = list(blueprint.seats.values())
         self.trained_seats = range(len(self.seats) - len(blueprint.fixed))
@@ -61,7 +63,8 @@ class League(Stateful):
             return job
         rng = seeds.generator(seed, "match")
         seat = int(rng.choice(self.trained_seats))
-        meets_itself = len(self.trained_seats) > 1 and (not self.pool or rng.random() < self._config.latest)
+        latest = self.learner.games_against_itself if self._config.latest == "auto" else self._config.latest
+        meets_itself = len(self.trained_seats) > 1 and (not self.pool or rng.random() < latest)
         opponent = LATEST if meets_itself else self._past_opponent(rng)
         return self._seated(job, seat, dict(enumerate(job.players)), opponent)
 
@@ -81,9 +84,9 @@ class League(Stateful):
 
     def to_learn_from(self, job: Job, played: Played) -> Played:
         """With each agent's turns joined up. An opponent's steps show another policy, so most learners get none."""
-        segment = played.segment
+        segment = played.segment if self._blueprint.spec.turn_based else with_later_rewards(played.segment)
         if job.match is not None:
-            takes_all = self.learns_from_any_player or job.match.opponent == LATEST
+            takes_all = self.learner.learns_from_any_player or job.match.opponent == LATEST
             segment = self._only(self._blueprint.trained_agents if takes_all else job.match.agents, segment)
         if self._blueprint.spec.turn_based:
             segment = turn_to_turn(segment, has_ended=any(result.complete for result in played.results))
@@ -96,13 +99,13 @@ class League(Stateful):
         action = segment.action * is_kept.repeat(widths)
         return replace(segment, action=action, acting=segment.acting & is_kept, terminated=segment.terminated & is_kept)
 
-    def score(self, match: Match, game: Result) -> float:
-        """1 if that seat earned more than every other, 0.5 if as much as the best of them, and else 0."""
-        best_other = max(game.return_of(seat) for seat in self.seats if seat != match.agents)
-        return float(np.sign(game.return_of(match.agents) - best_other) + 1) / 2
+    def scores(self, match: Match, game: Result) -> list[float]:
+        """Against each other seat: 1 if the match's own earned more, 0.5 if as much, and else 0."""
+        others = [game.return_of(seat) for seat in self.seats if seat != match.agents]
+        return [float(np.sign(game.return_of(match.agents) - other) + 1) / 2 for other in others]
 
     def rate(self, outcomes: Iterable[Outcome]) -> None:
-        """Game by game (Elo, 1978). A past champion keeps the rating that it joined with."""
+        """Game by game (Elo, 1978), and seat against seat. A past champion keeps the rating that it joined with."""
         for request, played, _ in outcomes:
             match = request.job.match
             if match is None or match.opponent == LATEST or (match.opponent > 0 and match.opponent not in self.pool):
@@ -111,7 +114,7 @@ class League(Stateful):
             for game in played.results:
                 if game.complete:
                     expected = 1 / (1 + 10 ** ((theirs - self.rating) / _ELO_SCALE))
-                    self.rating += _ELO_STEP * (self.score(match, game) - expected)
+                    self.rating += _ELO_STEP * (fmean(self.scores(match, game)) - expected)
 
     def is_open(self, steps: int) -> bool:
         """Whether a champion is due to join."""

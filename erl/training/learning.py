@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -105,7 +106,9 @@ class Learning(Stateful):
         """Its averaged actor as it is now. A learner that has diverged never plays."""
         if self.given_up or self.learner.diverged:
             return None
-        return Contender(self.learner.averaged.player(side), "learner", [f"the learner at step {run_steps}"])
+        learner = self.learner
+        actor = Contender(learner.averaged.player(side), "learner", [f"the learner at step {run_steps}"])
+        return replace(actor, sampling=learner.learned_sampling(), is_mixed=True) if learner.is_mixed else actor
 
     def actor_updates(self, steps: int) -> int:
         return round(steps * self.config.learner.actor_updates_per_step)

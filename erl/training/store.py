@@ -38,12 +38,13 @@ class Store(Stateful):
         if settings.hindsight and judge is not None:
             self.hindsight = Hindsight(blueprint, judge, settings.hindsight_goals, config.seed, self.replay)
             self.replay.relabel = self.hindsight
+        self._has_groups = blueprint.spec.unity
         self._looks_back = blueprint.window > 1 or blueprint.spec.turn_based
 
     @property
     def needs_whole_episodes(self) -> bool:
-        """Parts would not do for relabelling, for a network that looks back, or for joining an agent's turns."""
-        return self.replay.config.hindsight or self._looks_back
+        """Parts would not do for relabelling, looking back, joining an agent's turns, or paying a fallen one."""
+        return self.replay.config.hindsight or self._looks_back or (self._has_groups and self.lengths.some_fall_first)
 
     def inspect(self, played: Sequence[Played]) -> None:
         """Refuse what could not be stored."""

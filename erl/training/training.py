@@ -69,8 +69,8 @@ class Training(Stateful):
         self.replay = self.store.replay
         if config.starts_trained or not config.rollout.normalise_observations:
             self.store.scales.fixed_normaliser = network.normaliser
-        self.health = Health(one_side=len(self.blueprint.seats) == 1)
-        self.league = League(config.self_play, self.blueprint, config.learner.learns_from_any_player)
+        self.health = Health()
+        self.league = League(config.self_play, self.blueprint, config.learner)
         self.curriculum = Curriculum(config.curriculum)
         self.steps_by_source: Counter[str] = Counter()
 
@@ -161,11 +161,22 @@ class Training(Stateful):
     def reconfigure(self, config: Config) -> None:
         """Go on with other settings. Only those that `erl.config.changes` allows may differ."""
         self.config = self.exploration.config = self._warm_up.config = config
-        self.league.learns_from_any_player = config.learner.learns_from_any_player
+        self.league.learner = config.learner
         for population in self.populations:
             population.config = population.coupling.config = config
         if self.learning is not None:
             self.learning.reconfigure(config)
+
+    def follow(self, earlier: "Training") -> None:
+        """Take the place of one that had other sides. Its steps still count, and its lesson goes on."""
+        self.steps_by_source.update(earlier.steps_by_source)
+        self.health.load_state_dict(earlier.health.state_dict())
+        self.curriculum = earlier.curriculum
+        for evaluation in self.evaluations:
+            evaluation.steps = earlier.steps_by_source["trial"] // len(self.sides)
+        for population in self.populations:
+            population.steps = sum(own.steps for own in earlier.populations) // len(self.sides)
+        self._aim()
 
     def change_env(self, number: int, change: Change) -> None:
         """Take the env's values from the config's change with that number, unless it has done so."""

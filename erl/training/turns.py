@@ -1,4 +1,6 @@
-"""A turn-based game as each of its agents meets it."""
+"""An episode as each of its agents meets it: no reward is lost between its turns, or after it has fallen."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,3 +29,17 @@ def turn_to_turn(game: Segment, has_ended: bool) -> Segment:
     vector, pixels, mask = (part[rows or [0]] for part in (game.vector, game.pixels, game.mask))
     action = game.action[rows[:count]] * acting[:count].any(axis=1, keepdims=True)
     return Segment(vector, pixels, mask, action, reward[:count], acting[:count], terminated[:count])
+
+
+def with_later_rewards(segment: Segment) -> Segment:
+    """What an agent is paid while it doesn't act, as a fallen one is by its group, is added to its last step."""
+    is_idle = ~segment.acting
+    if not segment.reward[is_idle].any():
+        return segment
+    time = np.arange(len(segment))[:, None]
+    episode_start = np.maximum.accumulate(time * is_idle.all(axis=1, keepdims=True))
+    last_step = np.maximum.accumulate(np.where(is_idle, -1, time))
+    steps, agents = np.nonzero(is_idle & (last_step >= episode_start))
+    reward = segment.reward * segment.acting
+    np.add.at(reward, (last_step[steps, agents], agents), segment.reward[steps, agents])
+    return replace(segment, reward=reward)

@@ -28,7 +28,6 @@ from erl.runs.resources import check_memory, choose_device, replay_rows
 from erl.specs import EnvSpec
 from erl.system import notices
 from erl.system.machine import readable_size, usable_cores, usable_memory
-from erl.training.health import rewards_cancel
 from erl.version import VERSION
 
 _SECONDS, _STEPS, _FIRST_STEPS = 3.0, 5000, 100
@@ -115,7 +114,7 @@ def check_env(config: Config, device: str = "cpu") -> Checkup:
         )
     if normalisers:
         report.problems.append(refusal_of_statistics(normalisers))
-    report.warnings += _oddities(spec, [episode.segment for episode in episodes], len(blueprint.sides))
+    report.warnings += _oddities(spec, [episode.segment for episode in episodes])
     for fault in [episode.fault for episode in results_of([first, *episodes]) if episode.fault][:1]:
         report.problems.append(f"in the env, {fault}. Training would drop such steps; fix the env.")
     try:
@@ -162,7 +161,7 @@ def _short(space: object) -> str:
     return text if len(text) <= 100 else f"{text[:70]} ... {text[-25:]}"
 
 
-def _oddities(spec: EnvSpec, episodes: list[Segment], sides: int) -> list[str]:
+def _oddities(spec: EnvSpec, episodes: list[Segment]) -> list[str]:
     vectors, rewards = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("vector", "reward"))
     found = []
     if not rewards.any():
@@ -171,6 +170,4 @@ def _oddities(spec: EnvSpec, episodes: list[Segment], sides: int) -> list[str]:
         found.append("The observation never changed.")
     if spec.pixels and not any(np.ptp(episode.pixels) for episode in episodes):
         found.append("Every image was blank. A camera may need graphics or a display.")
-    if sides == 1 and len(spec.agents) > 2 and rewards_cancel(rewards):  # training finds two sides by itself
-        found.append("The agents' rewards cancel. Name the opposing sides with the setting `sides`.")
     return found

@@ -1,5 +1,6 @@
 """Envs of several agents: PettingZoo's parallel and turn-based APIs, and the old list per agent."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,25 +16,36 @@ from erl.errors import ErlError
 from erl.specs import EnvSpec
 
 
+def _unusable_masks(error: Exception) -> ErlError:
+    return ErlError(
+        f"the team's action_masks() can't be used ({error}). It should take no argument, and give a mask for "
+        "each agent, in a dict or a list."
+    )
+
+
 class Team(Adapter):
     keys: Sequence[Any]
     """What the env calls each agent, in the order of a row."""
     declared_keys: Sequence[Any]
     """The same, in the env's own order."""
 
+    def masks(self) -> Any:
+        """Those of the env's `action_masks()`."""
+        assert self.mask_method is not None
+        try:
+            return self.mask_method()
+        except TypeError as error:
+            raise _unusable_masks(error) from None
+
     def with_masks(self, infos: list[Any]) -> list[Any]:
         """Each agent's info, with its part of the team's `action_masks()` unless it holds a mask of its own."""
         if self.mask_method is None:
             return infos
+        masks = self.masks()
         try:
-            masks = self.mask_method()
-            if not isinstance(masks, Mapping):
-                masks = dict(zip(self.declared_keys, masks, strict=True))
+            masks = masks if isinstance(masks, Mapping) else dict(zip(self.declared_keys, masks, strict=True))
         except (TypeError, ValueError) as error:
-            raise ErlError(
-                f"the team's action_masks() can't be used ({error}). It should take no argument, and give a mask for "
-                "each agent, in a dict or a list."
-            ) from None
+            raise _unusable_masks(error) from None
         given = [{key: value for key, value in (info or {}).items() if value is not None} for info in infos]
         return [{"action_mask": masks.get(key)} | info for key, info in zip(self.keys, given, strict=True)]
 
@@ -105,30 +117,59 @@ class TurnTeam(PettingZooTeam):
 
     def reset(self, seed: int | None) -> Step:
         self.env.reset(seed=seed)
-        return self._report({})
+        self._unpaid, self._since_move, self._in_all = ([0.0] * len(self.keys) for _ in range(3))
+        return self._report({}, *self._next_turn())
 
     def step(self, action: np.ndarray) -> Step:
         env, mover = self.env, self._mover
-        env.step(self.codec.decode(action, self.keys.index(mover)))
-        if info := env.infos.get(mover) or {}:
+        env.step(self.codec.decode(action, mover))
+        if info := env.infos.get(self.keys[mover]) or {}:
             self.numbers.add(info)
         rewards, terminations = env.rewards, env.terminations
-        reward = [as_reward(rewards.get(key, 0.0)) for key in self.keys]
+        for i, key in enumerate(self.keys):
+            if paid := as_reward(rewards.get(key, 0.0)):
+                for sums in self._unpaid, self._since_move, self._in_all:
+                    sums[i] += paid
         terminated = [bool(terminations.get(key)) for key in self.keys]
-        return self._report({key: info[key] for key in NEWS_KEYS if key in info}, reward, terminated)
+        news, turn = {key: info[key] for key in NEWS_KEYS if key in info}, self._next_turn()
+        reward, self._unpaid = self._unpaid, [0.0] * len(self.keys)
+        return self._report(news, *turn, reward, terminated)
 
-    def _report(self, news: Mapping[str, Any], *outcome: Any) -> Step:
+    def _next_turn(self) -> tuple[Any, Any]:
+        """What the next mover sees, and its info. Both are None once the game is over."""
         env = self.env
-        while (has_agents := bool(env.agents)) and self._has_left(env.agent_selection):
+        while env.agents:
+            key = env.agent_selection
+            self._mover = self.keys.index(key)
+            _, reward, terminated, truncated, info = env.last(observe=False)
+            self._note_last_reward(as_reward(reward))
+            if not (terminated or truncated):
+                return env.observe(key), self._with_mask(key, info)
             env.step(None)  # the API's way for an agent to leave
-        self._mover = env.agent_selection
-        acting = [has_agents and key == self._mover for key in self.keys]
-        seen = [env.observe(key) if moves else None for key, moves in zip(self.keys, acting, strict=True)]
-        infos = env.infos
-        return Step(*self.codec.encode(seen, [infos.get(key) for key in self.keys]), news, acting, *outcome)
+        self._mover = -1
+        return None, None
 
-    def _has_left(self, key: Any) -> bool:
-        return bool(self.env.terminations[key] or self.env.truncations[key])
+    def _note_last_reward(self, reward: float) -> None:
+        """`last` may pay what `rewards` never held. Other envs leave it at 0, or never set it back."""
+        mover = self._mover
+        since_move, self._since_move[mover] = self._since_move[mover], 0.0
+        if reward and not any(math.isclose(reward, known, rel_tol=1e-5) for known in (since_move, self._in_all[mover])):
+            self._unpaid[mover] += reward - since_move
+
+    def _with_mask(self, key: Any, info: Any) -> Any:
+        """`action_masks()` may give the mover's mask alone, or one for each agent."""
+        if self.mask_method is None or (info or {}).get("action_mask") is not None:
+            return info
+        masks, options = self.masks(), sum(self.spec.agents[self._mover].branches)
+        if isinstance(masks, Mapping):
+            return {"action_mask": masks.get(key, masks)}
+        is_for_each = len(masks) == len(self.keys) and np.size(masks[self.declared_keys.index(key)]) == options > 1
+        return {"action_mask": masks[self.declared_keys.index(key)] if is_for_each else masks}
+
+    def _report(self, news: Mapping[str, Any], seen: Any, info: Any, *outcome: Any) -> Step:
+        acting = [i == self._mover for i in range(len(self.keys))]
+        each = [seen if moves else None for moves in acting]
+        return Step(*self.codec.encode(each, [info] * len(acting)), news, acting, *outcome)
 
 
 class ListTeam(Team):

@@ -1,7 +1,8 @@
 """How a scene's agents divide into arenas, and the team's episode that an arena's records make up.
 
 Unity restarts each agent by itself, and can't restart an arena. So an arena's episode lasts until each position has
-finished once, and an agent that finishes early idles until then.
+finished once, and an agent that finishes early idles until then. Unity stops telling it of its group's rewards, so it
+gets those that the rest of its group report.
 """
 
 import math
@@ -52,6 +53,8 @@ class Position:
     """It is part of the arena's episode."""
     finished: bool = False
     reward: float = 0.0
+    from_group: float = 0.0
+    """What it has had of its group's rewards in the arena's episode."""
     ending: Record | None = None
     """The record with which it finished, until the next step reports it."""
     lost: bool = False
@@ -60,6 +63,8 @@ class Position:
 class Arena:
     def __init__(self, slot: int, roles: list[Behavior], codec: Codec) -> None:
         self.slot, self.positions, self._codec, self._running = slot, [Position(role) for role in roles], codec, False
+        self._group_returns: dict[int, float] = {}
+        """In the arena's episode, as the latest record of each group has it."""
 
     def restart(self, fresh: bool) -> None:
         """Forget all but who holds which position. `fresh` says that their next records begin their episodes."""
@@ -77,6 +82,9 @@ class Arena:
         """Take a position's record, or None if its agent has vanished."""
         if position.playing and not position.finished:
             position.reward += record.reward if record else 0.0
+            if record is not None and position.group:
+                position.from_group += record.group_reward
+                self._group_returns[position.group] = position.from_group
             if record is None or record.done:
                 position.finished, position.ending, position.lost = True, record, record is None
         going_on = record is not None and not record.done
@@ -95,7 +103,7 @@ class Arena:
                 for position in positions:
                     position.playing = position.finished = False
         if not self._running and any(position.asking for position in positions):
-            self._running = True
+            self._running, self._group_returns = True, {}
             fresh = all(position.fresh and (position.asking or position.latest is None) for position in positions)
             steps.append(self._step(first=fresh, done=False))
         return steps
@@ -103,6 +111,11 @@ class Arena:
     def _step(self, first: bool, done: bool) -> News:
         positions, codec = self.positions, self._codec
         for position in positions:
+            group_return = self._group_returns.get(position.group, 0.0)
+            if position.finished:
+                position.reward += group_return - position.from_group
+            if position.finished or not position.playing:
+                position.from_group = group_return
             position.playing = position.playing or (position.asking and not done)
         shown = [
             position.ending if position.finished else position.latest if position.playing else None

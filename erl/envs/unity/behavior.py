@@ -72,6 +72,8 @@ class Record(NamedTuple):
     done: bool
     interrupted: bool
     group: int
+    group_reward: float = 0.0
+    """The group's part of `reward`."""
 
 
 class Action(NamedTuple):

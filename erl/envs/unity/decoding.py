@@ -128,4 +128,5 @@ def read_record(behavior: Behavior, agent: Any, order: str) -> Record:
         agent.done,
         agent.interrupted,
         agent.group,
+        agent.group_reward,
     )

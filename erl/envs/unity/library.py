@@ -86,4 +86,5 @@ class LibraryScene:
             done,
             done and bool(steps.interrupted[k]),
             int(group),
+            float(shared),
         )

@@ -50,10 +50,16 @@ class Opposed(Wrapper):
         seen = self._codec.observations[agent].decode(
             vector[spec.vector_columns[agent]], pixels[spec.pixel_columns[agent]]
         )
-        chosen = act(seen, mask[spec.action_columns[agent]][spec.agents[agent].continuous :])
+        allowed, name = mask[spec.action_columns[agent]], spec.agents[agent].name
+        choices = slice(spec.agents[agent].continuous, None)
+        chosen = act(seen, allowed[choices])
         try:
-            return self._codec.actions[agent].encode(chosen)
+            action = self._codec.actions[agent].encode(chosen)
         except (LookupError, TypeError, ValueError):
+            raise ErlError(f"the opponent for {name} gave {chosen!r:.60}. It should give one of its actions.") from None
+        if spec.mask and action[choices][~allowed[choices]].any():
             raise ErlError(
-                f"the opponent for {spec.agents[agent].name} gave {chosen!r:.60}. It should give one of its actions."
-            ) from None
+                f"the opponent for {name} gave {chosen!r:.60}, which its action mask forbids. Make it choose an "
+                'allowed one: a function with a second argument gets the mask there, as info["action_mask"].'
+            )
+        return action

@@ -1,27 +1,26 @@
 """DQN's settings and schedules."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from erl.errors import ErlError
 from erl.learners.config import ReplaySchedules, ValuedConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
-from erl.specs import EnvSpec
 
 
 class DQNConfig(ValuedConfig):
-    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma", "n_step", "epsilon")
+    automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma")
 
     method: Function = "dqn"
     batch_size: Positive = 64
     """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
     n_step: Positive = 3
-    """Steps of reward before the target bootstraps. `auto` is 3, or 1 in a turn-based game."""
+    """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)
     """Adam's rate."""
     epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
-    """The probability of a random choice. `auto` ends at 0.25 in a turn-based game. A trained start takes its end."""
+    """The probability of a random choice. A trained start takes its end."""
     imitation_steps: Count = 5000
     """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
     double: bool = True
@@ -53,12 +52,6 @@ class DQNConfig(ValuedConfig):
         spec = blueprint.spec
         floats = blueprint.window * (spec.vector + 8 * spec.pixels) + 4 * sum(self.value_widths(blueprint)) + 100
         return super().memory_needs(blueprint) | {"learner.batch_size": self.batch_size * floats * 4}
-
-    def for_spec(self, spec: EnvSpec) -> dict[str, Any]:
-        """A game has to be known from many openings, and its opponents' moves are worth learning from."""
-        if spec.turn_based:
-            return {"n_step": 1, "epsilon": self.epsilon.model_copy(update={"end": 0.25})}
-        return {"n_step": self.n_step, "epsilon": self.epsilon}
 
 
 @dataclass(frozen=True)

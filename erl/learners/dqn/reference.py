@@ -163,4 +163,4 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         self.reward_scale = rewards.scale * _VALUE_SCALE
         if lost_centre and self.gamma < 1:
             for value in self.nets.value, self.nets.target_value:
-                value[-1].bias.data += self.reward_scale * lost_centre / (1 - self.gamma)
+                value[-1].get_parameter("bias").data += self.reward_scale * lost_centre / (1 - self.gamma)

@@ -54,6 +54,11 @@ class Checkpoints:
         with writing(self.folder):
             (self.folder / UNSAVED).touch()
 
+    def clear(self) -> None:
+        """For a run that goes on with another replay memory."""
+        for path in [path for pattern in (STATES, SEGMENTS) for path in self.folder.glob(pattern)]:
+            files.discard(path)
+
     def save(self, state: dict[str, Any], replay: Replay) -> None:
         """Write the rows that are new, then the state, and only then drop what neither kept state needs."""
         segments = [segment for segment in self._segments if segment[1] > replay.oldest]

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from erl.config.paths import WRITTEN_IN
 from erl.config.schema import Config
 from erl.errors import ErlError
 from erl.policy import policy_file
+from erl.policy.policy import Policy
 from erl.runs.files import checkpoint
 from erl.runs.files.table import read_table
 from erl.storage import PARTIAL, DamagedFile, write_atomically, writing
@@ -25,13 +27,16 @@ FORMAT = 1
 SPENT = ("finished", "learner_diverged")
 """The statuses of a run that has played all its steps."""
 _START = "checkpoint/start.safetensors"
+_OPPONENT = "checkpoint/opponent-{}.safetensors"
+EARLIER_POLICY = f"earlier-{policy_file.NAME}"
 _MARK = "checkpoint/origin"
 _FILES = (
     "summary.json",
     f"checkpoint/{checkpoint.STATES}",
     f"checkpoint/{checkpoint.SEGMENTS}",
     _START,
-    *(policy_file.NAME, "policy.onnx", "policy-*.onnx", "earlier-policy*.onnx", "curve.png"),
+    _OPPONENT.format("*"),
+    *(policy_file.NAME, EARLIER_POLICY, "policy.onnx", "policy-*.onnx", "earlier-policy*.onnx", "curve.png"),
     *("metrics.csv", "generations.csv", "champions.csv", "archive.safetensors", "archive.png"),
     "tensorboard/events.*",
     "config.yaml",
@@ -113,6 +118,20 @@ class Folder:
         if summary.get("status") == "running" and summary["steps"] == 0:
             return self.has_policy and not (self.checkpoints / checkpoint.UNSAVED).exists()
         return bool(summary or self.has_policy or read_table(self.path / "metrics.csv"))
+
+    def keep_opponents(self, opponents: Mapping[str, Any]) -> None:
+        """Copy those that are policies, as the run begins. Their own runs may be extended or deleted."""
+        for side, opponent in opponents.items():
+            if isinstance(opponent, Policy):
+                opponent.save(self._opponent_path(side, opponents))
+
+    def opponents(self, config: Config) -> dict[str, Any]:
+        """The run's, with its own copies of those that it has kept."""
+        copies = {side: self._opponent_path(side, config.opponents) for side in config.opponents}
+        return config.opponents | {side: path for side, path in copies.items() if path.is_file()}
+
+    def _opponent_path(self, side: str, sides: Iterable[str]) -> Path:
+        return self.path / _OPPONENT.format(sorted(sides).index(side))
 
     def check_continuable(self, to_restart: str) -> None:
         """Refuse a run that has a result, and no checkpoint to go on from. `to_restart` says how to start again."""

@@ -10,19 +10,21 @@ from erl.collect.rollouts import Rollouts
 from erl.config.changes import in_effect
 from erl.config.schema import Config
 from erl.errors import require
-from erl.policy.policy import Policy
+from erl.policy.opponents import is_stored_policy
+from erl.policy.policy import Policy, load_policy
 from erl.replay.memory import row_bytes
 from erl.runs import resources
 from erl.runs.closing import UNTESTED, Choice, Test
 from erl.runs.files.checkpoint import Checkpoints
-from erl.runs.files.folder import Folder, read_summary
+from erl.runs.files.folder import EARLIER_POLICY, Folder, read_summary
 from erl.runs.opening.fingerprint import EnvFingerprint
+from erl.runs.opening.games import Interests, sides_in_words, with_mixing
 from erl.runs.opening.parts import build_training, check_env_values, check_keys_are_seen, code_files, open_rollouts
 from erl.runs.opening.request import TO_RESTART
 from erl.runs.pace import Pace
 from erl.runs.records import RunLog, champion_policy, check_tables, looking_back, summarise, write_policy
 from erl.runs.run_config import RunConfig
-from erl.runs.start.policy import adopted_start, read_start
+from erl.runs.start.policy import Start, adopted_start, read_start
 from erl.state import Saved, Stateful
 from erl.system.paths import check_writable
 from erl.training.training import Training
@@ -47,16 +49,20 @@ class OpenRun(Stateful):
 
     training: Saved[Training]
     fingerprint: Saved[EnvFingerprint]
+    interests: Saved[Interests]
     tested: Saved[int] = 0
     """The steps of the latest test."""
     owes_callback: Saved[bool] = False
     """Whether the callback has yet to see the latest round."""
 
     def __init__(self, config: Config, folder: Folder, resuming: bool, options: Options, stack: ExitStack) -> None:
-        self.folder, self._started = folder, time.monotonic()
+        self.folder, self._options, self._started = folder, options, time.monotonic()
         self._check_folder(config, resuming, options, stack)
         has_checkpoint = resuming and folder.has_checkpoint
-        self._build(config, resuming, has_checkpoint, options, stack)
+        self._envs, self.interests = stack.enter_context(ExitStack()), Interests()
+        opponents = folder.opponents(config) if resuming else config.opponents
+        self._opponents = {side: load_policy(own) if is_stored_policy(own) else own for side, own in opponents.items()}
+        self._build(config, read_start(config, folder, resuming), has_checkpoint)
         tables = self._load(options.accept_changes) if has_checkpoint else None
         self.policy_steps: int = read_summary(folder.path).get("steps", 0) if has_checkpoint else 0
         """Those of the folder's policy. An ended run's checkpoint may be a round older."""
@@ -66,6 +72,7 @@ class OpenRun(Stateful):
         self.config.make_due_changes(of_env=False)
         folder.write_config(self.config.stored)
         if not has_checkpoint:
+            folder.keep_opponents(self._opponents)
             self._checkpoints.begin()
             folder.claim()
             self.policy(self.standing).save(folder.start_path)
@@ -83,14 +90,15 @@ class OpenRun(Stateful):
         if resuming:
             self.folder.check_continuable(TO_RESTART)
 
-    def _build(self, config: Config, resuming: bool, has_checkpoint: bool, options: Options, stack: ExitStack) -> None:
-        start = read_start(config, self.folder, resuming)
-        self.rollouts: Rollouts = open_rollouts(
-            config, options.workers, self.folder.path.absolute(), options.ray, start
-        )
-        stack.callback(self.rollouts.close)
+    def _build(self, request: Config, start: Start | None, has_checkpoint: bool) -> None:
+        options, folder = self._options, self.folder.path.absolute()
+        playing = request.with_values({"opponents": self._opponents})
+        self.rollouts: Rollouts = open_rollouts(playing, options.workers, folder, options.ray, start, self.interests)
+        self._envs.callback(self.rollouts.close)
+        self.interests.is_open &= request.init_from is None
         facts = self.rollouts.facts
-        in_effect(config.for_env(facts.spec))
+        config = with_mixing(request.for_env(facts.spec), self.rollouts)
+        in_effect(config)
         if not has_checkpoint:
             check_keys_are_seen(config, self.rollouts)
         if start is None and not has_checkpoint:
@@ -101,9 +109,27 @@ class OpenRun(Stateful):
         self.rollouts.env_values = lambda: training.curriculum.values
         resources.reserve_replay(training.replay, config)
         self.training, self.pace = training, Pace(self.rollouts.pool.size)
-        self.config = RunConfig(config, training, self.pace)
+        self.config = RunConfig(request, training, self.pace)
         self.fingerprint = EnvFingerprint(code_files(config), facts.time_limit)
         self._checkpoints = Checkpoints(self.folder.checkpoints, row_bytes(facts.spec, config.replay))
+
+    def follow_sides(self) -> None:
+        """If the latest episodes have shown the sides to be wrong, start learning again with the right ones."""
+        earlier, spec = self.training, self.interests.sided(self.rollouts.facts.spec)
+        if spec == earlier.facts.spec:
+            return
+        self.policy(self.standing).save(self.folder.path / EARLIER_POLICY)
+        log.warning(
+            f"{sides_in_words(spec)}. That showed only at step {earlier.steps:,}, so learning starts again. "
+            f"The policy so far is in {EARLIER_POLICY}. Set `sides` to name them from the start."
+        )
+        self._envs.close()
+        self._build(self.config.stored, start=None, has_checkpoint=False)
+        self.training.follow(earlier)
+        self.config.make_due_changes(of_env=False)
+        self._checkpoints.clear()
+        self.policy(self.standing).save(self.folder.start_path)
+        self.save()
 
     def _load(self, accept_changes: bool) -> dict[str, Any]:
         """Returns the state of the tables."""
@@ -128,7 +154,9 @@ class OpenRun(Stateful):
         return Choice(self.training.best())
 
     def policy(self, choice: Choice) -> Policy:
-        return champion_policy(self.training, choice)
+        policy = champion_policy(self.training, choice)
+        policy._opponents = self._opponents
+        return policy
 
     def save(self) -> None:
         """The config comes first: a checkpoint needs all the changes that it has made."""

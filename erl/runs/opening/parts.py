@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from erl import seeds
@@ -30,17 +29,16 @@ from erl.replay import Replay
 from erl.replay.demos import read_demos
 from erl.replay.hindsight import Hindsight, Judge
 from erl.runs import resources
+from erl.runs.opening.games import Interests, with_sides
 from erl.runs.start.imitation import cloned
 from erl.runs.start.policy import Start
 from erl.specs import EnvSpec
-from erl.training.health import rewards_cancel
 from erl.training.training import Training
 from erl.workers import InlinePool, Pool, ProcessPool, wire
 from erl.workers.pool import Factory
 
 log = logging.getLogger(__name__)
 _PROBE_STEPS, _PROBE_RESETS = 20, 3
-_PROBE_GAMES, _PROBE_GAME_STEPS = 30, 5000
 
 
 def code_files(config: Config) -> dict[str, bytes]:
@@ -69,9 +67,17 @@ def env_source(config: Config, log_folder: Path | None = None) -> EnvSource:
 
 
 def open_rollouts(
-    config: Config, workers: int | None, folder: Path | None, ray: str | None = None, start: Start | None = None
+    config: Config,
+    workers: int | None,
+    folder: Path | None,
+    ray: str | None = None,
+    start: Start | None = None,
+    interests: Interests | None = None,
 ) -> Rollouts:
-    """Without a `start`, which fixes how the env is read, a little play shows its sides and what needs centring."""
+    """Without a `start`, which fixes how the env is read, a little play shows its sides and what needs centring.
+
+    `interests` has what is known of the sides, and learns from that play.
+    """
     source = env_source(config, None if ray else folder).resolved()
     setup = Setup(source, config.actor, config.sides, config.seed, config.exploration, config.rollout)
     setup = replace(setup, opponents=as_opponents(config.opponents))
@@ -80,7 +86,9 @@ def open_rollouts(
     rollouts = _open_rollouts(config, setup, workers, ray)
     with ExitStack() as stack:
         stack.callback(rollouts.close)
-        spec = rollouts.facts.spec if start else _with_sides(_centred(rollouts), config, rollouts)
+        spec = rollouts.facts.spec
+        if start is None:
+            spec = with_sides(_centred(rollouts), config, rollouts, interests or Interests())
         if spec == rollouts.facts.spec:
             stack.pop_all()
             return rollouts
@@ -91,18 +99,6 @@ def _centred(rollouts: Rollouts) -> EnvSpec:
     spec = rollouts.facts.spec
     vectors = may_need_offsets(spec) and rollouts.pool.submit("first_vectors", _PROBE_RESETS).result()
     return with_offsets(spec, vectors) if vectors else spec
-
-
-def _with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts) -> EnvSpec:
-    """Two agents whose rewards cancel in random play are each a side. Those steps are neither counted nor stored."""
-    if len(spec.agents) != 2 or spec.unity or config.sides or config.opponents:
-        return spec
-    jobs = [Job((None,), seeds.episode_seed(config.seed, "sides", k)) for k in range(_PROBE_GAMES)]
-    games = rollouts.play(Batch(jobs, limit=_PROBE_GAME_STEPS))
-    if not games or not rewards_cancel(np.concatenate([game.segment.reward for game in games])):
-        return spec
-    log.info("The rewards of %s and %s cancel, so each is a side.", *(agent.name for agent in spec.agents))
-    return replace(spec, agents=tuple(replace(agent, side=agent.name) for agent in spec.agents))
 
 
 def _open_rollouts(config: Config, setup: Setup, workers: int | None, ray: str | None) -> Rollouts:
