@@ -9,7 +9,8 @@ FAST = tests/config tests/nets tests/replay tests/collect tests/evolution/test_e
 	tests/evolution/test_operators.py tests/learners/test_engines.py tests/training/test_champion.py \
 	tests/test_formats.py tests/runs/test_resume.py::test_a_run_that_is_stopped_and_extended_equals_an_unbroken_one
 
-.PHONY: quickstart test test-fast test-integration test-slow lint docs board bench bench-learning test-gpu bench-gpu
+.PHONY: quickstart test test-fast test-integration test-slow lint docs board bench bench-learning test-gpu bench-gpu \
+	gpu-packages
 
 quickstart: $(VENV)/.core
 	$(BIN)/python -m erl.run --env HalfCheetah-v5 --minutes 1.4
@@ -49,12 +50,21 @@ bench-learning: $(VENV)/.core
 	rm -rf build/earlier && mkdir -p build/earlier && git archive $(or $(COMMIT),HEAD) | tar -x -C build/earlier
 	$(MEASURE) benchmarks/time_to_return.py build/earlier $(ARGS)
 
-test-gpu: $(VENV)/.gpu
-	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
-	$(BIN)/python -m pytest tests/devices/test_cuda.py tests/devices/test_real_gpu.py
+# These two use the Python that is there and need no network. `make gpu-packages`, on a machine that has one, fetches
+# what a GPU machine with PyTorch, NumPy, SciPy, Numba and Matplotlib may still lack. Carry build/gpu-packages along.
+THERE = PYTHONPATH=.:build/gpu-packages:$$PYTHONPATH $(PYTHON)
 
-bench-gpu: $(VENV)/.warp
-	$(MEASURE) benchmarks/gpu.py
+test-gpu: SHELL = bash
+test-gpu:
+	set -o pipefail; $(THERE) -m erl check --device cuda 2>&1 | tee gpu-report.txt
+
+bench-gpu:
+	$(THERE) benchmarks/gpu.py $(ARGS)
+
+gpu-packages:
+	$(PYTHON) -m pip install --quiet --constraint constraints.txt --target build/gpu-packages --no-deps \
+		gymnasium farama-notifications pydantic pydantic-core annotated-types typing-inspection typing-extensions \
+		cmaes cloudpickle filelock psutil ruamel.yaml safetensors threadpoolctl tqdm
 
 # Unity's own package needs an old protobuf, so the tests that compare against it give it a venv of its own.
 .venv-mlagents/.done: tests/unity/requirements.txt
@@ -71,6 +81,6 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench $(VENV)/.board $(VENV)/.gpu $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.board $(VENV)/.warp: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

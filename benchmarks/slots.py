@@ -48,6 +48,32 @@ def released(checkout: str) -> dict[str, Any]:
     return harness.race({"erl": partial(ga, 1024, 4_000_000), "released": theirs}, repeats=3, warm_up=False)
 
 
+class Free(gymnasium.vector.VectorEnv[Any, Any, Any]):
+    """A simulator of HalfCheetah's sizes that costs nothing."""
+
+    max_episode_steps = 1000
+
+    def __init__(self, num_envs: int = 4096) -> None:
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+        self.single_observation_space, self.single_action_space = (gymnasium.spaces.Box(-1, 1, (n,)) for n in (17, 6))
+        self._seen = np.random.default_rng(0).uniform(-1, 1, (num_envs, 17)).astype(np.float32)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._age = 0
+        return self._seen, {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        self._age += 1
+        is_over = np.full(self.num_envs, self._age % self.max_episode_steps == 0)
+        return self._seen, actions[:, 0], np.zeros_like(is_over), is_over, {"final_obs": self._seen}
+
+
+def free() -> dict[str, Any]:
+    """The default, where the simulator, the actors and the updates cost next to nothing, as on a GPU."""
+    small = {"actor.hidden": [], "learner.deviation_hidden": [], "learner.updates_per_step": 2e-5}
+    return harness.race({"erl": partial(pace, Free, 3_000_000, set=small, checkpoint_seconds=3600)}, 3, warm_up=False)
+
+
 def scaling() -> dict[str, Any]:
     return harness.race({str(slots): partial(ga, slots, 4_000_000) for slots in (256, 4096)}, 3, warm_up=False)
 
@@ -119,5 +145,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["released"]:
         harness.record("slots_released", released(sys.argv[2]))
     else:
-        for name in sys.argv[1:] or ["scaling", "es", "ppo"]:
+        for name in sys.argv[1:] or ["scaling", "free", "es", "ppo"]:
             harness.record(f"slots_{name}", globals()[name]())

@@ -47,7 +47,7 @@ COMMON = {
     "target_return": "Stop once the policy is this good.",
     "init_from": "Start from an earlier run.",
     "evolution.pop_size": "0 is the learner alone.",
-    "learner.method": "`sac`, `td3`, `dqn`, `ppo`, `a2c` or `impala`. Their presets also set what suits them.",
+    "learner.method": "`sac`, `td3`, `dqn`, `ppo`, `a2c`, `impala` or `klent`. Their presets also set what suits them.",
     "learner.gamma": "The discount: how far the learner looks ahead.",
     "learner.updates_per_step": "More make the most of costly steps, and fewer save time.",
     "actor.hidden": "The size of the policy's network.",

@@ -1,11 +1,12 @@
 """A Brax task as a vector env that stays on JAX's device.
 
-    python -m erl.run --env examples/brax_env.py:Brax --num-envs 4096 --config ppo-slots --set env_kwargs.task=ant
-
-MuJoCo Playground's envs have the same `reset`, `step` and states.
+python -m erl.run --env examples/brax_env.py:Brax --num-envs 4096 --config ppo-slots --set env_kwargs.task=ant
 """
 
+import os
 from typing import Any
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # else JAX takes three quarters of the GPU
 
 import jax
 import jax.numpy as jnp
@@ -26,11 +27,12 @@ class Brax(VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._starts = self._states = self._reset_all(jax.random.split(jax.random.key(seed or 0), self.num_envs))
-        self._ages = jnp.zeros(self.num_envs, int)
+        self.episode_length_buf = jnp.zeros(self.num_envs, int)
         return self._states.obs, {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self._states, self._ages, outcome, truncated = self._step_all(self._states, self._starts, self._ages, actions)
+        results = self._step_all(self._states, self._starts, self.episode_length_buf, actions)
+        self._states, self.episode_length_buf, outcome, truncated = results
         return self._states.obs, outcome.reward, outcome.done > 0, truncated, {"final_obs": outcome.obs}
 
     def _step_one(self, state: Any, start: Any, age: Any, action: Any) -> tuple[Any, Any, Any, Any]:

@@ -30,7 +30,7 @@ class WarpCheetah(vector.VectorEnv):
         self.single_action_space = spaces.Box(-1, 1, (6,), np.float32)
         self.device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
         self.generator = torch.Generator(self.device)
-        self.age = torch.zeros(num_envs, dtype=torch.int64, device=self.device)
+        self.episode_length_buf = torch.zeros(num_envs, dtype=torch.int64, device=self.device)
 
         model = mujoco.MjModel.from_xml_path(str(MODEL))
         self.seconds = FRAMES * model.opt.timestep
@@ -51,7 +51,7 @@ class WarpCheetah(vector.VectorEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[torch.Tensor, dict[str, Any]]:
         if seed is not None:
             self.generator.manual_seed(seed)
-        self._restart(torch.ones_like(self.age, dtype=torch.bool))
+        self._restart(torch.ones_like(self.episode_length_buf, dtype=torch.bool))
         return self._observe(), {}
 
     def step(
@@ -65,8 +65,8 @@ class WarpCheetah(vector.VectorEnv):
         else:  # on PyTorch's stream, so that neither has to wait for the other
             warp.capture_launch(self.graph, warp.stream_from_torch(torch.device(self.device)))
         reward = (self.position[:, 0] - start) / self.seconds - 0.1 * actions.square().sum(dim=1)
-        self.age += 1
-        truncated = self.age >= self.max_episode_steps
+        self.episode_length_buf += 1
+        truncated = self.episode_length_buf >= self.max_episode_steps
         final = self._observe()
         self._restart(truncated)
         return self._observe(), reward, torch.zeros_like(truncated), truncated, {"final_obs": final}
@@ -83,4 +83,4 @@ class WarpCheetah(vector.VectorEnv):
         velocity = torch.empty_like(self.velocity).normal_(0, 0.1, generator=self.generator)
         self.position.copy_(torch.where(which[:, None], position, self.position))
         self.velocity.copy_(torch.where(which[:, None], velocity, self.velocity))
-        self.age.masked_fill_(which, 0)
+        self.episode_length_buf.masked_fill_(which, 0)

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import re
 import subprocess
 import sys
 import time
@@ -52,7 +53,8 @@ def small(env=None, *, steps=1500, set=None, workers=0, **options):
     """The keywords of a run with small networks."""
     sizes = small_for(options.get("config"), options.get("learner"), set or {})
     stored = Path(options.get("out") or ".", "config.yaml")
-    if options.get("resume") and stored.is_file() and "method: dqn" in stored.read_text():
+    has_no_critic = options.get("resume") and stored.is_file() and re.search("method: (dqn|klent)", stored.read_text())
+    if has_no_critic or ("learner.critic_hidden" in sizes and "learner.lr" in (set or ())):
         sizes = {key.replace("critic_hidden", "value_hidden"): value for key, value in sizes.items()}
     return {"env": env, "steps": steps, "set": sizes | (set or {}), "workers": workers} | options
 

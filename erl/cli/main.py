@@ -38,6 +38,7 @@ class _Notes(logging.Handler):
 
 def main(arguments: list[str]) -> int:
     hide_library_warnings()
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")  # threadpoolctl can't limit Apple's BLAS once it is loaded
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     logger = logging.getLogger("erl")

@@ -25,7 +25,8 @@ _TOGETHER = 32  # slots in one pass
 class Actors(Protocol):
     """They act in all slots at once, and keep each slot's memory."""
 
-    def load(self, teams: Sequence[Team]) -> None: ...
+    def load(self, teams: Sequence[Team], most: int | None = None) -> None:
+        """No team but the last will have more than `most` slots."""
 
     def assign(self, team: Array) -> None:
         """`team` [S] is each slot's place among those loaded."""
@@ -103,7 +104,7 @@ class CompiledActors:
             new_tape(single.layers, _TOGETHER),
         )
 
-    def load(self, teams: Sequence[Team]) -> None:
+    def load(self, teams: Sequence[Team], most: int | None = None) -> None:
         single, (agents, branch_stop, *_) = self._single, self._single.layout
         params, scales = map(np.stack, zip(*map(single.weights, teams), strict=True))
         deviations, layers = single.deviations(teams)

@@ -283,7 +283,7 @@ class Fleet:
         self._is_running = self._is_after_reset = True
 
     def _stagger(self, turn: Turn) -> None:
-        """Cut one spare episode of each slot, each at another age, where single slots can be reset.
+        """Cut one spare episode of each slot, each at another age. A simulator that resets by itself is made to.
 
         Episodes of one length would else keep in step, and a learner's batch would show one part of them only.
         """
@@ -291,6 +291,8 @@ class Fleet:
         is_wanted = turn.keep_spares and not (turn.whole_spares or turn.flush or self._is_lone)
         if is_wanted and self._env.can_restart and self._cap.limit:
             self._cut_at = np.linspace(0, self._cap.limit, self._env.slots, endpoint=False).astype(int)
+        elif is_wanted and self._env.stagger():  # only the first slot's episode is whole
+            self._tick = self._tick._replace(first=self._arrays.put(np.arange(self._env.slots) == 0, "bool"))
 
     def _load(self, jobs: list[Job]) -> np.ndarray:
         """Put a turn's weights and tables in place. Returns each job's team: those with the same players share."""
@@ -298,7 +300,7 @@ class Fleet:
         leaders = dict(zip(keys, jobs, strict=False)) | {(): jobs[-1]}
         numbers = {key: number for number, key in enumerate(leaders)}
         team_of = np.array([*(numbers[key] for key in keys), len(leaders) - 1])
-        self._actors.load([job.players for job in leaders.values()])
+        self._actors.load([job.players for job in leaders.values()], int(np.bincount(team_of[:-1]).max(initial=0)))
         if not (self._is_lone and self._turns):  # there an episode's noise goes on from turn to turn
             spare = replace(jobs[-1], seed=jobs[-1].seed + (self._turns << 31))
             teams = [spare] if self._is_lone else [*list(leaders.values())[:-1], spare]

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -17,26 +18,36 @@ from erl.nets.architecture import Architecture
 from erl.nets.distributions import log_std_of
 from erl.nets.heads import team_actions
 from erl.nets.team import TeamActors, TeamNetwork, normalise
-from erl.play import Normaliser
+from erl.specs import spans
 
 
 class _Weights(NamedTuple):
+    """Of T teams. Each is [T, ...]."""
+
     genome: Tensor
     encoding: Tensor
     shift: Tensor
     scale: Tensor
-    playing: Tensor  # [action]: false for a random side's columns
+    playing: Tensor  # [T, action]: 0 in a random side's columns
 
 
-def _load(network: TeamNetwork, players: Team) -> Tensor:
-    """Returns the action columns that have a player."""
-    playing = torch.ones(network.spec.action, dtype=torch.bool)
-    for side, (player, agents) in enumerate(zip(players, network.blueprint.sides.values(), strict=True)):
-        if player is not None:
-            network.load(side, player)
-        for agent in agents:
-            playing[network.spec.action_columns[agent]] = player is not None
-    return playing.to(network.genome.device)
+def _weights_of(network: TeamNetwork, teams: Sequence[Team]) -> _Weights:
+    """They are laid out on the host, and go to the network's device together."""
+    blueprint, spec = network.blueprint, network.spec
+    widths = [len(network.genome), len(network.encoding), spec.vector, spec.vector, spec.action]
+    table = np.zeros((len(teams), sum(widths)), np.float32)
+    genome, encoding, shift, scale, playing = (table[:, columns] for columns in spans(widths))
+    for side, agents in enumerate(blueprint.sides.values()):
+        for k, player in enumerate(players[side] for players in teams):
+            if player is None:
+                continue
+            genome[k, network.genome_columns[side]] = player.genome
+            encoding[k, network.encoding_columns[side]] = player.encoder
+            own = np.flatnonzero(blueprint.side_of_column[: len(player.normaliser.shift)] == side)
+            shift[k, own], scale[k, own] = player.normaliser.shift[own], player.normaliser.scale[own]
+            for agent in agents:
+                playing[k, spec.action_columns[agent]] = 1
+    return _Weights(*torch.from_numpy(table).to(network.genome.device).split(widths, dim=1))
 
 
 class _Deviation:
@@ -75,10 +86,13 @@ def _deviations(network: TeamNetwork, players: Team) -> list[_Deviation]:
 
 
 class TorchActors:
-    """One team acts through the network itself. Several act in one batched call, after a pass for each encoder."""
+    """The last team acts through the network itself, in every slot.
+
+    The others have few slots each. Those slots' features are gathered by team, so no weights are copied in a step.
+    """
 
     def __init__(self, network: TeamNetwork, slots: int, arrays: Arrays) -> None:
-        self._network, self._arrays = network, arrays
+        self._network, self._arrays, self._slots = network, arrays, slots
         self._actors = TeamActors(network)
         self._memory = network.genome.new_zeros(slots, network.memory_size)
 
@@ -86,8 +100,8 @@ class TorchActors:
     def _architecture(self) -> Architecture:
         return Architecture(self._actors)
 
-    def load(self, teams: Sequence[Team]) -> None:
-        self._teams = teams
+    def load(self, teams: Sequence[Team], most: int | None = None) -> None:
+        self._teams, self._most = teams, min(most or self._slots, self._slots)
         self._loaded: tuple[int, ...] = ()
 
     def assign(self, team: Array) -> None:
@@ -97,26 +111,37 @@ class TorchActors:
         self._team = torch.as_tensor(team, device=self._memory.device)
         if wanted != self._loaded:
             self._loaded = wanted
-            self._load_one(self._teams[wanted[0]]) if len(wanted) == 1 else self._load_all()
+            self._load([self._teams[k] for k in wanted])
+        if len(wanted) > 1:
+            self._find_slots()
 
-    def _load_one(self, players: Team) -> None:
-        self._playing = _load(self._network, players)
-        self._deviations = [(0, own) for own in _deviations(self._network, players)]
-
-    def _load_all(self) -> None:
-        network, teams, each = self._network, self._teams, []
-        for players in teams:
-            playing = _load(network, players)
-            own = network.genome, network.encoding, network.shift, network.scale, playing
-            each.append([tensor.clone() for tensor in own])
-        self._weights = _Weights(*map(torch.stack, zip(*each, strict=True)))
+    def _load(self, teams: Sequence[Team]) -> None:
+        network, weights = self._network, _weights_of(self._network, teams)
+        self._weights = weights
+        network.genome.copy_(weights.genome[-1])
+        network.encoding.copy_(weights.encoding[-1])
+        network.shift.copy_(weights.shift[-1])
+        network.scale.copy_(weights.scale[-1])
         self._deviations = [(k, own) for k, players in enumerate(teams) for own in _deviations(network, players)]
-        network.normalise_with(Normaliser.identity(network.spec.vector))  # each slot is scaled by its own team's
+        if len(teams) == 1:
+            return
+        network.shift.zero_()  # each slot is scaled by its own team's
+        network.scale.fill_(1)
         keys = [b"".join(player.encoder.tobytes() if player else b"" for player in players) for players in teams]
-        leaders = [keys.index(key) for key in keys]
-        self._leaders = sorted(set(leaders))
-        self._leader_of = torch.tensor(leaders, device=network.genome.device)
+        first_with = {key: k for k, key in reversed(list(enumerate(keys)))}
+        self._leaders = sorted(first_with.values())
+        self._leader_of = torch.tensor([first_with[key] for key in keys], device=network.genome.device)
         """For each team, the first with the same encoder."""
+
+    def _find_slots(self) -> None:
+        """Those of each team but the last, [T - 1, most]; and where each slot is in that table, [S]."""
+        team, device, others = self._team, self._team.device, len(self._loaded) - 1
+        by_team, order = team.sort(stable=True)
+        starts = torch.searchsorted(by_team, torch.arange(others + 1, device=device))
+        places = starts[:-1, None] + torch.arange(self._most, device=device)
+        self._slots_of = order[places.clamp(max=len(team) - 1)]
+        self._place = (team * self._most + order.argsort() - starts[team]).clamp(max=others * self._most - 1)
+        self._is_last = (team == others)[:, None]
 
     @torch.no_grad()
     def act(self, tick: Tick, noise: Array) -> Array:
@@ -140,12 +165,13 @@ class TorchActors:
         earlier = memory
         if len(self._loaded) == 1:
             features, memory = self._network.perceive(vector, pixels, memory)
-            raw = self._actors(features).nan_to_num() * self._playing
+            raw = self._actors(features).nan_to_num() * self._weights.playing
         else:
             weights = self._weights
             vector = normalise(vector, weights.shift[team], weights.scale[team])
             features, memory = self._perceive(vector, pixels, memory, team)
-            raw = self._architecture.forward(weights.genome[team], features[:, None])[:, 0]
+            of_others = self._architecture.forward(weights.genome[:-1], features[self._slots_of]).flatten(0, 1)
+            raw = torch.where(self._is_last, self._actors(features), of_others[self._place])
             raw = raw.nan_to_num() * weights.playing[team]
         if has_memory:
             memory = self._network.remembered(memory, earlier, torch.as_tensor(tick.acting, device=device))
@@ -154,6 +180,8 @@ class TorchActors:
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:
         """On a GPU each encoder sees every slot, since picking out its own would make the host wait."""
+        if len(self._leaders) == 1:
+            return self._network.perceive(vector, pixels, memory)
         network, memory = self._network, memory.clone()
         features = vector.new_zeros(len(team), network.blueprint.feature_columns[-1].stop)
         for leader in self._leaders:

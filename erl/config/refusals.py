@@ -35,6 +35,8 @@ def explain(errors: list[Any], origins: Mapping[Key, str], has_own_method: Calla
         below = [key for key in origins if key[: len(place)] == place]
         typed = dotted(max(below, key=len, default=place))
         hint = configs.upgrade_step(typed, None) or _nearest_setting(typed, known)
+        if typed in known and not has_own_method(place[0]):
+            return f"{name} ({origin}) is not of the same learner as the other settings. Name one as learner.method."
         if len(place) == 2 and has_own_method(place[0]):
             hint = f" For an argument of your own class, write {place[0]}.options.{place[1]}."
         return f"{name} is not a setting ({origin}).{hint}"

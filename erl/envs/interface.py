@@ -93,6 +93,9 @@ class Slots(Protocol):
     def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
         """The latest tick, with new episodes in the slots `which` [S]. Only if it `can_restart`."""
 
+    def stagger(self) -> bool:
+        """After a reset: give the slots ages from 0 to the time limit, in order. False if it has no way to."""
+
     def step(self, actions: Array) -> Tick:
         """actions: [S, action]."""
 
@@ -130,6 +133,9 @@ class Wrapper:
 
     def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
         return self.inner.restart(tick, which, seeds)
+
+    def stagger(self) -> bool:
+        return self.inner.stagger()
 
     def step(self, actions: Array) -> Tick:
         return self.inner.step(actions)

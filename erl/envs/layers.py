@@ -12,10 +12,11 @@ _STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper in. Stable-Baselines3 calls what a wrapper holds `venv`."""
+    """From the outermost wrapper in. Stable-Baselines3 calls what a wrapper holds `venv`, and ManiSkill `_env`."""
     while hasattr(env, "__dict__"):
         yield env
-        env = vars(env).get("env", vars(env).get("venv"))
+        name = "_env" if type(env).__module__.startswith("mani_skill.vector") else "env"
+        env = vars(env).get(name, vars(env).get("venv"))
 
 
 def declared_limit(env: Any) -> int | None:

@@ -113,6 +113,8 @@ class ActorCritic(OffPolicy[Now, Draws]):
 
 def with_action(stored: Tensor, columns: slice, action: Tensor) -> Tensor:
     """An agent replaces its own action, and leaves the others' as stored (Lowe et al., 2017)."""
+    if action.shape == stored.shape:
+        return action
     return torch.cat([stored[:, : columns.start], action, stored[:, columns.stop :]], dim=1)
 
 
@@ -131,17 +133,19 @@ class TrainedActors:
         self.noise_width = team.spec.action + (len(team.spec.agents) * subs if subs > 1 else 0)
         """The actions' columns, then the masters' logits."""
 
-    def outputs(self, i: int, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Agent i's raw outputs [B, action], and a loss that keeps a master's logits small and all subs in use."""
+    def outputs(self, i: int, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Agent i's raw outputs [B, action], and a master's loss, to keep its logits small and all subs in use."""
         actor, seen = self._team.actor(i), features[:, self._team.blueprint.feature_columns[i]]
         if not isinstance(actor, SubPolicies):
-            return actor(seen), features.new_zeros(())
+            return actor(seen), None
         logits = actor.logits(seen)
         first = self._team.spec.action + i * len(actor.subs)
         raw = actor(seen, straight_through(logits + noise[:, first : first + len(actor.subs)]))
         usage = logits.softmax(dim=1).mean(dim=0)
         return raw, 0.002 * logits.square().sum(dim=1).mean() + 0.5 * (usage * (usage + 1e-8).log()).sum()
 
-    def learning_rates(self, now: ActorCriticSchedules) -> Tensor:
+    def learning_rates(self, now: ActorCriticSchedules) -> Tensor | float:
         """Of each weight in the genome."""
+        if self._team.blueprint.config.sub_policies == 1:
+            return now.actor_lr
         return now.actor_lr + self._is_master * (now.master_lr - now.actor_lr)

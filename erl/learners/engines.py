@@ -3,9 +3,11 @@
 The third is each learner's own kernel, which lies beside it.
 """
 
+import gc
 import logging
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import astuple
 from functools import partial
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -71,18 +73,45 @@ class Eager(Generic[Now, Plan]):
 
 
 def cuda_graph(function: Callable[[], None]) -> Callable[[], object]:
-    """Record what `function` does on the GPU, after the warm-up on a side stream that recording requires."""
+    """Record what `function` does on the GPU, after the warm-up on a side stream that recording requires.
+
+    A spoilt capture leaves the generator and the allocator unusable (PyTorch's issue 171263). So a wait for the GPU
+    raises in the warm-up already. And no garbage is collected meanwhile, since freeing an old graph would spoil it.
+    """
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(side):  # also around the capture, which doesn't leave its stream if it fails
-            for _ in range(3):
-                function()
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            with _refusing_waits():
+                for _ in range(3):
+                    function()
+            with _keeping_garbage(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 function()
     finally:
         torch.cuda.current_stream().wait_stream(side)
     return graph.replay
+
+
+@contextmanager
+def _refusing_waits() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+@contextmanager
+def _keeping_garbage() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graphed(Generic[Now, Plan]):
@@ -129,7 +158,7 @@ class Graphed(Generic[Now, Plan]):
         if self._capture is None:
             return update
         state = [tensor for tensors in self._reference.nets.tensors().values() for tensor in tensors.values()]
-        state += [] if replay.priorities is None else [replay.priorities.tree, replay.priorities.peak]
+        state += [] if replay.priorities is None else [replay.priorities.leaves, replay.priorities.peak]
         before = [tensor.clone() for tensor in state]
 
         def change_by(function: Callable[[], object]) -> list[Tensor]:

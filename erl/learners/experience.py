@@ -9,7 +9,7 @@ from torch import Tensor
 
 from erl import seeds
 from erl.errors import ErlError
-from erl.nets.team import Observations, TeamNetwork
+from erl.nets.team import Observations, TeamNetwork, normalise
 from erl.replay import Replay
 from erl.settings import Positive, checked
 
@@ -23,6 +23,8 @@ def observations_at(team: TeamNetwork, replay: Replay, rows: Tensor) -> Observat
 
 def features_at(team: TeamNetwork, replay: Replay, rows: Tensor) -> Tensor:
     """[B, features]: the stored observations, scaled and encoded."""
+    if team.blueprint.window == 1 and not team.spec.pixels:  # there is nothing to encode
+        return normalise(replay.columns["vector"][rows], team.shift, team.scale)
     return team.features(Observations(*replay.window(rows, team.blueprint.window)))
 
 

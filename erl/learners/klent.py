@@ -169,7 +169,6 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
         self._recent = self._recent.select(np.flatnonzero(self._recent.ids >= memory.oldest)[-config.recent_steps :])
         return super().update(replay, count) if len(self._recent.ids) else {}
 
-    @torch.no_grad()
     def _read(self, replay: Replay, alpha: float, beta: float) -> Moves:
         """Its own new moves, and at first the warm-up's, with the targets that the networks give them now."""
         ids = np.arange(max(self._read_until, replay.oldest), replay.next_id)
@@ -187,6 +186,7 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
         _, returns = gae(Trajectory(reward, value, next_value, discount, goes_on), self.config.trace_decay)
         return Moves(ids, acting, policy, returns).select(np.flatnonzero(acting.any(axis=1)))
 
+    @torch.no_grad()
     def _improved(self, replay: Replay, rows: Tensor, alpha: float, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """π' [T, action], and each agent's value under it [T, N]."""
         features, mask = features_in_parts(self.network, replay, rows), replay.columns["mask"][rows]

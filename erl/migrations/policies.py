@@ -10,7 +10,8 @@ FORMAT = 4
 def migrated(description: dict[str, Any]) -> dict[str, Any]:
     if description["format"] < 3:
         description = _to_format_3(description)
-    return description | {"env": {"withheld": []} | description["env"]}
+    added: dict[str, Any] = {"withheld": [], "critic_sensors": [{} for _ in description["agents"]]}
+    return description | {"env": added | description["env"]}
 
 
 def _to_format_3(description: dict[str, Any]) -> dict[str, Any]:

@@ -18,15 +18,17 @@ def log_std_of(spread: Tensor) -> Tensor:
 def squashed_gaussian(mean: Tensor, spread: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """A sample before tanh, and -log π of its tanh (Haarnoja et al., 2018). All are [B, continuous values]."""
     log_std = log_std_of(spread)
-    sample = mean + log_std.exp() * noise
-    log_slope = 2 * (math.log(2) - sample - nn.functional.softplus(-2 * sample))  # log(1 - tanh²)
-    return sample, 0.5 * (noise.square() + math.log(2 * math.pi)) + log_std + log_slope
+    sample = torch.addcmul(mean, log_std.exp(), noise)
+    # log(1 - tanh² x) = 2 log 2 + 2 x - 2 softplus(2 x), and `beta=2` gives half of that softplus.
+    half_log_slope = sample.sub(nn.functional.softplus(sample, beta=2), alpha=2)
+    of_gaussian = log_std.addcmul(noise, noise, value=0.5)
+    return sample, of_gaussian.add(half_log_slope, alpha=2) + (LOG_ROOT_TWO_PI + 2 * math.log(2))
 
 
 def categorical_entropy(logits: Tensor, allowed: Tensor) -> Tensor:
     """[B], over the allowed options. Both are [B, options]."""
     log_probs = logits.masked_fill(~allowed, -1e30).log_softmax(dim=1)
-    return -(log_probs.exp() * log_probs * allowed).sum(dim=1)
+    return -(log_probs.exp() * log_probs).sum(dim=1)
 
 
 def clipped_gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The learner's networks and optimiser state, in flat tensors that every engine updates in place."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +10,25 @@ from erl.nets import flat
 from erl.nets.team import TeamNetwork
 from erl.numerics import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON
 
+_ADAM: dict[str, Any] = {
+    "beta1": ADAM_BETA1,
+    "beta2": ADAM_BETA2,
+    "eps": ADAM_EPSILON,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
+
 
 def clipped(grad: Tensor, clip: float) -> Tensor:
-    """With a norm of at most `clip`, unless that is 0."""
-    return grad * (clip / (grad.norm() + 1e-6)).clamp(max=1) if clip else grad
+    """With a norm of at most `clip` along its last axis, unless that is 0."""
+    return grad * (clip / (grad.norm(dim=-1, keepdim=True) + 1e-6)).clamp(max=1) if clip else grad
 
 
-def gradients(loss: Tensor, **parts: nn.Module | Tensor) -> dict[str, Tensor]:
+def gradients(loss: Tensor, **parts: nn.Module | Tensor | None) -> dict[str, Tensor]:
     """Flat, for each part that has anything to train."""
-    trainable = {name: [part] if isinstance(part, Tensor) else flat.trainable(part) for name, part in parts.items()}
+    given = {name: part for name, part in parts.items() if part is not None}
+    trainable = {name: [part] if isinstance(part, Tensor) else flat.trainable(part) for name, part in given.items()}
     trainable = {name: params for name, params in trainable.items() if params}
     everything = [param for params in trainable.values() for param in params]
     grads = iter(torch.autograd.grad(loss, everything, materialize_grads=True))
@@ -37,16 +48,18 @@ class Weights:
 
     def descend(self, grad: Tensor, lr: float | Tensor, decay: float, clip: float = 0) -> None:
         """A step of AdamW (Loshchilov and Hutter, 2019). A `clip` above 0 bounds the gradient's norm."""
-        self.params.mul_(1 - lr * decay).sub_(self.adam_step(clipped(grad, clip), lr))
+        self.move(self.adam_direction(clipped(grad, clip)), lr, decay)
 
-    def adam_step(self, grad: Tensor, lr: float | Tensor) -> Tensor:
-        """Take a gradient into the moments, and return what Adam would subtract from the parameters."""
-        steps = self.steps.add_(1).float()
-        first, second = self.moments
-        first.lerp_(grad, 1 - ADAM_BETA1)
-        second.mul_(ADAM_BETA2).addcmul_(grad, grad, value=1 - ADAM_BETA2)
-        spread = (second / (1 - ADAM_BETA2**steps)).sqrt_().add_(ADAM_EPSILON)
-        return first * (lr / (1 - ADAM_BETA1**steps)) / spread
+    def adam_direction(self, grad: Tensor) -> Tensor:
+        """Take a gradient into the moments, and return Adam's step for a learning rate of 1. It is one fused kernel."""
+        direction, (first, second) = torch.zeros_like(grad), self.moments
+        torch._fused_adamw_([direction], [grad], [first], [second], [], [self.steps.add_(1).float()], lr=1.0, **_ADAM)
+        return direction
+
+    def move(self, direction: Tensor, lr: float | Tensor, decay: float) -> None:
+        """Along a `direction`, which it overwrites, and towards zero."""
+        direction = direction.sub_(self.params, alpha=decay) if decay else direction
+        self.params.add_(direction.mul_(lr))
 
     def follow(self, tau: float | Tensor) -> None:
         """Move the target this part of the way to the parameters."""

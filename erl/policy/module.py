@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from erl.envs.codec.actions import ActionCodec, Continuous, Discrete
-from erl.envs.codec.observations import Leaf, ObservationCodec, channels_first
+from erl.envs.codec.observations import Leaf, ObservationCodec, channels_first, white
 from erl.envs.codec.spaces import assemble, field, leaves, path_name
 from erl.errors import ErlError, did_you_mean
 from erl.nets.team import TeamNetwork
@@ -89,7 +89,7 @@ class AgentPath:
         if not self.unity:
             if not channels_first(leaf.space):
                 x = x.permute(0, 1, 4, 2, 3) if leaf.space.get("stacked") else x.permute(0, 3, 1, 2)
-            levels = x * (255 / leaf.space["high"])
+            levels = x * (255 / white(leaf.space))
             if not leaf.space.get("unrounded"):
                 levels = levels.clamp(0, 255)
                 rounded = (levels + 0.5).floor()  # as it was stored in training

@@ -29,7 +29,7 @@ class ModuleActors:
         floats = (weight for weight in module.parameters() if weight.is_floating_point())
         self._like = next(floats, torch.zeros(0))
 
-    def load(self, teams: Sequence[Team]) -> None:
+    def load(self, teams: Sequence[Team], most: int | None = None) -> None:
         """The module plays, whoever a job names."""
 
     def assign(self, team: Array) -> None:

@@ -69,7 +69,8 @@ class _Graph(nn.Module):
         return meanings | {tensor: ", ".join(names) for tensor, names in held.items()}
 
 
-def _model(graph: _Graph, action_repeat: int) -> Any:
+def _model(graph: _Graph, action_repeat: int, unread: Shapes) -> Any:
+    """`unread` are more sensors to declare. Unity's Inspector warns of any that a model lacks."""
     onnx, file = require("onnx", "onnx"), io.BytesIO()
     helper, floats = onnx.helper, onnx.TensorProto.FLOAT
     with warnings.catch_warnings(), torch.no_grad():
@@ -121,7 +122,8 @@ def _model(graph: _Graph, action_repeat: int) -> Any:
     elif graph.spec.branches:
         initial("action_masks", np.ones((1, sum(graph.spec.branches))))  # which makes that input optional
     del body.input[:], body.output[:]  # the exporter drops an unused sensor, and Unity wants them all
-    body.input.extend(batched(*pair) for pair in graph.inputs.items())
+    sensors = sorted([*graph.leaves, *unread], key=lambda name: int(name.removeprefix("obs_")))
+    body.input.extend(batched(name, (graph.inputs | unread)[name]) for name in dict.fromkeys([*sensors, *graph.inputs]))
     body.output.extend(outputs)
     onnx.checker.check_model(model)
     return model
@@ -137,6 +139,7 @@ def export_onnx(policy: Policy, path: Path, unity: bool = False) -> dict[Path, l
         is_taken = stem.casefold() in {file.stem.casefold() for file in files}
         file = path.with_stem(f"{stem}-{agents[0]}" if is_taken else stem)
         graph = _Graph(network, agents[0], unity or network.spec.unity)
-        write_atomically(file, _model(graph, policy.action_repeat).SerializeToString())
+        unread = policy._env["critic_sensors"][agents[0]] if network.spec.unity else {}
+        write_atomically(file, _model(graph, policy.action_repeat, unread).SerializeToString())
         files[file] = names
     return files

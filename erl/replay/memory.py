@@ -223,7 +223,7 @@ class Replay(Stateful):
 
     def draw_uniformly(self, uniform: Tensor, own: int = 0) -> Tensor:
         """Rows [B], whatever their priorities."""
-        pool = ((torch.arange(len(uniform), device=self.device) < own) & (self.bounds[1, 1] > 0)).long()
+        pool = (torch.arange(len(uniform), device=self.device) < own) * self.bounds[1, 1].clamp(max=1)
         head, length = self.bounds[pool].unbind(1)
         return self.pools[pool, (head + (uniform * length).long()) % self.size]
 
@@ -235,18 +235,17 @@ class Replay(Stateful):
         horizon: Tensor | None = None,
         centre: float | Tensor = 0.0,
     ) -> Transitions:
-        """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B].
+        """n-step returns, shortened to end where any agent's life does, and to each row's own `horizon` [B] within n.
 
         `centre` is taken off every reward.
         """
         remaining = self.columns["remaining"][rows]
-        steps = remaining.masked_fill(remaining == 0, n_step).amin(dim=1, keepdim=True).clamp(max=n_step)
-        if horizon is not None:
-            steps = torch.minimum(steps, horizon[:, None])
+        steps = remaining.masked_fill(remaining == 0, n_step).amin(dim=1, keepdim=True)
+        steps = steps.clamp(max=n_step) if horizon is None else torch.minimum(steps, horizon[:, None])
         ahead = torch.arange(n_step, device=self.device)
-        rewards = self.columns["reward"][(rows[:, None] + torch.minimum(ahead, steps - 1)) % self.size]
-        reward = ((rewards - centre) * (gamma**ahead * (ahead < steps))[..., None]).sum(dim=1)
-        goes_on = (remaining > steps) | ((remaining == steps) & ~self.columns["terminal"][rows])
+        rewards = (self.columns["reward"][(rows[:, None] + ahead) % self.size] - centre) * (gamma**ahead)[:, None]
+        reward = rewards.masked_fill_((ahead >= steps)[..., None], 0).sum(dim=1)
+        goes_on = remaining.add(self.columns["terminal"][rows], alpha=-1) >= steps
         next_rows = (rows + steps[:, 0]) % self.size
         next_acting = goes_on | (self.columns["remaining"][next_rows] > 0)
         return Transitions(

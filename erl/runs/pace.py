@@ -81,7 +81,9 @@ def _update_seconds(config: Config, training: Training) -> float:
     network.normalise_with(training.network.normaliser)
     learner = build_learner(config.learner, network, config.seed)
     experience, priorities = Experience(replay, network, config.learner.gamma, config.seed), replay.state_dict()
-    count = 1 if learner.engine_name == "torch" else burst_size(config.learner, training.blueprint)
+    count = (
+        1 if learner.engine_name == "torch" else burst_size(config.learner, training.blueprint, training.replay.device)
+    )
     learner.update(experience, count)  # which may compile
     updates, began = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < _TIMED_SECONDS:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from erl.envs.codec import privileged
 from erl.envs.numbers import MOST_NAMES
 from erl.envs.wrappers import configured as wrappers
 from erl.nets.team import TeamNetwork
@@ -127,6 +128,7 @@ def champion_policy(training: Training, choice: Choice) -> Policy:
             "name": stored["env"],
             "kwargs": stored["env_kwargs"],
             "withheld": [],
+            "critic_sensors": [privileged.shapes(agent) for agent in training.blueprint.spec.agents],
             "values": kwargs_to_plain(training.curriculum.values),
             "action_bounds": config.action_bounds,
             "action_repeat": config.action_repeat,

@@ -20,6 +20,8 @@ _CPU = torch.device("cpu")
 
 
 def check_device(name: str) -> None:
+    if name == "mps":
+        raise ErlError("--device mps can't be used: Apple's GPU has no float64, which erl needs. Use --device cpu.")
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name)):
         raise ErlError(f"--device {name} is not known. Choose auto, cpu, cuda or cuda:N.")
     if name.startswith("cuda") and int(match[1] or 0) >= torch.cuda.device_count():

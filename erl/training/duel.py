@@ -118,7 +118,8 @@ class Duel:
             length = self.brief
         else:
             rivals = [k for k in rivals if self.leads(k, 0) and not (self.ends_when_clear and self.is_better(k, 0))]
-            if not rivals or any(self.full.is_reached(self.scores[k]) for k in (0, *rivals)):
+            is_full = any(self.full.is_reached(self.scores[k]) for k in (0, *rivals))
+            if not rivals or is_full or self.entrants[0].is_mixed:
                 return []
             length = self.full
         wanted = min(2 * played, length.episodes) if played < length.episodes else 2 * played

@@ -91,7 +91,8 @@ class Evaluation(Source):
     def _has_claim(self) -> bool:
         """A member's fitness looks like a record, or the learner seems to have passed the champion or the target."""
         member, other = self.champion.challenger, self.champion.other_than_learner
-        if member is not None and (self.records.beats_everyone(member.mean) or member.mean >= self._target):
+        can_be_beaten = not any(own.is_mixed for own in (self.champion.incumbent, self.champion.learner) if own)
+        if member and can_be_beaten and (self.records.beats_everyone(member.mean) or member.mean >= self._target):
             return True
         claim = self._exploration.recent_return(self._side.index)
         has_passed = claim >= self._target or (other is not None and not claim < other.mean)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from erl.config.schema import Config
@@ -24,13 +25,13 @@ from erl.training.source import Outcome
 log = logging.getLogger(__name__)
 _MOST_RESTARTS = 3
 _METRICS_PERIOD = 500  # updates
-_BURST_WORK = 3e9
+_BURST_WORK = {"cpu": 3e9, "cuda": 3e11}
 """Multiplications in the forward passes of a burst. A stop has to wait for one."""
 _ADVICE = "Lower its learning rates, such as learner.critic_lr and learner.actor_lr, or set learner.gradient_clip."
 
 
-def burst_size(config: LearnerConfig, blueprint: Blueprint) -> int:
-    return max(1, min(BURST, int(_BURST_WORK / config.update_work(blueprint))))
+def burst_size(config: LearnerConfig, blueprint: Blueprint, device: torch.device) -> int:
+    return max(1, min(BURST, int(_BURST_WORK[device.type] / config.update_work(blueprint))))
 
 
 class Learning(Stateful):
@@ -81,7 +82,7 @@ class Learning(Stateful):
         due = self.learner.due(int(self._earned_updates + 1e-6) - self.updates)
         if due <= 0 or self.given_up or not len(self._experience):
             return False
-        count = min(due, burst_size(self.config.learner, self.learner.blueprint))
+        count = min(due, burst_size(self.config.learner, self.learner.blueprint, self.learner.device))
         self.metrics |= self.learner.update(self._experience, count)
         if -self.updates % _METRICS_PERIOD < count:
             self.metrics |= self.learner.measure(self._experience)

@@ -124,8 +124,14 @@ class Schedule(Stateful):
 
     def owners(self, played: Sequence[Played]) -> list[tuple[Source, Request]]:
         """Who asked for each."""
-        planned = self.planned
-        return [planned[-1 if each.job is None else each.job] for each in played]
+        playing = self._playing()
+
+        def owner(place: int | None) -> tuple[Source, Request]:
+            if place is not None and place < len(playing):
+                return self.sources[playing[place].source], playing[place].request
+            return self.explorer, self._exploring[-1 if place is None else place - len(playing)]
+
+        return [owner(each.job) for each in played]
 
     def settle(self, outcomes: Sequence[Outcome]) -> dict[Source, list[Outcome]]:
         """Take a round's outcomes. Returns those of the explorer, and of each source whose jobs have all come back."""

@@ -172,10 +172,6 @@ class Training(Stateful):
         self.steps_by_source.update(earlier.steps_by_source)
         self.health.load_state_dict(earlier.health.state_dict())
         self.curriculum = earlier.curriculum
-        for evaluation in self.evaluations:
-            evaluation.steps = earlier.steps_by_source["trial"] // len(self.sides)
-        for population in self.populations:
-            population.steps = sum(own.steps for own in earlier.populations) // len(self.sides)
         self._aim()
 
     def change_env(self, number: int, change: Change) -> None:
@@ -246,6 +242,15 @@ class Training(Stateful):
             scales.freeze()
         for population in self.populations:
             population.coupling.begin(self.network)
+        self._count_earlier_shares()
+
+    def _count_earlier_shares(self) -> None:
+        """What duels and populations had before the sides changed is not owed to them again."""
+        steps, sides = self.steps_by_source, len(self.sides)
+        for evaluation in self.evaluations:
+            evaluation.steps = steps["trial"] // sides
+        for population in self.populations:
+            population.steps = (steps["population"] + steps["island"]) // sides
 
     def state_dict(self) -> dict[str, Any]:
         """All but the replay's rows."""

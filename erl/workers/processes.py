@@ -61,6 +61,15 @@ class _Worker:
         self._output.close()
 
 
+class _Task(Future[Any]):
+    def result(self, timeout: float | None = None) -> Any:
+        """It waits in pieces, since on Windows Ctrl-C doesn't interrupt a wait for a lock."""
+        while timeout is None and not self.done():
+            with suppress(TimeoutError):
+                self.exception(_TICK)
+        return super().result(timeout)
+
+
 class ProcessPool:
     """A worker that dies, or makes no progress for `timeout` seconds, is replaced and its call repeated."""
 
@@ -82,7 +91,7 @@ class ProcessPool:
         WORKER_COUNTS.append(self._busy_workers)
 
     def submit(self, method: str, *args: Any, to: int | None = None) -> Task:
-        future: Future[Any] = Future()
+        future = _Task()
         request = wire.pack((method, args))
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)

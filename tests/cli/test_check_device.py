@@ -16,9 +16,8 @@ from tests.learners.test_devices import raises
 @pytest.fixture
 def graphed(monkeypatch):
     """Checks TD3 alone, on one task, with the given way to capture its update."""
-    monkeypatch.setattr(device_check, "METHODS", ["td3"])
-    monkeypatch.setattr(device_check, "_TASKS", {"vectors": device_check._TASKS["vectors"]})
-    monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
+    monkeypatch.setattr(device_check, "CASES", {"td3": device_check.CASES["td3"]})
+    monkeypatch.setattr(device_check, "_TIMED_SECONDS", 0)
 
     def check(capture):
         engine = functools.cached_property(lambda learner: Graphed(learner, capture))
@@ -29,20 +28,20 @@ def graphed(monkeypatch):
     return check
 
 
-def test_every_learner_is_tried_and_its_engine_agrees(monkeypatch):
-    monkeypatch.setattr(device_check, "_TIMED_UPDATES", 1)
-    monkeypatch.delitem(device_check._TASKS, "images and a GRU")  # which no compiled engine takes
+def test_every_case_is_tried_and_resumed_and_its_engine_agrees(monkeypatch):
+    monkeypatch.setattr(device_check, "_TIMED_SECONDS", 0)
+    monkeypatch.setitem(device_check.CASES["4,096 slots"], "steps", 200_000)
     result = inline("check", "--device", "cpu")
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"torch {torch.__version__}" in result.stdout
-    for method in device_check.METHODS:
-        assert re.search(rf"^{method} +\w.*: (numba, 0\.\d+% from eager|trains on)", result.stdout, re.MULTILINE)
+    for name in device_check.CASES:
+        assert re.search(rf"^{name} +(numba, 0\.\d+% from eager|torch;).*and resumes$", result.stdout, re.MULTILINE)
 
 
 def test_a_graph_is_timed_against_the_eager_update(graphed):
     result = graphed(lambda function: function)
     assert result.returncode == 0
-    assert re.search(r"td3 +vectors: cuda-graph, 0\.00% from eager PyTorch, [\d,]+ updates/s against", result.stdout)
+    assert re.search(r"td3 +cuda-graph, 0\.00% from eager PyTorch, [\d,]+ updates/s against", result.stdout)
 
 
 def test_a_graph_that_goes_wrong_after_its_first_replay_is_found(graphed):
@@ -56,7 +55,7 @@ def test_a_graph_that_goes_wrong_after_its_first_replay_is_found(graphed):
 
 def test_a_graph_that_cannot_be_captured_is_reported_with_the_reason(graphed):
     result = graphed(raises)
-    assert result.returncode == 0 and re.search("trains on torch\nwarning.*stream is capturing", result.stdout)
+    assert result.returncode == 2 and re.search("torch;.*\nwarning.*stream is capturing", result.stdout)
 
 
 def test_a_failure_of_the_device_is_reported_without_a_traceback(graphed):
@@ -64,7 +63,7 @@ def test_a_failure_of_the_device_is_reported_without_a_traceback(graphed):
         raise AssertionError("no kernel image is available")
 
     result = graphed(breaks)
-    assert result.returncode == 2 and result.stderr.endswith("error: td3 failed on vectors.\n")
+    assert result.returncode == 2 and result.stderr.endswith("error: td3 failed.\n")
     assert "AssertionError: no kernel image" in result.stdout
 
 

@@ -12,6 +12,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tests.devices.dispatch import Dispatched
+
 MAY_MIX = {"copy_", "__getitem__", "__setitem__", "_has_compatible_shallow_copy_type", "__set__", "_parse_to"}
 WAITS = {"item", "tolist", "cpu", "nonzero", "unique", "equal", "__bool__", "__float__", "__int__", "__index__"}
 
@@ -127,7 +129,10 @@ class Streams:
         graph.replay = sys._getframe(2).f_locals["function"]
         before, self.current, self.mode.is_capturing = self.current, stream or self.new(), True
         try:
-            yield
+            with Dispatched() as dispatched:
+                yield
+            if dispatched.uncapturable:
+                raise RuntimeError(f"{dispatched.uncapturable[0]}: operation not permitted when stream is capturing")
         except RuntimeError:
             raise RuntimeError("operation failed due to a previous error during capture")  # noqa: B904
         finally:
@@ -150,6 +155,7 @@ def imitated_cuda():
         "stream": streams.stream,
         "graph": streams.graph,
         "is_current_stream_capturing": lambda: mode.is_capturing,
+        "get_sync_debug_mode": lambda: 2 * mode.is_capturing,
         "set_sync_debug_mode": lambda level: setattr(mode, "is_capturing", level == "error"),
     }
     with pytest.MonkeyPatch.context() as patch, mode:

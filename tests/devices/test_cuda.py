@@ -1,5 +1,6 @@
 """The GPU path. `make test-gpu` runs it on a real one, and anywhere else CUDA is imitated."""
 
+import gc
 import importlib.util
 import math
 
@@ -10,6 +11,7 @@ import torch
 import erl
 from erl.collect.tape import TurnTape
 from erl.config.layers import presets
+from erl.learners.engines import cuda_graph
 from erl.policy.onnx_model import export_onnx
 from tests.support import small, train
 from tests.toys.tensors import TensorClock
@@ -75,13 +77,25 @@ def test_an_env_of_tensors_plays_without_waiting_for_the_gpu_and_keeps_its_rows_
         assert tape.after[-1].row.vector.is_cuda and trainer._run.training.replay.device.type == "cuda"
 
 
-def test_a_failed_capture_leaves_its_stream_and_names_its_cause(caplog):
+def test_an_update_that_waits_begins_no_capture_and_names_its_cause(caplog, monkeypatch):
     class Waits(torch.nn.Linear):
         def forward(self, features):
             return super().forward(features) if features.sum().item() != 1e9 else 0
 
+    monkeypatch.setattr(torch.cuda, "graph", lambda *_, **__: pytest.fail("a spoilt capture breaks the generator"))
     before = torch.cuda.current_stream()
     actor = {"factory": lambda observations, actions: Waits(3, 1)}
     run = train("Pendulum-v1", steps=600, device="cuda", actor=actor, set=FEW_UPDATES | {"evolution.pop_size": 0})
     assert run.summary["engine"] == "torch" and torch.cuda.current_stream() == before
-    assert "not permitted when stream is capturing" in caplog.text
+    assert "can't run as a CUDA graph" in caplog.text and not torch.cuda.get_sync_debug_mode()
+
+
+def test_no_garbage_is_collected_during_a_capture():
+    x, collects = torch.zeros(1, device="cuda"), []
+
+    def function():
+        x.add_(1)
+        collects.append(gc.isenabled())
+
+    cuda_graph(function)
+    assert not collects[-1] and gc.isenabled()

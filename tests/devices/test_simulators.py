@@ -1,9 +1,12 @@
 """Stand-ins that behave as the GPU simulators' sources say that they do."""
 
 import functools
+import os
+import runpy
 import sys
 import warnings
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import gymnasium
 import numpy as np
@@ -17,7 +20,7 @@ from erl.envs.arrays import Arrays, arrays_for
 from erl.envs.source import EnvSource
 from erl.nets import flat
 from erl.storage import write_atomically
-from tests.support import small, stored_rows, train
+from tests.support import ROOT, small, stored_rows, train
 from tests.toys.tensors import TensorClock
 
 FEW_UPDATES = {"learner.updates_per_step": 0.02}
@@ -91,7 +94,7 @@ def test_maniskills_ids_make_their_own_slots_under_its_own_wrapper(monkeypatch):
         return type("BaseEnv", (Isaac,), {"__module__": "mani_skill.envs"})(num_envs)
 
     make.__module__ = "mani_skill.utils.registration"
-    module = SimpleNamespace(ManiSkillVectorEnv=lambda env: TensorClock(env.unwrapped.num_envs))
+    module = SimpleNamespace(ManiSkillVectorEnv=lambda env, **_: TensorClock(env.unwrapped.num_envs))
     monkeypatch.setitem(sys.modules, "mani_skill.vector.wrappers.gymnasium", module)
     Isaac.opened, spec = 0, gymnasium.envs.registration.EnvSpec("Push-v1", functools.partial(make))
     slots = EnvSource("Push-v1", registered=spec, num_envs=5).open()
@@ -157,3 +160,100 @@ def test_macos_is_asked_to_empty_the_drives_cache(monkeypatch, tmp_path):
         patch.setitem(sys.modules, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=lambda _, call: calls.append(call)))
         write_atomically(tmp_path / "file", "text")
     assert calls == [51, 51]
+
+
+class ManiSkillVectorEnv(gymnasium.vector.VectorEnv):
+    """As ManiSkill's: it keeps its env in `_env`. That pays 1 at every step, and terminates on success."""
+
+    __module__ = "mani_skill.vector.wrappers.gymnasium"
+    single_observation_space = single_action_space = Box(-1, 1, (1,))
+    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+
+    def __init__(self, env, ignore_terminations=False):
+        self._env, self.num_envs, self.ignore_terminations = env, env.unwrapped.num_envs, ignore_terminations
+
+    @property
+    def unwrapped(self):
+        return self._env.unwrapped
+
+    def reset(self, seed=None, options=None):
+        self.unwrapped._elapsed_steps = torch.zeros(self.num_envs, dtype=torch.int32)
+        return torch.zeros(self.num_envs, 1), {}
+
+    def step(self, actions):
+        core, success, seen = self.unwrapped, actions[:, 0] > 0, torch.zeros(self.num_envs, 1)
+        core._elapsed_steps += 1
+        terminated, truncated = success & (not self.ignore_terminations), core._elapsed_steps >= 50
+        core._elapsed_steps[terminated | truncated] = 0
+        return seen, torch.ones(self.num_envs), terminated, truncated, {"success": success, "final_observation": seen}
+
+
+@pytest.fixture
+def mani_skill(monkeypatch):
+    module = SimpleNamespace(ManiSkillVectorEnv=ManiSkillVectorEnv)
+    monkeypatch.setitem(sys.modules, ManiSkillVectorEnv.__module__, module)
+    core = type("BaseEnv", (Isaac,), {"__module__": "mani_skill.envs", "max_episode_length": 0})
+    core.metadata = ManiSkillVectorEnv.metadata
+    return EnvSource(lambda: gymnasium.wrappers.TimeLimit(core(), 50)).open()
+
+
+def test_success_in_maniskill_does_not_cost_the_rest_of_the_episodes_rewards(mani_skill):
+    mani_skill.reset(0)
+    tick = mani_skill.step(np.ones((6, 1), np.float32))
+    assert tick.success.all() and not tick.terminated.any()
+
+
+def test_maniskills_time_limit_is_seen(mani_skill):
+    assert mani_skill.time_limit == 50
+
+
+class IsaacWithItsCounter(Isaac):
+    max_episode_length = 40
+
+    def reset(self, seed=None, options=None):
+        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.int64, device=self.age.device)
+        return super().reset()
+
+    def step(self, action):
+        self.episode_length_buf += 1
+        self.age, time_out = self.episode_length_buf[:, None].float(), self.episode_length_buf >= 40
+        extras, self.episode_length_buf = {"final_obs": self.observe()}, self.episode_length_buf % 40
+        self.age = self.age % 40
+        return self.observe(), torch.ones_like(self.age[:, 0]), torch.zeros_like(time_out), time_out, extras
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_simulators_slots_do_not_stay_in_step(device, imitated):
+    options = small(IsaacWithItsCounter, num_envs=20, steps=5000, env_kwargs={"device": device}, set=FEW_UPDATES)
+    with erl.Trainer(**options) as trainer:
+        while trainer.steps < 1500:
+            trainer.round()
+        ages = trainer._run.rollouts.pool.service.env.env.env.episode_length_buf.tolist()
+        run = trainer.run()
+    assert len(set(ages)) == 20 and run.summary["generation"] > 0
+    assert set(run.metrics["episode_return"][np.isfinite(run.metrics["episode_return"])]) == {40}
+
+
+def test_a_camera_in_an_unbounded_box_is_an_image():
+    class Camera(gymnasium.Env):
+        observation_space, action_space = Box(-np.inf, np.inf, (20, 20, 3)), Box(-1, 1, (1,))
+
+        def reset(self, seed=None, options=None):
+            return np.linspace(-2, 300, 1200, dtype="f").reshape(20, 20, 3), {}
+
+        def step(self, action):
+            return self.reset()[0], 0.0, True, False, {}
+
+    policy, seen = train(Camera, steps=5).policy, Camera().reset()[0]
+    (agent,) = policy.network.spec.agents
+    assert (agent.vector, agent.images) == (0, ((3, 20, 20),))
+    np.testing.assert_allclose(policy.act(seen), policy.module(torch.tensor(seen)[None])[0].detach(), atol=1e-5)
+
+
+def test_the_brax_example_leaves_the_gpus_memory_to_the_learner(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    for name in "jax", "jax.numpy", "brax":
+        monkeypatch.setitem(sys.modules, name, MagicMock())
+    runpy.run_path(str(ROOT / "examples/brax_env.py"))
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"

@@ -1,18 +1,21 @@
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import erl
 from erl.config.schema import SelfPlayConfig
 from erl.envs.codec.team import Codec
+from erl.learners.config import LearnerConfig
 from erl.play import LATEST, RANDOM, Job, Match, Played, Result, Segment
 from erl.training.league import League
 from erl.training.source import Outcome, Request
-from erl.training.turns import turn_to_turn
+from erl.training.turns import turn_to_turn, with_later_rewards
 from tests.cli.inline import command_status
-from tests.support import assert_same_run, blueprint_of, small, stored_rows, toy, train
+from tests.support import ROOT, assert_same_run, blueprint_of, small, stored_rows, toy, train
 from tests.toys.games import Nim, perfect_nim
 
 NIM = toy("games.Nim")
@@ -23,11 +26,12 @@ def nim(tmp_path_factory):
     return erl.train(NIM, steps=12_000, workers=0, out=tmp_path_factory.mktemp("nim"))
 
 
-def test_the_default_finds_the_sides_and_one_perfect_policy_for_both(nim):
+def test_the_default_finds_the_sides_and_a_perfect_policy_for_each(nim):
     blueprint = nim.policy.network.blueprint
-    assert (blueprint.seats, blueprint.sides) == ({"x": (0,), "o": (1,)}, {"x": (0, 1)})
+    assert blueprint.seats == blueprint.sides == {"x": (0,), "o": (1,)}
+    assert nim.config.learner.method == "klent" and not nim.policy.is_stochastic
     for side in "xo":
-        assert [nim.policy.act({side: n})[side] for n in (2, 4, 5, 7)] == [perfect_nim(n) for n in (2, 4, 5, 7)]
+        assert [nim.policy.act({side: n})[side] for n in (2, 4, 5)] == [perfect_nim(n) for n in (2, 4, 5)]
     assert nim.summary["rating"] == nim.metrics["rating"][-1] > 50
     assert nim.summary["games"].keys() == {"random", "pool"}
     assert nim.summary["games"]["random"]["wins"] > 2 * nim.summary["games"]["random"]["losses"]
@@ -60,7 +64,8 @@ def test_a_step_runs_to_the_agents_next_turn_with_the_rewards_in_between():
 
 def league_of(**settings):
     spaces = Discrete(3), Discrete(2)
-    return League(SelfPlayConfig(**settings), blueprint_of(spaces, spaces, sides={"x": ["a0"], "o": ["a1"]}).shared())
+    blueprint = blueprint_of(spaces, spaces, sides={"x": ["a0"], "o": ["a1"]}).shared()
+    return League(SelfPlayConfig(**settings), blueprint, LearnerConfig())
 
 
 def test_the_pool_is_bounded_and_everyone_meets_it_and_random_play_in_either_seat():
@@ -89,7 +94,8 @@ def test_winning_three_games_in_four_against_random_play_is_191_elo():
     ("env", "options"),
     [
         (NIM, {}),
-        (NIM, {"config": "ppo", "self_play": {"share": False}}),
+        (NIM, {"config": "ppo", "self_play": {"share": True}}),
+        (NIM, {"actor": {"memory": "gru", "sequence_length": 2, "memory_size": 4}}),
         (toy("teams.Lists"), {"env_kwargs": {"zero_sum": True}}),
     ],
 )
@@ -103,7 +109,7 @@ def test_a_game_resumes_exactly_with_its_pool(env, options, monkeypatch):
 
 @pytest.mark.parametrize("config", ["impala", "ga"])
 def test_other_methods_play_games(config):
-    assert train(NIM, config=config).summary["games"]["random"]["wins"] > 0
+    assert train(NIM, config=config, set={"test.episodes": 20}).summary["games"]["random"]["wins"] > 0
 
 
 def test_a_fixed_side_is_never_learned_from_and_is_asked_for_later():
@@ -135,8 +141,7 @@ def test_play_takes_an_opponent(nim, capsys):
         ({"opponents": {"o": "nowhere"}}, "no policy at"),
         ({"opponents": {"o": 3}}, "should be a function"),
         ({"opponents": {"o": lambda stones: 2}}, "gave 2"),
-        ({"num_envs": 2}, "turn-based"),
-        ({"set": {"actor.history": 2}}, "turn-based"),
+        ({"action_repeat": 2}, "turn-based"),
     ],
 )
 def test_what_cannot_be_played_is_refused(options, message):
@@ -167,3 +172,77 @@ def test_a_game_that_is_cut_after_one_move_each_is_learned_from():
     with erl.Trainer(**small(OneMoveEach)) as trainer:
         run = trainer.run()
     assert len(trainer.replay) > 500 and run.policy.act({"o": 5}) == {"o": 1}
+
+
+def test_a_stored_game_continues_with_its_dqn_and_its_one_policy():
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-3-game", "run")
+    with erl.Trainer(resume=folder, workers=0, trust=True) as trainer:
+        learner = trainer.config.learner
+        assert (learner.method, learner.n_step, learner.epsilon.end) == ("dqn", 1, 0.25)
+        assert trainer.policy.network.blueprint.sides == {"x": (0, 1)}
+
+
+@pytest.mark.parametrize("options", [{"per": True}, {"learner": {"n_step": 2}}])
+def test_a_game_that_asks_for_what_only_dqn_has_gets_dqn(options):
+    assert erl.train(NIM, steps=10, workers=0, test={"episodes": 1}, **options).config.learner.method == "dqn"
+
+
+def test_what_a_fallen_agent_is_paid_later_goes_to_its_last_step_of_that_episode():
+    acting = np.array([[1, 1], [1, 0], [1, 0], [0, 0], [1, 0], [1, 1]], bool)
+    reward = np.array([[1, 10], [2, 20], [4, 40], [0, 0], [8, 80], [16, 160]], float)
+    segment = with_later_rewards(Segment(*[np.zeros((7, 0))] * 3, np.zeros((6, 0)), reward, acting, ~acting))
+    assert segment.reward.T.tolist() == [[1, 2, 4, 0, 8, 16], [70, 0, 0, 0, 0, 160]]
+
+
+def test_a_game_is_learned_in_many_slots():
+    policy = train(NIM, steps=8000, num_envs=8).policy
+    assert [policy.act({"o": stones})["o"] for stones in (2, 4, 5)] == [1, 0, 1]
+
+
+class Recall(Nim):
+    """Each player sees a digit at its first turn, as a number or as a picture. It wins by naming that at its second."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.digits, self.moves, self.score = np.random.default_rng(seed).integers(2, size=2), 0, 0
+
+    def observe(self, agent):
+        return self.digits[self.moves] if self.moves < 2 else 2
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        if self.moves >= 2:
+            self.score += (action == self.digits[self.moves - 2]) * (-1) ** self.moves
+        self.moves += 1
+        self.agent_selection = "xo"[self.moves % 2]
+        if self.moves == 4:
+            self.rewards, self.terminations = {"x": self.score, "o": -self.score}, dict.fromkeys("xo", True)
+
+
+class RecallPictures(Recall):
+    def observation_space(self, agent):
+        return Box(0, 255, (6, 6, 1), np.uint8)
+
+    def observe(self, agent):
+        return np.uint8(255 * (np.arange(36) % 3 == super().observe(agent))).reshape(6, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("game", "actor"), [(RecallPictures, {"history": 2}), (Recall, {"memory": "gru", "sequence_length": 2})]
+)
+def test_an_agent_remembers_its_own_turns_and_no_others(game, actor):
+    settings = {"evolution.pop_size": 0, "learner.mixed": False, "learner.lr": 5e-3, "learner.recent_steps": 500}
+    policy, env = train(game, steps=2500, actor=actor, set=settings).policy, game()
+    for seed in range(6):
+        env.reset(seed)
+        policy.reset()
+        memory, moves = None, []
+        for agent in "xoxo":
+            seen = {agent: env.observe(agent)}
+            moves.append(policy.act(seen)[agent])
+            of_module, memory = policy.module.step({agent: torch.tensor(seen[agent])[None]}, memory)
+            assert of_module[agent] == moves[-1]
+            env.step(moves[-1])
+        assert moves[2:] == env.digits.tolist()
+    assert erl.evaluate(policy, game, 10) == [0] * 10

@@ -9,11 +9,11 @@ from torch import distributions
 
 import erl
 from erl.learners import SAC as SACLearner
+from erl.learners.sac.critics import Twins, initial_critic
 from erl.learners.sac.reference import project
-from erl.nets.critics import NormedLayer
+from erl.learners.sac.return_scale import LARGEST_RETURN, ReturnScale
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
 from erl.replay import Replay, ReplayConfig
-from erl.replay.return_scale import LARGEST_RETURN, ReturnScale
 from tests.learners.test_engines import MIXED, build
 from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, table, train
 from tests.toys.simple import Match
@@ -44,13 +44,18 @@ def test_a_projection_splits_mass_between_neighbours_and_keeps_it_inside():
     torch.testing.assert_close(projected, torch.tensor([[0, 0.45, 0.55], [0.5, 0.5, 0], [0, 0, 1]]))
 
 
-def test_a_layer_is_pytorchs_batch_norm_in_each_shard():
-    layer, x, statistics = NormedLayer(5, 7), torch.randn(20, 5), torch.zeros(2, 2, 7)
-    shards = (x[shard::2] @ layer.weight.T for shard in range(2))
-    normed = [torch.nn.functional.batch_norm(own, None, None, training=True, eps=1e-3).relu() for own in shards]
-    expected = torch.stack(normed, dim=1).flatten(0, 1)
-    torch.testing.assert_close(layer(x, statistics, measure=True), expected)
-    torch.testing.assert_close(layer(x[:4], statistics, measure=False), expected[:4])
+def test_each_twin_is_pytorchs_batch_norm_in_each_shard():
+    twins = Twins(torch.stack([initial_critic([5, 7, 3]) for _ in range(2)]), [5, 7, 3], (slice(3), slice(2)))
+    x, (weight, _, _, last, bias) = torch.randn(20, 5), twins.parameters
+    log_probs, _ = twins.in_training(x[:, :3], x[:, 3:], shards=2)
+    for twin in range(2):
+        shards = (x[shard::2] @ weight[twin].T for shard in range(2))
+        normed = [torch.nn.functional.batch_norm(own, None, None, training=True, eps=1e-3).relu() for own in shards]
+        logits = torch.stack(normed, dim=1).flatten(0, 1) @ last[twin].T + bias[twin].T
+        torch.testing.assert_close(log_probs[twin], logits.log_softmax(dim=1))
+    torch.testing.assert_close(
+        twins.beside(x[:, :3].repeat(2, 1), x[:, 3:].repeat(2, 1), shards=2).log_softmax(2), log_probs
+    )
 
 
 def test_units_keep_their_length_and_entropies_reach_their_targets():
@@ -60,8 +65,8 @@ def test_units_keep_their_length_and_entropies_reach_their_targets():
         learner.train(replay, 50, steps=0)
         excess.append(learner.engine._scratches[0].policy.excess[0].mean(axis=1))
     np.testing.assert_allclose(np.mean(excess[15:], axis=0), 0, atol=0.15)
-    for layer in learner.nets.critic.critics[1].hidden:
-        np.testing.assert_allclose(layer.weight.detach().norm(dim=1), 1, atol=1e-5)
+    for layer in learner.nets.critics[0].hidden:
+        np.testing.assert_allclose(layer.weight.detach().norm(dim=2), 1, atol=1e-5)
 
 
 def test_the_averaged_actor_spans_a_twentieth_of_its_updates_up_to_a_limit():

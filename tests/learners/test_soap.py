@@ -43,7 +43,7 @@ def gradients(count):
 
 def soap_of(weight, most_inputs=INPUTS):
     weights = Weights.of(torch.tensor(weight).flatten(), torch.zeros(0))
-    return Soap(weights, np.array([[INPUTS, OUTPUTS, 0]]), most_inputs), weights
+    return Soap(weights, np.array([[[[INPUTS, OUTPUTS, 0]]]]), most_inputs), weights
 
 
 def by_reference(soap, weights, grad):

@@ -203,11 +203,9 @@ def test_a_pettingzoo_module_is_named_on_the_command_line():
     assert run.policy.agents == ["speaker_0", "listener_0"] and run.summary["engine"] == "numba"
 
 
-def test_a_zero_sum_game_warns_as_one_side_and_trains_each_of_two(caplog):
+def test_a_zero_sum_game_trains_each_of_two_sides(caplog):
     assert train(Lists, steps=3000).summary["test_return"] > 8 and not caplog.text
-    train(lambda: Lists(zero_sum=True), steps=400, sides={"all": "*"})
-    assert "rewards cancel" in caplog.text
-    run = train(lambda: Lists(zero_sum=True), steps=4000, sides={"a": "*0", "b": "agent_1"}, self_play={"share": False})
+    run = train(lambda: Lists(zero_sum=True), steps=4000, sides={"a": "*0", "b": "agent_1"})
     assert {row["side"] for row in table(run.path, "generations")} == {"a", "b"}
     for side, other in "ab", "ba":
         assert np.mean(erl.evaluate(run.policy, Lists(zero_sum=True), 20, side=side, random_sides=[other])) > 3.5

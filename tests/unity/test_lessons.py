@@ -20,10 +20,18 @@ def test_a_lesson_for_unity_must_be_numbers():
         train(f"unity:{build()}", curriculum=[{"set": {"bonus": "high"}}])
 
 
-def test_the_model_lacks_a_sensor_that_is_for_the_critic_and_the_others_keep_their_numbers():
+def test_the_model_declares_a_sensor_that_is_for_the_critic_and_never_reads_it():
     run = train(f"unity:{build('--sensors', '1')}", steps=500, critic_only=["obs_0"])
-    inputs = [tensor.name for tensor in onnx.load(run.path / "policy.onnx").graph.input]
-    assert "obs_1" in inputs and "obs_0" not in inputs
+    graph = onnx.load(run.path / "policy.onnx").graph
+    read = {name for node in graph.node for name in node.input}
+    assert [tensor.name for tensor in graph.input][:2] == ["obs_0", "obs_1"]
+    assert "obs_1" in read and "obs_0" not in read
+
+
+def test_only_the_editor_limits_the_time_scale():
+    assert train(f"unity:{build()}", steps=50, env_kwargs={"time_scale": 500}).summary["steps"] == 50
+    with pytest.raises(erl.ErlError, match="Editor takes at most 100"):
+        train("unity:editor", env_kwargs={"time_scale": 500, "timeout": 1})
 
 
 @pytest.mark.parametrize(("package", "warns"), [("1.0.8", True), ("2.3.0", False)])

@@ -1,98 +1,111 @@
-"""Train each learner on a device for a moment, and hold its fast engine against eager PyTorch."""
+"""Train each learner on a device for a moment, hold its fast engine against eager PyTorch, and resume it on the CPU."""
 
+import copy
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from erl.cli.checks.env import Checkup, collecting
-from erl.errors import ErlError
-from erl.learners import Learner
-from erl.learners.built_in import OffPolicy
-from erl.learners.engines import Eager, Graphed
-from erl.learners.experience import Experience
-from erl.learners.methods import METHODS
+from erl.cli.checks.slots import Points
+from erl.learners.built_in import BuiltIn
+from erl.learners.engines import Eager, Engine, Graphed
+from erl.replay import Replay
 from erl.runs.trainer import Trainer
 
-_TASKS: dict[str, dict[str, Any]] = {
-    "vectors": {"env": "Pendulum-v1"},
-    "priorities": {"env": "CartPole-v1", "per": True},
-    "images and a GRU": {"env": "erl/Catch-v0", "actor": {"memory": "gru", "sequence_length": 2}},
+_BRIEF = {"exploration.warmup_steps": 200, "rollout.round_steps": 100, "evolution.pop_size": 0, "test.episodes": 1}
+_FEW_UPDATES = _BRIEF | {"learner.updates_per_step": 0.04}
+_SHORT_BATCHES = _BRIEF | {"learner.batch_steps": 128, "rollout.max_episode_steps": 50}
+_POPULATION = {"learner.updates_per_step": 1e-4, "evolution.step_share": 0.3, "test.every": 0}
+_CAMERA = {"env": "erl/Catch-v0", "actor": {"memory": "gru", "sequence_length": 2}}
+CASES: dict[str, dict[str, Any]] = {
+    "default": {"env": "Pendulum-v1", "set": _FEW_UPDATES},
+    "dqn": {"env": "CartPole-v1", "per": True, "set": _FEW_UPDATES},
+    "ppo": {"env": "Pendulum-v1", "config": "ppo", "set": _SHORT_BATCHES | {"learner.epochs": 2}},
+    "camera, GRU": _CAMERA | {"set": _FEW_UPDATES},
+    "4,096 slots": {"env": Points, "steps": 400_000, "set": _POPULATION},
+    "sac, camera": _CAMERA | {"per": True, "set": _FEW_UPDATES | {"learner.method": "sac"}},
+    "td3": {"env": "Pendulum-v1", "config": "td3", "set": _FEW_UPDATES},
+    "klent": {"env": "CartPole-v1", "set": _FEW_UPDATES | {"learner.method": "klent"}},
+    "a2c": {"env": "CartPole-v1", "config": "a2c", "set": _SHORT_BATCHES},
+    "impala": {"env": "CartPole-v1", "config": "impala", "set": _SHORT_BATCHES},
 }
-_STEPS = 400
-_BRIEF = {
-    "exploration.warmup_steps": 200,
-    "rollout.round_steps": 100,
-    "learner.updates_per_step": 0.02,
-    "evolution.pop_size": 0,
-    "test.episodes": 1,
-}
-_COMPARED_UPDATES, _TIMED_UPDATES, _TOLERANCE = 8, 24, 0.05
+"""The most valuable come first."""
+_STEPS, _TIMED_SECONDS, _TOLERANCE = 600, 0.3, 0.05
 
 
 def check_learners(device: str) -> Iterator[Checkup]:
-    """A report on each learner in each task that it takes, as they are made."""
-    for method in METHODS:
-        refusals = []
-        for task, options in _TASKS.items():
-            report = Checkup()
-            try:
-                with collecting(logging.getLogger(Graphed.__module__), report.warnings):
-                    report.facts.append((method, f"{task}: {_try(method, options, device, report)}"))
-            except _Unsuited as refusal:
-                refusals.append(str(refusal))
-            except Exception as error:  # whatever a driver throws belongs in the report
-                report.facts.append((method, f"{task}: failed with {type(error).__name__}: {error}"))
-                report.problems.append(f"{method} failed on {task}.")
-            yield report
-        if len(refusals) == len(_TASKS):
-            yield Checkup(problems=[f"{method} can't start: {refusals[0]}"])
-
-
-class _Unsuited(Exception):
-    """The learner refuses the task, as one for discrete actions does a pendulum."""
-
-
-def _try(method: str, options: dict[str, Any], device: str, report: Checkup) -> str:
-    with tempfile.TemporaryDirectory(prefix="erl-", ignore_cleanup_errors=True) as folder:
-        settings = _BRIEF | {"learner.method": method}
+    """A report on each case, as it is made."""
+    for name, options in CASES.items():
+        report = Checkup()
         try:
-            trainer = Trainer(out=folder, steps=_STEPS, workers=0, device=device, set=settings, **options)
-        except ErlError as error:
-            raise _Unsuited(error) from None
-        trainer.run()
-    learner = trainer.learner
-    if learner.diverged:
-        raise FloatingPointError("its weights diverged")
-    if not isinstance(learner, OffPolicy) or learner.engine_name == "torch":
-        return f"trains on {learner.engine_name}"
-    gap, speed, eager_speed = _compare(learner, trainer.replay)
+            with collecting(logging.getLogger(Graphed.__module__), report.warnings):
+                report.facts.append((name, _try(name, options, device, report)))
+        except Exception as error:  # whatever a driver throws belongs in the report
+            report.facts.append((name, f"failed with {type(error).__name__}: {error}"))
+            report.problems.append(f"{name} failed.")
+        if report.warnings:
+            report.problems.append(f"{name} could not be captured.")
+        yield report
+
+
+class _Recording:
+    """An engine that keeps the arguments of its latest burst."""
+
+    def __init__(self, engine: Engine[Any, Any]) -> None:
+        self.engine, self.name = engine, engine.name
+
+    def burst(self, replay: Replay, now: Any, plan: Any) -> Sequence[float]:
+        self.latest = replay, now, copy.deepcopy(plan)  # a kernel may overwrite its plan
+        return self.engine.burst(replay, now, plan)
+
+
+def _try(name: str, options: dict[str, Any], device: str, report: Checkup) -> str:
+    options = {"steps": _STEPS, "workers": 0} | options
+    if options["env"] is Points:
+        options["env_kwargs"] = {"device": device}
+    with tempfile.TemporaryDirectory(prefix="erl-", ignore_cleanup_errors=True) as folder:
+        with Trainer(out=folder, device=device, **options) as trainer:
+            while not trainer.metrics.get("updates"):
+                trainer.round()
+            learner = trainer.learner
+            learner.engine = recording = _Recording(learner.engine)
+            summary = trainer.run().summary
+        if learner.diverged:
+            raise FloatingPointError("its weights diverged")
+        Trainer(out=folder, resume=True, device="cpu", **options | {"steps": options["steps"] * 5 // 4}).run()
+    trained = f"{summary['steps'] / summary['seconds']:,.0f} steps/s, {summary['generation']} generations, and resumes"
+    if recording.engine.name == Eager.name:
+        return f"{Eager.name}; {trained}"
+    gap, speed, eager_speed = _compare(learner, recording.engine, *recording.latest)
     if not gap <= _TOLERANCE:
-        report.problems.append(f"{method} on {learner.engine_name} disagrees with PyTorch: set learner.engine=torch.")
-    return f"{learner.engine_name}, {gap:.2%} from eager PyTorch, {speed:,.0f} updates/s against {eager_speed:,.0f}"
+        report.problems.append(f"{name} on {recording.name} disagrees with PyTorch: set learner.engine=torch.")
+    speeds = f"{speed:,.0f} updates/s against {eager_speed:,.0f}"
+    return f"{recording.name}, {gap:.2%} from eager PyTorch, {speeds}; {trained}"
 
 
-def _compare(learner: OffPolicy[Any, Any], replay: Experience) -> tuple[float, float, float]:
+def _compare(
+    learner: BuiltIn[Any, Any], fast: Engine[Any, Any], replay: Replay, now: Any, plan: Any
+) -> tuple[float, float, float]:
     """How far the two engines' weights end apart, as a share of how far they moved; and each one's updates/s."""
-    start, before, fast = learner.state_dict(), _weights(learner), learner.engine
-    priorities = replay.memory.state_dict()
-    results, speeds = [], []
+    start, priorities, before = learner.state_dict(), replay.state_dict(), _weights(learner)
+    updates, results, speeds = len(list(learner.updates(plan))), [], []
     for engine in fast, Eager(learner):
-        learner.engine = engine
         learner.load_state_dict(start)
-        replay.memory.load_state_dict(priorities)
-        learner.update(replay, _COMPARED_UPDATES)
+        replay.load_state_dict(priorities)
+        engine.burst(replay, now, copy.deepcopy(plan))
         results.append(_weights(learner))
-        began = time.perf_counter()
-        learner.update(replay, _TIMED_UPDATES)  # which ends by reading its loss, and so waits for the device
-        speeds.append(_TIMED_UPDATES / (time.perf_counter() - began))
-    learner.engine = fast
+        bursts, began = 0, time.perf_counter()
+        while not bursts or time.perf_counter() - began < _TIMED_SECONDS:
+            engine.burst(replay, now, copy.deepcopy(plan))  # which ends by reading its loss, so it waits for the device
+            bursts += 1
+        speeds.append(bursts * updates / (time.perf_counter() - began))
     gap = np.linalg.norm(results[0] - results[1]) / np.linalg.norm(results[1] - before)
     return float(gap), speeds[0], speeds[1]
 
 
-def _weights(learner: Learner) -> np.ndarray:
+def _weights(learner: BuiltIn[Any, Any]) -> np.ndarray:
     return np.concatenate([weights.params.cpu().numpy() for weights in learner.nets.weights.values()])

@@ -95,6 +95,9 @@ class Copies:
             acting[slot] = step.acting
         return tick._replace(row=row, acting=acting)
 
+    def stagger(self) -> bool:
+        return False
+
     def step(self, actions: np.ndarray) -> Tick:
         steps, ends, flaws, ages = [], [], self._first_flaws, self._ages
         for slot, copy in enumerate(self.copies):

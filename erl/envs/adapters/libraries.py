@@ -29,7 +29,8 @@ def as_vector_env(env: Any) -> Any:
     if any(kind.__module__.startswith("mani_skill.") for kind in type(core).__mro__):
         from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
-        return ManiSkillVectorEnv(env)  # without it, slots are never reset
+        # Without it, slots are never reset. Tasks pay at every step, so an ending would punish success.
+        return ManiSkillVectorEnv(env, ignore_terminations=True)
     return Batched(env, core)
 
 

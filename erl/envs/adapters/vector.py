@@ -1,6 +1,7 @@
 """A Gymnasium `VectorEnv`, in any autoreset mode, as slots."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from erl.envs.arrays import Array, arrays_for
 from erl.envs.codec.reading import Reading
 from erl.envs.codec.team import Codec, slot_of
 from erl.envs.interface import Flaw, Row, Tick, merged
-from erl.envs.layers import LIMIT, SubEnvs, layers, own_method
+from erl.envs.layers import LIMIT, SubEnvs, declared_limit, layers, own_method, set_limit
 from erl.envs.news import SUCCESS_KEYS
 from erl.envs.numbers import Numbers
 from erl.envs.values import set_attributes
@@ -19,6 +20,8 @@ from erl.errors import ErlError
 from erl.specs import EnvSpec
 
 Infos = Mapping[str, Any]
+_AGE_COUNTERS = "episode_length_buf", "_elapsed_steps"
+"""Where Isaac Lab and ManiSkill count each slot's steps."""
 _FINAL_KEYS = "final_obs", "final_observation"
 _KEYS = "action_mask", "behavior", *SUCCESS_KEYS, *_FINAL_KEYS, "final_info"
 
@@ -96,9 +99,8 @@ class VectorSlots:
 
     def _declared_limit(self) -> int | None:
         own = getattr(self._stepper.unwrapped, "max_episode_steps", None)
-        return (
-            self._copies.limit() or own or getattr(getattr(self.env.unwrapped, "spec", None), "max_episode_steps", None)
-        )
+        of_spec = getattr(getattr(self.env.unwrapped, "spec", None), "max_episode_steps", None)
+        return self._copies.limit() or own or declared_limit(self.env) or of_spec
 
     def set_values(self, values: Mapping[str, Any], only_check: bool = False) -> None:
         before = self._declared_limit()
@@ -111,7 +113,17 @@ class VectorSlots:
             self._copies.call("set_wrapper_attr", LIMIT, steps)
         elif "max_episode_steps" in vars(self.env.unwrapped):
             self.env.unwrapped.max_episode_steps = steps
+        set_limit(self.env, steps)
         self.time_limit = steps
+
+    def stagger(self) -> bool:
+        for layer, name in product(layers(self.env), _AGE_COUNTERS):
+            if self.time_limit and getattr(vars(layer).get(name), "shape", None) == (self.slots,):
+                ages = np.linspace(0, self.time_limit, self.slots, endpoint=False)
+                dtype = "int32" if "int32" in str(vars(layer)[name].dtype) else "int64"
+                setattr(layer, name, self._to_env(self.arrays.put(ages, dtype)))
+                return True
+        return False
 
     def reset(self, seed: int) -> Tick:
         instabilities.clear()

@@ -17,11 +17,13 @@ from erl.system.notices import Notices
 
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
-_MOST_COLOURS = 4
+_MOST_COLOURS, _SMALLEST_CAMERA = 4, 16
 
 
 def image_shape(leaf: Description) -> tuple[int, int, int] | None:
-    """Channels, height and width, if the leaf is an image: a Box from 0 to 255, or of floats from 0 to 1."""
+    """Channels, height and width, of an image: a Box from 0 to 255, of floats from 0 to 1, or marked `camera`."""
+    if leaf.get("camera"):
+        return image_shape(leaf | {"camera": False, "low": 0, "high": 1})
     if leaf["type"] != "Box" or leaf["low"] != 0:
         return None
     if leaf.get("stacked"):
@@ -34,6 +36,11 @@ def image_shape(leaf: Description) -> tuple[int, int, int] | None:
         return None
     channels, height, width = shape if channels_first(leaf) else (shape[2], shape[0], shape[1])
     return (channels, height, width) if min(height, width) >= SMALLEST_IMAGE else None
+
+
+def white(leaf: Description) -> float:
+    """The value of an image's brightest pixel. That of an unbounded camera is taken to be 1, and may be passed."""
+    return 1.0 if leaf.get("camera") else float(leaf["high"])
 
 
 def channels_first(leaf: Description) -> bool:
@@ -60,9 +67,15 @@ def mark_stacks(space: Description) -> Description:
 
 
 def mark_floats(space: Description) -> Description:
-    """The space with `unrounded` on each image of floats. In policy files that lack the mark it is rounded to bytes."""
+    """The space with `unrounded` on each image of floats, and `camera` on an unbounded Box of a picture's shape.
+
+    In policy files that lack the marks, the first is rounded to bytes and the second is numbers.
+    """
     space = copy.deepcopy(space)
     for _, leaf in leaves(space):
+        shape = image_shape(leaf | {"camera": True}) if (leaf.get("low"), leaf.get("high")) == ("-inf", "inf") else None
+        if shape and shape[0] <= _MOST_COLOURS and min(shape[1:]) >= _SMALLEST_CAMERA:
+            leaf["camera"] = True
         if image_shape(leaf) and leaf["dtype"].startswith("float"):
             leaf["unrounded"] = True
     return space
@@ -115,7 +128,7 @@ class Leaf:
                 self._warn_of_range(values, "It is uint8, so it is read as from 0 to 255")
             levels = self.arrays.put(values, "uint8")
         else:
-            levels = self.arrays.put(values, "float32") * (255 / self.space["high"])
+            levels = self.arrays.put(values, "float32") * (255 / white(self.space))
             is_flawed = ~xp.isfinite(levels).reshape(*self.batch, -1).all(-1)
             levels = xp.nan_to_num(levels, nan=0.0, posinf=0.0, neginf=0.0)
             if not self.space.get("unrounded"):
@@ -131,7 +144,7 @@ class Leaf:
             *stack, first, second, third = space["shape"] if len(space["shape"]) > 2 else [1, *space["shape"]]
             if not channels_first(space):
                 stored = np.moveaxis(stored.reshape(*stack, third, first, second), -3, -1)
-            stored = stored * (space["high"] / 255)
+            stored = stored * (white(space) / 255)
         elif self.one_hot:
             picks = [stored[span].argmax() for span in spans(field(space, "n", int).tolist())]
             stored = picks + field(space, "start", int)

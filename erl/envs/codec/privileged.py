@@ -51,6 +51,14 @@ def _part(space: Description, keys: list[Any]) -> Description:
     return {"type": "Dict", "keys": keys, "spaces": [space["spaces"][space["keys"].index(key)] for key in keys]}
 
 
+def shapes(agent: AgentSpec) -> dict[str, list[int]]:
+    """Of the keys that only its critics see, where those are single arrays."""
+    space = agent.critic_space or {"keys": [], "spaces": []}
+    return {
+        str(key): part["shape"] for key, part in zip(space["keys"], space["spaces"], strict=True) if "shape" in part
+    }
+
+
 def hidden_keys(spec: EnvSpec) -> list[str]:
     return list(dict.fromkeys(key for agent in spec.agents for key in agent.observation_space.get("critic_only", ())))
 

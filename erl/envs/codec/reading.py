@@ -46,7 +46,7 @@ def _mark_like(model: Description, space: Description) -> None:
     models = dict(leaves(model))
     for path, leaf in leaves(space):
         if path in models and models[path]["shape"] == leaf["shape"]:
-            for mark in "offset", "stacked", "unrounded":
+            for mark in "offset", "stacked", "unrounded", "camera":
                 leaf.pop(mark, None)
                 if mark in models[path]:
                     leaf[mark] = models[path][mark]

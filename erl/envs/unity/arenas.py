@@ -197,6 +197,8 @@ def open_scene(
     """Launch a player, or wait for the Editor. By default it gets graphics only if it turns out to have cameras."""
     from erl.envs.unity.client import EDITOR, Client  # here: a scene from Unity's own package needs no gRPC of ours
 
+    if path == EDITOR and config.time_scale > 100:
+        raise ErlError("env_kwargs.time_scale is too high: the Editor takes at most 100. Lower it, or use a player.")
     start = functools.partial(Client, path, config, seed=seed, worker=worker, log_folder=log_folder)
     graphics = config.no_graphics is False or path == EDITOR
     may_add_graphics = config.no_graphics == "auto" and not graphics

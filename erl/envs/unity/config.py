@@ -20,7 +20,7 @@ def _words(given: Any) -> Any:
 class UnityConfig(Settings):
     behavior: str | None = None
     no_graphics: bool | Literal["auto"] = "auto"
-    time_scale: Real = Field(default=20.0, ge=1, le=100)
+    time_scale: Real = Field(default=20.0, ge=1, le=10_000)
     width: Positive | None = Field(default=None, le=16_384)
     height: Positive | None = Field(default=None, le=16_384)
     sensors: dict[str, Kind] = Field(default_factory=dict)

@@ -49,6 +49,9 @@ class UnitySlots:
     def restart(self, tick: Tick, which: np.ndarray, seeds: list[int | None]) -> Tick:
         raise TypeError("a scene's arenas can only be reset together")
 
+    def stagger(self) -> bool:
+        return False
+
     def step(self, actions: np.ndarray) -> Tick:
         self.arenas.send({int(slot): actions[slot] for slot in np.flatnonzero(self._deciding)})
         return self._gather()

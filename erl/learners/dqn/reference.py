@@ -102,7 +102,9 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         q = self.q_values(self.network, self.nets.value, features)
         parts = []
         for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
-            parts.append((q_of_action(q[i], batch.action[:, columns], agent) - targets[:, [i]]) * batch.acting[:, [i]])
+            parts.append(
+                (q_of_action(q[i], batch.action[:, columns], agent) - targets[:, i, None]) * batch.acting[:, i, None]
+            )
         errors = torch.cat(parts, dim=1)
         losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
         imitation = now.imitation * self.teacher.loss(features, replay, rows) if self.teacher else 0

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from erl.learners.sac.config import SACConfig
+from erl.learners.sac.critics import Twins, initial_critic
 from erl.learners.sac.soap import Soap
 from erl.nets import flat
 from erl.nets.actors import mlp
-from erl.nets.critics import CategoricalCritic, add_critics
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks
 from erl.numerics import VALUE_BOUND
@@ -21,20 +21,24 @@ class SACNetworks(Networks):
         super().__init__(team)
         device, agents, hidden = team.genome.device, len(team.spec.agents), config.critic_hidden
 
-        def build(features: int, action: int) -> nn.Module:
-            return CategoricalCritic([features + action, *hidden, config.atoms])
+        widths, views = config.critic_widths(team.blueprint), config.critic_views(team.blueprint)
+        with flat.seeded(seed + 1):
+            initial = list(map(initial_critic, widths))
+        self.add("critic", torch.cat(initial).to(device))
 
-        views = config.critic_views(team.blueprint)
-        self.critic, self.target_critic = add_critics(self, views, config.critics, build, seed)
+        def twins_in(weights: Tensor) -> list[Twins]:
+            parts = weights.split([config.critics * len(own) for own in initial[:: config.critics]])
+            each = zip(parts, widths[:: config.critics], views, strict=True)
+            return [Twins(part.view(config.critics, -1), own_widths, view) for part, own_widths, view in each]
+
+        self.critics = twins_in(self.weights["critic"].params)
+        self.target_critics = twins_in(self.weights["critic"].target)
         self.atoms = torch.linspace(-VALUE_BOUND, VALUE_BOUND, config.atoms, device=device)
         self.running = torch.zeros(agents, config.critics, len(hidden), 2, max(hidden), device=device)
         self.running[..., 1, :] = 1  # batch norm's means, then its variances
-        critics = [critic for critic in self.critic.modules() if isinstance(critic, CategoricalCritic)]
-        self.critic_layers = np.array([critic.layer_table() for critic in critics]).reshape(
-            agents, config.critics, -1, 3
-        )
+        self.critic_layers = np.array([twins.layer_table() for twins in self.critics])
         """[agents, critics, layers, 3]."""
-        self.soap = Soap(self.weights["critic"], self.critic_layers.reshape(-1, 3), config.soap_inputs)
+        self.soap = Soap(self.weights["critic"], self.critic_layers, config.soap_inputs)
         self.reward_rate = torch.zeros(agents, device=device)
         """What is taken off each agent's rewards beside their centre, in the env's units."""
 

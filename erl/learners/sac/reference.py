@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the categorical, batch-normalised critics of XQC."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,26 +18,24 @@ from erl.learners.sac.horizon import Horizon
 from erl.learners.sac.kernel.engine import CompiledSAC
 from erl.learners.sac.kernel.state import LEAST_DECAY, RATE_STEP
 from erl.learners.sac.networks import SACNetworks
+from erl.learners.sac.return_scale import ReturnScale
 from erl.nets import flat
-from erl.nets.critics import NormedLayer
 from erl.nets.distributions import categorical_entropy, squashed_gaussian
-from erl.nets.heads import to_action
+from erl.nets.heads import one_hot_best
 from erl.nets.team import LearnerActor
 from erl.nets.weights import clipped, gradients
 from erl.play import Deviations, Player, Sampling
 from erl.replay import Replay
 from erl.replay.memory import Transitions
-from erl.replay.return_scale import ReturnScale
 from erl.specs import spans
 from erl.state import Saved
 
 _AVERAGED_PART = 0.05  # of the actor's updates so far: a young actor changes too fast for a longer average
 
 
-def critic_weights(means: Tensor, pessimism: float) -> Tensor:
-    """[critics, B], for those means: the lowest gets `pessimism`, and all share the rest."""
-    critics = torch.arange(len(means), device=means.device)
-    return (1 - pessimism) / len(means) + pessimism * (means.argmin(dim=0) == critics[:, None])
+def critic_weights(critics: int, pessimism: float) -> Tensor:
+    """[critics, critics]. Where critic k is the lowest, column k gives it `pessimism`, and all share the rest."""
+    return (1 - pessimism) / critics + pessimism * torch.eye(critics)
 
 
 def project(probs: Tensor, atoms: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
@@ -44,24 +43,31 @@ def project(probs: Tensor, atoms: Tensor, reward: Tensor, discount: Tensor) -> T
 
     probs: [B, atoms]; reward, discount: [B].
     """
-    moved = (reward[:, None] + discount[:, None] * atoms).clamp(atoms[0], atoms[-1])
-    nearness = 1 - (moved[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])
-    return (probs[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
+    moved = torch.addcmul(reward[:, None], discount[:, None], atoms).clamp(atoms[0], atoms[-1])
+    spacing = atoms[1] - atoms[0]
+    nearness = (spacing - (moved[:, :, None] - atoms).abs_()).relu_()
+    return torch.bmm(probs[:, None], nearness)[:, 0] / spacing
+
+
+def joined(parts: list[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, which copies no single part. Each operation is a kernel on a GPU."""
+    return torch.cat(parts, dim) if len(parts) > 1 else parts[0]
 
 
 class PolicySample(NamedTuple):
     action: Tensor  # [B, action]
-    entropy: Tensor  # [B]
     excess_entropy: Tensor  # [B, 2]: beyond its target, of the continuous values and of the choices
     logits: Tensor  # [B, options]
-    master_loss: Tensor
+    master_loss: Tensor | None
 
 
 class CriticLoss(NamedTuple):
+    """One agent's."""
+
     loss: Tensor
-    errors: Tensor  # [agents * critics, B]: TD errors
-    statistics: Tensor  # [agents, critics, hidden layers, 2, shards, width]: batch norm's
-    mean_targets: Tensor  # [agents]
+    errors: Tensor  # [critics, B]: TD errors
+    statistics: list[Tensor]  # batch norm's, of each hidden layer: [critics, 2, width]
+    mean_target: Tensor
 
 
 class SAC(ActorCritic[SACSchedules]):
@@ -76,7 +82,7 @@ class SAC(ActorCritic[SACSchedules]):
         super().__init__(actor, seed, **options)
         self.returns = ReturnScale(self.config.gamma)
         self.horizon = Horizon()
-        self._n_steps = torch.tensor(self.config.n_steps(), device=self.device)
+        self.reconfigure(self.config)
         self.steps = 0
         """Its own, as of its latest update."""
 
@@ -95,6 +101,8 @@ class SAC(ActorCritic[SACSchedules]):
         assert isinstance(config, SACConfig)
         super().reconfigure(config)
         self._n_steps = torch.tensor(config.n_steps(), device=self.device)
+        self._target_weights = critic_weights(config.critics, config.pessimism).to(self.device)
+        self._actor_weights = critic_weights(config.critics, config.actor_pessimism).to(self.device)
 
     def update(self, replay: Experience, count: int) -> Metrics:
         if self.returns.centre != self.rewards.centre:
@@ -154,94 +162,95 @@ class SAC(ActorCritic[SACSchedules]):
         if not stages.critics:  # a member of the population is being improved
             self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=False)
             return weight.new_zeros(())
-        critics = self.critic_loss(replay, now, batch, features, weight, target_noise)
+        critics = self.critic_losses(replay, now, batch, features, weight, target_noise)
         if stages.actors:  # before the critics move, so that the two gradients can be taken at the same time
             self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=True)
         self.update_critics(now, critics)
-        replay.prioritize(rows, critics.errors.abs().mean(dim=0))
-        return critics.errors.square().mean()
+        errors = joined([own.errors for own in critics])
+        if replay.priorities is not None:
+            replay.prioritize(rows, errors.abs().mean(dim=0))
+        return errors.square().mean()
 
     def sample(self, i: int, now: SACSchedules, features: Tensor, mask: Tensor, noise: Tensor) -> PolicySample:
         """Agent i's: a squashed Gaussian for continuous values, and a softmax for choices."""
         agent, columns = self.spec.agents[i], self.spec.action_columns[i]
         n = agent.continuous
         raw, master_loss = self.actors.outputs(i, features, noise)
-        spread = self.nets.deviations[self.blueprint.actor_of[i]](features[:, self.blueprint.feature_columns[i]])
         mask, noise = mask[:, columns], noise[:, columns]
-        values, entropies = squashed_gaussian(raw[:, :n], spread[:, :n], noise[:, :n])
-        noisy = torch.cat([values, raw[:, n:] + noise[:, n:]], dim=1)
-        entropy, of_values = entropies.detach().sum(dim=1), (entropies - now.entropy).sum(dim=1)
-        of_choices = torch.zeros_like(of_values)
+        of_values = of_choices = raw.new_zeros(len(raw))
+        parts = []
+        if n:
+            spread = self.nets.deviations[self.blueprint.actor_of[i]](features[:, self.blueprint.feature_columns[i]])
+            values, entropies = squashed_gaussian(raw[:, :n], spread[:, :n], noise[:, :n])
+            parts.append(values.tanh())
+            of_values = (entropies - now.entropy).sum(dim=1)
         for branch in spans(agent.branches, n):
-            of_branch = categorical_entropy(raw[:, branch], mask[:, branch])
-            target_entropy = self.config.choice_entropy * mask[:, branch].sum(dim=1).clamp(min=1).log()
-            entropy, of_choices = entropy + of_branch.detach(), of_choices + (of_branch - target_entropy)
-        action = to_action(noisy, agent, mask)
-        return PolicySample(action, entropy, torch.stack([of_values, of_choices], dim=1), raw[:, n:], master_loss)
+            logits, allowed = raw[:, branch], mask[:, branch]
+            parts.append(one_hot_best((logits.detach() + noise[:, branch]).masked_fill(~allowed, -1e30)))
+            most = allowed.sum(dim=1).clamp(min=1).log()
+            of_choices = of_choices + categorical_entropy(logits, allowed).sub(most, alpha=self.config.choice_entropy)
+        return PolicySample(joined(parts, dim=1), torch.stack([of_values, of_choices], dim=1), raw[:, n:], master_loss)
 
     def temperatures(self, i: int) -> Tensor:
         return self.nets.log_temperature.view(-1, 2)[i].exp()
 
-    def q_value(self, i: int, features: Tensor, action: Tensor, twin: int = 0) -> Tensor:
-        """[B]: the mean of a critic's distribution, on its running statistics."""
-        logits = self.nets.critic.twin(i, twin, features, action, self.nets.running[i, twin, :, :, None], False)
-        return logits.softmax(dim=1) @ self.nets.atoms
+    def means(self, probs: Tensor) -> Tensor:
+        """[critics, B], of distributions [critics, B, atoms]."""
+        return probs.flatten(0, 1).mv(self.nets.atoms).view(probs.shape[:2])
+
+    def q_values(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        """[critics, B]: the means of their distributions, on the running statistics."""
+        logits = self.nets.critics[i].in_evaluation(features, action, self.nets.running[i])
+        return self.means(logits.softmax(dim=2))
+
+    def q_value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        return self.q_values(i, features, action)[0]
 
     def value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
         """[B]: what the actor climbs."""
-        values = torch.stack([self.q_value(i, features, action, twin) for twin in range(self.config.critics)])
-        return (values * critic_weights(values, self.config.actor_pessimism)).sum(dim=0)
+        values = self.q_values(i, features, action)
+        return (values * self._actor_weights[:, values.argmin(dim=0)]).sum(dim=0)
 
     @torch.no_grad()
     def option_values(self, i: int, features: Tensor, action: Tensor, branch: slice) -> Tensor:
         """[B, options]: the value of the team's action with each of a branch's options in turn."""
-        options = torch.eye(branch.stop - branch.start, device=self.device)[:, None].expand(-1, len(action), -1)
-        values = [self.value(i, features, with_action(action, branch, option)) for option in options]
-        return torch.stack(values, dim=1)
-
-    def room_for_statistics(self) -> Tensor:
-        """Like the running statistics, with a row for each shard."""
-        return self.nets.running[..., None, :].repeat_interleave(self.config.shards, dim=-2)
+        count = branch.stop - branch.start
+        actions = action.repeat(count, 1, 1)
+        actions[:, :, branch] = torch.eye(count, device=self.device)[:, None]
+        return self.value(i, features.repeat(count, 1), actions.flatten(0, 1)).view(count, -1).T
 
     @torch.no_grad()
-    def target_probs(self, i: int, stored: tuple[Tensor, Tensor], later: tuple[Tensor, Tensor]) -> Tensor:
-        """[B, atoms]: the target critics' distribution for the `later` features and actions.
+    def target_probs(self, i: int, features: Tensor, action: Tensor) -> Tensor:
+        """[B, atoms]: the target critics' distribution for the later half of 2B rows. The first half is the stored one.
 
-        Like the critics, they take batch norm's statistics from the `stored` ones. A batch's luck then moves the
+        Like the critics, they take batch norm's statistics from the stored rows. A batch's luck then moves the
         value and its target alike, and doesn't drown the small differences between actions.
         """
-        critic, logits = self.nets.target_critic, []
-        for twin, statistics in enumerate(self.room_for_statistics()[i]):
-            critic.twin(i, twin, *stored, statistics, True)
-            logits.append(critic.twin(i, twin, *later, statistics, False))
-        probs = torch.stack(logits).softmax(dim=2)
-        return (probs * critic_weights(probs @ self.nets.atoms, self.config.pessimism)[..., None]).sum(dim=0)
+        probs = self.nets.target_critics[i].beside(features, action, self.config.shards).softmax(dim=2)
+        return (probs * self._target_weights[:, self.means(probs).argmin(dim=0), None]).sum(dim=0)
 
-    def critic_loss(
+    def critic_losses(
         self, replay: Replay, now: SACSchedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
-    ) -> CriticLoss:
-        """The cross-entropy to the soft Bellman target."""
-        nets = self.nets
+    ) -> list[CriticLoss]:
+        """Each agent's cross-entropy to the soft Bellman target."""
+        nets, losses = self.nets, []
         with torch.no_grad():
             later, mask = features_at(nets.team, replay, batch.next_rows), replay.columns["mask"][batch.next_rows]
             samples = [self.sample(i, now, later, mask, noise) for i in self.agents]
-            next_action = torch.cat([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
-        loss, errors, statistics, mean_targets = weight.new_zeros(()), [], self.room_for_statistics(), []
-        offsets = self.value_offsets(now.gamma) * now.reward_scale
+            next_action = joined([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
+            both = torch.cat([features, later]), torch.cat([batch.action, next_action])
+        offsets = self.value_offsets(now.gamma)
+        rewards = (batch.reward - offsets).addcmul(batch.discount, offsets) * now.reward_scale
         for i in self.agents:
-            bonus = batch.discount[:, i] * (samples[i].excess_entropy @ self.temperatures(i))
-            reward = batch.reward[:, i] * now.reward_scale + bonus - (1 - batch.discount[:, i]) * offsets[i]
-            probs = self.target_probs(i, (features, batch.action), (later, next_action))
-            target = project(probs, nets.atoms, reward, batch.discount[:, i])
-            mean_targets.append(
-                (target @ nets.atoms * batch.acting[:, i]).sum() / batch.acting[:, i].sum().clamp(min=1)
-            )
-            for twin in range(self.config.critics):
-                logits = nets.critic.twin(i, twin, features, batch.action, statistics[i, twin], True)
-                cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)
-                loss = loss + (cross_entropy * weight * batch.acting[:, i]).mean()
-                errors.append((logits.detach().softmax(dim=1) - target) @ nets.atoms * batch.acting[:, i])
-        return CriticLoss(loss, torch.stack(errors), statistics, torch.stack(mean_targets))
+            discount, acting = batch.discount[:, i], batch.acting[:, i]
+            reward = rewards[:, i].addcmul(discount, samples[i].excess_entropy @ self.temperatures(i))
+            target = project(self.target_probs(i, *both), nets.atoms, reward, discount)
+            log_probs, statistics = nets.critics[i].in_training(features, batch.action, self.config.shards)
+            loss = (log_probs * (target * (weight * acting / -len(weight))[:, None])).sum()
+            means = target @ nets.atoms * acting
+            errors = (self.means(log_probs.detach().exp()) - means) * acting
+            losses.append(CriticLoss(loss, errors, statistics, means.sum() / acting.sum().clamp(min=1)))
+        return losses
 
     def value_offsets(self, gamma: float | Tensor) -> Tensor:
         """[agents]: the reward rate's sum over all time, which the critics leave out (Naik et al., 2024)."""
@@ -250,40 +259,39 @@ class SAC(ActorCritic[SACSchedules]):
     def in_env_units(self, value: Any, agents: Sequence[int] = (0,)) -> Any:
         return super().in_env_units(value, agents) + float(self.value_offsets(self.gamma)[list(agents)].sum())
 
-    def update_critics(self, now: SACSchedules, critics: CriticLoss) -> None:
+    def update_critics(self, now: SACSchedules, critics: list[CriticLoss]) -> None:
         nets, config = self.nets, self.config
-        grads = gradients(critics.loss, critic=nets.critic, encoder=nets.team.encoders)
-        of_each = grads["critic"].split([flat.size(critic) for critic in nets.critic.critics])
-        grad = torch.cat([clipped(part, config.gradient_clip) for part in of_each])
+        encoders = flat.trainable(nets.team.encoders)
+        trained = [*(parameter for twins in nets.critics for parameter in twins.parameters), *encoders]
+        grads = iter(torch.autograd.grad([own.loss for own in critics], trained, materialize_grads=True))
+        of_agents = [torch.cat([next(grads).flatten(1) for _ in twins.parameters], dim=1) for twins in nets.critics]
+        grad = joined([clipped(of_twins, config.gradient_clip).flatten() for of_twins in of_agents])
         nets.soap.descend(grad, now.critic_lr, config.weight_decay)
-        if "encoder" in grads:
-            nets.weights["encoder"].descend(grads["encoder"], now.encoder_lr, config.weight_decay, config.gradient_clip)
-        for layer in nets.critic.modules():
-            if isinstance(layer, NormedLayer):
-                layer.rescale()
+        if encoders:
+            grad = torch.cat([part.flatten() for part in grads])
+            nets.weights["encoder"].descend(grad, now.encoder_lr, config.weight_decay, config.gradient_clip)
+        for i, own in enumerate(critics):
+            nets.critics[i].rescale()
+            for k, statistics in enumerate(own.statistics):
+                nets.running[i, :, k, :, : statistics.shape[2]].lerp_(statistics, config.tau)
+            nets.reward_rate[i].lerp_(now.rate_gain * own.mean_target / now.reward_scale, RATE_STEP)
         nets.weights["critic"].follow(config.tau)
-        nets.running.lerp_(critics.statistics.mean(dim=-2), config.tau)
-        nets.reward_rate.lerp_(now.rate_gain * critics.mean_targets / now.reward_scale, RATE_STEP)
 
-    def actor_loss(
-        self, now: SACSchedules, batch: Transitions, features: Tensor, mask: Tensor, noise: Tensor
-    ) -> tuple[Tensor, list[PolicySample]]:
-        """-(Q + temperature * entropy), summed over the agents. A choice follows the values of all its options."""
-        loss, samples = features.new_zeros(()), []
-        for i in self.agents:
-            temperatures = self.temperatures(i)
-            samples.append(sample := self.sample(i, now, features, mask, noise))
-            agent, columns = self.spec.agents[i], self.spec.action_columns[i]
-            action = with_action(batch.action, columns, sample.action)
-            value = self.value(i, features, action)
-            branches = spans(agent.branches, columns.start + agent.continuous)
-            for branch, logits in zip(branches, sample.logits.split(list(agent.branches), dim=1), strict=False):
-                probs = logits.masked_fill(~mask[:, branch], -1e30).softmax(dim=1)
-                value = value + ((probs - probs.detach()) * self.option_values(i, features, action, branch)).sum(dim=1)
-            penalty = self.config.logit_penalty * temperatures[1] * sample.logits.square().sum(dim=1)
-            per_step = penalty - value - sample.excess_entropy @ temperatures
-            loss = loss + (per_step * batch.acting[:, i]).mean() + sample.master_loss
-        return loss, samples
+    def actor_loss(self, i: int, sample: PolicySample, batch: Transitions, features: Tensor, mask: Tensor) -> Tensor:
+        """Agent i's -(Q + temperature * entropy). A choice follows the values of all its options."""
+        agent, columns, temperatures = self.spec.agents[i], self.spec.action_columns[i], self.temperatures(i)
+        action = with_action(batch.action, columns, sample.action)
+        gain = sample.excess_entropy @ temperatures
+        if agent.continuous:
+            gain = gain + self.value(i, features, action)
+        branches = spans(agent.branches, columns.start + agent.continuous)
+        for own, branch in zip(spans(agent.branches), branches, strict=True):
+            logits = sample.logits[:, own]
+            probs = logits.masked_fill(~mask[:, branch], -1e30).softmax(dim=1)
+            penalty = self.config.logit_penalty * temperatures[1] * logits.square()
+            gain = gain + (probs * self.option_values(i, features, action, branch) - penalty).sum(dim=1)
+        loss = gain @ (batch.acting[:, i] / -len(gain))
+        return loss if sample.master_loss is None else loss + sample.master_loss
 
     def update_actors(
         self,
@@ -296,29 +304,35 @@ class SAC(ActorCritic[SACSchedules]):
         is_learner: bool,
     ) -> None:
         weights, decay, clip = self.nets.weights, self.config.weight_decay, self.config.gradient_clip
-        loss, samples = self.actor_loss(now, batch, features, replay.columns["mask"][rows], noise)
+        mask = replay.columns["mask"][rows]
+        samples = [self.sample(i, now, features, mask, noise) for i in self.agents]
+        loss = reduce(torch.add, (self.actor_loss(i, samples[i], batch, features, mask) for i in self.agents))
         if self.teacher is not None:
             loss = loss + now.imitation * self.teacher.loss(features, replay, rows)
-        grads = gradients(loss, actor=self.network.actors, deviation=self.nets.deviations)
+        has_deviations = is_learner and any(agent.continuous for agent in self.spec.agents)
+        grads = gradients(loss, actor=self.network.actors, deviation=self.nets.deviations if has_deviations else None)
         weights["actor"].descend(grads["actor"], self.actors.learning_rates(now), decay, clip)
+        if has_deviations:
+            weights["deviation"].descend(grads["deviation"], now.actor_lr, decay, clip)
         if is_learner:
             excess = [(samples[i].excess_entropy.detach() * batch.acting[:, i, None]).mean(dim=0) for i in self.agents]
-            weights["deviation"].descend(grads["deviation"], now.actor_lr, decay, clip)
-            weights["temperature"].descend(torch.cat(excess), now.temperature_lr, decay=0)
+            weights["temperature"].descend(joined(excess), now.temperature_lr, decay=0)
             weights["actor"].follow(now.averaging)
             weights["encoder"].follow(now.averaging)
 
     @torch.no_grad()
     def measure(self, replay: Experience) -> Metrics:
-        """All but the loss are the first agent's."""
+        """They are the first agent's."""
         batch, features, mask, noise = self.probe(replay.memory)
-        loss, samples = self.actor_loss(self.schedules(replay.memory, replay.steps), batch, features, mask, noise)
-        acting = batch.acting[:, 0]
+        now, agent, acting = self.schedules(replay.memory, replay.steps), self.spec.agents[0], batch.acting[:, 0]
+        sample = self.sample(0, now, features, mask, noise)
+        most = sum(mask[:, own].sum(dim=1).clamp(min=1).log() for own in spans(agent.branches, agent.continuous))
+        entropy = sample.excess_entropy.sum(dim=1) + now.entropy * agent.continuous + self.config.choice_entropy * most
         return {
-            "actor_loss": float(loss),
+            "actor_loss": float(self.actor_loss(0, sample, batch, features, mask)),
             "q_value": self.in_env_units(float(self.q_value(0, features, batch.action)[acting].mean())),
             "gamma": self.gamma,
-            "entropy": float(samples[0].entropy[acting].mean()),
+            "entropy": float(entropy[acting].mean()),
             "temperature": float(self.temperatures(0)[0 if self.spec.agents[0].continuous else 1]),
         }
 

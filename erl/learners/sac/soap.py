@@ -22,44 +22,56 @@ _NEGLIGIBLE = 1e-12
 """An entry of a basis that fades away would become a slow denormal."""
 
 
-class _Matrix(NamedTuple):
-    entries: slice  # in the flat weights
+class _Stack(NamedTuple):
+    """One layer's weight matrix in each of K twins."""
+
+    offset: int  # of the first, in the flat weights
+    stride: int
     shape: tuple[int, int]
-    squares: Tensor  # [3, inputs, inputs]
+    squares: Tensor  # [3, K, inputs, inputs]
 
     def of(self, flat: Tensor) -> Tensor:
-        return flat[self.entries].view(self.shape)
+        """A view [K, outputs, inputs]."""
+        return _stacked(flat[self.offset :], self.squares.shape[1], self.stride, self.shape)
+
+
+def _stacked(flat: Tensor, count: int, stride: int, shape: tuple[int, int]) -> Tensor:
+    """A view of so many matrices, `stride` apart along the last axis."""
+    return flat.unfold(-1, shape[0] * shape[1], max(stride, 1))[..., :count, :].unflatten(-1, shape)
 
 
 class Soap:
     """For `weights` whose moments lie in the rotated basis."""
 
     def __init__(self, weights: Weights, layers: np.ndarray, most_inputs: int) -> None:
-        """layers: [layers, 3], their inputs, outputs and offsets. Those with more inputs take AdamW's own step."""
+        """layers: [agents, K, layers, 3], their inputs, outputs and offsets. Wider ones take AdamW's own step."""
         self._weights = weights
-        sizes = np.where(layers[:, 0] <= most_inputs, layers[:, 0] ** 2, 0)
+        sizes = np.where(layers[..., 0] <= most_inputs, layers[..., 0] ** 2, 0).ravel()
         self.places = np.where(sizes > 0, sizes.cumsum() - sizes, PLAIN)
         self.squares = weights.params.new_zeros(3, int(sizes.sum()))
         """All the layers' bases, the same transposed, and their covariances."""
-        self._matrices = []
-        for (inputs, outputs, offset), place in zip(layers.tolist(), self.places.tolist(), strict=True):
-            if place != PLAIN:
-                squares = self.squares[:, place : place + inputs**2].unflatten(1, (inputs, inputs))
-                squares[BASIS] = squares[TRANSPOSED_BASIS] = torch.eye(inputs, device=squares.device)
-                self._matrices.append(_Matrix(slice(offset, offset + inputs * outputs), (outputs, inputs), squares))
+        self._stacks = []
+        places, twins = self.places.reshape(layers.shape[:3]), layers.shape[1]
+        for agent, layer in np.argwhere(places[:, 0] != PLAIN):
+            (inputs, outputs, _), offsets = layers[agent, 0, layer].tolist(), layers[agent, :, layer, 2].tolist()
+            own = places[agent, :, layer].tolist()
+            squares = _stacked(self.squares[:, own[0] :], twins, own[1 % twins] - own[0], (inputs, inputs))
+            squares[BASIS] = squares[TRANSPOSED_BASIS] = torch.eye(inputs, device=squares.device)
+            self._stacks.append(_Stack(offsets[0], offsets[1 % twins] - offsets[0], (outputs, inputs), squares))
 
     def descend(self, grad: Tensor, lr: float | Tensor, decay: float) -> None:
         """One step, which never waits for the device."""
         weights, rotated = self._weights, grad.clone()
-        is_noted = (weights.steps + 1) % COVARIANCE_PERIOD == 0
-        for matrix in self._matrices:
-            own, covariance = matrix.of(grad), matrix.squares[COVARIANCE]
-            covariance.copy_(torch.where(is_noted, covariance.addmm(own.T, own, beta=COVARIANCE_DECAY), covariance))
-            matrix.of(rotated).copy_(own @ matrix.squares[BASIS])
-        step = weights.adam_step(rotated, lr)
-        for matrix in self._matrices:
-            matrix.of(step).copy_(matrix.of(step) @ matrix.squares[TRANSPOSED_BASIS])
-        weights.params.mul_(1 - lr * decay).sub_(step)
+        is_noted = (weights.steps % COVARIANCE_PERIOD == COVARIANCE_PERIOD - 1).float()
+        for stack in self._stacks:
+            own, covariance = stack.of(grad), stack.squares[COVARIANCE]
+            covariance.lerp_(covariance.baddbmm(own.mT, own, beta=COVARIANCE_DECAY), is_noted)
+            stack.of(rotated).baddbmm_(own, stack.squares[BASIS], beta=0)
+        direction = weights.adam_direction(rotated)
+        turned_back = direction.clone()
+        for stack in self._stacks:
+            stack.of(turned_back).baddbmm_(stack.of(direction), stack.squares[TRANSPOSED_BASIS], beta=0)
+        weights.move(turned_back, lr, decay)
 
     def refresh_if_due(self, updates: int) -> None:
         """After a burst of so many updates."""
@@ -69,14 +81,15 @@ class Soap:
 
     def refresh(self) -> None:
         """Move each basis by one step of the power method, and turn the moments with it."""
-        for matrix in self._matrices:
-            old, covariance = matrix.squares[BASIS], matrix.squares[COVARIANCE]
-            mean_variance = covariance.diagonal().mean().clamp(min=torch.finfo(old.dtype).tiny)
-            moved = (covariance / mean_variance) @ old + _RIDGE * old
-            by_variance = (old * moved).sum(dim=0).argsort(descending=True, stable=True)
-            new = torch.linalg.qr(moved[:, by_variance]).Q.hardshrink(_NEGLIGIBLE)
-            turn = (old.T @ new).hardshrink(_NEGLIGIBLE)
-            first, second = map(matrix.of, self._weights.moments)
-            first.copy_(first @ turn)
-            second.copy_(second @ turn.square())
-            matrix.squares[BASIS], matrix.squares[TRANSPOSED_BASIS] = new, new.T
+        for stack in self._stacks:
+            moments = map(stack.of, self._weights.moments)
+            for squares, first, second in zip(stack.squares.unbind(1), *moments, strict=True):
+                old, covariance = squares[BASIS], squares[COVARIANCE]
+                mean_variance = covariance.diagonal().mean().clamp(min=torch.finfo(old.dtype).tiny)
+                moved = (covariance / mean_variance) @ old + _RIDGE * old
+                by_variance = (old * moved).sum(dim=0).argsort(descending=True, stable=True)
+                new = torch.linalg.qr(moved[:, by_variance]).Q.hardshrink(_NEGLIGIBLE)
+                turn = (old.T @ new).hardshrink(_NEGLIGIBLE)
+                first.copy_(first @ turn)
+                second.copy_(second @ turn.square())
+                squares[BASIS], squares[TRANSPOSED_BASIS] = new, new.T

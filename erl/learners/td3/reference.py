@@ -14,9 +14,9 @@ from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import Metrics, RewardScale
 from erl.learners.td3.config import TD3Config, TD3Schedules
+from erl.learners.td3.critics import TeamCritic, add_critics
 from erl.learners.td3.kernel import CompiledTD3
 from erl.nets.actors import mlp
-from erl.nets.critics import TeamCritic, add_critics
 from erl.nets.factories import build_module, check_output, unit_box
 from erl.nets.heads import centre_branches, straight_through, to_action
 from erl.nets.team import LearnerActor, TeamNetwork
@@ -180,7 +180,8 @@ class TD3(ActorCritic[TD3Schedules]):
         slope = centre_branches(slope * acting, agent)
         if self.config.normalise_gradient:
             slope = slope / (slope.abs().mean() + 1e-12)
-        return (now.penalty * (raw * acting).square() - slope * action).sum(dim=1).mean() + master_loss
+        loss = (now.penalty * (raw * acting).square() - slope * action).sum(dim=1).mean()
+        return loss if master_loss is None else loss + master_loss
 
     def q_value(self, i: int, features: Tensor, action: Tensor) -> Tensor:
         return self.nets.critic.twin(i, 0, features, action).reshape(-1)

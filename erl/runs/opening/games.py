@@ -92,7 +92,7 @@ def with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts, interests: Int
     sided, earned = interests.sided(spec), np.array([game.earned for game in games if game.complete], ndmin=2)
     if sided != spec:
         log.info("%s.", sides_in_words(sided))
-    elif earned.sum(axis=1).std() < 0.1 * sum(returns.std() for returns in earned.T):
+    elif 0 < earned.sum(axis=1).std() < 0.1 * sum(returns.std() for returns in earned.T):
         log.warning(
             "The agents' rewards nearly cancel, and erl trains them as one team. If they oppose each other, name the "
             "sides, for example: --set 'sides={red: [red_*], blue: [blue_*]}'"

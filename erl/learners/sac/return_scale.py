@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from erl.learners.ppo.kernel import backward_sums
 from erl.numerics import VALUE_BOUND
 from erl.replay.magnitudes import BINS, Magnitudes, bin_of
 from erl.replay.memory import Replay
@@ -49,17 +50,17 @@ class ReturnScale(Stateful):
         Others' losses are left out, and fall off the support: a population's worst would squeeze all that matters.
         """
         self._rewards.add(reward[:, None])
+        if not len(reward):
+            return
+        lasts = np.flatnonzero(remaining == 1)
+        firsts = np.append(0, lasts[:-1] + 1)
         horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
-        start = 0
-        while start < len(reward):
-            life = reward[start : start + remaining[start]].tolist()
-            lowest, highest = min(life), max(life)
-            largest = max(highest, -lowest)
-            to_come = 0.0 if terminal[start] else horizon * sum(life) / len(life)
-            for paid in reversed(life):
-                to_come = paid + self.gamma * to_come
-                lowest, highest = min(lowest, to_come), max(highest, to_come)
-            peak = max(highest, -lowest) if is_own[start] else highest
-            place = bin_of(np.array(largest))
-            self._peaks[place] = max(self._peaks[place], peak)
-            start += len(life)
+        after_the_end = ~terminal[lasts] * horizon * np.add.reduceat(reward, firsts) / remaining[firsts]
+        to_come = reward.copy()
+        to_come[lasts] += self.gamma * after_the_end
+        backward_sums(to_come[:, None], float(self.gamma) * (remaining > 1)[:, None])
+
+        highest = np.maximum.reduceat(np.maximum(reward, to_come), firsts)
+        lowest = np.minimum.reduceat(np.minimum(reward, to_come), firsts)
+        peaks = np.where(is_own[firsts], np.maximum(highest, -lowest), highest)
+        np.maximum.at(self._peaks, bin_of(np.maximum.reduceat(np.abs(reward), firsts)), peaks)
