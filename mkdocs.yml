@@ -46,6 +46,7 @@ nav:
       - docs/python.md
       - docs/resuming.md
       - docs/studies.md
+      - docs/plants.md
       - docs/onnx.md
       - docs/unity.md
       - docs/repertoires.md

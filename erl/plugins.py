@@ -29,8 +29,14 @@ _LOADED: dict[str, tuple[Path, bytes]] = {}
 
 
 def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
-    if callable(reference):
-        return reference
+    function: Callable[..., Any] = reference if callable(reference) else load_object(reference)
+    if not callable(function):
+        raise ErlError(f"{reference} is a {type(function).__name__}. Name a function or a class.")
+    return function
+
+
+def load_object(reference: str) -> Any:
+    """What `file.py:name` or `module:name` names."""
     if reference.startswith(IN_MEMORY):
         raise ErlError(
             f"{reference.removeprefix(IN_MEMORY).strip()} was an object in a Python program, so it can't be "
@@ -41,12 +47,9 @@ def load_function(reference: str | Callable[..., Any]) -> Callable[..., Any]:
         raise ErlError(f"{reference} names no function. Write file.py:function or module:function.")
     module = load_module(where)
     try:
-        function: Any = functools.reduce(getattr, name.split("."), module)
+        return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ErlError(f"{where} defines no {name}.{did_you_mean(name, vars(module))}") from None
-    if not callable(function):
-        raise ErlError(f"{reference} is a {type(function).__name__}. Name a function or a class.")
-    return function
 
 
 def load_module(where: str) -> ModuleType:

@@ -50,6 +50,12 @@ def test_the_curriculum_on_its_page_solves_the_corridor():
     assert (variables["run"].summary["lesson"], variables["run"].summary["test_return"]) == (5, 1)
 
 
+def test_the_controller_on_its_page_swings_the_pendulum_up():
+    (code,) = re.findall(r'title="swing.py"\n(.*?)```', (ROOT / "docs/plants.md").read_text(), re.DOTALL)
+    exec(code, variables := {})
+    assert sum(erl.evaluate(variables["Swing"](), "Pendulum-v1")) / 10 > -250
+
+
 @pytest.mark.usefixtures("inline_studies")
 def test_the_tutorial_ends_with_a_trained_policy_a_report_and_a_model():
     """Only the install is left out, and the study has one seed."""

@@ -5,8 +5,7 @@ import sys
 from contextlib import ExitStack
 from typing import Any
 
-from erl.cli.arguments import Parser, add_env, add_running, add_set, number
-from erl.errors import ErlError
+from erl.cli.arguments import Parser, add_env, add_running, add_set, number, sweeps
 from erl.system.paths import shell_words
 
 
@@ -40,20 +39,6 @@ def add_arguments(parser: Parser) -> None:
     add_running(where)
 
 
-def _sweeps(texts: list[str]) -> dict[str, list[Any]]:
-    """From `KEY=A,B` texts."""
-    from erl.config import yaml_text
-
-    sweeps = {}
-    for text in texts:
-        key, _, listed = text.partition("=")
-        values, _ = yaml_text.parse(f"[{listed}]", f"--vary {text}")
-        if not values or key.strip() in sweeps:
-            raise ErlError("give each --vary its own key and its values, as in --vary learner.gamma=0.98,0.99")
-        sweeps[key.strip()] = values
-    return sweeps
-
-
 def execute(options: argparse.Namespace) -> int:
     from erl.cli.report import show
     from erl.config.layers import parse_assignment
@@ -61,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
     from erl.studies.ablation import ablate
 
     options.set = dict(map(parse_assignment, options.set))
-    options.vary = _sweeps(options.vary)
+    options.vary = sweeps(options.vary)
     command = shell_words("python", "-m", "erl", "ablate", *vars(options).pop("words"))
     display: Display | None = None
 

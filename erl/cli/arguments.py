@@ -84,3 +84,23 @@ def command_line(*words: Any) -> str:
     elif python.startswith(os.getcwd() + os.sep):
         python = os.path.relpath(python)
     return shell_words(python, "-m", "erl", *words)
+
+
+def sweeps(texts: list[str]) -> dict[str, list[Any]]:
+    """From `KEY=A,B` texts."""
+    from erl.config import yaml_text
+
+    found = {}
+    for text in texts:
+        key, _, listed = text.partition("=")
+        values, _ = yaml_text.parse(f"[{listed}]", f"--vary {text}")
+        if not values or key.strip() in found:
+            raise ErlError("give each --vary its own key and its values, as in --vary learner.gamma=0.98,0.99")
+        found[key.strip()] = values
+    return found
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in header, *rows:
+        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

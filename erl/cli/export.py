@@ -1,19 +1,26 @@
-"""Write a trained policy as ONNX, with normalisation and action scaling inside."""
+"""Write a trained policy as ONNX, a C header or a NumPy file, with normalisation and action scaling inside."""
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from erl.cli.arguments import add_trust
 from erl.cli.play import add_behavior, behavior_of
 from erl.errors import ErlError, require
 from erl.system.paths import user_path
 
+if TYPE_CHECKING:
+    from erl.policy.policy import Policy
+
+_SUFFIXES = {"onnx": ".onnx", "c": ".h", "numpy": ".py"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder or a policy file")
     add_behavior(parser)
     add_trust(parser)
-    parser.add_argument("--out", metavar="FILE", help="default: policy.onnx beside the policy")
+    parser.add_argument("--format", choices=_SUFFIXES, help="default: by the end of --out, or else onnx")
+    parser.add_argument("--out", metavar="FILE", help="default: policy.onnx, policy.h or policy.py beside the policy")
     parser.add_argument(
         "--unity", action="store_true", help="use Unity's tensors, as a policy trained in Unity always does"
     )
@@ -22,28 +29,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from erl.envs.wrappers.configured import described
-    from erl.policy.onnx_model import NAME, export_onnx
     from erl.runs.result import open_policy
 
     run = user_path(options.run, "RUN")
     behavior = behavior_of(options)
     policy, _ = open_policy(run, options.trust, behavior)
-    if behavior and options.out is None:
-        raise ErlError("an elite's model would be taken for the champion's. Name it with --out FILE.onnx")
-    if options.out is not None:
-        out = user_path(options.out, "--out")
-    else:
-        out = run if run.is_dir() else run.with_suffix(".onnx")
+    given = None if options.out is None else user_path(options.out, "--out")
+    kind = options.format or next((kind for kind, end in _SUFFIXES.items() if given and given.suffix == end), "onnx")
+    suffix = _SUFFIXES[kind]
+    if behavior and given is None:
+        raise ErlError(f"an elite's model would be taken for the champion's. Name it with --out FILE{suffix}")
+    if options.unity and kind != "onnx":
+        raise ErlError("--unity is for ONNX models. Drop it, or use --format onnx.")
+    out = given or (run if run.is_dir() else run.with_suffix(suffix))
     if out.is_dir():
-        out = out / NAME
-    if out.suffix != ".onnx":
-        raise ErlError(f"--out {out} should be a folder, or end in .onnx")
+        out = out / f"policy{suffix}"
+    if out.suffix != suffix:
+        raise ErlError(f"--out {out} should be a folder, or end in {suffix}")
     if not out.absolute().parent.is_dir():
         raise ErlError(f"there is no folder {out.parent} for the model. Create it, or choose another --out.")
-    existing = set(out.parent.glob("*.onnx"))
+    existing = set(out.parent.glob(f"*{suffix}"))
     if out in existing and not options.overwrite:
         _check_replaceable(out, run if run.is_dir() else run.parent)
-    for file, agents in export_onnx(policy, out, options.unity).items():
+    for file, agents in _write(policy, out, kind, options.unity).items():
         replaced = ", in place of the file that was there" if file in existing else ""
         whose = f" for {', '.join(agents)}" if len(policy.agents) > 1 else ""
         print(f"Wrote {file}{whose}{replaced}")
@@ -52,6 +60,17 @@ def execute(options: argparse.Namespace) -> None:
     if policy.wrappers:
         print("These wrappers are not in the model. The game must repeat them, the first nearest to itself:")
         print("\n".join(f"  {described(entry)}" for entry in policy.wrappers))
+
+
+def _write(policy: "Policy", out: Path, kind: str, unity: bool) -> dict[Path, list[str]]:
+    """Returns each file's agents."""
+    from erl.policy import onnx_model, source
+    from erl.storage import write_atomically
+
+    if kind == "onnx":
+        return onnx_model.export_onnx(policy, out, unity)
+    write_atomically(out, source.as_c(policy) if kind == "c" else source.as_numpy(policy))
+    return {out: policy.agents}
 
 
 def _check_replaceable(file: Path, run: Path) -> None:
@@ -66,6 +85,10 @@ def _check_replaceable(file: Path, run: Path) -> None:
 
 
 def _is_an_export(file: Path) -> bool:
+    from erl.policy.source import is_exported
+
+    if file.suffix != ".onnx":
+        return is_exported(file)
     onnx = require("onnx", "onnx")
     from google.protobuf.message import DecodeError
 

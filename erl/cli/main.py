@@ -17,7 +17,7 @@ COMMANDS = {
     "play": "play a trained policy",
     "ablate": "run a grid of arms and seeds, such as population sizes",
     "report": "tables, figures and a page for runs and studies",
-    "export": "write a policy as ONNX",
+    "export": "write a policy as ONNX, C or NumPy",
     "check": "look an env over before training in it",
 }
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
-from erl.cli.arguments import add_env, add_trust, number
+from erl.cli.arguments import add_env, add_trust, number, sweeps
 from erl.errors import ErlError
 from erl.system.paths import user_path
 
@@ -28,9 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIDE=WHO",
         help="give a side to file.py:function, a run, a policy file or random",
     )
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="sweep one of the env's arguments, for the policy and the run's baseline; may repeat",
+    )
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or a .gif; no display is needed")
     parser.add_argument("--seconds", type=number(0.1), metavar="T", help="the longest that the video may last")
-    parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help="default: 3, or 1 for a video")
+    usual = "default: 3, 1 for a video, or 10 with --vary"
+    parser.add_argument("--episodes", type=number(1, whole=True), metavar="N", help=usual)
     parser.add_argument("--seed", type=number(0, whole=True), default=0, metavar="S", help="default: 0")
     parser.add_argument(
         "--render", action=argparse.BooleanOptionalAction, help="show a window (default: on a terminal with a display)"
@@ -86,6 +94,8 @@ def execute(options: argparse.Namespace) -> None:
 
     if options.seconds is not None and options.video is None:
         raise ErlError("--seconds limits a video. Add --video FILE, or limit the play with --episodes.")
+    if (vary := sweeps(options.vary)) and (options.video or options.render):
+        raise ErlError("--vary prints a table, and shows no episode. Drop it, or --video and --render.")
     if options.video is not None:
         options.video = user_path(options.video, "--video")
         if options.video.is_dir():
@@ -93,10 +103,15 @@ def execute(options: argparse.Namespace) -> None:
         video.prepare_offscreen()
     from erl.config.layers import build_config
     from erl.policy.evaluation import staged
-    from erl.runs.result import open_policy
+    from erl.runs.result import baseline_of, open_policy
 
     path, other_env = user_path(options.run, "RUN"), build_config(env=options.env).env
     policy, env = open_policy(path, options.trust, behavior_of(options), other_env, needs_env=True)
+    if vary:
+        from erl.cli.sweep import sweep
+
+        seeds = range(options.seed, options.seed + (options.episodes or 10))
+        return sweep(policy, baseline_of(path, options.trust), env, vary, seeds, opponents=dict(options.opponent))
     kwargs = _drawing(env, options, video.has_display())
     replaced = ", in place of the file that was there" if options.video and options.video.exists() else ""
     episodes = options.episodes or (1 if options.video else 3)

@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from erl.cli.arguments import print_table
+
 if TYPE_CHECKING:
     from erl.reports.reporting import Report
 
@@ -20,9 +22,9 @@ def execute(options: argparse.Namespace) -> None:
 
 def show(report: "Report") -> None:
     for table in report._tables:
-        widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
         print(f"\n{table.title}")
-        for row in table.header, *table.rows:
-            print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print_table(table.header, table.rows)
     print(f"\n{report.conclusion}")
-    print(f"Open {report.path / 'report.html'}. Beside it are results.csv, report.md and figures/.")
+    print(
+        f"Open {report.path / 'report.html'}. Beside it are results.csv, curves.csv, table.tex, report.md and figures/."
+    )

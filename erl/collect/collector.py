@@ -86,8 +86,7 @@ class Collector:
         self.setup, self.worker = setup, worker
         self.watcher: Callable[[], None] | None = None
         """Called after every step of the simulator. It must be set before the first play."""
-        self.make_actors: Callable[[int], Actors] | None = None
-        """From the number of slots to who acts in place of the jobs' players. Likewise."""
+        self._make_actors: Callable[[int], Actors] | None = None
         self._judge: Judge | None = None
         self._open(setup.seed)
         self._bounds = BoundsCheck(self.env.spec)
@@ -138,6 +137,15 @@ class Collector:
                 self._open(batch.seed + attempt)
         return self._play(batch)
 
+    def play_by(self, make_actors: Callable[[Slots], Actors], batch: Batch) -> list[Played]:
+        """With other actors in place of the jobs' players. It ends any episodes that were going on."""
+        usual = self.path, self._make_actors
+        self.path, self._make_actors = None, lambda _: make_actors(self.env)
+        try:
+            return self.play(batch)
+        finally:
+            self.path, self._make_actors = usual
+
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """What a goal env makes of pairs of goals [B, goal]."""
         self._judge = self._judge or Judge(self.env.env, self.env.spec, self.setup.source.copy)
@@ -183,12 +191,12 @@ class Collector:
     def _choose_path(self, device: str) -> Solo | Fleet:
         env, blueprint, setup = self.env, self.blueprint, self.setup
         noise = NoiseTables(blueprint, setup.exploration)
-        is_usual = not (self.watcher or self.make_actors or blueprint.beyond_kernels)
+        is_usual = not (self.watcher or self._make_actors or blueprint.beyond_kernels)
         if is_usual and isinstance(env, Copies) and env.slots == 1 and isinstance(env.copies[0], Single):
             return Solo(env.copies[0], CompiledNetworks(blueprint), noise, self.cap)
         opponents = {i: own for side, own in setup.opponents.items() if own is not None for i in blueprint.seats[side]}
         device = device if env.slots > 1 and setup.may_use_gpu else "cpu"
-        make_actors = self.make_actors or partial(actors_for, blueprint, setup.seed, device, env.arrays)
+        make_actors = self._make_actors or partial(actors_for, blueprint, setup.seed, device, env.arrays)
         played: Slots = Opposed(env, opponents) if opponents else env
         return Fleet(played, make_actors, noise, self.cap, self.watcher)
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from erl.collect.acting import Actors
 from erl.collect.collector import EnvFacts
 from erl.envs.goals import Verdicts
+from erl.envs.interface import Slots
 from erl.play import Batch, Job, Played, Turn
 from erl.workers.pool import Pool, Task
 
@@ -69,6 +71,10 @@ class Rollouts:
             return [played.renumbered(places) for places, task in tasks for played in task.result()]
 
         return result
+
+    def play_by(self, make_actors: Callable[[Slots], Actors], batch: Batch) -> list[Played]:
+        """As `Collector.play_by`, where tests are played."""
+        return self._pool_for(batch.jobs[0]).submit("play_by", make_actors, batch).result()
 
     def judge(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
         """As `Collector.judge`, on any one collector."""

@@ -174,7 +174,7 @@ class TorchActors:
             raw = torch.where(self._is_last, self._actors(features), of_others[self._place])
             raw = raw.nan_to_num() * weights.playing[team]
         if has_memory:
-            memory = self._network.remembered(memory, earlier, torch.as_tensor(tick.acting, device=device))
+            memory = self._network.remembered(memory, earlier, tick.acting)
             self._memory = torch.where(torch.as_tensor(tick.deciding, device=device)[:, None], memory, self._memory)
         return features, raw
 

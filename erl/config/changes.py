@@ -18,7 +18,7 @@ from erl.learners.methods import CANDIDATES
 from erl.system.plain import is_tagged
 
 _MAY_CHANGE = (
-    *("steps", "target_return", "inherited"),
+    *("steps", "target_return", "inherited", "baseline"),
     *("rollout.timeout", "rollout.retries", "learner.engine", "learner.threads"),
 )
 

@@ -17,7 +17,7 @@ Locate = Callable[[Path], Path]
 _FREE_FORM = (("env_kwargs",), ("sides",), ("opponents",), ("learner", "options"), ("evolution", "options"))
 _CODE = (
     *("env", "wrappers", "factory", "encoder_factory", "critic_factory"),
-    *("descriptor", "mutations", "crossovers", "method"),
+    *("descriptor", "mutations", "crossovers", "method", "baseline"),
 )
 _DATA = ("init_from", "demos")
 

@@ -156,6 +156,8 @@ class Config(Settings):
     """Every generator derives from it."""
     target_return: Real | None = None
     """Stop once fresh training episodes of the champion bear out that it averages this."""
+    baseline: Annotated[Any, _named] = None
+    """A controller to compare with, as `file.py:NAME`. It plays the seeds of the run's last test."""
     init_from: Annotated[Any, BeforeValidator(_start), _named] = None
     """What the learner and the population start from: a run, a policy file, a torch module, or its weights."""
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()

@@ -99,6 +99,9 @@ class Slots(Protocol):
     def step(self, actions: Array) -> Tick:
         """actions: [S, action]."""
 
+    def info(self, slot: int, agent: int) -> Mapping[str, Any]:
+        """What the env said to that agent with its latest observation. It holds only until the next step."""
+
     def take_numbers(self) -> dict[str, float]:
         """The means of the env's own numbers since the last call."""
 
@@ -139,6 +142,9 @@ class Wrapper:
 
     def step(self, actions: Array) -> Tick:
         return self.inner.step(actions)
+
+    def info(self, slot: int, agent: int) -> Mapping[str, Any]:
+        return self.inner.info(slot, agent)
 
     def take_numbers(self) -> dict[str, float]:
         return self.inner.take_numbers()

@@ -129,11 +129,11 @@ class TeamNetwork(nn.Module):
             vector = normalise(vector, self.shift[columns], self.scale[columns])
         return self._encoder_of[agent].step(vector, pixels, memory)
 
-    def remembered(self, memory: Tensor, earlier: Tensor, acting: Tensor) -> Tensor:
+    def remembered(self, memory: Tensor, earlier: Tensor, acting: Any) -> Tensor:
         """In turns, an agent's memory moves on only at its own. Both are [B, memory]; acting: [B, N]."""
         if not self.spec.turn_based:
             return memory
-        parts = enumerate(self.memory_columns)
+        parts, acting = enumerate(self.memory_columns), torch.as_tensor(acting, device=memory.device)
         return torch.cat([torch.where(acting[:, i, None], memory[:, own], earlier[:, own]) for i, own in parts], dim=1)
 
     def perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ def act_on_batch(
     """The actions [B, action] and the next memory. noise: [B, action]. `present` says which agents were observed."""
     vector, pixels, mask = (torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True))
     features, later = network.perceive(vector, pixels, memory)
-    memory = network.remembered(later, memory, torch.tensor([present]))
+    memory = network.remembered(later, memory, [present])
     raw = TeamActors(network)(features)
     return team_actions(network.spec, raw, mask, torch.from_numpy(noise)).numpy(), memory
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -18,8 +19,9 @@ from erl.envs.source import EnvSource
 from erl.envs.wrappers.configured import Entry, as_entries, code_in
 from erl.envs.wrappers.opposed import Opponent
 from erl.errors import ErlError, did_you_mean
-from erl.play import Batch, Job, Result, results_of
+from erl.play import Batch, Job, Played, Result, results_of
 from erl.plugins import IN_MEMORY, reference_to
+from erl.policy.controllers import ControllerActors
 from erl.policy.module_actors import ModuleActors
 from erl.policy.opponents import as_opponents
 from erl.policy.policy import Policy
@@ -43,12 +45,20 @@ class Stage:
         self.sides = blueprint.seats
         collector.blueprint = replace(blueprint.seated, frozen=self.network.frozen())
 
+    def play_controller(self, controller: Any, seeds: Collection[int]) -> list[Played]:
+        batch = Batch([Job((None,) * len(self.sides), seed) for seed in seeds], env_values=self._values)
+        return self.collector.play_by(partial(ControllerActors, controller), batch)
+
     def play(self, seeds: Collection[int]) -> list[Result]:
+        return results_of(self.play_whole(seeds))
+
+    def play_whole(self, seeds: Collection[int]) -> list[Played]:
+        """With the episodes' steps and the env's own numbers."""
         seats = zip(self.sides, self.network.blueprint.side_of_seat, strict=True)
         opponents = self.collector.setup.opponents
         players = tuple(None if name in opponents else self.network.player(side) for name, side in seats)
         jobs = [Job(players, seed, sampling=self._sampling) for seed in seeds]
-        episodes = results_of(self.collector.play(Batch(jobs, env_values=self._values)))
+        episodes = self.collector.play(Batch(jobs, env_values=self._values))
         cap = self.collector.cap
         if self._trained_cap and cap.cuts and self._trained_cap != cap.declared:
             log.warning(
@@ -172,16 +182,20 @@ def agents_of(side: str | None, sides: Sides, others: Collection[str] = ()) -> t
     return sides[side]
 
 
-def evaluate_module(
-    module: nn.Module, source: EnvSource, seeds: range, side: str | None, max_episode_steps: int | None
+def evaluate_other(
+    player: Any, source: EnvSource, seeds: range, side: str | None, max_episode_steps: int | None
 ) -> list[float]:
+    """A torch module or a controller, which plays all of the env's agents."""
     rollout = RolloutConfig(max_episode_steps=max_episode_steps)
     setup = Setup(source, seed=seeds.start, rollout=rollout, cap_setting=_CAP_SETTING)
-    with closing(_collector(setup)) as collector, _evaluation_mode(module):
-        spec, sides = collector.env.spec, collector.blueprint.sides
-        agents = agents_of(side, sides)
-        collector.make_actors = lambda _: ModuleActors(module, spec, collector.env.arrays)
-        played = collector.play(Batch([Job((None,) * len(sides), seed) for seed in seeds]))
+    with closing(_collector(setup)) as collector:
+        sides = collector.blueprint.sides
+        agents, batch = agents_of(side, sides), Batch([Job((None,) * len(sides), seed) for seed in seeds])
+        if isinstance(player, nn.Module):
+            with _evaluation_mode(player):
+                played = collector.play_by(lambda env: ModuleActors(player, env.spec, env.arrays), batch)
+        else:
+            played = collector.play_by(partial(ControllerActors, player), batch)
     return [episode.return_of(agents) for episode in results_of(played)]
 
 

@@ -45,9 +45,7 @@ def _as_opponent(side: str, given: Any) -> Opponent | None:
 
 def _scripted(function: str | Callable[..., Any], agent: str) -> Act:
     choose = load_function(function) if isinstance(function, str) else function
-    if _takes_info(choose):
-        return lambda observation, mask: choose(observation, {"action_mask": mask.astype(np.int8)})
-    return lambda observation, mask: choose(observation)
+    return choose if _takes_info(choose) else lambda observation, info: choose(observation)
 
 
 def _takes_info(choose: Callable[..., Any]) -> bool:
@@ -70,8 +68,8 @@ def _trained(policy: Policy, agent: str) -> Act:
     own._rng = np.random.default_rng(np.random.randint(2**31))  # noqa: NPY002 - a job has seeded it
     own.reset()
 
-    def act(observation: Any, mask: np.ndarray) -> Any:
+    def act(observation: Any, info: Mapping[str, Any]) -> Any:
         seen = [observation if k == place else None for k in range(len(own.agents))]
-        return own._act(seen, [{"action_mask": mask} if k == place else None for k in range(len(seen))])[place]
+        return own._act(seen, [info] * len(seen))[place]
 
     return act

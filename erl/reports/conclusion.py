@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from erl.reports import tables
+from erl.reports import curves, tables
 from erl.reports.results import StoredRun
 from erl.reports.statistics import Estimate
 from erl.runs.files.table import figure
@@ -48,7 +48,7 @@ def conclusion(results: list[StoredRun], estimates: Mapping[str, Estimate]) -> s
     elif not estimates:
         finding = "The arms have no env in common, so they can't be ranked"
     else:
-        finding = _ranking(scores, estimates)
+        finding = _ranking(scores, estimates) + _sooner(results)
     finding += f"; {finished} of {len(results)} runs have finished." if finished < len(results) else "."
     return f"{finding} {_shortfall(short, results)}" if short else finding
 
@@ -72,6 +72,9 @@ def _level(results: list[StoredRun], scores: tables.Scores) -> str:
 def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
     best, *others = sorted(estimates, key=lambda arm: -estimates[arm].value)
     envs = tables.common_envs(scores)
+    if tied := [f"“{arm}”" for arm in others if figure(estimates[arm].value) == figure(estimates[best].value)]:
+        where = f"In {envs[0]}" if len(envs) == 1 else f"Over {len(envs)} envs"
+        return f"{where}, {_listed([f'“{best}”', *tied])} end level, at {figure(estimates[best].value)}"
     lead = f"Over {len(envs)} envs, “{best}” scores highest"
     if len(envs) == 1:
         first, second = (figure(estimates[arm].value) for arm in (best, others[0]))
@@ -86,6 +89,16 @@ def _ranking(scores: tables.Scores, estimates: Mapping[str, Estimate]) -> str:
     if tables.TOO_FEW in verdicts.values():
         return f"{lead}, but it takes {tables.FEWEST_TO_TELL} runs an arm to tell whether it beats {_listed(level)}"
     return f"{lead}, but it doesn't clearly beat {_listed(level)}"
+
+
+def _sooner(results: list[StoredRun]) -> str:
+    """Of the arms that end much alike, those that one arm clearly beats by the area under its curve."""
+    final, areas = tables.finished_scores(results), tables.finished_scores(results, curves.area)
+    estimates, _ = tables.aggregate(areas, scale={})
+    first = max(estimates, key=lambda arm: estimates[arm].value)
+    others = [arm for arm in areas if arm != first and tables.compare(areas, first, arm)[1] == tables.BETTER]
+    later = [f"“{arm}”" for arm in others if tables.compare(final, first, arm)[1] != tables.BETTER]
+    return f". “{first}” clearly learns sooner than {_listed(later)}" if later else ""
 
 
 def _budget(results: list[StoredRun]) -> str:

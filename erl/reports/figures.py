@@ -13,11 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from erl.reports import tables
-from erl.reports.results import StoredRun, arm_name, varying
-from erl.reports.statistics import Estimate, iqm
+from erl.reports.curves import Curve, Line, drawn, of_arm, over_seeds
+from erl.reports.results import StoredRun, arm_name, grouped, in_words, time_unit, varying
+from erl.reports.statistics import Estimate
 from erl.runs.display.curve import plot_run
 from erl.runs.files.table import series
-from erl.runs.verdict import operator_wins
+from erl.runs.verdict import FATES, operator_wins
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with two dollar signs is not a formula
@@ -33,8 +34,7 @@ _MARKERS = "os^Dv<P>"
 _CHAMPION = {"color": "#0072B2", "marker": "o", "markersize": 3}
 _LEARNER = {"color": "#E69F00", "marker": ".", "linestyle": "--"}
 _POP_SIZE = "evolution.pop_size"
-_MOST_BANDS, _MOST_PANELS, _FEWEST_POINTS = 3, 36, 5
-Line = tuple[np.ndarray, np.ndarray]
+_MOST_PANELS, _FEWEST_POINTS = 36, 5
 
 
 class FigureLayout(NamedTuple):
@@ -68,7 +68,7 @@ def _grid(
     """A panel of that height for each title, over one legend."""
     columns = min(len(titles), layout.columns)
     rows, width = math.ceil(len(titles) / columns), max(layout.width, 3.6 * columns)
-    labels = [textwrap.fill(label, int(width * 9)) for label in legend]
+    labels = [textwrap.fill(in_words(label), int(width * 9)) for label in legend]
     across = max(1, min(5, int(width * 11 / (max(map(len, labels), default=0) + 6))))
     figure = Figure(figsize=(width, height * rows + 0.25 * math.ceil(len(labels) / across)), layout="constrained")
     panels = [figure.add_subplot(rows, columns, k + 1) for k in range(len(titles))]
@@ -83,7 +83,7 @@ def _grid(
 def _by_env(
     results: list[StoredRun], styles: dict[str, Any], draw: Callable[[Any, list[StoredRun]], None], layout: FigureLayout
 ) -> Figure:
-    envs = tables.grouped(results, lambda r: r.env)
+    envs = grouped(results, lambda r: r.env)
     figure, panels = _grid(list(envs), styles, layout, height=3.4)
     for axes, own in zip(panels, envs.values(), strict=True):
         axes.set_ylabel("test return")
@@ -91,17 +91,10 @@ def _by_env(
     return figure
 
 
-def _over_seeds(axes: Any, lines: Iterable[Line], style: dict[str, Any], band: bool, hold: bool = False) -> None:
-    """The IQM of the seeds' lines, as far as any has come. With `hold`, one that has ended keeps its last value."""
-    lines = [(x, y) for x, y in lines if len(x)]
-    if not lines:
-        return
-    grid = np.unique(np.concatenate([x for x, _ in lines]))
-    values = np.array([np.interp(grid, x, y, math.nan, None if hold else math.nan) for x, y in lines]).T
-    known = [row[~np.isnan(row)] for row in values]
-    axes.plot(grid, [iqm([row]) for row in known], markevery=max(1, len(grid) // 10), **style)
-    if band:
-        axes.fill_between(grid, [*map(min, known)], [*map(max, known)], color=style["color"], alpha=0.15, linewidth=0)
+def _draw(axes: Any, curve: Curve | None, style: dict[str, Any]) -> None:
+    if curve is not None:
+        axes.plot(curve.x, curve.iqm, markevery=max(1, len(curve.x) // 10), **style)
+        axes.fill_between(curve.x, curve.low, curve.high, color=style["color"], alpha=0.15, linewidth=0)
 
 
 def _label_steps(axes: Any) -> None:
@@ -111,18 +104,18 @@ def _label_steps(axes: Any) -> None:
 
 
 def curves(results: list[StoredRun], against: str, column: str, layout: FigureLayout) -> Figure:
-    """A column of the tests against "steps" or "seconds", with a line for each arm."""
+    """A column of the tests against "steps" or "minutes", with a line for each arm."""
     styles = _styles(result.arm for result in results)
-    in_time = against == "seconds"
 
     def draw(axes: Any, own: list[StoredRun]) -> None:
-        arms = tables.grouped(own, lambda r: r.arm)
-        for arm, runs in arms.items():
-            points = [series(run.metrics, column, against) for run in runs]
-            lines = [(x / 60 if in_time else x, y) for x, y in points]
-            _over_seeds(axes, lines, styles[arm], band=len(arms) <= _MOST_BANDS, hold=in_time)
-        axes.set(xlabel="minutes", ylabel=column.replace("_", " "))
-        if not in_time:
+        for arm, runs in grouped(own, lambda r: r.arm).items():
+            _draw(axes, of_arm(runs, column, against), styles[arm])
+        baselines = [value for run in own if not math.isnan(value := run.tested("baseline_return"))]
+        if baselines and column == "test_return":
+            axes.axhline(np.mean(baselines), color="#777777", linestyle="-.", linewidth=0.9)
+            axes.annotate("baseline", (0.01, np.mean(baselines)), xycoords=("axes fraction", "data"), va="bottom")
+        axes.set(xlabel=time_unit(own), ylabel=column.replace("_", " "))
+        if against == "steps":
             _label_steps(axes)
 
     return _by_env(results, styles, draw, layout)
@@ -130,18 +123,18 @@ def curves(results: list[StoredRun], against: str, column: str, layout: FigureLa
 
 def learners_and_champions(results: list[StoredRun], layout: FigureLayout) -> Figure | None:
     """A panel for each arm in each env. Those of an env share their scales."""
-    groups = tables.grouped(results, lambda r: (r.env, r.arm))
+    groups = grouped(results, lambda r: (r.env, r.arm))
     if len(groups) > _MOST_PANELS:
         return None
     several_envs = len({env for env, _ in groups}) > 1
-    titles = [f"{env}, {arm}" if several_envs else arm for env, arm in groups]
+    titles = [f"{env}, {in_words(arm)}" if several_envs else in_words(arm) for env, arm in groups]
     figure, panels = _grid(titles, {"champion": _CHAMPION, "learner": _LEARNER}, layout, height=2.4)
     first_of_env: dict[str, Any] = {}
     for axes, ((env, _), runs) in zip(panels, groups.items(), strict=True):
         if first_of_env.setdefault(env, axes) is not axes:
             axes.sharey(first_of_env[env])
-        _over_seeds(axes, (series(run.metrics, "test_return") for run in runs), _CHAMPION, band=True)
-        _over_seeds(axes, map(_learner_line, runs), _LEARNER, band=False)
+        _draw(axes, of_arm(runs, "test_return"), _CHAMPION)
+        _draw(axes, over_seeds(map(_learner_line, drawn(runs)[0]), have_ended=False), _LEARNER)
         axes.set_ylabel("return")
         _label_steps(axes)
     return figure
@@ -169,21 +162,16 @@ def population_sizes(results: list[StoredRun], layout: FigureLayout) -> Figure |
     styles, sizes = _styles(map(family, done)), sorted({result.pop_size for result in done})
 
     def draw(axes: Any, own: list[StoredRun]) -> None:
-        for name, runs in tables.grouped(own, family).items():
-            by_size = dict(sorted(tables.grouped(runs, lambda r: sizes.index(r.pop_size)).items()))
+        for name, runs in grouped(own, family).items():
+            by_size = dict(sorted(grouped(runs, lambda r: sizes.index(r.pop_size)).items()))
             estimates = np.array([tables.estimate([np.array([r.score for r in seeds])]) for seeds in by_size.values()])
             axes.plot(list(by_size), estimates[:, 0], **styles[name])
             axes.vlines(list(by_size), estimates[:, 1], estimates[:, 2], color=styles[name]["color"])
-            axes.scatter(
-                [sizes.index(r.pop_size) + 0.08 for r in runs],
-                [r.score for r in runs],
-                10,
-                styles[name]["color"],
-                alpha=0.4,
-            )
+            places, scores = zip(*((sizes.index(r.pop_size), r.score) for r in runs), strict=True)
+            axes.scatter(places, scores, 14, facecolors="none", edgecolors=styles[name]["color"], alpha=0.6)
         shares = {
             size: np.mean([r.population_share for r in seeds])
-            for size, seeds in tables.grouped(own, lambda r: r.pop_size).items()
+            for size, seeds in grouped(own, lambda r: r.pop_size).items()
         }
         axes.set_xticks(
             range(len(sizes)), [f"{size}\n{shares[size]:.0%}" if size in shares else size for size in sizes]
@@ -201,7 +189,7 @@ def intervals(estimates: dict[str, Estimate], unit: str, arms: Sequence[str], la
             axes.barh(k, high - low, 0.5, low, color=styles[arm]["color"], alpha=0.5)
         axes.vlines(value, k - 0.25, k + 0.25, color="black")
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(estimates)), [textwrap.fill(arm, int(6 * layout.width)) for arm in estimates])
+    axes.set_yticks(range(len(estimates)), [textwrap.fill(in_words(arm), int(6 * layout.width)) for arm in estimates])
     axes.invert_yaxis()
     return figure
 
@@ -230,7 +218,7 @@ def one_run(result: StoredRun, layout: FigureLayout) -> Figure:
         axes["B"].bar_label(bars, [f" {own}" for own in wins.values()])
         axes["B"].set(xlabel="children that beat their parents (%)", xlim=(0, 135), xticks=range(0, 101, 25))
     if fates:
-        axes["C"].bar(names := ["elite", "selected", "dropped"], [fates[name] for name in names], color="#E69F00")
+        axes["C"].bar(FATES, [fates[name] for name in FATES], color="#E69F00")
         axes["C"].set(xlabel="what became of the injected learner", ylabel="generations")
         axes["C"].yaxis.set_major_locator(MaxNLocator(integer=True))
     return figure

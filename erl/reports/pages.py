@@ -1,4 +1,4 @@
-"""A report as Markdown, and as one HTML page that needs no other file."""
+"""A report as Markdown, as one HTML page that needs no other file, and its tables as LaTeX."""
 
 import base64
 import re
@@ -32,6 +32,11 @@ td.long { white-space: normal; min-width: 10em }
 img { max-width: 100% }
 @media (max-width: 600px) { h1 { font-size: 1.1rem } table { font-size: 12px } th, td { padding-right: .6rem } }
 """
+_IN_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+)
 _LONG = 24  # characters in a cell
 
 
@@ -57,6 +62,20 @@ def markdown(opening: Opening, tables: Iterable[ReportTable]) -> str:
     commands = "".join(f"    {text}\n" for command in opening.commands for text in command.splitlines())
     facts = f"Budget: {plain(opening.budget)}.\n\nVersions: {plain(opening.versions)}.\n"
     return "\n".join([f"**{plain(opening.conclusion)}**\n", commands, facts, *map(section, tables)])
+
+
+def latex(tables: Iterable[ReportTable]) -> str:
+    """A `tabular` for each, which needs the package booktabs."""
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join("{" + cell.translate(_IN_LATEX) + "}" for cell in cells) + r" \\"
+
+    def tabular(table: ReportTable) -> str:
+        opening = [f"% {table.title}", rf"\begin{{tabular}}{{{'l' * len(table.header)}}}", r"\toprule"]
+        body = [line(table.header), r"\midrule", *map(line, table.rows)]
+        return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}", ""])
+
+    return "\n".join(map(tabular, tables))
 
 
 def html(title: str, opening: Opening, parts: Iterable[ReportTable | Picture]) -> str:

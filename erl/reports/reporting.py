@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from erl.config.study import env_label
 from erl.errors import ErlError
-from erl.reports import pages, tables
+from erl.reports import curves, pages, tables
 from erl.reports.conclusion import opening
-from erl.reports.results import MANIFEST, StoredRun, load_results, read_cpu_seconds, read_manifest, varying
+from erl.reports.results import MANIFEST, StoredRun, load_results, read_manifest, varying
 from erl.reports.statistics import Estimate
 from erl.reports.tables import ReportTable
 from erl.runs import verdict
@@ -25,8 +25,17 @@ from erl.runs.files.table import to_csv
 from erl.storage import write_atomically, writing
 from erl.system.paths import PathLike, check_writable, user_path
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_SINGLE_RUNS = 6
-_SIGNATURES = {"results.csv": b"env,arm,pop_size,", "report.md": b"## Test return", "report.html": b"<h2>Test return<"}
+_SIGNATURES = {
+    "results.csv": b"env,arm,pop_size,",
+    "curves.csv": b"env,arm,against,",
+    "table.tex": b"% Test return",
+    "report.md": b"## Test return",
+    "report.html": b"<h2>Test return<",
+}
 """What each of a report's files holds, and someone else's of that name doesn't."""
 _CHECKSUMS = "figures/.checksums.json"
 _MOVE_IT = "Move or rename it, or choose another --out."
@@ -43,6 +52,8 @@ class Report:
     """results.csv: one for each run."""
     conclusion: str
     """The sentence that the report opens with."""
+    figures: dict[str, "Figure"]
+    """Matplotlib's, by the names of their files, to restyle and save again."""
     _tables: list[ReportTable]
 
     def __repr__(self) -> str:
@@ -70,12 +81,14 @@ def report(*folders: PathLike, out: PathLike | None = None) -> Report:
 
     estimates, unit = tables.aggregate(tables.finished_scores(results), scale)
     first = opening(results, estimates, [str(command) for manifest in manifests for command in manifest["commands"]])
-    parts = _parts(results, estimates, unit, target / "figures")
+    parts, figures = _parts(results, estimates, unit, target / "figures")
     shown = [part for part in parts if isinstance(part, ReportTable)]
     title = ", ".join(path.resolve().name for path in paths)
+    _write(target / "curves.csv", to_csv(curves.rows(results)))
+    _write(target / "table.tex", pages.latex(shown))
     _write(target / "report.md", pages.markdown(first, shown))
     _write(target / "report.html", pages.html(title, first, [*parts, tables.runs_table(results, target)]))
-    return Report(target, rows, first.conclusion, shown)
+    return Report(target, rows, first.conclusion, figures, shown)
 
 
 def _checksums(folder: Path) -> dict[str, list[int]]:
@@ -135,7 +148,7 @@ def _row(result: StoredRun, keys: list[str], target: Path) -> dict[str, Any]:
         "population_steps": count("population_steps"),
         "population_share": round(result.population_share, 4),
         "generations": count("generation"),
-        "cpu_seconds": read_cpu_seconds(result.path),
+        "cpu_seconds": result.cpu_seconds,
         "seconds": result.summary.get("seconds", math.nan),
         "test_return": result.score,
         "broken_test_episodes": result.summary.get("broken_test_episodes"),
@@ -149,19 +162,23 @@ def _row(result: StoredRun, keys: list[str], target: Path) -> dict[str, Any]:
 
 def _parts(
     results: list[StoredRun], estimates: dict[str, Estimate], unit: str, folder: Path
-) -> list[ReportTable | pages.Picture]:
+) -> tuple[list[ReportTable | pages.Picture], dict[str, "Figure"]]:
     import matplotlib  # here: it is slow to load, and a study's workers don't need it
 
     from erl.reports import figures
 
     def add(name: str, title: str, note: str, draw: Callable[[figures.FigureLayout], Any]) -> None:
         if (figure := draw(figures.PAGE)) is not None:
+            drawn[name] = figure
             write_atomically(folder / f"{name}.pdf", figures.render(figure, "pdf"))
             write_atomically(folder / f"{name}.png", png := figures.render(figure, "png"))
             parts.append(pages.Picture(title, note, png, figures.render(draw(figures.PHONE), "png")))
 
     parts: list[ReportTable | pages.Picture] = [tables.returns_table(results), tables.trouble_table(results)]
-    parts += [tables.yardsticks_table(results), tables.evolution_table(results), tables.repertoires_table(results)]
+    parts += [tables.speed_table(results), tables.yardsticks_table(results), tables.baseline_table(results)]
+    parts += [tables.evolution_table(results), tables.operators_table(results), tables.injection_table(results)]
+    parts.append(tables.repertoires_table(results))
+    drawn: dict[str, Figure] = {}
     parts += [tables.aggregate_table(estimates, unit)] * (unit != "test return")
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -170,19 +187,19 @@ def _parts(
             arms = [result.arm for result in results]
             add("iqm", "Interquartile means", f"{bars}.", partial(figures.intervals, estimates, unit, arms))
         sizes = partial(figures.population_sizes, results)
-        add("population_size", "Return against population size", f"{bars}, and each seed.", sizes)
-        band = "Each arm's IQM; with up to three arms, over the range of its seeds."
+        add("population_size", "Return against population size", f"{bars}, and a ring for each seed.", sizes)
+        band = "Each arm's IQM and its 95% interval. Every point rests on all of the arm's finished seeds."
         add("steps", "Return against steps", band, partial(figures.curves, results, "steps", "test_return"))
         if not math.isnan(tables.mean_success(results)):
             add("success", "Success against steps", band, partial(figures.curves, results, "steps", "success_rate"))
-        note = "The champion's tests over the range of the seeds, and the learner's own episodes without noise."
+        note = "The champion's tests, and the learner's own episodes without noise, with their 95% intervals."
         add("arms", "The learner beside the champion", note, partial(figures.learners_and_champions, results))
-        add("time", "Return against time", band, partial(figures.curves, results, "seconds", "test_return"))
-        parts.append(tables.comparison_table(tables.finished_scores(results)))
+        add("time", "Return against time", band, partial(figures.curves, results, "minutes", "test_return"))
+        parts.append(tables.comparison_table(tables.measures(results)))
         singles = [result for result in results if not result.planned_steps or len(results) == 1]
         for k, result in enumerate(singles if len(singles) <= _MOST_SINGLE_RUNS else []):
             name = f"run-{k + 1}" if len(singles) > 1 else "run"
             note = f"Training returns, and what paid off: {verdict.caption(result.summary)}."
             add(name, f"Inside {result.path.resolve().name}", note, partial(figures.one_run, result))
             parts.append(tables.ancestry_table(result))
-    return [part for part in parts if not isinstance(part, ReportTable) or part.rows]
+    return [part for part in parts if not isinstance(part, ReportTable) or part.rows], drawn

@@ -3,7 +3,8 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -124,9 +125,30 @@ class StoredRun:
         values = (number(row.get(column)) for row in reversed(self.metrics))
         return next((value for value in values if not math.isnan(value)), number(self.summary.get(column)))
 
+    @cached_property
+    def cpu_seconds(self) -> float:
+        """Only a study measures them."""
+        return read_cpu_seconds(self.path)
+
+    @property
+    def minutes(self) -> float:
+        """Of CPU time where that is known."""
+        return (self.latest("seconds") if math.isnan(self.cpu_seconds) else self.cpu_seconds) / 60
+
     @property
     def population_share(self) -> float:
         return self.latest("population_steps") / (self.latest("steps") or math.nan)
+
+
+def grouped(results: Iterable[StoredRun], key: Callable[[StoredRun], Any]) -> dict[Any, list[StoredRun]]:
+    groups: dict[Any, list[StoredRun]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def time_unit(results: Iterable[StoredRun]) -> str:
+    return "minutes" if any(math.isnan(r.cpu_seconds) for r in results if r.metrics) else "CPU minutes"
 
 
 def _read_run(folder: Path) -> StoredRun:
@@ -196,3 +218,10 @@ def _name_arms(results: list[StoredRun]) -> None:
                 name = result.path.resolve().name
                 first[result.arm] = f"{name} ({len(first) + 1})" if name in first.values() else name
             result.arm = first[result.arm]
+
+
+def in_words(arm: str) -> str:
+    """For a legend: `pop_size=10, learner.gamma=0.9` is "population of 10, learner gamma 0.9"."""
+    arm = re.sub(r"\bpop_size=0\b", "learner alone", arm)
+    arm = re.sub(r"\bpop_size=(?=\d)", "population of ", arm)
+    return re.sub(r"([\w.]+)=", lambda key: re.sub("[._]", " ", key[1].removeprefix("env_kwargs.")) + " ", arm)

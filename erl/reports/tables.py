@@ -3,13 +3,15 @@
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from erl.reports.results import StoredRun
+from erl.reports import curves
+from erl.reports.results import StoredRun, grouped, time_unit
 from erl.reports.statistics import Estimate, bootstrap, iqm, p_value, probability_of_improvement
 from erl.runs import verdict
 from erl.runs.files.table import figure, number, read_table
@@ -17,6 +19,7 @@ from erl.runs.files.table import figure, number, read_table
 FEWEST_FOR_INTERVAL, FEWEST_TO_TELL, _MOST_COMPARED = 3, 5, 12
 _RISK = 0.05
 BETTER, TOO_FEW = "better", "too few seeds to tell"
+FINAL, AREA, SOONER = "test return", "area under the curve", "steps to the threshold"
 Scores = dict[str, dict[str, np.ndarray]]
 """By arm, then by env: the finished seeds' returns."""
 
@@ -30,18 +33,26 @@ class ReportTable(NamedTuple):
     """By row and column, the relative path that a cell leads to."""
 
 
-def grouped(results: Iterable[StoredRun], key: Callable[[StoredRun], Any]) -> dict[Any, list[StoredRun]]:
-    groups: dict[Any, list[StoredRun]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
-    return groups
-
-
-def finished_scores(results: list[StoredRun]) -> Scores:
+def finished_scores(results: list[StoredRun], measure: Callable[[StoredRun], float] = lambda run: run.score) -> Scores:
     arms = grouped((result for result in results if not math.isnan(result.score)), lambda r: r.arm)
     return {
-        arm: {env: np.array([r.score for r in own]) for env, own in grouped(runs, lambda r: r.env).items()}
+        arm: {env: np.array(list(map(measure, own))) for env, own in grouped(runs, lambda r: r.env).items()}
         for arm, runs in arms.items()
+    }
+
+
+def thresholds(results: list[StoredRun]) -> dict[str, float]:
+    envs = grouped((result for result in results if not math.isnan(result.score)), lambda r: r.env)
+    return {env: curves.threshold(runs) for env, runs in envs.items()}
+
+
+def measures(results: list[StoredRun]) -> dict[str, Scores]:
+    """What arms are compared by. More is better in each."""
+    goals = thresholds(results)
+    return {
+        FINAL: finished_scores(results),
+        AREA: finished_scores(results, curves.area),
+        SOONER: finished_scores(results, lambda run: 1 / max(1, curves.steps_to(run, goals[run.env]))),
     }
 
 
@@ -82,16 +93,31 @@ def returns_table(results: list[StoredRun]) -> ReportTable:
         cost = [
             _percent(share),
             figure(_mean(run.latest("generation") for run in done or runs)),
-            figure(_mean(run.latest("seconds") / 60 for run in done or runs)),
+            figure(_mean(run.minutes for run in done or runs)),
         ]
         success = [_percent(mean_success(done))] * has_success
         rows.append([env, arm, f"{len(done)}/{len(runs)}", *middle, *success, *cost])
     header = ["env", "arm", "finished", "IQM", "95% interval", "median"]
-    header += ["success rate"] * has_success + ["population's steps", "generations", "minutes"]
+    header += ["success rate"] * has_success + ["population's steps", "generations", time_unit(results)]
     note = "IQM is the mean of the middle half of the finished seeds. Intervals are bootstrapped."
     if len({result.env for result in results}) == 1:  # a column less, for a narrow screen
         return ReportTable("Test return", header[1:], [row[1:] for row in rows], f"In {results[0].env}. {note}")
     return ReportTable("Test return", header, rows, note)
+
+
+def speed_table(results: list[StoredRun]) -> ReportTable:
+    rows, goals = [], thresholds(results)
+    finished = (result for result in results if not math.isnan(result.score))
+    for (env, arm), runs in grouped(finished, lambda r: (r.env, r.arm)).items():
+        area = estimate([np.array([curves.area(run) for run in runs])])
+        steps = [curves.steps_to(run, goals[env]) for run in runs]
+        median = figure(float(np.median(steps))) if np.median(steps) < math.inf else "-"
+        reached = verdict.Share(int(np.isfinite(steps).sum()), len(steps))
+        rows.append([env, arm, figure(area.value), _interval(area), figure(goals[env]), str(reached), median])
+    header = ["env", "arm", "area's IQM", "95% interval", "threshold", "reached by", "median steps"]
+    note = "The area under a run's curve is its mean test return over its steps. "
+    note += "The threshold is the return at which the env counts as solved, or else the weakest arm's median."
+    return ReportTable("How soon they learn", header, rows, note)
 
 
 def repertoires_table(results: list[StoredRun]) -> ReportTable:
@@ -151,18 +177,19 @@ def compare(scores: Scores, first: str, second: str) -> tuple[Estimate, str]:
     return probability, BETTER if probability.value > 0.5 else "worse"
 
 
-def comparison_table(scores: Scores) -> ReportTable:
-    rows, pairs = [], itertools.combinations(scores, 2)
+def comparison_table(by_measure: Mapping[str, Scores]) -> ReportTable:
+    rows, scores = [], by_measure[FINAL]
+    pairs = itertools.combinations(scores, 2)
     for second, first in itertools.islice(pairs, len(scores) - 1) if len(scores) > _MOST_COMPARED else pairs:
-        if scores[first].keys() & scores[second].keys():
-            probability, outcome = compare(scores, first, second)
+        for measure, own in by_measure.items() if scores[first].keys() & scores[second].keys() else ():
+            probability, outcome = compare(own, first, second)
             interval = "-" if math.isnan(probability.low) else _interval(probability)
-            rows.append([first, second, f"{probability.value:.2f}", interval, outcome])
+            rows.append([first, second, measure, f"{probability.value:.2f}", interval, outcome])
     note = "The probability that a run of one arm beats a run of the other. "
     note += f"A verdict takes {FEWEST_TO_TELL} runs an arm, and {FEWEST_FOR_INTERVAL} in each env. "
     note += "It allows for the number of pairs, so more arms need more seeds."
     return ReportTable(
-        "Probability of improvement", ["arm", "against", "probability", "95% interval", "verdict"], rows, note
+        "Probability of improvement", ["arm", "against", "by", "probability", "95% interval", "verdict"], rows, note
     )
 
 
@@ -174,7 +201,10 @@ def trouble_table(results: list[StoredRun]) -> ReportTable:
     ]
     header = ["env", "arm", "seed", "status", "steps", "latest test", "error"]
     return ReportTable(
-        "Runs that have not finished", header, rows, "They are in the curves, and not in the statistics."
+        "Runs that have not finished",
+        header,
+        rows,
+        "They are in no statistic, and in a curve only until one of their arm's runs has finished.",
     )
 
 
@@ -217,6 +247,42 @@ def evolution_table(results: list[StoredRun]) -> ReportTable:
         "Saved policies: those made by the population."
     )
     return ReportTable("What evolution did", header, rows, note)
+
+
+def operators_table(results: list[StoredRun]) -> ReportTable:
+    rows = []
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        for name, share in verdict.operator_wins([row for run in runs for row in run.generations]).items():
+            if share.total:
+                rows.append([env, arm, name, str(share), _percent(share.hits / share.total)])
+    note = "Over all seeds: each operator's children that beat their parents."
+    return ReportTable("Operators", ["env", "arm", "operator", "successes", "rate"], rows, note)
+
+
+def injection_table(results: list[StoredRun]) -> ReportTable:
+    """Table 1 of Khadka and Tumer (2018)."""
+    rows = []
+    for (env, arm), runs in grouped(results, lambda r: (r.env, r.arm)).items():
+        of_seeds = (Counter(row["injected"] for row in run.generations if row.get("injected")) for run in runs)
+        shares = np.array([[100 * own[fate] / own.total() for fate in verdict.FATES] for own in of_seeds if own])
+        if len(shares):
+            rows.append([env, arm, str(len(shares)), *map(_with_spread, shares.T)])
+    note = "In per cent of the generations that it was injected into: the mean and standard deviation over seeds."
+    return ReportTable("The injected actor", ["env", "arm", "seeds", *verdict.FATES], rows, note)
+
+
+def _with_spread(values: np.ndarray) -> str:
+    return f"{values.mean():.0f} ± {values.std(ddof=1):.0f}" if len(values) > 1 else f"{values.mean():.0f}"
+
+
+def baseline_table(results: list[StoredRun]) -> ReportTable:
+    rows = []
+    compared = (result for result in results if not math.isnan(result.tested("baseline_return")))
+    for (env, arm), runs in grouped(compared, lambda r: (r.env, r.arm)).items():
+        lead = verdict.lead_over_baseline([run.summary for run in runs])
+        rows.append([env, arm, figure(_mean(run.tested("baseline_return") for run in runs)), lead])
+    note = "The baseline played each test's seeds. The standard error is over the runs, or over one run's episodes."
+    return ReportTable("Beside the baseline", ["env", "arm", "baseline's return", "policy's lead"], rows, note)
 
 
 def ancestry_table(result: StoredRun) -> ReportTable:

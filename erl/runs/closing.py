@@ -12,6 +12,7 @@ from erl import seeds
 from erl.collect.rollouts import Rollouts
 from erl.play import FIXED, RANDOM, Batch, Job, Played, Result, success_rate
 from erl.policy.repertoire import Repertoire
+from erl.runs.baseline import baseline_returns
 from erl.runs.elites import play_elites
 from erl.training.duel import Contender, Score
 from erl.training.evaluation import champion_of
@@ -36,6 +37,8 @@ class Test(NamedTuple):
     """Its coverage and QD score. Only a run's last test has these two."""
     games: Mapping[str, Mapping[str, int]] = MappingProxyType({})
     """By the kind of opponent: the wins, draws and losses of all the trained sides."""
+    baseline: Sequence[float] = ()
+    """Its returns on the same seeds, in a run's last test."""
 
 
 UNTESTED = Test({}, None)
@@ -110,7 +113,9 @@ class Examiner:
         for fault in [result.fault for _, result in games if result.fault][:1]:
             log.warning("In a test, %s. Such an episode counts as the test's worst.", fault)
         repertoire, metrics = play_elites(training, self._player(deadline)) if self.is_last else (None, {})
-        return Test(returns, success_rate(result for _, result in games), repertoire, metrics, self._outcomes(games))
+        baseline = baseline_returns(training, self.rollouts, len(games), deadline) if self.is_last else []
+        successes = success_rate(result for _, result in games)
+        return Test(returns, successes, repertoire, metrics, self._outcomes(games), baseline)
 
     def _test_seat(self, seat: int, champion: Contender, deadline: float) -> list[tuple[Job, Result]]:
         config, league, side = self.training.config, self.training.league, self.training.blueprint.side_of_seat[seat]

@@ -1,16 +1,15 @@
-"""`erl.evaluate`: play a policy, a run or any PyTorch module in an env."""
+"""`erl.evaluate`: play a policy, a run, any PyTorch module or a controller in an env."""
 
 import os
 from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any
 
-from torch import nn
-
 from erl.envs.source import EnvSource
 from erl.envs.wrappers.configured import as_entries
 from erl.errors import ErlError
-from erl.policy.evaluation import agents_of, evaluate_module, staged
+from erl.policy.controllers import is_controller
+from erl.policy.evaluation import agents_of, evaluate_other, staged
 from erl.policy.module import PolicyModule
 from erl.policy.policy import Policy
 from erl.policy.policy_file import ActionDistribution
@@ -19,7 +18,7 @@ from erl.system.paths import user_path
 
 
 def evaluate(
-    policy: Policy | nn.Module | str | os.PathLike[str],
+    policy: Any,
     env: Any = None,
     episodes: int = 10,
     seed: int = 0,
@@ -35,6 +34,7 @@ def evaluate(
     """The returns of episodes with the seeds `seed`, `seed + 1`, ...
 
     `policy` may also be a run's path, or a torch module that maps batches of raw observations to the env's actions.
+    Or it is a controller: a function of one observation, or an object with `act`, whose `reset` begins each episode.
     `env` is anything that `train` takes; by default the env that the policy was trained in. A return is the summed
     reward of the agents of `side`, by default the first that `opponents` leaves. That gives sides to others: each to a
     function of an observation, a policy, a run or "random". `random_sides` is short for the last.
@@ -55,11 +55,13 @@ def evaluate(
     given = dict(opponents or {})
     opponents = dict.fromkeys(random_sides, "random") | given
     seeds = range(seed, seed + episodes)
-    if isinstance(policy, nn.Module) and type(policy) is not PolicyModule:
+    if is_controller(policy) and type(policy) not in (Policy, PolicyModule):
         if env is None or opponents:
-            raise ErlError('a module needs an env, and plays all of its agents: erl.evaluate(module, "Hopper-v5").')
+            raise ErlError(
+                'a module or a controller needs an env, and plays all of its agents: erl.evaluate(it, "Hopper-v5").'
+            )
         source = EnvSource(env, env_kwargs or {}, wrappers=as_entries(wrappers))
-        return evaluate_module(policy, source, seeds, side, max_episode_steps)
+        return evaluate_other(policy, source, seeds, side, max_episode_steps)
     if isinstance(policy, str | os.PathLike):
         policy, env = open_policy(user_path(policy, "the policy"), trust, env=env, needs_env=True)
     policy = _as_policy(policy)
@@ -82,5 +84,5 @@ def _as_policy(given: Any) -> Policy:
         return Policy(given.fresh_network(), given.env_facts, (), ActionDistribution(scale, scale is not None))
     raise ErlError(
         f"a {type(given).__name__} can't be evaluated. "
-        "Give a policy from erl.load_policy or run.policy, a run's path, or a torch module."
+        "Give a policy from erl.load_policy or run.policy, a run's path, a torch module or a function."
     )

@@ -14,7 +14,7 @@ from erl.envs.codec import privileged
 from erl.envs.numbers import MOST_NAMES
 from erl.envs.wrappers import configured as wrappers
 from erl.nets.team import TeamNetwork
-from erl.policy import onnx_model, policy_file
+from erl.policy import onnx_model, policy_file, source
 from erl.policy.policy import Policy
 from erl.runs import verdict
 from erl.runs.closing import Choice, Test
@@ -156,7 +156,9 @@ def write_policy(policy: Policy, folder: Path) -> None:
             return
         except Exception as error:  # such as an onnx that the old protobuf of Unity's own package can't load
             log.warning("No %s was written: %s", onnx_model.NAME, error)
-    for model in [*folder.glob(onnx_model.NAME), *folder.glob("policy-*.onnx")] if before != path.read_bytes() else ():
+    sources = (file for file in map(folder.joinpath, ["policy.h", "policy.py"]) if source.is_exported(file))
+    models = [*folder.glob(onnx_model.NAME), *folder.glob("policy-*.onnx"), *sources]
+    for model in models if before != path.read_bytes() else ():
         files.replace(model, model.with_name(f"earlier-{model.name}"))
 
 
@@ -176,6 +178,7 @@ def summarise(training: Training, choice: Choice, status: str, seconds: float, t
         "test_returns": first,
         "broken_test_episodes": int(np.isnan(first).sum()),
         **_known(success_rate=test.success_rate),
+        **({"baseline_return": mean_return(test.baseline), "baseline_returns": test.baseline} if test.baseline else {}),
         **test.repertoire_metrics,
         **({"sides": sides} if len(sides) > 1 else {}),
         **({"games": dict(test.games)} if test.games else {}),

@@ -104,3 +104,13 @@ def open_policy(
     if needs_env and env is None and not trust:
         check_trusted([run.config.env], path)
     return run.elite(behavior), run.config.env
+
+
+def baseline_of(path: Path, trust: bool) -> Any:
+    """The one that a run's config names. None for a policy file."""
+    if not path.is_dir() or not Folder(path).has_config:
+        return None
+    baseline = load_run(path).config.baseline
+    if not trust:
+        check_trusted([baseline], path)
+    return baseline

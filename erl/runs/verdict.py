@@ -15,6 +15,8 @@ from erl.training.training import Training
 Rows = Sequence[Mapping[str, str]]
 MAKERS = {"learner": "the learner", "population": "the population", "island": "the population's island"}
 YARDSTICKS = {"random_return": "random play scores", "reward_threshold": "the env counts as solved at"}
+FATES = ["elite", "selected", "dropped"]
+"""Of an injected actor."""
 _PARTS, _LAST_PARTS, _NEARLY = 10, 3, 0.95
 
 _OPPONENTS = {"random": "random play", "pool": "past champions", "opponents": "the fixed opponents"}
@@ -53,6 +55,25 @@ def with_error(returns: Sequence[float | None], mean: float) -> str:
     sound = [value for value in returns if value is not None and not math.isnan(value)]
     error = f" ± {figure(stdev(sound) / math.sqrt(len(sound)))}" if len(sound) > 1 else ""
     return f"{figure(mean)}{error} (standard error, {len(sound)} fresh episode{'s' * (len(sound) != 1)})"
+
+
+def lead_over_baseline(summaries: Sequence[Mapping[str, Any]]) -> str:
+    """The mean difference on the same seeds, with its standard error: over the runs, or over one run's episodes."""
+    of_runs = []
+    for summary in summaries:
+        pairs = zip(summary["test_returns"], summary["baseline_returns"], strict=False)
+        of_runs.append([ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None])
+    leads = of_runs[0] if len(of_runs) == 1 else [float(np.mean(own)) for own in of_runs if own]
+    error = f" ± {figure(stdev(leads) / math.sqrt(len(leads)))}" if len(leads) > 1 else ""
+    return f"{figure(float(np.mean(leads)))}{error}" if leads else "-"
+
+
+def baseline_words(summary: Mapping[str, Any]) -> str:
+    """Or nothing."""
+    if summary.get("baseline_return") is None:
+        return ""
+    lead = lead_over_baseline([summary])
+    return f"Baseline: {figure(summary['baseline_return'])}. The policy's return less that, seed by seed: {lead}"
 
 
 def yardsticks(summary: Mapping[str, Any]) -> str:
@@ -158,6 +179,8 @@ def _test_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         if own.get("test_return") is not None:
             whose = f" of {side}" if side else ""
             yield f"Test return{whose}: {with_error(own['test_returns'], own['test_return'])}"
+    if words := baseline_words(summary):
+        yield words
     if words := yardsticks(summary):
         yield f"For comparison: {words}"
     for kind, games in summary.get("games", {}).items():

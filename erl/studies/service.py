@@ -9,6 +9,7 @@ from typing import Any
 from erl.config.schema import Config
 from erl.errors import EnvError, ErlError
 from erl.reports.results import add_cpu_seconds
+from erl.runs import clock
 from erl.runs.trainer import Trainer
 from erl.storage import write_atomically
 
@@ -37,7 +38,7 @@ class RunService:
 
     def run(self, config: Config, folder: Path, options: dict[str, Any], seconds: float | None = None) -> str | None:
         """Start or continue a run, for at most `seconds`. Returns what went wrong, if anything."""
-        began = time.process_time()
+        began = clock.cpu_seconds()
         try:
             with Trainer(config=config, out=folder, resume=True, workers=0, **options) as trainer:
                 if seconds is None:
@@ -53,7 +54,7 @@ class RunService:
         except Exception:
             return traceback.format_exc()
         finally:
-            add_cpu_seconds(folder, time.process_time() - began)
+            add_cpu_seconds(folder, clock.cpu_seconds() - began)
         return None
 
     def stretch(self, config: Config, files: Files, options: dict[str, Any]) -> tuple[str | None, Files, list[str]]:

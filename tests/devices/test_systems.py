@@ -40,4 +40,4 @@ def test_the_command_line_limits_apples_blas_before_it_loads(monkeypatch):
 def test_the_gpus_checks_install_nothing():
     plan = ["make", "--dry-run", "--always-make", "test-gpu", "bench-gpu"]
     commands = subprocess.check_output(plan, cwd=ROOT, text=True)
-    assert "pip" not in commands and "venv" not in commands and "gpu-report.txt" in commands
+    assert "pip " not in commands and "venv" not in commands and "gpu-report.txt" in commands

@@ -72,6 +72,11 @@ def test_an_opponent_with_a_second_argument_gets_its_mask():
     assert run.summary["test_return"] == 1
 
 
+def test_an_opponent_with_a_second_argument_gets_its_info():
+    run = train(NIM, steps=20, opponents={"x": lambda stones, info: int(info["stones"] < 4)})
+    assert run.summary["games"]["opponents"]
+
+
 def test_an_opponent_that_is_a_run_is_fixed_as_the_run_begins():
     train(NIM, steps=20, out="theirs")
     train(NIM, steps=400, out="ours", opponents={"o": "theirs"})

@@ -35,6 +35,8 @@ class Adapter:
     def __init__(self, env: Any, declared: EnvSpec, reading: Reading, numbers: Numbers) -> None:
         self.env, self.spec, self.numbers = env, reading.laid_out(declared), numbers
         self.codec = Codec(self.spec, declared)
+        self.infos: Sequence[Any] = [None] * len(self.spec.agents)
+        """A team's latest, by agent."""
         self.mask_method = own_method(env, "action_masks") if self.spec.mask else None
 
     def time_limit(self) -> int | None:
@@ -117,6 +119,9 @@ class Copies:
         if flaws:
             tick = tick._replace(flaw=np.array([flaws.pop(slot, Flaw.NONE) for slot in range(self.slots)]))
         return _with_news(tick, steps)
+
+    def info(self, slot: int, agent: int) -> Mapping[str, Any]:
+        return self.copies[slot].infos[agent] or {}
 
     def take_numbers(self) -> dict[str, float]:
         return self.copies[0].numbers.take()

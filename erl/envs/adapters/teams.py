@@ -102,7 +102,7 @@ class ParallelTeam(PettingZooTeam):
     def _report(self, observations: Any, infos: Any, going_on: list[bool], *outcome: Any) -> Step:
         keys, live = self.keys, getattr(self.env, "agents", self.keys)
         self._acting = [goes and key in live and key in observations for key, goes in zip(keys, going_on, strict=True)]
-        own = [infos.get(key) or {} for key in keys]
+        own = self.infos = [infos.get(key) or {} for key in keys]
         masked = self.with_masks(own) if any(self._acting) else own
         seen = self.codec.encode([observations.get(key) for key in keys], masked)
         # The first word on each counts: the team's, or else an agent's.
@@ -162,14 +162,15 @@ class TurnTeam(PettingZooTeam):
             return info
         masks, options = self.masks(), sum(self.spec.agents[self._mover].branches)
         if isinstance(masks, Mapping):
-            return {"action_mask": masks.get(key, masks)}
+            return {**(info or {}), "action_mask": masks.get(key, masks)}
         is_for_each = len(masks) == len(self.keys) and np.size(masks[self.declared_keys.index(key)]) == options > 1
-        return {"action_mask": masks[self.declared_keys.index(key)] if is_for_each else masks}
+        return {**(info or {}), "action_mask": masks[self.declared_keys.index(key)] if is_for_each else masks}
 
     def _report(self, news: Mapping[str, Any], seen: Any, info: Any, *outcome: Any) -> Step:
         acting = [i == self._mover for i in range(len(self.keys))]
         each = [seen if moves else None for moves in acting]
-        return Step(*self.codec.encode(each, [info] * len(acting)), news, acting, *outcome)
+        self.infos = [info] * len(acting)
+        return Step(*self.codec.encode(each, self.infos), news, acting, *outcome)
 
 
 class ListTeam(Team):
@@ -208,6 +209,7 @@ class ListTeam(Team):
         shared = info if isinstance(info, Mapping) else {}
         own = [{"action_mask": mask} for mask in self._each(shared.get("action_mask"), "masks")]
         own = own if shared is info else list(self._each(info, "infos"))
+        self.infos = [shared] * len(own) if shared is info else own
         masked = self.with_masks(own) if self._acting.any() else own
         seen = self.codec.encode(self._each(observations, "observations"), masked)
         return Step(*seen, shared, self._acting.tolist(), *outcome)

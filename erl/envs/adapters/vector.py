@@ -173,6 +173,9 @@ class VectorSlots:
             unseen=unseen,
         )
 
+    def info(self, slot: int, agent: int) -> Mapping[str, Any]:
+        return {}
+
     def take_numbers(self) -> dict[str, float]:
         return self._numbers.take()
 

@@ -56,6 +56,9 @@ class UnitySlots:
         self.arenas.send({int(slot): actions[slot] for slot in np.flatnonzero(self._deciding)})
         return self._gather()
 
+    def info(self, slot: int, agent: int) -> Mapping[str, Any]:
+        return {}
+
     def take_numbers(self) -> dict[str, float]:
         return self.arenas.scene.take_stats()
 

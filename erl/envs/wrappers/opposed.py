@@ -9,8 +9,8 @@ from erl.envs.codec.team import Codec
 from erl.envs.interface import Slots, Tick, Wrapper
 from erl.errors import ErlError
 
-Act = Callable[[Any, np.ndarray], Any]
-"""From an agent's observation, in its own space, and its flat mask [options] to its action."""
+Act = Callable[[Any, Mapping[str, Any]], Any]
+"""From an agent's observation, in its own space, and its info to its action. Its flat mask is in the info."""
 Opponent = Callable[[str], Act]
 """Begins an episode as the agent of that name."""
 
@@ -52,7 +52,8 @@ class Opposed(Wrapper):
         )
         allowed, name = mask[spec.action_columns[agent]], spec.agents[agent].name
         choices = slice(spec.agents[agent].continuous, None)
-        chosen = act(seen, allowed[choices])
+        with_mask = {"action_mask": allowed[choices].astype(np.int8)} if spec.agents[agent].branches else {}
+        chosen = act(seen, {**self.info(slot, agent), **with_mask})
         try:
             action = self._codec.actions[agent].encode(chosen)
         except (LookupError, TypeError, ValueError):

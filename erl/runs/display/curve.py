@@ -18,7 +18,11 @@ _LINES: dict[str, dict[str, Any]] = {
     "test_return": {"label": "test return", "color": "black", "marker": "o", "linestyle": ""},
 }
 _RATING: dict[str, dict[str, Any]] = {"rating": {"label": "rating", "color": "#0072B2"}}
-_YARDSTICKS = {"random_return": ("random play", ":"), "reward_threshold": ("solved", "--")}
+_YARDSTICKS = {
+    "random_return": ("random play", ":"),
+    "reward_threshold": ("solved", "--"),
+    "baseline_return": ("baseline", "-."),
+}
 _COLOURS = {
     "learner": "#E69F00",
     "population": "#009E73",
@@ -102,7 +106,8 @@ def write_curve(folder: Path, title: str, summary: dict[str, Any]) -> None:
     _plot_yardsticks(returns, summary)
     picture.suptitle(title, parse_math=False)
     returns.set_title(verdict.caption(summary), fontsize="medium")
-    picture.supxlabel("\n".join(verdict.evolution_words(read_table(folder / "generations.csv"))), fontsize="small")
+    notes = [verdict.baseline_words(summary), *verdict.evolution_words(read_table(folder / "generations.csv"))]
+    picture.supxlabel("\n".join(filter(None, notes)), fontsize="small")
     returns.set_xlabel("")
     _plot_holders(holders, read_table(folder / "champions.csv"), end=number(rows[-1]["steps"]) if rows else 0)
     _plot_shares(shares, rows)

@@ -1,7 +1,6 @@
 """Open a run: nothing in its folder changes until the env, the config and any checkpoint have all proved sound."""
 
 import logging
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,8 @@ from erl.errors import require
 from erl.policy.opponents import is_stored_policy
 from erl.policy.policy import Policy, load_policy
 from erl.replay.memory import row_bytes
-from erl.runs import resources
+from erl.runs import clock, resources
+from erl.runs.baseline import check_baseline
 from erl.runs.closing import UNTESTED, Choice, Test
 from erl.runs.files.checkpoint import Checkpoints
 from erl.runs.files.folder import EARLIER_POLICY, Folder, read_summary
@@ -56,7 +56,7 @@ class OpenRun(Stateful):
     """Whether the callback has yet to see the latest round."""
 
     def __init__(self, config: Config, folder: Folder, resuming: bool, options: Options, stack: ExitStack) -> None:
-        self.folder, self._options, self._started = folder, options, time.monotonic()
+        self.folder, self._options, self._started = folder, options, clock.seconds()
         self._check_folder(config, resuming, options, stack)
         has_checkpoint = resuming and folder.has_checkpoint
         self._envs, self.interests = stack.enter_context(ExitStack()), Interests()
@@ -106,6 +106,7 @@ class OpenRun(Stateful):
         training = build_training(config, facts, options.device, not has_checkpoint, start, self.rollouts.judge)
         for values in [*(lesson.set for lesson in config.curriculum), *(change.set_env for change in config.changes)]:
             check_env_values(values, training, self.rollouts)
+        check_baseline(training, self.rollouts)
         self.rollouts.env_values = lambda: training.curriculum.values
         resources.reserve_replay(training.replay, config)
         self.training, self.pace = training, Pace(self.rollouts.pool.size)
@@ -146,7 +147,7 @@ class OpenRun(Stateful):
     @property
     def seconds(self) -> float:
         """Over all of the run's invocations."""
-        return time.monotonic() - self._started
+        return clock.seconds() - self._started
 
     @property
     def standing(self) -> Choice:

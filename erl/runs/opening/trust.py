@@ -28,7 +28,7 @@ def code_of_run(config: Config) -> list[Any]:
     evolution = config.evolution
     operators = [entry["name"] for entry in (*evolution.mutations, *evolution.crossovers)]
     methods = [config.learner.method, getattr(config.learner, "critic_factory", None), evolution.method]
-    return [config.env, *code_of_policy(config), *operators, *methods, config.novelty.descriptor]
+    return [config.env, *code_of_policy(config), *operators, *methods, config.novelty.descriptor, config.baseline]
 
 
 def untrusted(references: Iterable[Any], folder: Path) -> list[str]:
