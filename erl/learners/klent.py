@@ -42,24 +42,26 @@ class KLENTConfig(EngineConfig):
     automatic: ClassVar[tuple[str, ...]] = ("mixed",)
 
     method: Function = "klent"
-    updates_per_step: Size = 1 / 32
+    updates_per_step: Size = 1 / 16
     """For each of the learner's steps."""
     batch_size: Positive = 128
     """Moves of each agent in each update."""
-    recent_steps: Positive = 4096
+    recent_steps: Positive = 16_384
     """It trains on so many of its latest moves."""
     lr: Ramp = Ramp.constant(1e-3)
     """Adam's rate."""
     alpha: Size = 0.3
     """The weight of the entropy, for returns with a standard deviation of 1."""
-    beta: Ramp = Ramp(start=0.1, end=2.0, steps=100_000)
-    """The weight of the divergence from the present policy. With a low one, mixed strategies go round in circles."""
+    beta: Size = 0.1
+    """The weight of the divergence from the present policy."""
     trace_decay: Fraction = 0.8
     """Lambda, from one of an agent's turns to its next."""
     mixed: bool = False
     """Whether good play against an opponent has to draw its moves. `auto` is true if the game hides anything."""
-    mixed_alpha: Ramp = Ramp(start=0.3, end=0.07, steps=100_000)
+    mixed_alpha: Ramp = Ramp(start=0.3, end=0.09, steps=100_000)
     """Takes the place of `alpha` there."""
+    mixed_beta: Ramp = Ramp(start=0.1, end=5.0, steps=100_000)
+    """Takes the place of `beta` there. With a low one, mixed strategies go round in circles."""
     value_hidden: Widths = (128, 128)
     """Widths of the hidden layers of Q."""
     averaging: Fraction = 0.125
@@ -74,8 +76,8 @@ class KLENTConfig(EngineConfig):
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.config.sub_policies > 1 or any(agent.continuous for agent in blueprint.spec.agents):
             raise ErlError("klent makes only discrete choices, with no sub-policies. Set learner.method to sac.")
-        if not min(self.beta.start, self.beta.end):
-            raise ErlError("learner.beta is 0, which would let the policy jump. Make it larger.")
+        if not min(self.beta, self.mixed_beta.start, self.mixed_beta.end):
+            raise ErlError("learner.beta or mixed_beta is 0, which would let the policy jump. Make it larger.")
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return "learner.method klent"
@@ -101,13 +103,19 @@ class Moves(NamedTuple):
 
 
 class KLENTNetworks(Networks):
-    """Beside each actor, a network that gives Q for each of its options."""
+    """Beside the actors, a network that gives Q for each option.
+
+    Agents with the same spaces share it, since what wins in one seat mostly wins in the other. It is told who asks.
+    """
 
     def __init__(self, team: TeamNetwork, config: KLENTConfig, seed: int) -> None:
         super().__init__(team)
-        blueprint = team.blueprint
+        blueprint, agents = team.blueprint, team.blueprint.spec.agents
+        first_alike = [next(k for k, other in enumerate(agents) if other.is_like(agent)) for agent in agents]
+        kinds = sorted(set(first_alike))
+        self.kind_of = [kinds.index(k) for k in first_alike]
+        widths = [[blueprint.features(agents[k]) + len(agents), *config.value_hidden, agents[k].action] for k in kinds]
         with flat.seeded(seed + 1):
-            widths = ([blueprint.features(agent), *config.value_hidden, agent.action] for agent in blueprint.actors)
             self.q = nn.ModuleList(mlp(own, "relu", layer_norm=True) for own in widths)
         self.add("q", self.q)
 
@@ -162,12 +170,17 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
     def update(self, replay: Experience, count: int) -> Metrics:
         memory, config = replay.memory, self.config
         if self._read_until < memory.next_id:
-            alpha = config.mixed_alpha.at(replay.steps) if self.is_mixed else config.alpha
-            new = self._read(memory, alpha, config.beta.at(replay.steps))
+            new = self._read(memory, *self._regularisers(replay.steps))
             self._recent = Moves(*map(np.concatenate, zip(self._recent, new, strict=True)))
             self._read_until = memory.next_id
         self._recent = self._recent.select(np.flatnonzero(self._recent.ids >= memory.oldest)[-config.recent_steps :])
         return super().update(replay, count) if len(self._recent.ids) else {}
+
+    def _regularisers(self, steps: int) -> tuple[float, float]:
+        """Alpha and beta."""
+        if self.is_mixed:
+            return self.config.mixed_alpha.at(steps), self.config.mixed_beta.at(steps)
+        return self.config.alpha, self.config.beta
 
     def _read(self, replay: Replay, alpha: float, beta: float) -> Moves:
         """Its own new moves, and at first the warm-up's, with the targets that the networks give them now."""
@@ -200,7 +213,9 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
 
     def q_values(self, agent: int, features: Tensor) -> Tensor:
         """[B, the agent's action], from the team's features. Q sees what the actor does, and no more."""
-        return self.nets.q[self.blueprint.actor_of[agent]](features[:, self.blueprint.feature_columns[agent]])
+        who = torch.eye(len(self.agents), device=features.device)[agent].expand(len(features), -1)
+        seen = features[:, self.blueprint.feature_columns[agent]]
+        return self.nets.q[self.nets.kind_of[agent]](torch.cat([seen, who], dim=1))
 
     def schedules(self, replay: Replay, steps: int) -> KLENTSchedules:
         lr = self.config.lr.at(steps)

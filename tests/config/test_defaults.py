@@ -71,6 +71,6 @@ def test_a_run_from_an_old_policy_takes_the_actor_that_it_has():
 
 @pytest.mark.parametrize("key", ["evolution.trial_share", "learner.precision"])
 def test_an_auto_that_only_meant_the_default_is_read_in_a_stored_file_and_explained_in_a_new_one(key):
-    assert build_config({"format": 3, key: "auto"}).stored() == build_config().stored()
+    assert build_config({"format": 3, key: "auto"}).stored() == build_config({"format": 3}).stored()
     with pytest.raises(erl.ErlError, match="Drop it: `auto` only ever meant the default"):
         build_config({key: "auto"})

@@ -191,7 +191,6 @@ def test_a_step_never_reads_from_the_device(mode, repeat, monkeypatch):
     """A tensor on PyTorch's meta device has no values, so any attempt fails."""
     monkeypatch.setattr("erl.envs.adapters.vector.arrays_for", lambda sample: Tensors("meta"))
     monkeypatch.setattr("erl.envs.adapters.vector.slot_of", lambda batch, slot: np.zeros(2))  # which a reset does read
-    monkeypatch.setattr("erl.collect.torch_acting._load", lambda *_: torch.ones(1, dtype=torch.bool, device="meta"))
     tapes = []
 
     def split(tape: TurnTape, *_):

@@ -21,7 +21,7 @@ def test_a_sound_evolver_passes(method):
 
 @pytest.mark.parametrize("method", learners.METHODS.values())
 def test_a_sound_learner_passes_and_leaves_no_file(method):
-    check_learner(method, discrete=method is learners.METHODS["dqn"])
+    check_learner(method, discrete=learners.built_in_name(method) in ("dqn", "klent"))
     assert not os.listdir()
 
 

@@ -10,7 +10,7 @@ from erl.play import Batch, Job, Normaliser
 from erl.policy.policy import Policy
 
 USUAL_FACTS = {"name": "Toy-v0", "kwargs": {}, "action_bounds": None, "max_episode_steps": None, "action_repeat": 1}
-USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": [], "values": {}, "withheld": []}
+USUAL_FACTS |= {"wrappers": [], "wrappers_in_play": [], "values": {}, "withheld": [], "critic_sensors": [{}]}
 
 
 class Episode:

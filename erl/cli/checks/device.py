@@ -14,6 +14,7 @@ from erl.cli.checks.slots import Points
 from erl.learners.built_in import BuiltIn
 from erl.learners.engines import Eager, Engine, Graphed
 from erl.replay import Replay
+from erl.runs.resources import threads
 from erl.runs.trainer import Trainer
 
 _BRIEF = {"exploration.warmup_steps": 200, "rollout.round_steps": 100, "evolution.pop_size": 0, "test.episodes": 1}
@@ -53,13 +54,14 @@ def check_learners(device: str) -> Iterator[Checkup]:
 
 
 class _Recording:
-    """An engine that keeps the arguments of its latest burst."""
+    """An engine that keeps the arguments of its latest burst, and the observation scales that it had."""
 
-    def __init__(self, engine: Engine[Any, Any]) -> None:
-        self.engine, self.name = engine, engine.name
+    def __init__(self, learner: BuiltIn[Any, Any]) -> None:
+        self.engine, self.name, self._network = learner.engine, learner.engine.name, learner.network
 
     def burst(self, replay: Replay, now: Any, plan: Any) -> Sequence[float]:
         self.latest = replay, now, copy.deepcopy(plan)  # a kernel may overwrite its plan
+        self.normaliser = self._network.normaliser
         return self.engine.burst(replay, now, plan)
 
 
@@ -72,7 +74,7 @@ def _try(name: str, options: dict[str, Any], device: str, report: Checkup) -> st
             while not trainer.metrics.get("updates"):
                 trainer.round()
             learner = trainer.learner
-            learner.engine = recording = _Recording(learner.engine)
+            learner.engine = recording = _Recording(learner)
             summary = trainer.run().summary
         if learner.diverged:
             raise FloatingPointError("its weights diverged")
@@ -80,7 +82,9 @@ def _try(name: str, options: dict[str, Any], device: str, report: Checkup) -> st
     trained = f"{summary['steps'] / summary['seconds']:,.0f} steps/s, {summary['generation']} generations, and resumes"
     if recording.engine.name == Eager.name:
         return f"{Eager.name}; {trained}"
-    gap, speed, eager_speed = _compare(learner, recording.engine, *recording.latest)
+    learner.network.normalise_with(recording.normaliser)
+    with threads(learner.config.threads):
+        gap, speed, eager_speed = _compare(learner, recording.engine, *recording.latest)
     if not gap <= _TOLERANCE:
         report.problems.append(f"{name} on {recording.name} disagrees with PyTorch: set learner.engine=torch.")
     speeds = f"{speed:,.0f} updates/s against {eager_speed:,.0f}"
