@@ -24,6 +24,7 @@ from erl.runs.files.table import figure
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 PUCK = "puck.py:Puck"
+OF_SENSES = Path(__file__).with_name("senses.py")
 CONTROL_SUITE = tuple(
     f"dm_control:{task}" for task in ("cheetah-run", "walker-run", "quadruped-run", "acrobot-swingup")
 )
@@ -69,8 +70,20 @@ LARGE = {
     "DelayedHalfCheetah": task("erl/DelayedHalfCheetah-v0", 200_000, 4000),
     "dm_control": Task(CONTROL_SUITE, 100_000, 540, {"action_repeat": 2}),
 }
-TASKS = SMALL | LARGE | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
-GROUPS = {"small": list(SMALL), "large": list(LARGE), "all": [*SMALL, *LARGE]}
+MEMORY = {"actor.memory": "gru"}
+SENSES = {
+    "Chase": task(f"{OF_SENSES}:Chase", 100_000, -3),
+    "LargeChase": task(f"{OF_SENSES}:large_chase", 100_000, -3.5),
+    "DoorKey": task(f"{OF_SENSES}:door_key", 100_000, 0.9),
+    "Breakout": task(f"{OF_SENSES}:breakout", 300_000, 11),
+    "SpaceInvaders": task(f"{OF_SENSES}:space_invaders", 300_000, 30),
+    "BlindPendulum": task(f"{OF_SENSES}:blind_pendulum", 20_000, -200, **MEMORY),
+    "NoisyCartPole": task(f"{OF_SENSES}:noisy_cart_pole", 200_000, 0.8, **MEMORY),
+    "RepeatPrevious": task(f"{OF_SENSES}:repeat_previous", 60_000, 0.9, **MEMORY),
+    "GlimpsedChase": task(f"{OF_SENSES}:glimpsed_chase", 200_000, -5, **MEMORY),
+}
+TASKS = SMALL | LARGE | SENSES | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
+GROUPS = {"small": list(SMALL), "large": list(LARGE), "senses": list(SENSES), "all": [*SMALL, *LARGE]}
 ARMS: dict[str, dict[str, Any]] = {"default": {}, "learner": {"evolution.pop_size": 0}}
 
 
@@ -90,7 +103,7 @@ def run_study(names: list[str], arms: dict[str, dict[str, Any]], seeds: list[int
     per_env = {
         str(options.out / env) if env == PUCK else env: {
             "steps": TASKS[name].steps,
-            "test.episodes": 30 if name in SMALL else 10,
+            "test.episodes": 10 if name in LARGE else 30,
             **TASKS[name].settings,
         }
         for name in names
@@ -157,7 +170,7 @@ def table(report: erl.Report) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=["all"], choices=[*GROUPS, *TASKS], metavar="small|large|NAME")
+    parser.add_argument("--tasks", nargs="+", default=["all"], choices=[*GROUPS, *TASKS], metavar="GROUP|NAME")
     parser.add_argument("--arms", nargs="+", type=parse_arm, default=[("default", {})], help=parse_arm.__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102], help="tune on seeds from 100 on")
     parser.add_argument("--config", default="default", help="a preset or a file, which the arms change")

@@ -6,4 +6,3 @@ novelty: {enabled: false}
 exploration: {sigma: [0.1, 0.4], dimensions: 3, wander: 0}
 replay: {spread_late_rewards: false}
 rollout: {scales: warm-up, round_steps: 1000, update_slots: 0}
-images: {batch_size: null, updates_per_step: null}

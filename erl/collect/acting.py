@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from erl.collect.perception import Perception
 from erl.envs.arrays import Array
 from erl.envs.interface import Tick
 from erl.kernels.acting import WORK_ROWS, act, act_in_slots
-from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.layout import ACTION_START, FEATURE_START, mlp_tables, team_layout
 from erl.kernels.mlp import INPUTS, OFFSET, new_tape
 from erl.kernels.products import aligned_zeros
 from erl.nets.blueprint import Blueprint
@@ -36,14 +37,20 @@ class Actors(Protocol):
 
 
 class CompiledNetworks:
-    """A team's actors in the form that the kernels take."""
+    """A team's actors in the form that the kernels take. Where it has an encoder, they observe its features."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         config, spec = blueprint.config, blueprint.spec
         widths = [blueprint.widths(agent) for agent in blueprint.actors]
         tables = mlp_tables(widths, config.activation, config.layer_norm, blueprint.has_linear_path)
         self.spec = spec
-        self.layers, self.layout = tables[blueprint.actor_of], team_layout(spec, config.history)
+        self.layers = tables[blueprint.actor_of]
+        self.layout = team_layout(spec, blueprint.feature_columns, config.history)
+        self.width = spec.vector
+        """Of what they observe."""
+        if blueprint.has_encoder:
+            self.layout.agents[:, :ACTION_START] = self.layout.agents[:, FEATURE_START:]
+            self.layout, self.width = self.layout._replace(history=1), blueprint.feature_columns[-1].stop
         sizes = [sum(map(blueprint.parameters, blueprint.actors[side])) for side in blueprint.side_actors]
         self._zeros = [np.zeros(size, np.float32) for size in sizes]
         self._blueprint = blueprint
@@ -85,7 +92,7 @@ class CompiledNetworks:
     def arguments(self, params: np.ndarray, scales: np.ndarray, players: Team) -> Arguments:
         """The kernel's first ones, for one episode. Of the players, only their deviation networks are read."""
         agents, branch_stop, history, _ = self.layout
-        window = np.zeros((history, self.spec.vector), np.float32)
+        window = np.zeros((history, self.width), np.float32)
         deviations, (deviation_layers,) = self.deviations([players])
         work = self.work(deviation_layers)
         return params, self.layers, deviations, deviation_layers, agents, branch_stop, scales, window, work
@@ -95,7 +102,7 @@ class CompiledActors:
     def __init__(self, blueprint: Blueprint, slots: int) -> None:
         spec, single = blueprint.spec, CompiledNetworks(blueprint)
         self._single = single
-        self._windows = np.zeros((slots, single.layout.history, spec.vector), np.float32)
+        self._windows = np.zeros((slots, single.layout.history, single.width), np.float32)
         self._allowed = None if spec.mask else np.ones((slots, spec.action), bool)
         self._room = (
             aligned_zeros((int(single.layers[:, 0, INPUTS].max()), _TOGETHER)),
@@ -107,16 +114,53 @@ class CompiledActors:
     def load(self, teams: Sequence[Team], most: int | None = None) -> None:
         single, (agents, branch_stop, *_) = self._single, self._single.layout
         params, scales = map(np.stack, zip(*map(single.weights, teams), strict=True))
+        scales = self._actors_scales(scales)
         deviations, layers = single.deviations(teams)
         room = single.work(layers), *self._room, new_tape(layers, _TOGETHER)
         self._networks = params, single.layers, deviations, layers, agents, branch_stop, scales, self._windows, room
+
+    def _actors_scales(self, scales: np.ndarray) -> np.ndarray:
+        """From the players' own, [teams, 2, vector]."""
+        return scales
 
     def assign(self, team: np.ndarray) -> None:
         self._team, self._order = team, team.argsort(kind="stable")
 
     def act(self, tick: Tick, noise: np.ndarray) -> np.ndarray:
-        order, actions = self._order[tick.deciding[self._order]], np.zeros(noise.shape, np.float32)
+        slots = self._order[tick.deciding[self._order]]
+        return self._act(tick, noise, slots, np.ascontiguousarray(tick.row.vector))
+
+    def _act(self, tick: Tick, noise: np.ndarray, slots: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        actions = np.zeros(noise.shape, np.float32)
         masks = np.ascontiguousarray(tick.row.mask) if self._allowed is None else self._allowed
-        vectors = np.ascontiguousarray(tick.row.vector)
-        act_in_slots(*self._networks, order, self._team, tick.begins, vectors, masks, noise, actions)
+        act_in_slots(*self._networks, slots, self._team, tick.begins, vectors, masks, noise, actions)
         return actions
+
+
+class EncodedActors(CompiledActors):
+    """With cameras or a GRU before them."""
+
+    def __init__(self, blueprint: Blueprint, slots: int) -> None:
+        super().__init__(blueprint, slots)
+        self._perception, self._has_memory = Perception(blueprint, slots), bool(blueprint.config.memory)
+
+    def load(self, teams: Sequence[Team], most: int | None = None) -> None:
+        super().load(teams, most)
+        self._encodings = np.stack([self._perception.encoding(players) for players in teams])
+
+    def _actors_scales(self, scales: np.ndarray) -> np.ndarray:
+        self._scales = scales
+        return np.stack([unit_scales(self._single.width)] * len(scales))
+
+    def act(self, tick: Tick, noise: np.ndarray) -> np.ndarray:
+        slots = self._order[tick.deciding[self._order]]
+        features = self._perception.features(self._encodings, self._scales, slots, self._team, tick.begins, tick.row)
+        actions = self._act(tick, noise, slots, features)
+        if self._has_memory:
+            self._perception.note(slots, actions, tick.acting)
+        return actions
+
+
+def unit_scales(width: int) -> np.ndarray:
+    """[2, width]: those that leave features as they are."""
+    return np.array([[0], [1]], np.float32).repeat(width, axis=1)

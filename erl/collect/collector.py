@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from erl.collect.acting import Actors, CompiledActors, CompiledNetworks
+from erl.collect.acting import Actors, CompiledActors, CompiledNetworks, EncodedActors
 from erl.collect.bounds import BoundsCheck
 from erl.collect.cap import Cap
 from erl.collect.config import ExplorationConfig, RolloutConfig
@@ -191,7 +191,7 @@ class Collector:
     def _choose_path(self, device: str) -> Solo | Fleet:
         env, blueprint, setup = self.env, self.blueprint, self.setup
         noise = NoiseTables(blueprint, setup.exploration)
-        is_usual = not (self.watcher or self._make_actors or blueprint.beyond_kernels)
+        is_usual = not (self.watcher or self._make_actors or blueprint.beyond_kernels or blueprint.has_encoder)
         if is_usual and isinstance(env, Copies) and env.slots == 1 and isinstance(env.copies[0], Single):
             return Solo(env.copies[0], CompiledNetworks(blueprint), noise, self.cap)
         opponents = {i: own for side, own in setup.opponents.items() if own is not None for i in blueprint.seats[side]}
@@ -253,7 +253,7 @@ class Collector:
 def actors_for(blueprint: Blueprint, seed: int, device: str, arrays: Arrays, slots: int) -> Actors:
     """`device` is for networks that need PyTorch. An env whose `arrays` are on a device keeps its actors there."""
     if blueprint.beyond_kernels is None and arrays.on_host:
-        return CompiledActors(blueprint, slots)
+        return (EncodedActors if blueprint.has_encoder else CompiledActors)(blueprint, slots)
     from erl.collect.torch_acting import TorchActors  # only now: most workers never load PyTorch
     from erl.nets.team import TeamNetwork
 

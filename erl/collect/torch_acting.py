@@ -147,22 +147,24 @@ class TorchActors:
     def act(self, tick: Tick, noise: Array) -> Array:
         device = self._memory.device
         vector, pixels, mask, noise = (torch.as_tensor(part, device=device) for part in (*tick.row, noise))
+        if self._memory.shape[1]:
+            self._memory = self._memory.masked_fill(torch.as_tensor(tick.begins, device=device)[:, None], 0)
         if len(self._loaded) == 1 and not any(self._teams[self._loaded[0]]):  # random play needs no camera
-            raw = torch.zeros_like(noise)
+            raw, later = torch.zeros_like(noise), self._memory
         else:
-            features, raw = self._outputs(tick, vector.nan_to_num(0, 0, 0), pixels)
+            features, raw, later = self._outputs(vector.nan_to_num(0, 0, 0), pixels)
             noise = noise.clone() if self._deviations else noise
             for k, deviation in self._deviations:
                 deviation.sample(features, raw, noise, applies=len(self._loaded) == 1 or (self._team == k)[:, None])
         actions = team_actions(self._network.spec, raw, mask, noise)
+        if self._memory.shape[1]:
+            later = self._network.remembered(later, self._memory, actions, tick.acting)
+            self._memory = torch.where(torch.as_tensor(tick.deciding, device=device)[:, None], later, self._memory)
         return actions.cpu().numpy() if self._arrays.on_host else actions
 
-    def _outputs(self, tick: Tick, vector: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The features [S, features], and the actors' raw outputs [S, action]."""
-        memory, team, device = self._memory, self._team, self._memory.device
-        if has_memory := bool(memory.shape[1]):
-            memory = memory.masked_fill(torch.as_tensor(tick.begins, device=device)[:, None], 0)
-        earlier = memory
+    def _outputs(self, vector: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The features [S, features], the actors' raw outputs [S, action], and the next memory."""
+        memory, team = self._memory, self._team
         if len(self._loaded) == 1:
             features, memory = self._network.perceive(vector, pixels, memory)
             raw = self._actors(features).nan_to_num() * self._weights.playing
@@ -173,10 +175,7 @@ class TorchActors:
             of_others = self._architecture.forward(weights.genome[:-1], features[self._slots_of]).flatten(0, 1)
             raw = torch.where(self._is_last, self._actors(features), of_others[self._place])
             raw = raw.nan_to_num() * weights.playing[team]
-        if has_memory:
-            memory = self._network.remembered(memory, earlier, tick.acting)
-            self._memory = torch.where(torch.as_tensor(tick.deciding, device=device)[:, None], memory, self._memory)
-        return features, raw
+        return features, raw, memory
 
     def _perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor, team: Tensor) -> tuple[Tensor, Tensor]:
         """On a GPU each encoder sees every slot, since picking out its own would make the host wait."""

@@ -13,14 +13,14 @@ from erl.envs.wrappers.configured import Entry, as_entries, to_plain
 from erl.errors import ErlError
 from erl.evolution.config import EvaluationConfig, EvolutionConfig, NoveltyConfig
 from erl.evolution.ssne import SSNE
+from erl.learners.cost import affordable_batch, affordable_updates
 from erl.learners.methods import AutoConfig, LearnerSection
 from erl.migrations.configs import FORMAT
 from erl.nets.blueprint import ActorConfig, Blueprint
-from erl.nets.encoder import LARGE_IMAGE
 from erl.plugins import reference_to
 from erl.replay import ReplayConfig
 from erl.replay.lengths import Lengths
-from erl.settings import Count, Fraction, FreeForm, Positive, Real, Settings, Size
+from erl.settings import Count, Fraction, FreeForm, Positive, Real, Settings
 from erl.specs import EnvSpec
 from erl.system.plain import untyped
 
@@ -110,15 +110,6 @@ class TestConfig(Settings):
     """In each test. They are never stored, counted or used to choose anything. `auto` is a full evaluation's."""
 
 
-class ImagesConfig(Settings):
-    """What an off-policy learner's `auto` settings become, where it sees images of 10,000 values or more."""
-
-    batch_size: Positive | None = 32
-    """What `learner.batch_size: auto` becomes for large images. Empty keeps the usual value."""
-    updates_per_step: Size | None = 0.25
-    """Likewise."""
-
-
 class Change(Settings):
     steps: Count
     set: FreeForm = Field(default_factory=dict)
@@ -169,7 +160,6 @@ class Config(Settings):
     actor: ActorConfig = ActorConfig()
     learner: LearnerSection = Field(default={}, validate_default=True)
     exploration: ExplorationConfig = ExplorationConfig()
-    images: ImagesConfig = ImagesConfig()
     replay: ReplayConfig = ReplayConfig()
     evolution: EvolutionConfig = EvolutionConfig()
     novelty: NoveltyConfig = Field(default=NoveltyConfig(), validate_default=True)
@@ -259,8 +249,9 @@ class Config(Settings):
         config = self
         if isinstance(self.learner, AutoConfig):
             config = self.with_method(self.learner.method_for(spec, self.actor.sub_policies, self.replay.prioritized))
-        for_images = self.images.batch_size if spec.pixels >= LARGE_IMAGE else None
-        return config.with_choices(batch_size=for_images or getattr(config.learner, "batch_size", None))
+        if self.replay.hindsight and hasattr(config.learner, "trained_steps"):  # a relabelled copy is one step
+            config = config.with_values({"learner.trained_steps": 1})
+        return config.with_choices(batch_size=affordable_batch(config.learner, self.blueprint(spec)))
 
     def for_task(self, spec: EnvSpec, slots: int, lengths: Lengths) -> "Config":
         """With a value for every other `auto`, by the warm-up's episodes (Hansen et al., 2024; Lee et al., 2025)."""
@@ -270,8 +261,7 @@ class Config(Settings):
             own["critics"] = 2
         critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
-        if spec.pixels >= LARGE_IMAGE and self.images.updates_per_step is not None:
-            updates = self.images.updates_per_step
+        updates *= affordable_updates(self.with_choices(**own).learner, self.blueprint(spec))
         if 0 < self.rollout.update_slots < slots:
             updates *= self.rollout.update_slots / slots
         return self.with_choices(updates_per_step=updates, gamma=gamma, **own)

@@ -7,7 +7,8 @@ from erl.kernels.compiler import Index, entry_kernel, kernel
 from erl.kernels.heads import choose, sample_before_tanh
 from erl.kernels.layout import ACTION_START, ACTION_STOP, VECTOR_START, VECTOR_STOP
 from erl.kernels.mlp import ACTIVATION, INPUTS, NORMED, OFFSET, OUTPUTS, Tape, forward, linear_path
-from erl.numerics import LAYER_NORM_EPSILON, OBSERVATION_CLIP
+from erl.kernels.sampling import normalised
+from erl.numerics import LAYER_NORM_EPSILON
 
 _FEWEST_TOGETHER = 4  # slots; fewer are quicker one by one
 _INPUT, _PATH, _NOISE, _SPREAD, WORK_ROWS = range(2, 7)
@@ -132,8 +133,7 @@ def _remember(vector: np.ndarray, normaliser: np.ndarray, is_first: bool, window
     """Put the scaled vector last in the window [history, vector]. An episode's first fills it."""
     history = len(window)
     for i in range(len(vector)):
-        value = (vector[i] - normaliser[0, i]) * normaliser[1, i] if np.isfinite(vector[i]) else f32(0)
-        value = min(max(value, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
+        value = normalised(vector[i], normaliser[0, i], normaliser[1, i]) if np.isfinite(vector[i]) else f32(0)
         for age in range(history - 1):
             window[age, i] = value if is_first else window[age + 1, i]
         window[history - 1, i] = value

@@ -10,25 +10,26 @@ from erl.kernels.activations import ACTIVATIONS, LINEAR
 from erl.kernels.compiler import Index, kernel
 from erl.specs import EnvSpec
 
-VECTOR_START, VECTOR_STOP, ACTION_START, ACTION_STOP = range(4)
+VECTOR_START, VECTOR_STOP, ACTION_START, ACTION_STOP, FEATURE_START, FEATURE_STOP = range(6)
 
 
 class TeamLayout(NamedTuple):
     agents: np.ndarray
-    """[N, 4]: each agent's columns in a row. Its features are `history` copies of them, oldest first."""
+    """[N, 6]: each agent's columns in a row, and in the team's features."""
     branch_stop: np.ndarray
     """[action]: where each column's discrete branch ends, or 0 for a continuous column."""
     history: int
+    """An agent's features are so many of its vectors, oldest first. 0 where an encoder makes them."""
     critic_vector: int
     """How many numbers end a row's vector, and the features, for the critics alone."""
 
 
-def team_layout(spec: EnvSpec, history: int) -> TeamLayout:
-    pairs = zip(spec.vector_columns, spec.action_columns, strict=True)
+def team_layout(spec: EnvSpec, features: Sequence[slice], history: int) -> TeamLayout:
+    columns = zip(spec.vector_columns, spec.action_columns, features, strict=True)
     branch_stop = np.zeros(spec.action, np.int64)
     for branch in spec.branch_columns:
         branch_stop[branch] = branch.stop
-    agents = np.array([(v.start, v.stop, a.start, a.stop) for v, a in pairs], np.int64)
+    agents = np.array([(v.start, v.stop, a.start, a.stop, f.start, f.stop) for v, a, f in columns], np.int64)
     return TeamLayout(agents, branch_stop, history, spec.critic_vector)
 
 
@@ -51,8 +52,7 @@ def mlp_tables(
 @kernel
 def own_features(features: np.ndarray, layout: TeamLayout, agent: int) -> np.ndarray:
     """An agent's rows of the team's features [features, B]."""
-    first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
-    return features[first * layout.history : stop * layout.history]
+    return features[layout.agents[agent, FEATURE_START] : layout.agents[agent, FEATURE_STOP]]
 
 
 @kernel
@@ -93,6 +93,6 @@ def critic_input(
 def action_input(layout: TeamLayout, agent: int, central: bool) -> int:
     """Where an agent's own action starts in its critics' input."""
     if central:
-        state = layout.agents[-1, VECTOR_STOP] * layout.history + layout.critic_vector
+        state = layout.agents[-1, FEATURE_STOP] + layout.critic_vector
         return state + layout.agents[agent, ACTION_START]
-    return (layout.agents[agent, VECTOR_STOP] - layout.agents[agent, VECTOR_START]) * layout.history
+    return layout.agents[agent, FEATURE_STOP] - layout.agents[agent, FEATURE_START]

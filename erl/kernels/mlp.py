@@ -103,7 +103,8 @@ def backward(
 ) -> np.ndarray:
     """Carry `grad` [outputs, B] back through the last `forward`, overwriting it.
 
-    Writes the parameters' gradient into `grads`. If that is empty, returns the input's gradient instead.
+    Writes the parameters' gradient into `grads`, and returns that of the first layer's product.
+    If `grads` is empty, it returns the input's gradient.
     """
     learning, finish = len(grads) > 0, NOTHING
     for k in range(len(layers) - 1, -1, -1):
@@ -139,12 +140,18 @@ def add_backward(
     grad: np.ndarray,
     grads: np.ndarray,
     spare: np.ndarray,
-) -> None:
+) -> np.ndarray:
     """`backward` that adds to `grads`, for a network that agents may share. `spare` is room as long as `grads`."""
-    backward(params, layers, x, tape, grad, spare)
+    grad = backward(params, layers, x, tape, grad, spare)
     start = layers[0, OFFSET]
-    stop = layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + 1)
-    total, part = grads[start:stop], spare[start:stop]
+    stop = layers[-1, OFFSET] + layers[-1, OUTPUTS] * (layers[-1, INPUTS] + (3 if layers[-1, NORMED] else 1))
+    add(spare[start:stop], grads[start:stop])
+    return grad
+
+
+@kernel
+def add(part: np.ndarray, total: np.ndarray) -> None:
+    """Both are flat, and `part` may be the longer."""
     for i in range(len(total)):
         total[i] += part[i]
 

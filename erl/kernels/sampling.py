@@ -6,16 +6,20 @@ import numpy as np
 
 from erl.kernels.activations import f32
 from erl.kernels.compiler import kernel
-from erl.kernels.layout import VECTOR_START, VECTOR_STOP, TeamLayout
+from erl.kernels.layout import FEATURE_STOP, VECTOR_START, VECTOR_STOP, TeamLayout
 from erl.kernels.products import address, aligned_zeros
 from erl.kernels.tiles import prefetch
 from erl.numerics import OBSERVATION_CLIP
+
+NOW, NEXT, NOW_BY_TEACHER, NEXT_BY_TARGET = 0, 1, -2, -1
+"""A batch's features. Without an encoder there are just two, since every network sees the same."""
 
 
 class Memory(NamedTuple):
     """Views of the replay memory's columns, which `erl.replay.memory` explains, and how to read them."""
 
     vector: np.ndarray
+    pixels: np.ndarray
     mask: np.ndarray
     action: np.ndarray
     reward: np.ndarray
@@ -33,9 +37,11 @@ class Memory(NamedTuple):
 
 class Minibatch(NamedTuple):
     rows: np.ndarray  # [B]
+    next_rows: np.ndarray  # [B]
     horizon: np.ndarray  # [B]: the most steps of reward that each row sums
     weight: np.ndarray  # [B]
-    features: np.ndarray  # [2, features, B]: now, and n steps on
+    features: np.ndarray  # [2 or 4, features, B]: by `NOW` and the three beside it
+    grad: np.ndarray  # [features, B]: that of the features now. It is empty unless an encoder makes them.
     mask: np.ndarray  # [2, action, B]
     acting: np.ndarray  # [2, N, B]
     action: np.ndarray  # [action, B]
@@ -55,14 +61,16 @@ class Sampler(NamedTuple):
     epsilon: float
 
 
-def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> Minibatch:
+def new_batch(features: int, action: int, agents: int, horizon: np.ndarray, is_encoded: bool = False) -> Minibatch:
     size = len(horizon)
     shapes = (2, agents, size), (action, size), (agents, size), (agents, size)
     return Minibatch(
         np.zeros(size, np.int64),
+        np.zeros(size, np.int64),
         horizon,
         np.ones(size, f32),
-        aligned_zeros((2, features, size)),
+        aligned_zeros((4 if is_encoded else 2, features, size)),
+        aligned_zeros((features if is_encoded else 0, size)),
         np.ones((2, action, size), bool),
         *(aligned_zeros(shape) for shape in shapes),
     )
@@ -70,18 +78,34 @@ def new_batch(features: int, action: int, agents: int, horizon: np.ndarray) -> M
 
 @kernel
 def sample(memory: Memory, layout: TeamLayout, rule: Sampler, uniform: np.ndarray, batch: Minibatch) -> None:
-    """Fill the batch from `uniform` [B]."""
+    """Fill the batch from `uniform`, which has a number for each row or for each sequence."""
     draw(memory, rule, uniform, batch.rows, batch.weight)
     gather(memory, layout, rule, batch)
 
 
 @kernel
 def draw(memory: Memory, rule: Sampler, uniform: np.ndarray, rows: np.ndarray, weight: np.ndarray) -> None:
-    """Write the rows [B] and, with priorities, their importance weights."""
+    """Write the rows [B] and, with priorities, their importance weights. Fewer numbers than rows draw sequences."""
+    count = len(uniform)
     if len(memory.tree):
         draw_by_priority(memory.tree, uniform, rule.beta, rows, weight)
     else:
         draw_uniformly(memory, uniform, rule.own, rows)
+    steps = len(rows) // count
+    for s in range(count if steps > 1 else 0):
+        drawn, left = rows[s], 0
+        for remaining in memory.remaining[drawn]:
+            left = max(left, remaining)
+        back = min(behind(memory, drawn), max(steps // 2, steps - left))
+        for t in range(steps):
+            rows[t * count + s] = wrapped(drawn - back + t % (back + left), len(memory.age))
+            weight[t * count + s] = weight[s]
+
+
+@kernel
+def behind(memory: Memory, row: int) -> int:
+    """How many of its episode's rows are stored before it."""
+    return min(memory.age[row], (row - memory.oldest) % len(memory.age))
 
 
 @kernel
@@ -148,11 +172,11 @@ def gather(memory: Memory, layout: TeamLayout, rule: Sampler, batch: Minibatch) 
         for agent in range(agents):
             if memory.remaining[row, agent] > 0:
                 n = min(n, memory.remaining[row, agent])
-        later = _wrapped(row + n, size)
+        later = batch.next_rows[b] = wrapped(row + n, size)
         for agent in range(agents):
             total, discount, left = 0.0, 1.0, memory.remaining[row, agent]
             for k in range(n):
-                total += discount * (memory.reward[_wrapped(row + k, size), agent] - rule.reward_centre)
+                total += discount * (memory.reward[wrapped(row + k, size), agent] - rule.reward_centre)
                 discount *= rule.gamma
             goes_on = left > n or (left == n and not memory.terminal[row, agent])
             batch.reward[agent, b] = total * rule.reward_scale
@@ -165,15 +189,16 @@ def gather(memory: Memory, layout: TeamLayout, rule: Sampler, batch: Minibatch) 
             at = later if when else row
             for j in range(memory.mask.shape[1]):
                 batch.mask[when, j, b] = memory.mask[at, j]
-            reach = min(memory.age[at], (at - memory.oldest) % size) if layout.history > 1 else 0
+            reach = behind(memory, at) if layout.history > 1 else 0
             feature = 0
             for agent in range(agents):
                 first, stop = layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]
                 for lag in range(layout.history - 1, -1, -1):
-                    source = _wrapped(at - min(lag, reach), size)
+                    source = wrapped(at - min(lag, reach), size)
                     for i in range(first, stop):
                         batch.features[when, feature, b] = memory.vector[source, i]
                         feature += 1
+            feature = layout.agents[-1, FEATURE_STOP]
             for i in range(layout.critic_vector):
                 batch.features[when, feature + i, b] = memory.vector[at, layout.agents[-1, VECTOR_STOP] + i]
     for when in range(2):
@@ -181,7 +206,7 @@ def gather(memory: Memory, layout: TeamLayout, rule: Sampler, batch: Minibatch) 
 
 
 @kernel
-def _wrapped(row: int, size: int) -> int:
+def wrapped(row: int, size: int) -> int:
     """It seldom has to divide."""
     return row if 0 <= row < size else row % size
 
@@ -201,12 +226,18 @@ def _normalise(features: np.ndarray, layout: TeamLayout, shift: np.ndarray, scal
             for i in range(layout.agents[agent, VECTOR_START], layout.agents[agent, VECTOR_STOP]):
                 _scale(features[feature], shift[i], scale[i])
                 feature += 1
+    feature = layout.agents[-1, FEATURE_STOP]
     for i in range(len(shift) - layout.critic_vector, len(shift)):
         _scale(features[feature], shift[i], scale[i])
         feature += 1
 
 
 @kernel
-def _scale(row: np.ndarray, shift: float, scale: float) -> None:
+def _scale(row: np.ndarray, shift: np.float32, scale: np.float32) -> None:
     for b in range(len(row)):
-        row[b] = min(max((row[b] - shift) * scale, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))
+        row[b] = normalised(row[b], shift, scale)
+
+
+@kernel
+def normalised(value: np.float32, shift: np.float32, scale: np.float32) -> np.float32:
+    return min(max((value - shift) * scale, f32(-OBSERVATION_CLIP)), f32(OBSERVATION_CLIP))

@@ -25,7 +25,7 @@ from erl.replay.memory import Transitions
 class Draws(NamedTuple):
     """The plan of U updates. Choices get Gumbel noise."""
 
-    uniform: np.ndarray  # [U, B] float64
+    uniform: np.ndarray  # [U, draws_per_batch] float64
     target_noise: np.ndarray  # [U, action, B]
     actor_noise: np.ndarray  # [U, action + agents * sub_policies, B]
     actor_only: bool = False
@@ -75,7 +75,7 @@ class ActorCritic(OffPolicy[Now, Draws]):
         """A batch to take metrics on, with its features, masks and noise. No update's draws change."""
         draws = self.draw(replay, 1, seeds.generator(self.seed, "metrics", self.bursts))
         rows = replay.draw_uniformly(torch.from_numpy(draws.uniform[0]).to(replay.device))
-        noise = torch.from_numpy(draws.actor_noise[0].T).to(replay.device)
+        noise = torch.from_numpy(draws.actor_noise[0].T[: len(rows)]).to(replay.device)
         batch, features = replay.transitions(rows, 1, 1.0), features_at(self.network, replay, rows)
         return batch, features, replay.columns["mask"][rows], noise
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -12,13 +12,19 @@ from erl import seeds
 from erl.errors import ErlError
 from erl.learners.config import EngineConfig, LearnerConfig, ReplaySchedules, Schedules
 from erl.learners.engines import Eager, Engine, Graphed, Stages, Update
-from erl.learners.experience import Experience
-from erl.learners.learner import BURST, Learner, Metrics
+from erl.learners.experience import Context, Experience
+from erl.learners.learner import BURST, Learner, Metrics, Teacher
 from erl.nets.team import LearnerActor
 from erl.replay import Replay
 
 Now = TypeVar("Now", bound=Schedules)
 Plan = TypeVar("Plan")
+
+
+class BatchRows(NamedTuple):
+    rows: Tensor  # [B]
+    weight: Tensor  # [B]: importance weights
+    context: Context | None
 
 
 class BuiltIn(Learner, Generic[Now, Plan]):
@@ -73,10 +79,10 @@ class BuiltIn(Learner, Generic[Now, Plan]):
         super().reconfigure(config)
         vars(self).pop("engine", None)
 
-    def teacher_genome(self) -> np.ndarray:
+    def current_teacher(self) -> Teacher:
         """For a kernel, while `imitation` is above zero."""
         assert self.teacher is not None
-        return self.teacher.genome()
+        return self.teacher
 
 
 class OffPolicy(BuiltIn[Now, Plan]):
@@ -89,6 +95,21 @@ class OffPolicy(BuiltIn[Now, Plan]):
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Plan:
         """All the randomness of so many updates, so that every engine sees the same."""
         raise NotImplementedError
+
+    @property
+    def draws_per_batch(self) -> int:
+        """One for each row, or with a memory for each sequence."""
+        return getattr(self.config, "batch_size", 1) // self.config.sequence_steps(self.blueprint)
+
+    def batch_rows(self, replay: Replay, uniform: Tensor, beta: float, n_step: int) -> BatchRows:
+        """From `draws_per_batch` numbers. `n_step` is the furthest that a target looks ahead."""
+        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), beta)
+        steps, window = self.config.sequence_steps(self.blueprint), self.blueprint.window
+        if steps == 1:
+            return BatchRows(rows, weight, None)
+        rows = replay.sequences(rows, steps)
+        starts = replay.earlier(rows[: len(uniform)], window - steps)
+        return BatchRows(rows, weight.repeat(steps), Context(starts, window + n_step))
 
     def replay_schedules(self, replay: Replay, steps: int) -> ReplaySchedules:
         return ReplaySchedules(self.gamma, self.reward_scale, self.rewards.centre, replay.config.beta.at(steps))

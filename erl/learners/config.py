@@ -62,7 +62,7 @@ class LearnerConfig(Settings):
     gamma: Fraction = 0.99
     """The discount. For `sac` and `dqn`, `auto` is 1 - 5 / T for episodes of T steps, from 0.95 to 0.99."""
     updates_per_step: Size = 0.5
-    """For each of the learner's steps. `auto` is 0.5, or 1 with one critic; less for many slots or large images."""
+    """For each of the learner's steps. `auto` is 0.5, or 1 with one critic; less for many slots or a costly encoder."""
 
     @model_validator(mode="before")
     @classmethod
@@ -101,9 +101,21 @@ class LearnerConfig(Settings):
     def check(self, blueprint: Blueprint) -> None:
         """Refuse an env or an actor that this learner can't train."""
 
+    def row_work(self, blueprint: Blueprint) -> int:
+        """About how many multiplications a forward pass takes for each row of a batch, without the encoder."""
+        return blueprint.actor_work
+
+    def sequence_steps(self, blueprint: Blueprint) -> int:
+        """How many consecutive steps of an episode a batch trains on together."""
+        return 1
+
+    def encoder_work(self, blueprint: Blueprint) -> int:
+        """Like `row_work`. The steps of a sequence share their window."""
+        return blueprint.encoder_work * blueprint.window // self.sequence_steps(blueprint)
+
     def update_work(self, blueprint: Blueprint) -> int:
-        """About how many multiplications one forward pass over a batch takes."""
-        return getattr(self, "batch_size", 128) * blueprint.multiplications
+        """The same, for a whole batch and all networks."""
+        return getattr(self, "batch_size", 128) * (self.row_work(blueprint) + self.encoder_work(blueprint))
 
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         """In bytes, by the setting that decides each part."""
@@ -128,19 +140,37 @@ class EngineConfig(LearnerConfig):
         return dict(self)
 
     def suits_gpu(self, blueprint: Blueprint) -> bool:
-        return blueprint.spec.pixels > 0 and self.engine != "numba"
+        return bool(blueprint.spec.pixels and self.beyond_numba(blueprint))
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return blueprint.beyond_kernels
 
 
-class ActorCriticConfig(EngineConfig):
+class BatchedConfig(EngineConfig):
+    """For a learner that trains a memory on sequences."""
+
+    batch_size: Positive = 128
+    trained_steps: Positive = 32
+    """With a memory, up to so many steps of each sequence are trained on. Any before them only warm its state up."""
+
+    @property
+    def shards(self) -> int:
+        return 1
+
+    def sequence_steps(self, blueprint: Blueprint) -> int:
+        """A shard of a batch is whole sequences."""
+        most = min(self.trained_steps, blueprint.config.sequence_length) if blueprint.config.memory else 1
+        rows = self.batch_size // self.shards
+        return next(steps for steps in range(min(most, rows), 0, -1) if rows % steps == 0)
+
+
+class ActorCriticConfig(BatchedConfig):
     automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size")
     gpu_work: ClassVar[int] = 100_000_000
     """Critic weights times batch size, above which an update is expected to be quicker on a GPU."""
 
     batch_size: Positive = 128
-    """Transitions in each update. `auto` is 128, or `images.batch_size` for large images."""
+    """Transitions in each update. `auto` is 128, or less for a costly camera."""
     critics: Positive = 2
     """The target takes their minimum: 1 is DDPG and 2 is TD3."""
     critic_hidden: Widths = (128, 128)
@@ -187,8 +217,8 @@ class ActorCriticConfig(EngineConfig):
     def critic_weights(self, blueprint: Blueprint) -> int:
         return self.critics * sum(a * b for widths in self._agents_widths(blueprint) for a, b in pairwise(widths))
 
-    def update_work(self, blueprint: Blueprint) -> int:
-        return super().update_work(blueprint) + self.batch_size * self.critic_weights(blueprint)
+    def row_work(self, blueprint: Blueprint) -> int:
+        return super().row_work(blueprint) + self.critic_weights(blueprint)
 
     def memory_needs(self, blueprint: Blueprint) -> dict[str, int]:
         spec = blueprint.spec
@@ -199,8 +229,8 @@ class ActorCriticConfig(EngineConfig):
         }
 
     def suits_gpu(self, blueprint: Blueprint) -> bool:
-        is_heavy = blueprint.spec.pixels > 0 or self.critic_weights(blueprint) * self.batch_size > self.gpu_work
-        return is_heavy and self.engine != "numba"
+        is_heavy = self.critic_weights(blueprint) * self.batch_size > self.gpu_work
+        return (is_heavy or super().suits_gpu(blueprint)) and self.engine != "numba"
 
 
 class ValuedConfig(EngineConfig):
@@ -216,6 +246,9 @@ class ValuedConfig(EngineConfig):
     def value_widths(self, blueprint: Blueprint) -> list[int]:
         """It sees the whole team, and gives a value for each agent."""
         return [blueprint.state_width, *self.value_hidden, len(blueprint.spec.agents)]
+
+    def row_work(self, blueprint: Blueprint) -> int:
+        return super().row_work(blueprint) + sum(a * b for a, b in pairwise(self.value_widths(blueprint)))
 
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.config.sub_policies > 1:

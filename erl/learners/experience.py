@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,11 +22,19 @@ def observations_at(team: TeamNetwork, replay: Replay, rows: Tensor) -> Observat
     return team.scaled(Observations(*replay.window(rows, team.blueprint.window)))
 
 
-def features_at(team: TeamNetwork, replay: Replay, rows: Tensor) -> Tensor:
-    """[B, features]: the stored observations, scaled and encoded."""
-    if team.blueprint.window == 1 and not team.spec.pixels:  # there is nothing to encode
+class Context(NamedTuple):
+    """The runs of rows over which a memory is rebuilt for a batch of S sequences."""
+
+    starts: Tensor  # [S]
+    length: int
+
+
+def features_at(team: TeamNetwork, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
+    """[B, features]: the stored observations, scaled and encoded. Without a `context`, each row has its own."""
+    if team.blueprint.window == 1 and not team.blueprint.has_encoder:
         return normalise(replay.columns["vector"][rows], team.shift, team.scale)
-    return team.features(Observations(*replay.window(rows, team.blueprint.window)))
+    starts, length = context or (None, team.blueprint.window)
+    return team.features(Observations(*replay.window(rows, length, starts)))
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from erl import seeds
 from erl.learners.config import LearnerConfig
-from erl.learners.experience import Experience, features_at
+from erl.learners.experience import Context, Experience, features_at
 from erl.nets.rescaling import in_scales
 from erl.nets.team import LearnerActor, TeamActors, TeamNetwork
 from erl.nets.weights import Networks
@@ -37,19 +37,19 @@ class Teacher:
     def __init__(self, student: TeamNetwork, players: Sequence[Player]) -> None:
         self.players = list(players)
         self._student = student
-        self._network = TeamNetwork(student.blueprint, seed=0, device=student.genome.device)
+        self.network = TeamNetwork(student.blueprint, seed=0, device=student.genome.device)
         for side, player in enumerate(players):
-            self._network.load(side, player)
+            self.network.load(side, player)
 
     @staticmethod
     def weight(steps: int, half_life: int) -> float:
         """Of its loss, so many steps after the student's actor began to learn."""
         return 0.5 ** (max(0, steps) / half_life) if steps < _HALF_LIVES * half_life else 0.0
 
-    def loss(self, features: Tensor, replay: Replay, rows: Tensor) -> Tensor:
+    def loss(self, features: Tensor, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
         """The squared distance of the student's raw outputs from the teacher's. `features` are the student's."""
         with torch.no_grad():
-            taught = TeamActors(self._network)(features_at(self._network, replay, rows))
+            taught = TeamActors(self.network)(features_at(self.network, replay, rows, context))
         gaps = (TeamActors(self._student)(features) - taught).square()
         acting = replay.columns["remaining"][rows] > 0
         of_agents = [gaps[:, columns].sum(dim=1) for columns in self._student.spec.action_columns]

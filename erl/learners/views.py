@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from erl.kernels.layout import mlp_tables
+from erl.kernels.encoder import new_pass
+from erl.kernels.layout import TeamLayout, mlp_tables, team_layout
 from erl.kernels.mlp import new_tape
 from erl.kernels.optimiser import Trained, TrainedMlp
-from erl.kernels.products import aligned_zeros, new_arithmetic
+from erl.kernels.products import Arithmetic, aligned_zeros, new_arithmetic
 from erl.kernels.sampling import Memory, Minibatch, Sampler, new_batch
-from erl.learners.config import ReplaySchedules, ValuedConfig
+from erl.kernels.trained_encoder import Encoders
+from erl.learners.config import BatchedConfig, ReplaySchedules, ValuedConfig
+from erl.learners.learner import Teacher
 from erl.nets.blueprint import Blueprint
 from erl.nets.team import TeamNetwork
 from erl.nets.weights import Networks, Weights
@@ -35,6 +38,7 @@ def memory_of(replay: Replay, team: TeamNetwork) -> Memory:
     columns, priorities = replay.columns, replay.priorities
     return Memory(
         vector=columns["vector"].numpy(),
+        pixels=columns["pixels"].numpy(),
         mask=columns["mask"].numpy(),
         action=columns["action"].numpy(),
         reward=columns["reward"].numpy(),
@@ -51,12 +55,12 @@ def memory_of(replay: Replay, team: TeamNetwork) -> Memory:
     )
 
 
-def sampler_of(replay: Replay, now: ReplaySchedules, batch_size: int) -> Sampler:
+def sampler_of(replay: Replay, now: ReplaySchedules, draws: int) -> Sampler:
     return Sampler(
         gamma=now.gamma,
         reward_scale=now.reward_scale,
         reward_centre=now.reward_centre,
-        own=replay.own_rows(batch_size),
+        own=replay.own_rows(draws),
         alpha=replay.config.alpha,
         beta=now.beta,
         epsilon=replay.config.epsilon,
@@ -76,4 +80,45 @@ def actor_and_value(nets: Networks, config: ValuedConfig, batch: int) -> tuple[T
 
 def batch_for(blueprint: Blueprint, horizons: np.ndarray) -> Minibatch:
     """horizons: [B], the most steps of reward that each row sums."""
-    return new_batch(blueprint.state_width, blueprint.spec.action, len(blueprint.spec.agents), horizons)
+    spec = blueprint.spec
+    return new_batch(blueprint.state_width, spec.action, len(spec.agents), horizons, blueprint.has_encoder)
+
+
+def layout_of(blueprint: Blueprint) -> TeamLayout:
+    history = 0 if blueprint.has_encoder else blueprint.config.history
+    return team_layout(blueprint.spec, blueprint.feature_columns, history)
+
+
+def encoders_for(nets: Networks, rows: int, steps: int, before: int, n_step: int, how: Arithmetic) -> Encoders | None:
+    """For so many rows in sequences of `steps`, whose runs begin `before` steps earlier. None where there are none."""
+    blueprint, weights, sequences = nets.team.blueprint, nets.weights["encoder"], rows // steps
+    if not blueprint.has_encoder:
+        return None
+    ahead = n_step if steps > 1 else 0  # a lone row's successor has a run of its own
+    return Encoders(
+        trained=trained(weights),
+        teacher=aligned_zeros(len(weights.params)),
+        scales=aligned_zeros((2, 2, blueprint.spec.vector)),
+        sequences=sequences,
+        before=before,
+        now=new_pass(blueprint.encoder_shapes, before + steps, sequences, rows, how),
+        others=new_pass(blueprint.encoder_shapes, before + steps + ahead, sequences, rows, how),
+        spare=aligned_zeros(len(weights.params)),
+        passed=aligned_zeros((blueprint.state_width + blueprint.spec.action) * rows),
+        how=how,
+    )
+
+
+def replay_encoders(nets: Networks, config: BatchedConfig, n_step: int, how: Arithmetic) -> Encoders | None:
+    """For a shard of an off-policy learner's batch."""
+    steps, window = config.sequence_steps(nets.team.blueprint), nets.team.blueprint.window
+    return encoders_for(nets, config.batch_size // config.shards, steps, window - steps, n_step, how)
+
+
+def prepare(encoders: Encoders | None, team: TeamNetwork, teacher: Teacher | None = None) -> None:
+    """Give them the latest observation scales, before a burst."""
+    if encoders is None:
+        return
+    encoders.scales[0] = team.normaliser
+    if teacher is not None:
+        encoders.scales[1], encoders.teacher[:] = teacher.network.normaliser, teacher.network.encoding.numpy()

@@ -64,7 +64,7 @@ def _store(old: State, config: State) -> State:
         "late_rewards": {"is_spreading": is_spreading, "are_sums": are_sums, "length": 0, "has_spread": False},
         "hindsight": old.get("hindsight") if config["replay"]["hindsight"] else None,
         "lengths": lengths_seen | {"some_fall_first": False},
-        "scales": old["scales"] | fixed,
+        "scales": old["scales"] | fixed | {"cameras": []},
     }
 
 

@@ -29,8 +29,6 @@ _FORMAT_1_DEFAULTS: Values = {
     "rollout.scales": "warm-up",
     "rollout.round_steps": 1000,
     "rollout.update_slots": 0,
-    "images.batch_size": None,
-    "images.updates_per_step": None,
 }
 """Format 2 also took these for TD3, and for a run with no learner."""
 _FORMAT_2_DEFAULTS: Values = {
@@ -48,8 +46,6 @@ _FORMAT_2_DEFAULTS: Values = {
     "self_play.latest": 1,
     "evolution.island_search": "linear",
     "rollout.update_slots": 64,
-    "images.batch_size": 32,
-    "images.updates_per_step": 0.25,
     "evolution.mutations": [
         *({"name": "critic_guided", "size": size} for size in (0.03, 0.1)),
         *({"name": "action", "size": size} for size in (0.1, 0.2, 0.4, 0.8)),
@@ -67,6 +63,13 @@ _FORMAT_3_SAC: Values = {
     "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
 }
 _FORMAT_3_GAMES: Values = {"self_play.share": True, "self_play.latest": 0.5}
+_FORMAT_3_ENCODER: Values = {
+    "actor.camera": "deep",
+    "actor.image_features": 32,
+    "actor.sequence_length": 16,
+    "actor.sees_action": False,
+}
+_LARGE_IMAGE = 10_000
 _AUTO_WAS_DEFAULT = ("evolution.trial_share", "learner.precision")
 _DQN_AUTO_WAS_DEFAULT = ("learner.n_step", "learner.epsilon")
 _SECTIONS = (
@@ -99,7 +102,10 @@ def migrated(values: Values, folder: Path | None) -> tuple[Values, Values]:
         defaults |= _FORMAT_3_SAC
     if own.get("learner.method") == "dqn":
         own = {key: value for key, value in own.items() if key not in _DQN_AUTO_WAS_DEFAULT or value != "auto"}
-    defaults = _FORMAT_3_GAMES | defaults
+    if (defaults | own).get("learner.method") in ("sac", "td3", "dqn", "ppo") and own.get("actor.memory"):
+        defaults["learner.trained_steps"] = 1
+    defaults = _FORMAT_3_GAMES | _FORMAT_3_ENCODER | defaults
+    own = {key: value for key, value in own.items() if not key.startswith("images.")}
     was_chosen = _DQN_AUTO_WAS_DEFAULT if own.get("learner.method") == "dqn" else ()
     own.pop("evaluation.finalists", None)
     inherited = own.get("inherited", [])
@@ -131,7 +137,7 @@ def _to_format_3(own: Values, folder: Path | None) -> Values:
     if method == "td3":
         defaults |= _settle_td3(own, folder)
     _migrate_evolution(own, defaults, method, has_learner)
-    _free_adapted_settings(own, method)
+    _settle_adapted_settings(own, method, _pixels(folder))
     if str(own.get("env")).startswith("unity:") and isinstance(own.get("env_kwargs"), dict):
         own["env_kwargs"] = unity_arguments(own["env_kwargs"])
     return defaults
@@ -217,6 +223,8 @@ def upgrade_step(key: str, value: Any) -> str:
     """A sentence, with a leading space, for a value that an earlier release took; or nothing."""
     if key in ("learner.n_step", "learner.critic_activation") and value == "auto":
         return " Only SAC has `auto` here. Drop it for the usual 3 and elu, or write 1 and relu for plain TD3."
+    if key.startswith("images"):
+        return " Set learner.batch_size and learner.updates_per_step, or leave them to follow what an update costs."
     if key == "evaluation.finalists":
         return " Drop it: a run now keeps one best actor."
     if key in (*_AUTO_WAS_DEFAULT, "learner.epsilon") and value == "auto":
@@ -224,12 +232,23 @@ def upgrade_step(key: str, value: Any) -> str:
     return ""
 
 
-def _free_adapted_settings(own: Values, method: str) -> None:
-    """Many slots and large images adapted two settings even where they had a value. Now they adapt only `auto`."""
-    if own.get("images.batch_size") and own.get("learner.batch_size") == _USUAL_BATCH_SIZES.get(method):
-        own.pop("learner.batch_size", None)
+def _settle_adapted_settings(own: Values, method: str, pixels: int) -> None:
+    """Many slots and large images adapted two settings even where they had a value. Now only `auto` adapts."""
+    is_large = pixels >= _LARGE_IMAGE
+    if is_large and own.get("images.batch_size") and own.get("learner.batch_size") == _USUAL_BATCH_SIZES.get(method):
+        own["learner.batch_size"] = own["images.batch_size"]
     ratio, slots = own.get("learner.updates_per_step"), own.get("rollout.update_slots")
-    if ratio == 0.5 and (slots or own.get("images.updates_per_step")):
+    if ratio == 0.5 and is_large and own.get("images.updates_per_step"):
+        own["learner.updates_per_step"] = own["images.updates_per_step"]
+    if ratio == 0.5 and slots and not (pixels or own.get("actor.memory")):
         del own["learner.updates_per_step"]
     elif slots and all(isinstance(value, int | float) for value in (ratio, slots, own.get("num_envs"))):
         own["learner.updates_per_step"] *= min(1, slots / own["num_envs"])
+
+
+def _pixels(folder: Path | None) -> int:
+    """In a row of the run's replay memory."""
+    for path in sorted(folder.glob("checkpoint/replay-*.safetensors") if folder else ()):
+        with suppress(DamagedFile):
+            return int(load_tree(path)["pixels"].shape[1])
+    return 0

@@ -10,6 +10,10 @@ FORMAT = 4
 def migrated(description: dict[str, Any]) -> dict[str, Any]:
     if description["format"] < 3:
         description = _to_format_3(description)
+    if description["format"] < 4 and description["actor"]["memory"]:
+        description["actor"]["sees_action"] = False
+    if description["format"] < 4:
+        description["actor"]["camera"] = "deep"
     added: dict[str, Any] = {"withheld": [], "critic_sensors": [{} for _ in description["agents"]]}
     return description | {"env": added | description["env"]}
 

@@ -8,7 +8,9 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
+from erl.encoding import EncoderShape, Tiling
 from erl.errors import ErlError, did_you_mean
 from erl.settings import Function, Positive, Settings, Size, Widths
 from erl.specs import AgentSpec, EnvSpec, spans
@@ -16,6 +18,7 @@ from erl.specs import AgentSpec, EnvSpec, spans
 Activation = Literal["relu", "tanh", "elu"]
 Sides = dict[str, tuple[str, ...]]
 _WORK_PER_PIXEL = 500
+"""Multiplications of the `deep` camera. A user's own is taken to be like it."""
 
 
 class ActorConfig(Settings):
@@ -37,9 +40,15 @@ class ActorConfig(Settings):
     """A recurrent core."""
     memory_size: Positive = 64
     """Its width."""
-    sequence_length: Positive = 16
+    sequence_length: Positive = 32
     """Steps of the sequences that train it."""
-    image_features: Positive = 32
+    sees_action: bool = True
+    """It is told the agent's last action."""
+    camera: Literal["shallow", "deep"] = "shallow"
+    """`shallow` is one convolution over tiles of the image. `deep` has several over every pixel, and is for a GPU."""
+    image_tiles: Positive = Field(default=10, le=100)
+    """The most tiles across an image, for `shallow`. It resolves three times as many details."""
+    image_features: Positive = 64
     """Numbers that each camera is encoded to."""
     sub_policies: Positive = 1
     """Above 1, a master picks among this many actors."""
@@ -51,6 +60,10 @@ class ActorConfig(Settings):
     """Builds your own actor from the spaces."""
     encoder_factory: Function | None = None
     """Builds your own encoder for each camera."""
+
+    @property
+    def has_shallow_camera(self) -> bool:
+        return self.camera == "shallow" and not self.encoder_factory
 
 
 def assign_sides(spec: EnvSpec, sides: Sides) -> dict[str, tuple[int, ...]]:
@@ -216,24 +229,67 @@ class Blueprint:
         return max(config.history, config.sequence_length if config.memory else 1) + held
 
     @property
-    def multiplications(self) -> int:
-        """About how many it takes to act on one stored row, with the rows that it looks back on."""
-        core = bool(self.config.memory) * 4 * self.config.memory_size**2 * len(self.spec.agents)
-        return self.window * (_WORK_PER_PIXEL * self.spec.pixels + core) + sum(map(self.parameters, self.spec.agents))
+    def has_encoder(self) -> bool:
+        """Whether there are weights between the observations and the actors."""
+        return bool(self.spec.pixels or self.config.memory)
+
+    def core_inputs(self, agent: AgentSpec) -> int:
+        return self.frame(agent) + agent.action * self.config.sees_action
+
+    @cached_property
+    def encoder_shapes(self) -> list[EncoderShape]:
+        """Each agent's, where nothing is `beyond_kernels`."""
+        config, spec, offsets, end, shapes = self.config, self.spec, dict[int, int](), 0, []
+        for i in sorted(range(len(spec.agents)), key=self.actor_of.__getitem__):
+            shape = EncoderShape(
+                vector=spec.vector_columns[i],
+                pixels=spec.pixel_columns[i],
+                action=spec.action_columns[i] if config.memory and config.sees_action else slice(0, 0),
+                features=self.feature_columns[i],
+                offset=offsets.setdefault(self.actor_of[i], end),
+                cameras=tuple(Tiling(image, config.image_tiles) for image in spec.agents[i].images),
+                image_features=config.image_features,
+                history=config.history,
+                state=config.memory_size if config.memory else 0,
+            )
+            shapes.append((i, shape))
+            end = shape.end
+        return [shape for _, shape in sorted(shapes)]
+
+    @property
+    def actor_work(self) -> int:
+        """About how many multiplications the team's actors take for one row."""
+        return sum(map(self.parameters, self.spec.agents))
+
+    @property
+    def encoder_work(self) -> int:
+        """The same for its encoders, and one observation."""
+        config, work = self.config, 0
+        for agent in self.spec.agents:
+            if config.has_shallow_camera:
+                tilings = (Tiling(image, config.image_tiles) for image in agent.images)
+                work += sum(tiling.multiplications(config.image_features) for tiling in tilings)
+            else:
+                work += _WORK_PER_PIXEL * agent.pixels
+            gates = {"lstm": 4, "gru": 3, None: 0}[config.memory]
+            work += gates * config.memory_size * (self.core_inputs(agent) + config.memory_size)
+        return work
 
     @property
     def can_be_rescaled(self) -> bool:
         """Whether a genome can be rewritten for other observation scales: only a built-in MLP reads them directly."""
         config = self.config
-        return not (self.spec.pixels or config.memory or config.sub_policies > 1 or config.factory)
+        return not (self.has_encoder or config.sub_policies > 1 or config.factory)
 
     @property
     def beyond_kernels(self) -> str | None:
         """What, if anything, the Numba kernels can't run."""
         config = self.config
         uses = {
-            "images": self.spec.pixels,
-            "actor.memory": config.memory,
+            "actor.camera deep": self.spec.pixels and config.camera == "deep",
+            "actor.encoder_factory": self.spec.pixels and config.encoder_factory,
+            "actor.memory lstm": config.memory == "lstm",
+            "actor.memory in turns": config.memory and self.spec.turn_based,
             "actor.history in turns": config.history > 1 and self.spec.turn_based,
             "actor.sub_policies": config.sub_policies > 1,
             "actor.factory": config.factory,

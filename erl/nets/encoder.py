@@ -9,38 +9,9 @@ from math import prod
 import torch
 from torch import Tensor, nn
 
-from erl.nets.blueprint import ActorConfig, Blueprint
-from erl.nets.factories import build_module, check_output, unit_box
+from erl.nets.blueprint import Blueprint
+from erl.nets.cameras import camera
 from erl.specs import AgentSpec, spans
-
-LARGE_IMAGE = 10_000
-"""Values in an image, from which its convolutions are most of an update's work."""
-
-
-class _ChannelsLast(nn.Conv2d):
-    """The same convolution, on a layout in which it and those after it run a third faster."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images.contiguous(memory_format=torch.channels_last))
-
-
-def camera(shape: tuple[int, int, int], config: ActorConfig) -> nn.Module:
-    """Halves the image until it is at most 6 pixels across. [B, *shape] in [0, 1] -> [B, image_features]."""
-    if config.encoder_factory is not None:
-        spaces = unit_box(shape, low=0.0), unit_box(config.image_features)
-        module = build_module("actor.encoder_factory", config.encoder_factory, *spaces)
-        check_output("actor.encoder_factory", module, [shape], [(config.image_features,)])
-        return module
-    (channels, height, width), layers = shape, list[nn.Module]()
-    while min(height, width) > 1 and (not layers or max(height, width) > 6):
-        wider = 32 if layers else 16
-        kind = _ChannelsLast if not layers and prod(shape) >= LARGE_IMAGE else nn.Conv2d
-        layers += [convolution := kind(channels, wider, 4, stride=2, padding=1), nn.ReLU()]
-        nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-        nn.init.zeros_(convolution.get_parameter("bias"))
-        channels, height, width = wider, height // 2, width // 2
-    summary = nn.Linear(channels * height * width, config.image_features)
-    return nn.Sequential(*layers, nn.Flatten(), summary, nn.LayerNorm(config.image_features), nn.Tanh())
 
 
 class Encoder(nn.Module):
@@ -54,16 +25,15 @@ class Encoder(nn.Module):
         self.cameras = nn.ModuleList(camera(shape, config) for shape in agent.images)
         self.core: nn.RNNBase | None = None
         if config.memory:
-            self.core = {"lstm": nn.LSTM, "gru": nn.GRU}[config.memory](
-                self.width, config.memory_size, batch_first=True
-            )
+            kind = {"lstm": nn.LSTM, "gru": nn.GRU}[config.memory]
+            self.core = kind(blueprint.core_inputs(agent), config.memory_size, batch_first=True)
+        self.sees_action = bool(config.memory) and config.sees_action
         state = config.memory_size * {"lstm": 2, "gru": 1, None: 0}[config.memory]
         counted = self.history > 1 or self.hold > 0
         held = blueprint.percept(agent) if self.hold else 0
-        self._count, self._frames, self._state, self._held = spans(
-            [counted, self.width * (self.history - 1), state, held]
-        )
-        self.memory_size: int = self._held.stop
+        widths = [counted, self.width * (self.history - 1), state, held, agent.action * self.sees_action]
+        self._count, self._frames, self._state, self._held, self._action = spans(widths)
+        self.memory_size: int = self._action.stop
 
     def frame(self, vector: Tensor, pixels: Tensor) -> Tensor:
         """vector: [B, vector], normalised; pixels: [B, pixels] in [0, 1]."""
@@ -73,23 +43,26 @@ class Encoder(nn.Module):
         seen = [camera(pixels[:, span].reshape(-1, *shape)) for camera, shape, span in views]
         return torch.cat([vector, *seen] if vector.shape[1] else seen, dim=1)
 
-    def forward(self, vector: Tensor, pixels: Tensor, last: Tensor, age: Tensor) -> Tensor:
-        """Features of row `last` [B] of windows [B, L, ...] that each lie within one episode.
+    def forward(self, vector: Tensor, pixels: Tensor, place: Tensor, age: Tensor, action: Tensor) -> Tensor:
+        """The features of B rows, from S windows [S, L, ...] that each lie within one episode.
 
-        `age` [B] is that row's step in its episode. The rows before it warm the core's state up from zero.
+        Row b is at `place[b]` in window b % S, and `age[b]` is its step in its episode. The core starts from zero.
         """
         frames = self.frame(vector.flatten(0, 1), pixels.flatten(0, 1)).unflatten(0, vector.shape[:2])
         if not self.memory_size:
             return frames[:, 0]
-        outputs = [] if self.core is None else [self.core(frames)[0]]
-        each = torch.arange(len(frames), device=frames.device)
+        inputs = frames
+        if self.sees_action:
+            inputs = torch.cat([frames, nn.functional.pad(action[:, :-1], (0, 0, 1, 0))], dim=2)
+        outputs = [] if self.core is None else [self.core(inputs)[0]]
+        window = torch.arange(len(place), device=frames.device) % len(frames)
 
         def percept(row: Tensor) -> list[Tensor]:
-            recent = [frames[each, (row - lag).clamp(min=0)] for lag in reversed(range(self.history))]
-            return recent + [output[each, row] for output in outputs]
+            recent = [frames[window, (row - lag).clamp(min=0)] for lag in reversed(range(self.history))]
+            return recent + [output[window, row] for output in outputs]
 
-        held = percept((last - age % self.hold).clamp(min=0)) if self.hold else []
-        return torch.cat(percept(last) + held, dim=1)
+        held = percept((place - age % self.hold).clamp(min=0)) if self.hold else []
+        return torch.cat(percept(place) + held, dim=1)
 
     def step(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """memory: [B, memory_size], zeros at an episode's start. Returns the features and the next memory."""
@@ -105,14 +78,21 @@ class Encoder(nn.Module):
             percept = torch.cat([earlier, frame], dim=1)
             kept.append(percept[:, self.width :])
         if self.core is not None:
-            state = _recur(self.core, frame, memory[:, self._state])
+            inputs = torch.cat([frame, memory[:, self._action]], dim=1) if self.sees_action else frame
+            state = _recur(self.core, inputs, memory[:, self._state])
             percept = torch.cat([percept, state[:, : self.core.hidden_size]], dim=1)
             kept.append(state)
         if self.hold:
             turn = (count - self.hold * ((count + 0.5) / self.hold).floor() < 0.5).to(frame.dtype)
             kept.append(held := turn * percept + (1 - turn) * memory[:, self._held])
             percept = torch.cat([percept, held], dim=1)
+        if self.sees_action:
+            kept.append(memory[:, self._action])
         return percept, torch.cat(kept, dim=1)
+
+    def with_action(self, memory: Tensor, action: Tensor) -> Tensor:
+        """The memory that `step` gave, once the agent has chosen its action [B, action]."""
+        return torch.cat([memory[:, : self._action.start], action], dim=1) if self.sees_action else memory
 
 
 def _recur(core: nn.RNNBase, x: Tensor, state: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from erl.errors import ErlError
 from erl.nets import flat
 from erl.nets.actors import build_actor
 from erl.nets.blueprint import Blueprint
+from erl.nets.cameras import ShallowCamera
 from erl.nets.encoder import Encoder
 from erl.nets.heads import probabilities, to_action
 from erl.numerics import OBSERVATION_CLIP
@@ -28,17 +29,19 @@ class Observations(NamedTuple):
 
     vector: Tensor
     pixels: Tensor
-    last: Tensor
+    place: Tensor
     age: Tensor
+    action: Tensor
 
 
 def _encode(encoders: Sequence[Any], spec: EnvSpec, scaled: Sequence[Tensor]) -> Tensor:
     """With each agent's encoder."""
-    vector, pixels, last, age = scaled
-    parts = zip(encoders, spec.vector_columns, spec.pixel_columns, strict=True)
-    features = [encoder(vector[..., v], pixels[..., p], last, age) for encoder, v, p in parts]
+    vector, pixels, place, age, action = scaled
+    parts = zip(encoders, spec.vector_columns, spec.pixel_columns, spec.action_columns, strict=True)
+    features = [encoder(vector[..., v], pixels[..., p], place, age, action[..., a]) for encoder, v, p, a in parts]
     if spec.critic_vector:
-        features.append(vector[torch.arange(len(vector), device=vector.device), last, spec.critic_columns])
+        window = torch.arange(len(place), device=vector.device) % len(vector)
+        features.append(vector[window, place, spec.critic_columns])
     return torch.cat(features, dim=1)
 
 
@@ -78,6 +81,9 @@ class TeamNetwork(nn.Module):
     def actor(self, agent: int) -> nn.Module:
         return self.actors[self.blueprint.actor_of[agent]]
 
+    def encoder(self, agent: int) -> Encoder:
+        return self._encoder_of[agent]
+
     def frozen(self) -> dict[str, np.ndarray]:
         """What no genome holds: the frozen parameters and the buffers of a user's modules."""
         return {
@@ -111,6 +117,12 @@ class TeamNetwork(nn.Module):
         self.shift.copy_(torch.from_numpy(normaliser.shift))
         self.scale.copy_(torch.from_numpy(normaliser.scale))
 
+    def scale_pixels(self, scales: Sequence[np.ndarray]) -> None:
+        """Each is [2, channels], for every shallow camera of the first actor, then of the next."""
+        cameras = (module for module in self.encoders.modules() if isinstance(module, ShallowCamera))
+        for camera, own in zip(cameras, scales, strict=True):
+            camera.scales.data.copy_(torch.from_numpy(own))
+
     def scaled(self, seen: Observations) -> Observations:
         """From stored rows: normalised vectors, and pixels in [0, 1]."""
         return seen._replace(vector=normalise(seen.vector, self.shift, self.scale), pixels=seen.pixels / 255)
@@ -129,12 +141,16 @@ class TeamNetwork(nn.Module):
             vector = normalise(vector, self.shift[columns], self.scale[columns])
         return self._encoder_of[agent].step(vector, pixels, memory)
 
-    def remembered(self, memory: Tensor, earlier: Tensor, acting: Any) -> Tensor:
-        """In turns, an agent's memory moves on only at its own. Both are [B, memory]; acting: [B, N]."""
-        if not self.spec.turn_based:
-            return memory
-        parts, acting = enumerate(self.memory_columns), torch.as_tensor(acting, device=memory.device)
-        return torch.cat([torch.where(acting[:, i, None], memory[:, own], earlier[:, own]) for i, own in parts], dim=1)
+    def remembered(self, memory: Tensor, earlier: Tensor, actions: Tensor, acting: Any) -> Tensor:
+        """The memory after a step in which the team chose `actions` [B, action]. acting: [B, N].
+
+        `memory` is what `perceive` made of the `earlier` one. In turns, an agent's moves on only at its own.
+        """
+        acting, parts = torch.as_tensor(acting, device=memory.device), []
+        for i, (own, columns) in enumerate(zip(self.memory_columns, self.spec.action_columns, strict=True)):
+            later = self.encoder(i).with_action(memory[:, own], actions[:, columns] * acting[:, i, None])
+            parts.append(torch.where(acting[:, i, None], later, earlier[:, own]) if self.spec.turn_based else later)
+        return torch.cat(parts, dim=1)
 
     def perceive(self, vector: Tensor, pixels: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The team's features and next memory, from rows [B, ...] with uint8 pixels."""

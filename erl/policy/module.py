@@ -62,7 +62,17 @@ class AgentPath:
                 observed = torch.cat([sensors[k].flatten(1) for k in self._mask_sensors], dim=1)
                 allowed = observed if allowed is None else allowed * observed
             discrete = self._picks(raw[:, self.spec.continuous :], allowed)
+        if self.network.encoder(self.agent).sees_action:
+            memory = self.network.encoder(self.agent).with_action(memory, self._as_stored(inside, discrete))
         return Decision(continuous, discrete, memory)
+
+    def _as_stored(self, inside: Tensor, picks: Tensor | None) -> Tensor:
+        """[B, action]: the values in [-1, 1], then the choices one-hot."""
+        parts = [inside[:, : self.spec.continuous]] if self.spec.continuous else []
+        if picks is not None:
+            starts = [start for part in self.actions.parts if isinstance(part, Discrete) for start in part.start]
+            parts.append(_one_hot(picks.to(inside.dtype), self.spec.branches, starts))
+        return torch.cat(parts, dim=1)
 
     def _find_mask_sensors(self) -> list[int]:
         """The leaves that hold an action mask, flat or nested like the action space, in the order of the options."""
@@ -78,12 +88,7 @@ class AgentPath:
         if not leaf.one_hot:
             return x.reshape(-1, leaf.width)
         sizes, starts = field(leaf.space, "n", int), field(leaf.space, "start", int)
-        x = x.reshape(-1, len(sizes))
-        gaps = [
-            x[:, k : k + 1] - _constant(np.arange(n) + start, x)
-            for k, (n, start) in enumerate(zip(sizes, starts, strict=True))
-        ]
-        return (1 - torch.cat(gaps, dim=1).abs()).relu()
+        return _one_hot(x.reshape(-1, len(sizes)), sizes, starts)
 
     def _pixels(self, leaf: Leaf, x: Tensor) -> Tensor:
         if not self.unity:
@@ -112,6 +117,13 @@ class AgentPath:
         picks = torch.cat([branch.argmax(dim=1, keepdim=True) for branch in branches], dim=1)
         starts = [start for part in choices for start in part.start]
         return picks + torch.tensor(starts, device=picks.device) if any(starts) else picks
+
+
+def _one_hot(values: Tensor, sizes: Any, starts: Any) -> Tensor:
+    """[B, options], of whole numbers [B, choices] as floats."""
+    options = [_constant(np.arange(size) + start, values) for size, start in zip(sizes, starts, strict=True)]
+    gaps = [values[:, k : k + 1] - own for k, own in enumerate(options)]
+    return (1 - torch.cat(gaps, dim=1).abs()).relu()
 
 
 def _constant(values: np.ndarray, like: Tensor) -> Tensor:

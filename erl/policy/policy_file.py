@@ -13,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
+from erl.encoding import FILTERS
 from erl.envs.codec.observations import Leaf, image_shape
 from erl.envs.codec.spaces import leaves
 from erl.envs.codec.team import agent_spec
@@ -202,7 +203,9 @@ def _blueprint(description: dict[str, Any], config: ActorConfig, stored: int) ->
     least = bool(config.memory) * config.memory_size**2
     for agent in blueprint.actors:
         least += (1 if config.factory else blueprint.parameters(agent)) * config.sub_policies
-        least += 0 if config.encoder_factory else sum(256 * image[0] + config.image_features for image in agent.images)
+        least += (
+            0 if config.encoder_factory else sum(FILTERS * image[0] + config.image_features for image in agent.images)
+        )
     if least > stored or max(map(blueprint.features, blueprint.actors)) > _MOST_PIXELS:
         raise ValueError(_ABSURD)
     return blueprint

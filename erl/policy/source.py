@@ -36,6 +36,8 @@ def _tables(policy: Policy) -> Tables:
     seen, acted = ObservationCodec(agent.observation_space).leaves, ActionCodec(agent.action_space)
     obstacles = {
         "a team": team,
+        "images": agent.images,
+        "actor.memory": config.memory,
         blueprint.beyond_kernels: blueprint.beyond_kernels,
         "nested actions": "spaces" in agent.action_space,
         "an action mask": any(leaf.path[:1] == ("action_mask",) for leaf in seen),

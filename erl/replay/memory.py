@@ -53,12 +53,22 @@ class ReplayConfig(Settings):
 
 
 class Window(NamedTuple):
-    """Up to L rows that end at a sampled one. They start at place 0, and never before their episode does."""
+    """S runs of L rows that lead up to B sampled ones, and never begin before their episode does."""
 
-    vector: Tensor  # [B, L, vector]
-    pixels: Tensor  # [B, L, pixels]
-    last: Tensor  # [B]: the sampled row's place in the window
+    vector: Tensor  # [S, L, vector]
+    pixels: Tensor  # [S, L, pixels]
+    place: Tensor  # [B]: that of row b in run b % S
     age: Tensor  # [B]: its step in its episode
+    action: Tensor  # [S, L, action]
+
+
+def places_around(behind: Tensor, left: Tensor, steps: int) -> Tensor:
+    """[steps, S]: how far each step of a sequence lies from the drawn one, which is in its middle if it can be.
+
+    A drawn step has `behind` [S] steps before it in its episode, and `left` [S] from itself on. A short one repeats.
+    """
+    back = torch.minimum(behind, (steps - left).clamp(min=steps // 2))
+    return torch.arange(steps, device=behind.device)[:, None] % (back + left) - back
 
 
 class Transitions(NamedTuple):
@@ -252,12 +262,27 @@ class Replay(Stateful):
             self.columns["action"][rows], reward, gamma**steps * goes_on, remaining > 0, next_acting, next_rows
         )
 
-    def window(self, rows: Tensor, length: int) -> Window:
-        age = self.columns["age"][rows].long()
-        last = torch.minimum(age, (rows - self.oldest_row) % self.size).clamp(max=length - 1)
-        behind = (last[:, None] - torch.arange(length, device=self.device)).clamp(min=0)
-        sources = (rows[:, None] - behind) % self.size
-        return Window(self.columns["vector"][sources], self.columns["pixels"][sources], last, age)
+    def sequences(self, rows: Tensor, steps: int) -> Tensor:
+        """[steps * S]: the rows of a sequence around each of those [S]. All their first steps come first."""
+        left = self.columns["remaining"][rows].amax(dim=1)
+        return ((rows + places_around(self._behind(rows), left, steps)) % self.size).flatten()
+
+    def earlier(self, rows: Tensor, steps: int) -> Tensor:
+        """The rows that are so many steps before those, or else the first of their episodes."""
+        return (rows - self._behind(rows).clamp(max=steps)) % self.size
+
+    def _behind(self, rows: Tensor) -> Tensor:
+        """How many of its episode's rows are stored before each."""
+        return torch.minimum(self.columns["age"][rows], (rows - self.oldest_row) % self.size)
+
+    def window(self, rows: Tensor, length: int, starts: Tensor | None = None) -> Window:
+        """`starts` [S] are the runs' first rows. By default each of the rows [B] ends a run of its own."""
+        starts = self.earlier(rows, length - 1) if starts is None else starts
+        places = (rows.view(-1, len(starts)) - starts) % self.size
+        ahead = torch.minimum(torch.arange(length, device=self.device), places.amax(dim=0)[:, None])
+        sources = (starts[:, None] + ahead) % self.size
+        vector, pixels, action = (self.columns[name][sources] for name in ("vector", "pixels", "action"))
+        return Window(vector, pixels, places.flatten(), self.columns["age"][rows].long(), action)
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rows, which a checkpoint saves piece by piece through `read` and `append`."""

@@ -10,11 +10,14 @@ from erl.envs.arrays import HOST
 from erl.nets.blueprint import Blueprint
 from erl.play import Normaliser, Segment
 from erl.replay.magnitudes import Magnitudes
+from erl.specs import spans
 from erl.state import Saved, Stateful
 
 _FIRST_ROWS = 100
 """How many observations it takes to fix the centre that all are measured from."""
 _MOST_ROWS = 2048
+_FRAMES = 4
+"""Of each round, for the statistics of pixels."""
 
 
 def _sample_of(segment: Segment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,6 +68,32 @@ class _Features(Stateful):
         return np.stack([mean * off_centre, 1 / (spread * sharing)])
 
 
+class _Pixels(Stateful):
+    """One camera's pixels, in [0, 1], by channel."""
+
+    count: Saved[int] = 0
+    sums: Saved[np.ndarray]
+    """[2, channels]: of each frame's mean, and mean square."""
+    span: Saved[float] = 0.0
+    """The most by which two values of a frame have differed."""
+
+    def __init__(self, channels: int) -> None:
+        self.sums = np.zeros((2, channels))
+
+    def add(self, frames: np.ndarray) -> None:
+        """frames: [T, pixels], from 0 to 255."""
+        values = frames.reshape(len(frames), self.sums.shape[1], -1).astype(np.float32) / 255
+        self.count += len(frames)
+        self.sums += values.mean(axis=2).sum(axis=0), np.square(values).mean(axis=2).sum(axis=0)
+        self.span = max(self.span, float(np.ptp(values, axis=(1, 2)).max()))
+
+    def shift_and_scale(self) -> np.ndarray:
+        """[2, channels]. Each is standardised, but a rare mark in an empty channel stays within 8."""
+        mean, square = self.sums / max(self.count, 1)
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        return np.stack([mean, 1 / np.maximum(deviation, self.span / 8 or 1)])
+
+
 class Scales(Stateful):
     """Agents that share an actor share their statistics, so that its inputs mean one thing."""
 
@@ -73,6 +102,7 @@ class Scales(Stateful):
     _fixed_reward_scale: Saved[float | None]
     _is_frozen: Saved[bool]
     _features: Saved[list[_Features]]
+    _cameras: Saved[list[_Pixels]]
     _rewards: Saved[Magnitudes]
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -85,6 +115,8 @@ class Scales(Stateful):
         self._blueprint = blueprint
         self._features = [_Features(agent.vector) for agent in blueprint.actors]
         self._features += [_Features(width) for width in [blueprint.spec.critic_vector] if width]
+        images = [image for agent in blueprint.actors for image in agent.images]
+        self._cameras = [_Pixels(channels) for channels, _, _ in images if blueprint.config.has_shallow_camera]
         self._rewards = Magnitudes(1)
 
     def add(self, segments: Sequence[Segment]) -> None:
@@ -98,9 +130,25 @@ class Scales(Stateful):
         for for_critics in self._features[len(self._blueprint.actors) :] if acting.any() else ():
             for_critics.add(vector[acting.any(axis=1), self._blueprint.spec.critic_columns])
 
+        if self._cameras:
+            self._add_pixels(max(segments, key=len))
         self._rewards.add(reward[acting][:, None])
         if self._is_frozen:
             self.freeze()
+
+    def _add_pixels(self, segment: Segment) -> None:
+        blueprint, steps = self._blueprint, np.linspace(0, len(segment) - 1, _FRAMES).astype(int)
+        pixels, cameras_of = HOST.get(segment.pixels[steps]), spans(len(agent.images) for agent in blueprint.actors)
+        for i, (agent, columns) in enumerate(zip(blueprint.spec.agents, blueprint.spec.pixel_columns, strict=True)):
+            seen = pixels[segment.acting[steps, i]]
+            images = spans(map(math.prod, agent.images), columns.start)
+            for camera, own in zip(self._cameras[cameras_of[blueprint.actor_of[i]]], images, strict=True):
+                if len(seen):
+                    camera.add(seen[:, own])
+
+    def pixel_scales(self) -> list[np.ndarray]:
+        """As `TeamNetwork.scale_pixels` takes them."""
+        return [camera.shift_and_scale() for camera in self._cameras]
 
     def freeze(self) -> None:
         """Keep the observations' scales as they are, and the rewards' as soon as there has been any reward."""

@@ -196,6 +196,8 @@ class Training(Stateful):
         self.evaluations[0].aim_at(self.curriculum.target(self.config.target_return))
 
     def _rescale(self) -> None:
+        if self.learning is not None and self.store.scales.fixed_normaliser is None:
+            self.network.scale_pixels(self.store.scales.pixel_scales())
         self._normalise_with(self.store.scales.normaliser())
 
     def _normalise_with(self, normaliser: Normaliser) -> None:

@@ -100,8 +100,6 @@ def test_one_wild_behaviour_costs_the_archive_that_episode_and_no_more():
 def test_centroids_never_take_all_distances_at_once(monkeypatch):
     sizes, vq = [], scipy.cluster.vq.vq
     monkeypatch.setattr(archive, "_DISTANCES_AT_ONCE", 10_000)
-    monkeypatch.setattr(
-        scipy.cluster.vq, "vq", lambda some, cells, **_: sizes.append(len(some)) or vq(some, cells)
-    )
+    monkeypatch.setattr(scipy.cluster.vq, "vq", lambda some, cells, **_: sizes.append(len(some)) or vq(some, cells))
     archive.Cells(np.array([[0] * 5, [1] * 5]), count=100, seed=0)
     assert 0 < max(sizes) * 100 <= 10_000

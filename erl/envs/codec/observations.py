@@ -17,13 +17,13 @@ from erl.system.notices import Notices
 
 SMALLEST_IMAGE = 5
 """Pixels across. A smaller grid is read as numbers."""
-_MOST_COLOURS, _SMALLEST_CAMERA = 4, 16
+_MOST_COLOURS, _SMALLEST_CAMERA, _SMALLEST_GRID = 4, 16, 8
 
 
 def image_shape(leaf: Description) -> tuple[int, int, int] | None:
-    """Channels, height and width, of an image: a Box from 0 to 255, of floats from 0 to 1, or marked `camera`."""
-    if leaf.get("camera"):
-        return image_shape(leaf | {"camera": False, "low": 0, "high": 1})
+    """Channels, height and width, of an image: a Box from 0 to 255, of floats from 0 to 1, or a marked one."""
+    if leaf.get("camera") or leaf.get("grid"):
+        return image_shape(leaf | {"camera": False, "grid": False, "low": 0, "high": 1, "dtype": "float32"})
     if leaf["type"] != "Box" or leaf["low"] != 0:
         return None
     if leaf.get("stacked"):
@@ -81,6 +81,20 @@ def mark_floats(space: Description) -> Description:
     return space
 
 
+def mark_grids(space: Description) -> Description:
+    """The space with `grid` on each Box that is planes of flags or of small whole numbers, which makes that an image.
+
+    In policy files that lack the mark, it is numbers.
+    """
+    space = copy.deepcopy(space)
+    for _, leaf in leaves(space):
+        is_whole = leaf["type"] == "Box" and not leaf["dtype"].startswith("float")
+        is_small = is_whole and leaf["low"] == 0 and leaf["high"] in range(1, 255)
+        if is_small and (shape := image_shape(leaf | {"grid": True})) and min(shape[1:]) >= _SMALLEST_GRID:
+            leaf["grid"] = True
+    return space
+
+
 def _frame_of(stack: Description) -> Description:
     return stack | {"shape": stack["shape"][1:], "stacked": False}
 
@@ -123,7 +137,7 @@ class Leaf:
     def pixels(self, observation: Any) -> tuple[Array, Array | None]:
         """[*batch, pixels] from 0 to 255; and unless they came as bytes, whether one is not finite: [*batch]."""
         values, xp, is_flawed = self._values(observation), self.arrays.xp, None
-        if "uint8" in str(values.dtype):
+        if "uint8" in str(values.dtype) and not self.space.get("grid"):
             if self.space["high"] != 255 and self.arrays.on_host:
                 self._warn_of_range(values, "It is uint8, so it is read as from 0 to 255")
             levels = self.arrays.put(values, "uint8")
@@ -145,6 +159,7 @@ class Leaf:
             if not channels_first(space):
                 stored = np.moveaxis(stored.reshape(*stack, third, first, second), -3, -1)
             stored = stored * (white(space) / 255)
+            stored = stored.round() if space.get("grid") else stored
         elif self.one_hot:
             picks = [stored[span].argmax() for span in spans(field(space, "n", int).tolist())]
             stored = picks + field(space, "start", int)

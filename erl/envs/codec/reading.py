@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from erl.envs.codec.observations import mark_floats, mark_stacks
+from erl.envs.codec.observations import mark_floats, mark_grids, mark_stacks
 from erl.envs.codec.privileged import split, with_critic_only
 from erl.envs.codec.spaces import Description, describe, leaves
 from erl.envs.codec.team import Bounds, agent_spec
@@ -21,7 +21,7 @@ class Reading:
 
     def agent(self, name: str, observation_space: Any, action_space: Any) -> AgentSpec:
         """As the env declares it."""
-        observed, side = mark_floats(mark_stacks(describe(observation_space))), ""
+        observed, side = mark_grids(mark_floats(mark_stacks(describe(observation_space)))), ""
         models = self.trained.agents if self.trained else ()
         for model in models:
             if model.name == name or len(models) == 1:
@@ -46,7 +46,7 @@ def _mark_like(model: Description, space: Description) -> None:
     models = dict(leaves(model))
     for path, leaf in leaves(space):
         if path in models and models[path]["shape"] == leaf["shape"]:
-            for mark in "offset", "stacked", "unrounded", "camera":
+            for mark in "offset", "stacked", "unrounded", "camera", "grid":
                 leaf.pop(mark, None)
                 if mark in models[path]:
                     leaf[mark] = models[path][mark]

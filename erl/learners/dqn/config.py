@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from erl.errors import ErlError
-from erl.learners.config import ReplaySchedules, ValuedConfig
+from erl.learners.config import BatchedConfig, ReplaySchedules, ValuedConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
 
 
-class DQNConfig(ValuedConfig):
+class DQNConfig(ValuedConfig, BatchedConfig):
     automatic: ClassVar[tuple[str, ...]] = ("updates_per_step", "batch_size", "gamma")
 
     method: Function = "dqn"
     batch_size: Positive = 64
-    """Transitions in each update. `auto` is 64, or `images.batch_size` for large images."""
+    """Transitions in each update. `auto` is 64, less for a costly camera, and four sequences with a memory."""
     n_step: Positive = 3
     """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)

@@ -11,13 +11,32 @@ import numpy as np
 from erl.kernels.activations import f32
 from erl.kernels.compiler import announcing, entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose
-from erl.kernels.layout import ACTION_START, TeamLayout, own_action, own_features, place, team_layout
+from erl.kernels.layout import ACTION_START, TeamLayout, own_action, own_features, place
 from erl.kernels.mlp import add_backward, backward, forward
 from erl.kernels.optimiser import TrainedMlp, descend, polyak
 from erl.kernels.products import aligned_zeros
-from erl.kernels.sampling import Memory, Minibatch, Sampler, reprioritise, sample
+from erl.kernels.sampling import (
+    NEXT,
+    NEXT_BY_TARGET,
+    NOW,
+    NOW_BY_TEACHER,
+    Memory,
+    Minibatch,
+    Sampler,
+    reprioritise,
+    sample,
+)
+from erl.kernels.trained_encoder import (
+    Encoders,
+    encode_batch,
+    move_target,
+    pass_back,
+    pass_back_linear_path,
+    step_encoders,
+)
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
-from erl.learners.views import actor_and_value, batch_for, memory_of, sampler_of
+from erl.learners.learner import Teacher
+from erl.learners.views import actor_and_value, batch_for, layout_of, memory_of, prepare, replay_encoders, sampler_of
 from erl.nets.weights import Networks
 from erl.replay import Replay
 
@@ -51,15 +70,16 @@ class DQNWork(NamedTuple):
 
 
 class CompiledDQN:
-    """The engine that hands the learner's tensors to `burst`. `teacher` gives the genome that is imitated."""
+    """The engine that hands the learner's tensors to `burst`. `teacher` gives whom it imitates."""
 
     name = "numba"
 
-    def __init__(self, nets: Networks, config: DQNConfig, teacher: Callable[[], np.ndarray]) -> None:
+    def __init__(self, nets: Networks, config: DQNConfig, teacher: Callable[[], Teacher]) -> None:
         blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
         self._team, self._config, self._teacher = nets.team, config, teacher
         self._actor, self._value = actor_and_value(nets, config, size)
-        self._layout = team_layout(spec, blueprint.config.history)
+        self._layout = layout_of(blueprint)
+        self._encoders = replay_encoders(nets, config, config.n_step, self._actor.tape.how)
         self._batch = batch_for(blueprint, np.full(size, config.n_step))
         self._work = DQNWork(
             teacher=aligned_zeros(len(nets.team.genome)),
@@ -78,7 +98,7 @@ class CompiledDQN:
     def burst(self, replay: Replay, now: DQNSchedules, plan: np.ndarray) -> Sequence[float]:
         config = self._config
         rule = DQNRule(
-            sampling=sampler_of(replay, now, config.batch_size),
+            sampling=sampler_of(replay, now, plan.shape[1]),
             double=config.double,
             dueling=config.dueling,
             lr=now.lr,
@@ -88,11 +108,13 @@ class CompiledDQN:
             target_period=config.target_period,
             tau=config.tau,
         )
-        if now.imitation:
-            self._work.teacher[:] = self._teacher()
+        teacher = self._teacher() if now.imitation else None
+        if teacher is not None:
+            self._work.teacher[:] = teacher.genome()
+        prepare(self._encoders, self._team, teacher)
         inputs = memory_of(replay, self._team), self._layout, rule, self._batch
         with announcing("the learner"):
-            burst(self._actor, self._value, *inputs, self._work, plan)
+            burst(self._actor, self._value, self._encoders, *inputs, self._work, plan)
         return self._work.loss.tolist()
 
 
@@ -100,6 +122,7 @@ class CompiledDQN:
 def burst(
     actor: TrainedMlp,
     value: TrainedMlp,
+    encoders: Encoders | None,
     memory: Memory,
     layout: TeamLayout,
     rule: DQNRule,
@@ -107,17 +130,25 @@ def burst(
     work: DQNWork,
     uniform: np.ndarray,
 ) -> None:
-    """uniform: [updates, B]. The actor has a table of layers for each agent."""
+    """uniform: [updates, draws]. The actor has a table of layers for each agent."""
     for u in range(len(uniform)):
         sample(memory, layout, rule.sampling, uniform[u], batch)
+        for which, is_used in (NOW, True), (NEXT, rule.double), (NEXT_BY_TARGET, True):
+            if is_used:
+                encode_batch(encoders, memory, layout, batch, which)
+        if rule.imitation > 0:
+            encode_batch(encoders, memory, layout, batch, np.intp(NOW_BY_TEACHER))
         _target(actor, value, layout, rule, batch, work)
-        _gradients(actor, value, layout, rule, batch, work)
+        _gradients(actor, value, encoders, layout, rule, batch, work)
         if len(memory.tree):
             reprioritise(memory.tree, memory.peak, batch.rows, work.error, rule.sampling.alpha, rule.sampling.epsilon)
         for trained, lr in (actor.trained, rule.actor_lr), (value.trained, rule.lr):
             descend(trained, lr, np.float64(0), rule.gradient_clip)
             if trained.steps[0] % rule.target_period == 0:
                 polyak(trained.target, trained.params, rule.tau)
+        step_encoders(encoders, batch, rule.actor_lr, np.float64(0), rule.gradient_clip)
+        if actor.trained.steps[0] % rule.target_period == 0:
+            move_target(encoders, rule.tau)
 
 
 @stage
@@ -133,14 +164,15 @@ def _duel(advantages: np.ndarray, worth: np.ndarray, layout: TeamLayout, agent: 
 def _target(
     actor: TrainedMlp, value: TrainedMlp, layout: TeamLayout, rule: DQNRule, batch: Minibatch, work: DQNWork
 ) -> None:
-    worth = forward(value.trained.target, value.layers, batch.features[1], value.tape) if rule.dueling else work.target
+    later = batch.features[NEXT_BY_TARGET]
+    worth = forward(value.trained.target, value.layers, later, value.tape) if rule.dueling else work.target
     for agent in range(len(layout.agents)):
-        later, allowed = own_features(batch.features[1], layout, agent), own_action(batch.mask[1], layout, agent)
+        allowed = own_action(batch.mask[1], layout, agent)
         layers, start, best = actor.layers[agent], layout.agents[agent, ACTION_START], work.best[: len(allowed)]
         if rule.double:
-            ranks = forward(actor.trained.params, layers, later, actor.tape)
+            ranks = forward(actor.trained.params, layers, own_features(batch.features[NEXT], layout, agent), actor.tape)
             choose(ranks, work.no_noise, allowed, layout.branch_stop, start, best)
-        q = forward(actor.trained.target, layers, later, actor.tape)
+        q = forward(actor.trained.target, layers, own_features(later, layout, agent), actor.tape)
         if rule.dueling:
             _duel(q, worth, layout, agent)
         if not rule.double:
@@ -154,18 +186,27 @@ def _target(
 
 @stage
 def _gradients(
-    actor: TrainedMlp, value: TrainedMlp, layout: TeamLayout, rule: DQNRule, batch: Minibatch, work: DQNWork
+    actor: TrainedMlp,
+    value: TrainedMlp,
+    encoders: Encoders | None,
+    layout: TeamLayout,
+    rule: DQNRule,
+    batch: Minibatch,
+    work: DQNWork,
 ) -> None:
     params, grads, size, branches = actor.trained.params, actor.trained.grads, len(batch.rows), work.branches[-1]
-    worth = forward(value.trained.params, value.layers, batch.features[0], value.tape) if rule.dueling else work.target
+    worth = (
+        forward(value.trained.params, value.layers, batch.features[NOW], value.tape) if rule.dueling else work.target
+    )
     for sums in grads, work.error, work.value_grad.reshape(-1), work.loss:
         for i in range(len(sums)):
             sums[i] = 0
     for agent in range(len(layout.agents)):
-        x, action = own_features(batch.features[0], layout, agent), own_action(batch.action, layout, agent)
+        x, action = own_features(batch.features[NOW], layout, agent), own_action(batch.action, layout, agent)
         layers, acting, grad = actor.layers[agent], batch.acting[0, agent], work.grad[: len(action)]
         if rule.imitation > 0:
-            place(forward(work.teacher, layers, x, actor.tape), work.pull, np.intp(0))
+            seen = own_features(batch.features[NOW_BY_TEACHER], layout, agent)
+            place(forward(work.teacher, layers, seen, actor.tape), work.pull, np.intp(0))
         q = forward(params, layers, x, actor.tape)
         for j in range(len(q)):
             for b in range(size):
@@ -184,8 +225,12 @@ def _gradients(
         for j in range(len(q)):
             for b in range(size):
                 grad[j, b] += f32(2 * rule.imitation / size) * work.pull[j, b] * acting[b]
-        add_backward(params, layers, x, actor.tape, grad, grads, work.spare)
-    if rule.dueling:
-        backward(
-            value.trained.params, value.layers, batch.features[0], value.tape, work.value_grad, value.trained.grads
+        own_grad = own_features(batch.grad, layout, agent)
+        pass_back_linear_path(encoders, params, layers, grad, own_grad)
+        pass_back(
+            encoders, params, layers, add_backward(params, layers, x, actor.tape, grad, grads, work.spare), own_grad
         )
+    if rule.dueling:
+        params, grads = value.trained.params, value.trained.grads
+        grad = backward(params, value.layers, batch.features[NOW], value.tape, work.value_grad, grads)
+        pass_back(encoders, params, value.layers, grad, batch.grad)

@@ -13,7 +13,7 @@ from erl.learners.built_in import OffPolicy
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
 from erl.learners.dqn.kernel import CompiledDQN
 from erl.learners.engines import Stages, Update
-from erl.learners.experience import Experience, features_at
+from erl.learners.experience import Context, Experience, features_at
 from erl.learners.learner import Critic, Metrics, RewardScale
 from erl.nets.heads import centre_branches, to_action
 from erl.nets.team import TeamNetwork
@@ -49,7 +49,7 @@ def advantages_of(team: TeamNetwork, features: Tensor) -> list[Tensor]:
 
 
 class DQN(OffPolicy[DQNSchedules, np.ndarray]):
-    """The plan of a burst is the uniform numbers [updates, B] that draw its batches."""
+    """The plan of a burst is the uniform numbers [updates, draws_per_batch] that draw its batches."""
 
     config_class = DQNConfig
     config: DQNConfig
@@ -59,7 +59,7 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         return DQNNetworks(self.network, self.config, seed)
 
     def compiled(self) -> CompiledDQN:
-        return CompiledDQN(self.nets, self.config, self.teacher_genome)
+        return CompiledDQN(self.nets, self.config, self.current_teacher)
 
     def sampling(self, steps: int) -> Sampling:
         """Epsilon-greedy."""
@@ -67,7 +67,7 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         return Sampling(np.zeros(self.spec.action, np.float32), epsilon.end if self.teacher else epsilon.at(steps))
 
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.random((updates, self.config.batch_size))
+        return rng.random((updates, self.draws_per_batch))
 
     def updates(self, plan: np.ndarray) -> Iterable[Update]:
         return (Update([uniform]) for uniform in torch.from_numpy(plan).to(self.device))
@@ -85,8 +85,8 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         """Returns the mean squared TD error."""
         (uniform,) = inputs
         nets, config = self.nets, self.config
-        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
-        loss, errors = self.loss(replay, now, rows, weight)
+        rows, weight, context = self.batch_rows(replay, uniform, now.beta, config.n_step)
+        loss, errors = self.loss(replay, now, rows, weight, context)
         replay.prioritize(rows, errors.abs().mean(dim=1))
         for name, grad in gradients(loss, actor=nets.team.actors, encoder=nets.team.encoders, value=nets.value).items():
             weights = nets.weights[name]
@@ -94,11 +94,14 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
             weights.follow(config.tau * (weights.steps % config.target_period == 0).float())
         return errors.square().mean()
 
-    def loss(self, replay: Replay, now: DQNSchedules, rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(
+        self, replay: Replay, now: DQNSchedules, rows: Tensor, weight: Tensor, context: Context | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The Huber loss, and the TD errors [B, all agents' branches]."""
         batch = replay.transitions(rows, self.config.n_step, now.gamma, centre=now.reward_centre)
-        targets = batch.reward * now.reward_scale + batch.discount * self.next_values(replay, batch.next_rows)
-        features = features_at(self.network, replay, rows)
+        later = self.next_values(replay, batch.next_rows, context)
+        targets = batch.reward * now.reward_scale + batch.discount * later
+        features = features_at(self.network, replay, rows, context)
         q = self.q_values(self.network, self.nets.value, features)
         parts = []
         for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
@@ -107,15 +110,15 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
             )
         errors = torch.cat(parts, dim=1)
         losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        imitation = now.imitation * self.teacher.loss(features, replay, rows) if self.teacher else 0
+        imitation = now.imitation * self.teacher.loss(features, replay, rows, context) if self.teacher else 0
         return (losses * weight[:, None]).mean() + imitation, errors.detach()
 
     @torch.no_grad()
-    def next_values(self, replay: Replay, rows: Tensor) -> Tensor:
+    def next_values(self, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
         """[B, N]: the value of the best allowed action, as a mean over branches (van Hasselt et al., 2016)."""
         team, target = self.network, self.nets.target_team
-        q = self.q_values(target, self.nets.target_value, features_at(target, replay, rows))
-        ranks = advantages_of(team, features_at(team, replay, rows)) if self.config.double else q
+        q = self.q_values(target, self.nets.target_value, features_at(target, replay, rows, context))
+        ranks = advantages_of(team, features_at(team, replay, rows, context)) if self.config.double else q
         mask, values = replay.columns["mask"][rows], []
         for i, (agent, columns) in enumerate(zip(self.spec.agents, self.spec.action_columns, strict=True)):
             best = to_action(ranks[i], agent, mask[:, columns])

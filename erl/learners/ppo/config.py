@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from erl.learners.config import Schedules, ValuedConfig
+from erl.learners.config import BatchedConfig, Schedules, ValuedConfig
 from erl.nets.blueprint import Blueprint
 from erl.settings import Count, Fraction, Function, Positive, Ramp, Size
 
@@ -34,7 +34,7 @@ class PolicyGradientConfig(ValuedConfig):
         return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)
 
 
-class PPOConfig(PolicyGradientConfig):
+class PPOConfig(PolicyGradientConfig, BatchedConfig):
     method: Function = "ppo"
     batch_size: Positive = 64
     """Steps in each minibatch."""

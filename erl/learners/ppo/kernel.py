@@ -11,13 +11,21 @@ import numpy as np
 
 from erl.kernels.activations import exp, f32, tanh
 from erl.kernels.compiler import announcing, entry_kernel, stage
-from erl.kernels.layout import team_layout
-from erl.kernels.mlp import backward, forward
+from erl.kernels.layout import TeamLayout
+from erl.kernels.mlp import INPUTS, backward, forward
 from erl.kernels.optimiser import Trained, TrainedMlp, descend
 from erl.kernels.products import aligned_zeros
+from erl.kernels.sampling import NOW, Memory, Minibatch
+from erl.kernels.trained_encoder import (
+    Encoders,
+    encode_batch,
+    pass_back,
+    pass_back_linear_path,
+    step_encoders,
+)
 from erl.learners.ppo.batch import Minibatches
 from erl.learners.ppo.config import PolicyGradientConfig, PolicyGradientSchedules
-from erl.learners.views import actor_and_value, trained
+from erl.learners.views import actor_and_value, batch_for, encoders_for, layout_of, memory_of, prepare, trained
 from erl.nets.weights import Networks
 from erl.numerics import FARTHEST_TAIL, LOG_ROOT_TWO_PI
 from erl.replay import Replay
@@ -37,6 +45,7 @@ class PPORule(NamedTuple):
 class Steps(NamedTuple):
     """T steps to learn from, of the only agent."""
 
+    rows: np.ndarray  # [T]
     features: np.ndarray  # [T, features]
     mask: np.ndarray  # [T, action]
     action: np.ndarray  # [T, action]
@@ -46,7 +55,7 @@ class Steps(NamedTuple):
 
 
 class PPOWork(NamedTuple):
-    features: np.ndarray  # [features, B]
+    batch: Minibatch  # only its rows, features and their gradient
     grad: np.ndarray  # [action, B]
     slopes: np.ndarray  # [3, action]: of one step's log probability by outputs and log deviations, and of its entropy
     losses: np.ndarray  # [3]: the latest minibatch's policy loss, value loss and entropy
@@ -60,7 +69,7 @@ class CompiledPolicyGradient:
     def __init__(self, nets: Networks, config: PolicyGradientConfig) -> None:
         self._nets, self._config = nets, config
         self._log_std = trained(nets.weights["log_std"])
-        self._branch_stop = team_layout(nets.team.spec, history=1).branch_stop
+        self._layout = layout_of(nets.team.blueprint)
         self._size = 0
 
     def burst(self, replay: Replay, now: PolicyGradientSchedules, plan: Minibatches) -> Sequence[float]:
@@ -70,9 +79,23 @@ class CompiledPolicyGradient:
         )
         self._make_room(plan.places.shape[1])
         columns = (column[:, 0] for column in (batch.old_log_prob, batch.advantage, batch.value_target))
-        steps = Steps(*(part.contiguous().numpy() for part in (batch.features, batch.mask, batch.action, *columns)))
+        steps = Steps(
+            *(part.contiguous().numpy() for part in (batch.rows, batch.features, batch.mask, batch.action, *columns))
+        )
+        memory = memory_of(replay, self._nets.team)
+        prepare(self._encoders, self._nets.team)
         with announcing("the learner"):
-            fit(*self._networks, self._log_std, self._branch_stop, rule, steps, self._work, plan.places)
+            fit(
+                *self._networks,
+                self._encoders,
+                self._log_std,
+                memory,
+                self._layout,
+                rule,
+                steps,
+                self._work,
+                plan.places,
+            )
         return self._work.losses.tolist()
 
     def _make_room(self, size: int) -> None:
@@ -81,8 +104,10 @@ class CompiledPolicyGradient:
         self._size, team = size, self._nets.team
         actor, value = actor_and_value(self._nets, self._config, size)
         self._networks = actor._replace(layers=actor.layers[0]), value
+        steps, before = self._config.sequence_steps(team.blueprint), team.blueprint.window - 1
+        self._encoders = encoders_for(self._nets, size, steps, before, 0, actor.tape.how)
         self._work = PPOWork(
-            features=aligned_zeros((team.blueprint.state_width, size)),
+            batch=batch_for(team.blueprint, np.ones(size, np.int64)),
             grad=aligned_zeros((team.spec.action, size)),
             slopes=aligned_zeros((3, team.spec.action)),
             losses=aligned_zeros(3),
@@ -101,31 +126,41 @@ def backward_sums(terms: np.ndarray, carry: np.ndarray) -> None:
 def fit(
     actor: TrainedMlp,
     value: TrainedMlp,
+    encoders: Encoders | None,
     log_std: Trained,
-    branch_stop: np.ndarray,
+    memory: Memory,
+    layout: TeamLayout,
     rule: PPORule,
     steps: Steps,
     work: PPOWork,
     minibatches: np.ndarray,
 ) -> None:
     """minibatches: [updates, B], rows of `steps`."""
+    batch, features, params = work.batch, work.batch.features[NOW], actor.trained.params
     for u in range(len(minibatches)):
         rows = minibatches[u]
         for b in range(len(rows)):
-            for j in range(len(work.features)):
-                work.features[j, b] = steps.features[rows[b], j]
-        seen = work.features[: actor.layers[0, 0]]  # what only the value network sees comes last
-        raw = forward(actor.trained.params, actor.layers, seen, actor.tape)
-        _policy_gradient(raw, log_std, branch_stop, rule, steps, work, rows)
-        backward(actor.trained.params, actor.layers, seen, actor.tape, work.grad, actor.trained.grads)
+            batch.rows[b] = steps.rows[rows[b]]
+            for j in range(len(features)):
+                features[j, b] = steps.features[rows[b], j]
+        encode_batch(encoders, memory, layout, batch, np.intp(NOW))
+        inputs = actor.layers[0, INPUTS]  # what only the value network sees comes last
+        seen, seen_grad = features[:inputs], batch.grad[:inputs]
+        raw = forward(params, actor.layers, seen, actor.tape)
+        _policy_gradient(raw, log_std, layout.branch_stop, rule, steps, work, rows)
+        pass_back_linear_path(encoders, params, actor.layers, work.grad, seen_grad)
+        grad = backward(params, actor.layers, seen, actor.tape, work.grad, actor.trained.grads)
+        pass_back(encoders, params, actor.layers, grad, seen_grad)
 
-        predicted, grad = forward(value.trained.params, value.layers, work.features, value.tape), work.grad[:1]
+        predicted, grad = forward(value.trained.params, value.layers, features, value.tape), work.grad[:1]
         work.losses[1] = 0
         for b in range(len(rows)):
             error = predicted[0, b] - steps.value_target[rows[b]]
             work.losses[1] += error * error / len(rows)
             grad[0, b] = 2 * rule.value_weight * error / len(rows)
-        backward(value.trained.params, value.layers, work.features, value.tape, grad, value.trained.grads)
+        grad = backward(value.trained.params, value.layers, features, value.tape, grad, value.trained.grads)
+        pass_back(encoders, value.trained.params, value.layers, grad, batch.grad)
+        step_encoders(encoders, batch, rule.lr, np.float64(0), rule.gradient_clip)
         for part in actor.trained, value.trained, log_std:
             descend(part, rule.lr, np.float64(0), rule.gradient_clip)
 

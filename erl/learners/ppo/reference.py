@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from erl import seeds
 from erl.learners.built_in import BuiltIn
 from erl.learners.engines import Stages, Update
-from erl.learners.experience import Experience, actions_at, features_at, features_in_parts
+from erl.learners.experience import Context, Experience, actions_at, features_at, features_in_parts
 from erl.learners.learner import NO_STEPS, Metrics, RewardScale, Sampled
 from erl.learners.ppo.batch import FreshBatch, Minibatches
 from erl.learners.ppo.config import A2CConfig, PolicyGradientConfig, PolicyGradientSchedules, PPOConfig
@@ -22,6 +22,7 @@ from erl.nets.team import LearnerActor, TeamNetwork
 from erl.nets.weights import Networks, gradients
 from erl.play import Normaliser, Player, Sampling
 from erl.replay import Replay
+from erl.replay.memory import places_around
 from erl.state import Saved
 
 _USUAL_VALUE, _LONGEST_HORIZON = 2, 100
@@ -63,6 +64,15 @@ def gae(steps: Trajectory, lam: float) -> tuple[np.ndarray, np.ndarray]:
     advantage = steps.td_error
     backward_sums(advantage, lam * steps.discount * steps.goes_on)
     return advantage, advantage + steps.value
+
+
+def sequences_around(drawn: np.ndarray, goes_on: np.ndarray, length: int) -> np.ndarray:
+    """[updates, length * S]: the places of a sequence around each of those [updates, S]. goes_on: [T]."""
+    ends = np.flatnonzero(~goes_on)
+    episode = ends.searchsorted(drawn)
+    behind, left = drawn - np.append(0, ends + 1)[episode], ends[episode] + 1 - drawn
+    offsets = places_around(torch.from_numpy(behind.ravel()), torch.from_numpy(left.ravel()), length).numpy()
+    return (drawn + offsets.reshape(length, *drawn.shape)).swapaxes(0, 1).reshape(len(drawn), -1)
 
 
 def mean_of(values: Tensor, acting: Tensor) -> Tensor:
@@ -153,7 +163,7 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
         """`targets` are the advantages and the value's targets."""
         advantage, value_target = (torch.from_numpy(target).to(self.device) for target in targets)
         batch = batch._replace(advantage=advantage, value_target=value_target)
-        minibatches, clip = self.minibatches(len(batch.rows))
+        minibatches, clip = self.minibatches(trajectory)
         now = PolicyGradientSchedules(self.config.lr.at(replay.steps), clip)
         losses = self.engine.burst(replay.memory, now, Minibatches(batch, minibatches))
         metrics = dict(zip(self.loss_names, losses, strict=True))
@@ -162,9 +172,9 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
         metrics["explained_variance"] = 1 - float((wanted - expected).var()) / max(float(wanted.var()), 1e-12)
         return len(minibatches), metrics | self.policy_change(batch, replay.memory)
 
-    def minibatches(self, size: int) -> tuple[np.ndarray, float]:
+    def minibatches(self, steps: Trajectory) -> tuple[np.ndarray, float]:
         """Places [updates, B] in a batch, and the ratio's clip. In a single update on all of it, the ratio is 1."""
-        return np.arange(size)[None], 1.0
+        return np.arange(len(steps.reward))[None], 1.0
 
     def updates(self, plan: Minibatches) -> Iterable[Update]:
         for places in torch.from_numpy(plan.places).to(self.device):
@@ -182,13 +192,18 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
 
     def losses(self, replay: Replay, batch: FreshBatch, log_std: Tensor, clip: float) -> tuple[Tensor, Tensor, Tensor]:
         """The clipped surrogate, the value's mean squared error, and the entropy."""
-        features, acting = features_at(self.network, replay, batch.rows), batch.acting
+        features, acting = features_at(self.network, replay, batch.rows, self.context(replay, batch.rows)), batch.acting
         log_prob, entropy = team_log_probs(self.network, log_std, features, batch.action, batch.mask)
         is_standardised = self.config.standardise and len(batch.rows) > 1
         advantage = standardised(batch.advantage, acting) if is_standardised else batch.advantage
         surrogate = clipped_surrogate((log_prob - batch.old_log_prob) * acting, advantage, clip)
         error = self.nets.value(features) - batch.value_target
         return mean_of(surrogate, acting), mean_of(error.square(), acting), mean_of(entropy, acting)
+
+    def context(self, replay: Replay, rows: Tensor) -> Context | None:
+        """Each step of a sequence has a whole window before it, as it had when `read` took its old probability."""
+        steps, before = self.config.sequence_steps(self.blueprint), self.blueprint.window - 1
+        return Context(replay.earlier(rows[: len(rows) // steps], before), before + steps) if steps > 1 else None
 
     def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
         """Metrics of how far the policy has moved on the batch, once its last update is done."""
@@ -225,11 +240,13 @@ class PPO(PolicyGradient):
         super().__init__(actor, seed, **options)
         self.stretch = self.config.batch_steps if self.config.stretches else 0
 
-    def minibatches(self, size: int) -> tuple[np.ndarray, float]:
-        """An epoch leaves out steps that fill no minibatch."""
-        rng, width = seeds.generator(self.seed, "epochs", self.bursts), min(self.config.batch_size, size)
+    def minibatches(self, steps: Trajectory) -> tuple[np.ndarray, float]:
+        """An epoch leaves out steps that fill no minibatch. With a memory, it draws as many steps in sequences."""
+        rng, size = seeds.generator(self.seed, "epochs", self.bursts), len(steps.reward)
+        width, length = min(self.config.batch_size, size), self.config.sequence_steps(self.blueprint)
         epochs = [rng.permutation(size)[: size - size % width] for _ in range(self.config.epochs)]
-        return np.concatenate(epochs).reshape(-1, width), self.config.clip
+        drawn = np.concatenate(epochs).reshape(-1, width)[:, : max(1, width // length)]
+        return sequences_around(drawn, steps.goes_on.max(axis=1) > 0, length), self.config.clip
 
     @torch.no_grad()
     def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:

@@ -107,9 +107,9 @@ class SACConfig(ActorCriticConfig):
         """[B]: the most steps of reward that each row of a batch sums."""
         return np.array(self.n_step)[self._places_in_shards() % len(self.n_step)]
 
-    def recent_rows(self) -> np.ndarray:
-        """[B] bool: the rows of a batch that come from the latest steps."""
-        return self._places_in_shards() // len(self.n_step) % 2 == 1
+    def recent_rows(self, draws: int) -> np.ndarray:
+        """[draws] bool: those of a batch's draws that come from the latest steps."""
+        return self._places_in_shards()[:draws] // len(self.n_step) % 2 == 1
 
     def _places_in_shards(self) -> np.ndarray:
         return np.arange(self.batch_size) // self.shards

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
+from erl.learners.built_in import BatchRows
 from erl.learners.config import LearnerConfig
 from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
@@ -90,7 +91,7 @@ class SAC(ActorCritic[SACSchedules]):
         return SACNetworks(self.network, self.config, seed)
 
     def compiled(self) -> CompiledSAC:
-        return CompiledSAC(self.nets, self.config, self.teacher_genome)
+        return CompiledSAC(self.nets, self.config, self.current_teacher)
 
     def begin(self) -> None:
         """Critics that a callback has looked at during the warm-up were not yet of the settled number."""
@@ -140,11 +141,10 @@ class SAC(ActorCritic[SACSchedules]):
         )
 
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Draws:
-        uniform = rng.random((updates, self.config.batch_size))
+        uniform = rng.random((updates, self.draws_per_batch))
         if self.config.recent_steps:
-            uniform = np.where(
-                self.config.recent_rows(), replay.among_latest(uniform, self.config.recent_steps), uniform
-            )
+            recent = replay.among_latest(uniform, self.config.recent_steps)
+            uniform = np.where(self.config.recent_rows(self.draws_per_batch), recent, uniform)
         noise = rng.standard_normal((2, updates, self.actors.noise_width, self.config.batch_size), np.float32)
         for choice in [*self.spec.branch_columns, slice(self.spec.action, None)]:
             noise[:, :, choice] = gumbel(rng, noise[:, :, choice].shape)
@@ -156,15 +156,15 @@ class SAC(ActorCritic[SACSchedules]):
     def step(self, replay: Replay, now: SACSchedules, inputs: list[Tensor], stages: Stages) -> Tensor:
         """Returns the mean squared TD error."""
         uniform, target_noise, actor_noise = inputs[0], inputs[1].T, inputs[2].T
-        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
+        drawn = rows, weight, context = self.batch_rows(replay, uniform, now.beta, max(self.config.n_step))
         batch = replay.transitions(rows, max(self.config.n_step), now.gamma, self._n_steps, now.reward_centre)
-        features = features_at(self.network, replay, rows)
+        features = features_at(self.network, replay, rows, context)
         if not stages.critics:  # a member of the population is being improved
-            self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=False)
+            self.update_actors(replay, now, batch, drawn, features.detach(), actor_noise, is_learner=False)
             return weight.new_zeros(())
-        critics = self.critic_losses(replay, now, batch, features, weight, target_noise)
+        critics = self.critic_losses(replay, now, batch, features, drawn, target_noise)
         if stages.actors:  # before the critics move, so that the two gradients can be taken at the same time
-            self.update_actors(replay, now, batch, rows, features.detach(), actor_noise, is_learner=True)
+            self.update_actors(replay, now, batch, drawn, features.detach(), actor_noise, is_learner=True)
         self.update_critics(now, critics)
         errors = joined([own.errors for own in critics])
         if replay.priorities is not None:
@@ -230,12 +230,13 @@ class SAC(ActorCritic[SACSchedules]):
         return (probs * self._target_weights[:, self.means(probs).argmin(dim=0), None]).sum(dim=0)
 
     def critic_losses(
-        self, replay: Replay, now: SACSchedules, batch: Transitions, features: Tensor, weight: Tensor, noise: Tensor
+        self, replay: Replay, now: SACSchedules, batch: Transitions, features: Tensor, drawn: BatchRows, noise: Tensor
     ) -> list[CriticLoss]:
         """Each agent's cross-entropy to the soft Bellman target."""
-        nets, losses = self.nets, []
+        nets, weight, losses = self.nets, drawn.weight, []
         with torch.no_grad():
-            later, mask = features_at(nets.team, replay, batch.next_rows), replay.columns["mask"][batch.next_rows]
+            later = features_at(nets.team, replay, batch.next_rows, drawn.context)
+            mask = replay.columns["mask"][batch.next_rows]
             samples = [self.sample(i, now, later, mask, noise) for i in self.agents]
             next_action = joined([samples[i].action * batch.next_acting[:, i, None] for i in self.agents], dim=1)
             both = torch.cat([features, later]), torch.cat([batch.action, next_action])
@@ -298,17 +299,17 @@ class SAC(ActorCritic[SACSchedules]):
         replay: Replay,
         now: SACSchedules,
         batch: Transitions,
-        rows: Tensor,
+        drawn: BatchRows,
         features: Tensor,
         noise: Tensor,
         is_learner: bool,
     ) -> None:
         weights, decay, clip = self.nets.weights, self.config.weight_decay, self.config.gradient_clip
-        mask = replay.columns["mask"][rows]
+        mask = replay.columns["mask"][drawn.rows]
         samples = [self.sample(i, now, features, mask, noise) for i in self.agents]
         loss = reduce(torch.add, (self.actor_loss(i, samples[i], batch, features, mask) for i in self.agents))
         if self.teacher is not None:
-            loss = loss + now.imitation * self.teacher.loss(features, replay, rows)
+            loss = loss + now.imitation * self.teacher.loss(features, replay, drawn.rows, drawn.context)
         has_deviations = is_learner and any(agent.continuous for agent in self.spec.agents)
         grads = gradients(loss, actor=self.network.actors, deviation=self.nets.deviations if has_deviations else None)
         weights["actor"].descend(grads["actor"], self.actors.learning_rates(now), decay, clip)

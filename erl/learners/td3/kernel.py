@@ -21,15 +21,38 @@ from erl.kernels.layout import (
     mlp_tables,
     own_features,
     place,
-    team_layout,
 )
 from erl.kernels.mlp import Tape, backward, forward, new_tape
 from erl.kernels.optimiser import adamw, clip_gradient, polyak
 from erl.kernels.products import aligned_zeros, new_arithmetic
-from erl.kernels.sampling import Memory, Minibatch, Sampler, reprioritise, sample
+from erl.kernels.sampling import (
+    NEXT_BY_TARGET,
+    NOW,
+    Memory,
+    Minibatch,
+    Sampler,
+    reprioritise,
+    sample,
+)
+from erl.kernels.trained_encoder import (
+    Encoders,
+    encode_batch,
+    move_target,
+    pass_back,
+    step_encoders,
+)
 from erl.learners.actor_critic import Draws
 from erl.learners.td3.config import TD3Config, TD3Schedules
-from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
+from erl.learners.views import (
+    actor_tables,
+    batch_for,
+    layout_of,
+    memory_of,
+    prepare,
+    replay_encoders,
+    sampler_of,
+    trained,
+)
 from erl.nets.weights import Networks, Weights
 from erl.replay import Replay
 
@@ -56,6 +79,7 @@ class TD3Rule(NamedTuple):
     penalty: float
     actor_lr: float
     critic_lr: float
+    encoder_lr: float
     weight_decay: float
     gradient_clip: float
     actor_period: int
@@ -84,7 +108,8 @@ class CompiledTD3:
         self._team, self._config = nets.team, config
         self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)
         self._critic = _net(nets.weights["critic"], critics, config)
-        self._layout = team_layout(spec, blueprint.config.history)
+        self._layout = layout_of(blueprint)
+        self._encoders = replay_encoders(nets, config, config.n_step, self._actor.tape.how)
         self._batch = batch_for(blueprint, np.full(size, config.n_step))
         self._work = TD3Work(
             action=aligned_zeros((spec.action, size)),
@@ -99,22 +124,24 @@ class CompiledTD3:
     def burst(self, replay: Replay, now: TD3Schedules, plan: Draws) -> Sequence[float]:
         config = self._config
         rule = TD3Rule(
-            sampling=sampler_of(replay, now, config.batch_size),
+            sampling=sampler_of(replay, now, plan.uniform.shape[1]),
             huber=config.huber or math.inf,
             central=config.critic_view == "central",
             normalise_gradient=config.normalise_gradient,
             penalty=now.penalty,
             actor_lr=now.actor_lr,
             critic_lr=now.critic_lr,
+            encoder_lr=now.encoder_lr,
             weight_decay=config.weight_decay,
             gradient_clip=config.gradient_clip,
             actor_period=config.actor_period,
             target_period=config.target_period,
             tau=config.tau,
         )
+        prepare(self._encoders, self._team)
         inputs = memory_of(replay, self._team), self._layout, rule, self._batch
         with announcing("the learner"):
-            burst(self._actor, self._critic, *inputs, self._work, *plan.arrays, plan.actor_only)
+            burst(self._actor, self._critic, self._encoders, *inputs, self._work, *plan.arrays, plan.actor_only)
         return self._work.loss.tolist()
 
 
@@ -126,6 +153,7 @@ def _net(weights: Weights, layers: np.ndarray, config: TD3Config) -> Net:
 def burst(
     actor: Net,
     critic: Net,
+    encoders: Encoders | None,
     memory: Memory,
     layout: TeamLayout,
     rule: TD3Rule,
@@ -136,11 +164,14 @@ def burst(
     actor_noise: np.ndarray,
     actor_only: bool,
 ) -> None:
-    """uniform: [updates, B]; target_noise, actor_noise: [updates, action, B]."""
+    """uniform: [updates, draws]; target_noise, actor_noise: [updates, action, B]."""
     for u in range(len(uniform)):
         sample(memory, layout, rule.sampling, uniform[u], batch)
+        encode_batch(encoders, memory, layout, batch, np.intp(NOW))
         if not actor_only:
-            _critic_gradient(actor, critic, layout, rule, batch, work, target_noise[u])
+            encode_batch(encoders, memory, layout, batch, np.intp(NEXT_BY_TARGET))
+            _critic_gradient(actor, critic, encoders, layout, rule, batch, work, target_noise[u])
+            step_encoders(encoders, batch, rule.encoder_lr, rule.weight_decay, rule.gradient_clip)
             _descend(critic, rule.critic_lr, rule)
             if len(memory.tree):
                 reprioritise(
@@ -152,6 +183,7 @@ def burst(
         if not actor_only and critic.steps[0] % rule.target_period == 0:
             polyak(actor.target, actor.params, rule.tau)
             polyak(critic.target, critic.params, rule.tau)
+            move_target(encoders, rule.tau)
 
 
 @stage
@@ -164,13 +196,22 @@ def _descend(net: Net, lr: float, rule: TD3Rule) -> None:
 
 @stage
 def _critic_gradient(
-    actor: Net, critic: Net, layout: TeamLayout, rule: TD3Rule, batch: Minibatch, work: TD3Work, noise: np.ndarray
+    actor: Net,
+    critic: Net,
+    encoders: Encoders | None,
+    layout: TeamLayout,
+    rule: TD3Rule,
+    batch: Minibatch,
+    work: TD3Work,
+    noise: np.ndarray,
 ) -> None:
     agents, size = len(layout.agents), len(batch.rows)
     twins = len(critic.layers) // agents
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
-        raw = forward(actor.target, actor.layers[agent], own_features(batch.features[1], layout, agent), actor.tape)
+        raw = forward(
+            actor.target, actor.layers[agent], own_features(batch.features[NEXT_BY_TARGET], layout, agent), actor.tape
+        )
         choose(raw, noise[start:stop], batch.mask[1, start:stop], layout.branch_stop, start, work.action[start:stop])
         for j in range(start, stop):
             for b in range(size):
@@ -179,12 +220,14 @@ def _critic_gradient(
         work.error[b] = 0
     loss, huber = f32(0), f32(rule.huber)
     for agent in range(agents):
-        x = critic_input(batch.features[1], work.action, layout, agent, rule.central, work.joined, np.intp(0))
+        x = critic_input(
+            batch.features[NEXT_BY_TARGET], work.action, layout, agent, rule.central, work.joined, np.intp(0)
+        )
         for twin in range(twins):
             q = forward(critic.target, critic.layers[agent * twins + twin], x, critic.tape)
             for b in range(size):
                 work.target[b] = min(work.target[b], q[0, b]) if twin else q[0, b]
-        x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, work.joined, np.intp(0))
+        x = critic_input(batch.features[NOW], batch.action, layout, agent, rule.central, work.joined, np.intp(0))
         for twin in range(twins):
             layers = critic.layers[agent * twins + twin]
             q = forward(critic.params, layers, x, critic.tape)
@@ -194,7 +237,9 @@ def _critic_gradient(
                 work.error[b] += abs(error) / f32(len(critic.layers))
                 work.grad[0, b] = min(max(error, -huber), huber) * batch.weight[b] / f32(size)
                 loss += error * error
-            backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads)
+            grad = backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads)
+            seen = batch.grad if rule.central else own_features(batch.grad, layout, agent)
+            pass_back(encoders, critic.params, layers, grad, seen)
     work.loss[0] = loss / (size * len(critic.layers))
 
 
@@ -205,13 +250,13 @@ def _actor_gradient(
     agents, size = len(layout.agents), len(batch.rows)
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
-        features, mask = own_features(batch.features[0], layout, agent), batch.mask[0, start:stop]
+        features, mask = own_features(batch.features[NOW], layout, agent), batch.mask[0, start:stop]
         acting, layers = batch.acting[0, agent], critic.layers[agent * (len(critic.layers) // agents)]
         raw = forward(actor.params, actor.layers[agent], features, actor.tape)
         place(batch.action, work.action, np.intp(0))
         choose(raw, noise[start:stop], mask, layout.branch_stop, start, work.action[start:stop])
 
-        x = critic_input(batch.features[0], work.action, layout, agent, rule.central, work.joined, np.intp(0))
+        x = critic_input(batch.features[NOW], work.action, layout, agent, rule.central, work.joined, np.intp(0))
         forward(critic.params, layers, x, critic.tape)
         for b in range(size):
             work.grad[0, b] = -acting[b]

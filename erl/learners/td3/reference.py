@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.engines import Stages
-from erl.learners.experience import Experience, features_at
+from erl.learners.experience import Context, Experience, features_at
 from erl.learners.learner import Metrics, RewardScale
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.td3.critics import TeamCritic, add_critics
@@ -101,7 +101,7 @@ class TD3(ActorCritic[TD3Schedules]):
 
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Draws:
         config, spec, size = self.config, self.spec, self.config.batch_size
-        uniform = rng.random((updates, size))
+        uniform = rng.random((updates, self.draws_per_batch))
         target_noise = rng.standard_normal((updates, spec.action, size), np.float32)
         target_noise *= config.target_noise
         np.clip(target_noise, -config.target_noise_clip, config.target_noise_clip, out=target_noise)
@@ -122,12 +122,12 @@ class TD3(ActorCritic[TD3Schedules]):
         """Returns the mean squared TD error."""
         nets, config = self.nets, self.config
         uniform, target_noise, actor_noise = inputs[0], inputs[1].T, inputs[2].T
-        rows, weight = replay.draw(uniform, replay.own_rows(len(uniform)), now.beta)
+        rows, weight, context = self.batch_rows(replay, uniform, now.beta, config.n_step)
         batch = replay.transitions(rows, config.n_step, now.gamma)
-        features = features_at(nets.team, replay, rows)
+        features = features_at(nets.team, replay, rows, context)
         error = weight.new_zeros(1, len(rows))
         if stages.critics:
-            error = self.td_errors(replay, now, batch, features, target_noise)
+            error = self.td_errors(replay, now, batch, features, context, target_noise)
             grads = gradients(critic_loss(error, weight, config.huber), critic=nets.critic, encoder=nets.team.encoders)
             for name, grad in grads.items():
                 lr = now.critic_lr if name == "critic" else now.encoder_lr
@@ -146,12 +146,18 @@ class TD3(ActorCritic[TD3Schedules]):
         return error.square().mean()
 
     def td_errors(
-        self, replay: Replay, now: TD3Schedules, batch: Transitions, features: Tensor, noise: Tensor
+        self,
+        replay: Replay,
+        now: TD3Schedules,
+        batch: Transitions,
+        features: Tensor,
+        context: Context | None,
+        noise: Tensor,
     ) -> Tensor:
         """[agents * critics, B], zero where an agent is absent."""
         nets, errors = self.nets, []
         with torch.no_grad():
-            later = features_at(nets.target_team, replay, batch.next_rows)
+            later = features_at(nets.target_team, replay, batch.next_rows, context)
             mask = replay.columns["mask"][batch.next_rows]
             actions = [self.target_action(i, later, mask, noise) * batch.next_acting[:, i, None] for i in self.agents]
             next_q = [q_values(nets.target_critic, i, later, torch.cat(actions, dim=1)) for i in self.agents]

@@ -43,6 +43,7 @@ class Imitation:
     def standardise(self) -> None:
         """Give the network the statistics of the observations so far."""
         self._network.normalise_with(self._scales.normaliser())
+        self._network.scale_pixels(self._scales.pixel_scales())
 
     def fit(self, updates: int) -> None:
         """With a rate that falls to zero."""

@@ -18,18 +18,8 @@ from erl.runs.start.adoption import adopt, is_weights_file
 from erl.specs import EnvSpec
 
 log = logging.getLogger(__name__)
-_SHAPE = (
-    "hidden",
-    "activation",
-    "layer_norm",
-    "linear_path",
-    "history",
-    "memory",
-    "memory_size",
-    "image_features",
-    "sub_policies",
-    "share",
-)
+_SHAPE = ("hidden", "activation", "layer_norm", "linear_path", "history", "memory", "sub_policies", "share")
+_OF_CAMERAS, _OF_MEMORY = ("camera", "image_tiles", "image_features"), ("memory_size", "sees_action")
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,8 @@ class Start:
         trained = self.network.blueprint
         check_fit(trained.spec, blueprint.spec, "this env")
         ours, theirs = (each.config.model_dump(mode="json") for each in (blueprint, trained))
-        needed = [f"--set actor.{key}={theirs[key]}".replace(", ", ",") for key in _SHAPE if theirs[key] != ours[key]]
+        shape = _SHAPE + _OF_CAMERAS * bool(trained.spec.pixels) + _OF_MEMORY * bool(trained.config.memory)
+        needed = [f"--set actor.{key}={theirs[key]}".replace(", ", ",") for key in shape if theirs[key] != ours[key]]
         if needed:
             raise ErlError(f"the policy in {self.path} has another actor than this run. Add: {' '.join(needed)}")
         same_sides = set(trained.seats.values()) == set(blueprint.seats.values())

@@ -11,10 +11,11 @@ from erl.kernels.activations import f32
 from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.layout import TeamLayout
-from erl.kernels.sampling import Memory, draw, gather, reprioritise
+from erl.kernels.sampling import NEXT, NOW, NOW_BY_TEACHER, Memory, draw, gather, reprioritise
+from erl.kernels.trained_encoder import Encoders, encode_batch
 from erl.learners.sac.kernel.gradients import actor_gradients, critic_gradients
 from erl.learners.sac.kernel.state import SACRule, Scratch, Shared
-from erl.learners.sac.kernel.steps import clip_gradients, step_actors, step_critics
+from erl.learners.sac.kernel.steps import clip_gradients, step_actors, step_critics, step_encoder
 
 _GRADIENTS, _STEPS = range(2)
 _PHASE, _UPDATE = NOTES, NOTES + 1
@@ -24,6 +25,7 @@ _PHASE, _UPDATE = NOTES, NOTES + 1
 def burst(
     shared: Shared,
     scratch: Scratch,
+    encoders: Encoders | None,
     memory: Memory,
     layout: TeamLayout,
     rule: SACRule,
@@ -31,18 +33,19 @@ def burst(
     actor_only: bool,
     assists: bool,
 ) -> None:
-    """draws: uniform numbers [updates, B], and the noise of the targets and of the actors [updates, action, B].
+    """draws: uniform numbers [updates, draws], and the noise of the targets and of the actors [updates, action, B].
 
     A call that `assists` is another thread's. Being the same machine code, it rounds as the first does.
     """
     board, policy, critics = shared.board, shared.policy, shared.critics
     if assists:
         while is_open(board):
-            _take_a_piece(shared, scratch, memory, layout, rule, draws, actor_only)
+            _take_a_piece(shared, scratch, encoders, memory, layout, rule, draws, actor_only)
         return
     for update in range(len(draws[0])):
         draw(memory, rule.sampling, draws[0][update], shared.drawn.rows, shared.drawn.weight)
         critics.trained.steps[0] += not actor_only
+        policy.encoder.steps[0] += len(policy.encoder.params) > 0 and not actor_only
         trains_actors = _trains_actors(shared, rule, actor_only)
         policy.actor.steps[0] += trains_actors
         policy.deviation.steps[0] += trains_actors and not actor_only
@@ -53,7 +56,7 @@ def burst(
             board[_PHASE], board[_UPDATE] = phase, update
             post(board, len(shared.shards.critic))
             while not is_done(board):
-                _take_a_piece(shared, scratch, memory, layout, rule, draws, actor_only)
+                _take_a_piece(shared, scratch, encoders, memory, layout, rule, draws, actor_only)
         if len(memory.tree) and not actor_only:
             _reprioritise(shared, memory, rule)
 
@@ -67,6 +70,7 @@ def _trains_actors(shared: Shared, rule: SACRule, actor_only: bool) -> bool:
 def _take_a_piece(
     shared: Shared,
     scratch: Scratch,
+    encoders: Encoders | None,
     memory: Memory,
     layout: TeamLayout,
     rule: SACRule,
@@ -83,15 +87,20 @@ def _take_a_piece(
             batch.rows[b] = shared.drawn.rows[piece + b * shards]
             batch.weight[b] = shared.drawn.weight[piece + b * shards]
         gather(memory, layout, rule.sampling, batch)
+        encode_batch(encoders, memory, layout, batch, np.intp(NOW))
         if not actor_only:
+            encode_batch(encoders, memory, layout, batch, np.intp(NEXT))
             _take_columns(draws[1][update], piece, shards, scratch.policy.noise)
-            critic_gradients(shared, piece, scratch, layout, rule)
+            critic_gradients(shared, piece, scratch, encoders, layout, rule)
+        if trains_actors and rule.imitation > 0:
+            encode_batch(encoders, memory, layout, batch, np.intp(NOW_BY_TEACHER))
         if trains_actors:
             _take_columns(draws[2][update], piece, shards, scratch.policy.noise)
             actor_gradients(shared, piece, scratch, layout, rule)
     else:
         if not actor_only:
             step_critics(shared.critics, shared.shards, piece, scratch, rule)
+            step_encoder(shared.policy.encoder, shared.shards, piece, rule, trains_actors)
         if trains_actors:
             step_actors(shared.policy, shared.shards, piece, rule, actor_only)
     finish(shared.board)

@@ -7,11 +7,12 @@ import numpy as np
 
 from erl.kernels.board import new_board
 from erl.kernels.compiler import announcing
-from erl.kernels.layout import mlp_tables, team_layout
+from erl.kernels.layout import mlp_tables
 from erl.kernels.mlp import INPUTS, OUTPUTS, new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.soap import PLAIN, SoapArrays
 from erl.learners.actor_critic import Draws
+from erl.learners.learner import Teacher
 from erl.learners.sac.config import SACConfig, SACSchedules
 from erl.learners.sac.kernel.assistants import Assistants
 from erl.learners.sac.kernel.burst import burst
@@ -27,40 +28,55 @@ from erl.learners.sac.kernel.state import (
     Shared,
 )
 from erl.learners.sac.networks import SACNetworks
-from erl.learners.views import actor_tables, batch_for, memory_of, sampler_of, trained
+from erl.learners.views import (
+    actor_tables,
+    batch_for,
+    layout_of,
+    memory_of,
+    prepare,
+    replay_encoders,
+    sampler_of,
+    trained,
+)
 from erl.nets.blueprint import Blueprint
 from erl.replay import Replay
 
 
 class CompiledSAC:
-    """`teacher` gives the genome that is imitated."""
+    """`teacher` gives whom it imitates."""
 
     name = "numba"
 
-    def __init__(self, nets: SACNetworks, config: SACConfig, teacher: Callable[[], np.ndarray]) -> None:
+    def __init__(self, nets: SACNetworks, config: SACConfig, teacher: Callable[[], Teacher]) -> None:
         blueprint, size = nets.team.blueprint, config.batch_size
         policy, critics = _policy(nets, config), _critics(nets)
         drawn = Drawn(rows=np.zeros(size, np.int64), weight=np.ones(size, np.float32), priority=aligned_zeros(size))
         self._team, self._config, self._teacher = nets.team, config, teacher
-        self._layout = team_layout(blueprint.spec, blueprint.config.history)
+        self._layout = layout_of(blueprint)
         self._shared = Shared(policy, critics, _shards(policy, critics, config), drawn, new_board(notes=2))
         self._assistants = Assistants(self._shared.board)
         threads = min(config.shards, 1 + self._assistants.most)
         self._scratches = [_scratch(blueprint, policy, critics, config) for _ in range(threads)]
+        self._encoders = [replay_encoders(nets, config, max(config.n_step), own.critics.how) for own in self._scratches]
 
     def burst(self, replay: Replay, now: SACSchedules, plan: Draws) -> Sequence[float]:
-        if now.imitation:
-            self._shared.policy.teacher[:] = self._teacher()
-        inputs = memory_of(replay, self._team), self._layout, self._rule(replay, now), plan.arrays, plan.actor_only
-        lead, *others = (partial(burst, self._shared, scratch, *inputs) for scratch in self._scratches)
+        teacher = self._teacher() if now.imitation else None
+        if teacher is not None:
+            self._shared.policy.teacher[:] = teacher.genome()
+        for encoders in self._encoders:
+            prepare(encoders, self._team, teacher)
+        rule = self._rule(replay, now, draws=plan.uniform.shape[1])
+        inputs = memory_of(replay, self._team), self._layout, rule, plan.arrays, plan.actor_only
+        threads = zip(self._scratches, self._encoders, strict=True)
+        lead, *others = (partial(burst, self._shared, scratch, own, *inputs) for scratch, own in threads)
         with announcing("the learner"), self._assistants.helping([partial(other, True) for other in others]):
             lead(False)
         return [float(np.square(self._shared.shards.error).mean())]
 
-    def _rule(self, replay: Replay, now: SACSchedules) -> SACRule:
+    def _rule(self, replay: Replay, now: SACSchedules, draws: int) -> SACRule:
         config = self._config
         return SACRule(
-            sampling=sampler_of(replay, now, config.batch_size),
+            sampling=sampler_of(replay, now, draws),
             central=config.critic_view == "central",
             pessimism=config.pessimism,
             actor_pessimism=config.actor_pessimism,
@@ -70,6 +86,7 @@ class CompiledSAC:
             imitation=now.imitation,
             actor_lr=now.actor_lr,
             critic_lr=now.critic_lr,
+            encoder_lr=now.encoder_lr,
             temperature_lr=now.temperature_lr,
             weight_decay=config.weight_decay,
             gradient_clip=config.gradient_clip,
@@ -83,6 +100,7 @@ class CompiledSAC:
 def _policy(nets: SACNetworks, config: SACConfig) -> PolicyNetworks:
     blueprint = nets.team.blueprint
     return PolicyNetworks(
+        encoder=trained(nets.weights["encoder"]),
         actor=trained(nets.weights["actor"]),
         actor_layers=actor_tables(blueprint),
         deviation=trained(nets.weights["deviation"]),
@@ -106,6 +124,7 @@ def _shards(policy: PolicyNetworks, critics: Critics, config: SACConfig) -> Shar
     count, agents = config.shards, len(critics.layers)
     return Shards(
         actor=aligned_zeros((count, len(policy.actor.params))),
+        encoder=aligned_zeros((count, len(policy.encoder.params))),
         deviation=aligned_zeros((count, len(policy.deviation.params))),
         temperature=aligned_zeros((count, len(policy.temperature.params))),
         critic=aligned_zeros((count, len(critics.trained.params))),

@@ -24,6 +24,8 @@ from erl.kernels.heads import (
 )
 from erl.kernels.layout import ACTION_START, TeamLayout, action_input, critic_input, own_action, own_features, place
 from erl.kernels.mlp import add_backward, forward
+from erl.kernels.sampling import NEXT, NOW, NOW_BY_TEACHER
+from erl.kernels.trained_encoder import Encoders, encoder_gradient, pass_back
 from erl.learners.sac.kernel.state import (
     LEAST_DECAY,
     CriticPass,
@@ -39,8 +41,10 @@ _DRAWN, _SLOPE, _GUMBEL, _GRAD, _TAUGHT, _SPARE = range(6)
 
 
 @stage
-def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
-    """Of the cross-entropy to the soft Bellman target, for every critic."""
+def critic_gradients(
+    shared: Shared, shard: int, scratch: Scratch, encoders: Encoders | None, layout: TeamLayout, rule: SACRule
+) -> None:
+    """Of the cross-entropy to the soft Bellman target, for every critic and the encoders."""
     critics, out, batch, room = shared.critics, shared.shards, scratch.batch, scratch.critics
     params, size, whole = critics.trained.params, len(batch.rows), f32(len(shared.drawn.rows))
     _draw_next_actions(shared, scratch, layout, rule)
@@ -54,7 +58,7 @@ def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamL
             count += acting[b]
         out.targets[shard, agent, 0], out.targets[shard, agent, 1] = total, count
 
-        x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, room.x, np.intp(0))
+        x = critic_input(batch.features[NOW], batch.action, layout, agent, rule.central, room.x, np.intp(0))
         tape, grad, weight = room.tape[0], room.probs[0], room.weight[0]
         for twin in range(critics.layers.shape[1]):
             layers, statistics = critics.layers[agent, twin], out.statistics[shard, agent, twin]
@@ -66,7 +70,10 @@ def critic_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamL
             cross_entropy_backward(grad, room.target, weight, error)
             for b in range(size):
                 error[b] *= acting[b]
-            normed_backward(params, layers, x, tape, statistics, grad, out.critic[shard], room.how)
+            first = normed_backward(params, layers, x, tape, statistics, grad, out.critic[shard], room.how)
+            seen = batch.grad if rule.central else own_features(batch.grad, layout, agent)
+            pass_back(encoders, params, layers, first, seen)
+    encoder_gradient(encoders, batch, out.encoder[shard])
 
 
 @stage
@@ -74,7 +81,7 @@ def _draw_next_actions(shared: Shared, scratch: Scratch, layout: TeamLayout, rul
     """Each agent's rewards gain its entropy bonus, and lose its reward rate."""
     policy, batch, drawn = shared.policy, scratch.batch, scratch.policy
     for agent in range(len(layout.agents)):
-        _draw(policy, drawn, layout, rule, agent, batch.features[1], batch.mask[1])
+        _draw(policy, drawn, layout, rule, agent, batch.features[NEXT], batch.mask[1])
         action, reward, discount = own_action(drawn.action, layout, agent), batch.reward[agent], batch.discount[agent]
         for j in range(len(action)):
             for b in range(len(reward)):
@@ -93,10 +100,10 @@ def _draw_next_actions(shared: Shared, scratch: Scratch, layout: TeamLayout, rul
 def _target(critics: Critics, agent: int, scratch: Scratch, layout: TeamLayout, rule: SACRule) -> None:
     """Write the distribution that the agent's critics should give."""
     batch, room, params, layers = scratch.batch, scratch.critics, critics.trained.target, critics.layers[agent]
-    x = critic_input(batch.features[0], batch.action, layout, agent, rule.central, room.x, np.intp(0))
+    x = critic_input(batch.features[NOW], batch.action, layout, agent, rule.central, room.x, np.intp(0))
     for twin in range(len(layers)):
         normed_hidden(params, layers[twin], x, room.tape[twin], room.statistics[twin], np.bool_(True), room.how)
-    x = critic_input(batch.features[1], scratch.policy.action, layout, agent, rule.central, room.x, np.intp(0))
+    x = critic_input(batch.features[NEXT], scratch.policy.action, layout, agent, rule.central, room.x, np.intp(0))
     _judge(params, layers, room.statistics, x, rule.pessimism, room)
     blend = room.probs[0]
     for twin in range(1, len(layers)):
@@ -170,13 +177,14 @@ def actor_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamLa
         for i in range(len(grads)):
             grads[i] = 0
     for agent in range(len(layout.agents)):
-        features, acting = own_features(batch.features[0], layout, agent), batch.acting[0, agent]
+        features, acting = own_features(batch.features[NOW], layout, agent), batch.acting[0, agent]
         layers, taught = policy.actor_layers[agent], own.room[_TAUGHT]
         if rule.imitation > 0:
-            place(forward(policy.teacher, layers, features, own.actor_tape), taught, np.intp(0))
+            seen = own_features(batch.features[NOW_BY_TEACHER], layout, agent)
+            place(forward(policy.teacher, layers, seen, own.actor_tape), taught, np.intp(0))
         place(batch.action, own.action, np.intp(0))
-        raw, spread = _draw(policy, own, layout, rule, agent, batch.features[0], batch.mask[0])
-        x = critic_input(batch.features[0], own.action, layout, agent, rule.central, room.x, np.intp(0))
+        raw, spread = _draw(policy, own, layout, rule, agent, batch.features[NOW], batch.mask[0])
+        x = critic_input(batch.features[NOW], own.action, layout, agent, rule.central, room.x, np.intp(0))
 
         start, n = layout.agents[agent, ACTION_START], _continuous(layout, agent)
         drawn, grad = own.room[_DRAWN, : len(raw)], own.room[_GRAD, : len(raw)]

@@ -32,6 +32,7 @@ class SACRule(NamedTuple):
     imitation: float
     actor_lr: float
     critic_lr: float
+    encoder_lr: float
     temperature_lr: float
     weight_decay: float
     gradient_clip: float
@@ -42,8 +43,9 @@ class SACRule(NamedTuple):
 
 
 class PolicyNetworks(NamedTuple):
-    """The team's actors, deviation networks and temperatures."""
+    """The team's encoders, actors, deviation networks and temperatures."""
 
+    encoder: Trained
     actor: Trained
     actor_layers: np.ndarray  # [N, layers, 6]
     deviation: Trained
@@ -65,7 +67,8 @@ class Critics(NamedTuple):
 class Shards(NamedTuple):
     """What each shard leaves for the optimiser's step."""
 
-    actor: np.ndarray  # [S, D]: gradients, as are the next three
+    actor: np.ndarray  # [S, D]: gradients, as are the next four
+    encoder: np.ndarray
     deviation: np.ndarray
     temperature: np.ndarray
     critic: np.ndarray

@@ -27,6 +27,7 @@ from erl.learners.sac.kernel.state import RATE_STEP, Critics, PolicyNetworks, SA
 def clip_gradients(shards: Shards, layers: np.ndarray, clip: float) -> None:
     """Bound the norm of each network's summed gradient. layers: the critics', [N, K, layers, 3]."""
     _clip(shards.actor, np.intp(0), shards.actor.shape[1], clip)
+    _clip(shards.encoder, np.intp(0), shards.encoder.shape[1], clip)
     _clip(shards.deviation, np.intp(0), shards.deviation.shape[1], clip)
     for agent in range(len(layers)):
         for own in layers[agent]:
@@ -58,6 +59,15 @@ def step_actors(policy: PolicyNetworks, shards: Shards, part: int, rule: SACRule
     _descend(policy.deviation, shards.deviation, start, stop, rule.actor_lr, rule.weight_decay)
     start, stop = _share(len(policy.temperature.params), part, len(shards.actor))
     _descend(policy.temperature, shards.temperature, start, stop, rule.temperature_lr, np.float64(0))
+
+
+@stage
+def step_encoder(encoder: Trained, shards: Shards, part: int, rule: SACRule, with_actors: bool) -> None:
+    """Its average moves when the actors' does."""
+    start, stop = _share(len(encoder.params), part, len(shards.encoder))
+    if with_actors:
+        polyak(encoder.target[start:stop], encoder.params[start:stop], rule.averaging)
+    _descend(encoder, shards.encoder, start, stop, rule.encoder_lr, rule.weight_decay)
 
 
 @stage
