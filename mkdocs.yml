@@ -39,6 +39,7 @@ nav:
   - docs/from-sb3.md
   - Using erl:
       - docs/environments.md
+      - docs/senses.md
       - docs/sparse.md
       - docs/games.md
       - docs/curricula.md

@@ -23,7 +23,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import erl
 from erl.nets.blueprint import ActorConfig
-from erl.nets.encoder import camera
+from erl.nets.cameras import camera
 
 
 def pong() -> gymnasium.Env[Any, Any]:
@@ -35,11 +35,7 @@ def pong() -> gymnasium.Env[Any, Any]:
 class Camera(BaseFeaturesExtractor):
     def __init__(self, space: Any) -> None:
         super().__init__(space, ActorConfig().image_features)
-        layers = camera(space.shape, ActorConfig())
-        layers[0] = torch.nn.Conv2d(
-            space.shape[0], layers[0].out_channels, 4, stride=2, padding=1
-        )  # as its users would
-        self.layers = layers
+        self.layers = camera(space.shape, ActorConfig())
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.layers(images)
@@ -53,6 +49,7 @@ def theirs(steps: int) -> None:
 
 def ours(config: str, steps: int) -> None:
     settings = {"exploration.warmup_steps": 1000, "test.episodes": 0}
+    settings |= {"learner.batch_size": 32, "learner.updates_per_step": 0.25}
     if config == "dqn":
         settings |= {"learner.double": False, "learner.dueling": False}
     with tempfile.TemporaryDirectory() as out:

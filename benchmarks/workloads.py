@@ -29,12 +29,13 @@ def td3_learner(width: int, batch: int, device: str = "cpu", **settings: Any) ->
 
 
 def random_episode(spec: EnvSpec, steps: int = 1000) -> Segment:
-    rng, nothing = np.random.default_rng(0), np.zeros((steps + 1, 0), np.uint8)
+    rng = np.random.default_rng(0)
+    pixels, mask = rng.integers(256, size=(steps + 1, spec.pixels), dtype=np.uint8), np.zeros((steps + 1, 0), bool)
     vector, action = (
         rng.uniform(-1, 1, s).astype(np.float32) for s in ((steps + 1, spec.vector), (steps, spec.action))
     )
     acting = np.ones((steps, 1), bool)
-    return Segment(vector, nothing, nothing.astype(bool), action, rng.uniform(-1, 1, (steps, 1)), acting, ~acting)
+    return Segment(vector, pixels, mask, action, rng.uniform(-1, 1, (steps, 1)), acting, ~acting)
 
 
 def filled_replay(spec: EnvSpec, steps: int = STORED, device: str = "cpu", **settings: Any) -> Replay:

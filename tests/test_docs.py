@@ -50,6 +50,11 @@ def test_the_curriculum_on_its_page_solves_the_corridor():
     assert (variables["run"].summary["lesson"], variables["run"].summary["test_return"]) == (5, 1)
 
 
+def test_the_memory_on_its_page_recalls_the_cue():
+    exec(blocks("docs/senses.md", "python")[0].replace("steps=", "workers=0, steps="), variables := {})
+    assert variables["run"].summary["test_return"] == variables["reward"] == 1
+
+
 def test_the_controller_on_its_page_swings_the_pendulum_up():
     (code,) = re.findall(r'title="swing.py"\n(.*?)```', (ROOT / "docs/plants.md").read_text(), re.DOTALL)
     exec(code, variables := {})

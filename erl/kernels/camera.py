@@ -12,10 +12,11 @@ import numpy as np
 from erl.encoding import FILTERS, Tiling
 from erl.kernels.activations import RELU, TANH, f32
 from erl.kernels.compiler import kernel
-from erl.kernels.mlp import OFFSET, Tape, add_backward, forward, new_tape
+from erl.kernels.mlp import OFFSET, Tape, add, add_backward, forward, new_tape
 from erl.kernels.products import Arithmetic, aligned_zeros, as_matrix, product
 
 _CONVOLUTION, _SUMMARY = range(2)
+_TOGETHER = 16  # images, whose cells fill a cache line
 
 
 class Camera(NamedTuple):
@@ -26,9 +27,9 @@ class Camera(NamedTuple):
     width: int
     cell_height: int
     cell_width: int
-    taps: np.ndarray  # [channels, 9 * tiles]: each cell's first pixel, in its channel
+    taps: np.ndarray  # [9 * tiles]: each cell's first pixel, in its channel
     layers: np.ndarray  # [2, 1, 6]
-    sums: np.ndarray  # [2, pixels of a channel]
+    sums: np.ndarray  # [1 + images that are read together, pixels of a channel]
     cells: np.ndarray  # [channels * 9, tiles * N]
     grad: np.ndarray  # [features, N]
     convolution: Tape
@@ -52,9 +53,9 @@ def new_camera(tiling: Tiling, features: int, first_pixel: int, offset: int, ima
         size[1],
         tiling.cell[0],
         tiling.cell[1],
-        taps=np.tile(taps.reshape(1, -1).astype(np.uint32), (channels, 1)),
+        taps=taps.reshape(-1).astype(np.uint32),
         layers=layers,
-        sums=aligned_zeros((2, prod(size))),
+        sums=aligned_zeros((1 + min(images, _TOGETHER), prod(size))),
         cells=aligned_zeros((tiling.tile_values, tiling.tiles * images)),
         grad=aligned_zeros((features, images)),
         convolution=new_tape(layers[_CONVOLUTION], tiling.tiles * images, how),
@@ -65,43 +66,36 @@ def new_camera(tiling: Tiling, features: int, first_pixel: int, offset: int, ima
 @kernel
 def look(params: np.ndarray, camera: Camera, pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The features [features, N] of the images in those rows [N] of `pixels`."""
-    (channels, count), area = camera.taps.shape, camera.sums.shape[1]
-    cells = camera.cells.reshape(channels, count, len(rows))
-    for channel in range(channels):
-        first, taps, own = camera.first_pixel + channel * area, camera.taps[channel], cells[channel]
-        for n in range(len(rows)):
-            sums = _cell_sums(pixels[rows[n], first : first + area], camera)
-            for k in range(count):
-                own[k, n] = sums[taps[k]]
-        shift, scale = params[camera.offset + channel], params[camera.offset + channels + channel]
-        to_mean, flat = f32(1 / (255 * camera.cell_height * camera.cell_width)), own.reshape(-1)
-        for i in range(len(flat)):
-            flat[i] = (flat[i] * to_mean - shift) * scale
+    cells = camera.cells.reshape(-1, len(camera.taps), len(rows))
+    sums, area = camera.sums[1:], camera.sums.shape[1]
+    for channel in range(len(cells)):
+        shift, scale = params[camera.offset + channel], params[camera.offset + len(cells) + channel]
+        factor, first = scale / f32(255 * camera.cell_height * camera.cell_width), camera.first_pixel + channel * area
+        for start in range(0, len(rows), len(sums)):
+            together = rows[start : start + len(sums)]
+            for n, row in enumerate(together):
+                _sum_cells(pixels[row, first : first + area], camera, sums[n])
+            for k, tap in enumerate(camera.taps):
+                for n in range(len(together)):
+                    cells[channel, k, np.uintp(start + n)] = sums[n, tap] * factor - shift * scale
     filtered = forward(params, camera.layers[_CONVOLUTION], camera.cells, camera.convolution)
     return forward(params, camera.layers[_SUMMARY], filtered.reshape(-1, len(rows)), camera.summary)
 
 
 @kernel
-def _cell_sums(image: np.ndarray, camera: Camera) -> np.ndarray:
+def _sum_cells(image: np.ndarray, camera: Camera, out: np.ndarray) -> None:
     """At each pixel of one channel, the sum of the cell that begins there. Whole passes vectorise, and cells don't."""
-    down, across = camera.sums[0], camera.sums[1]
+    down = camera.sums[0]
     for i in range(len(image)):
         down[i] = image[i]
     for step in range(1, camera.cell_height):
         below = image[step * camera.width :]
         for i in range(len(below)):
             down[i] += f32(below[i])
-    total = down
+    for i in range(len(down)):
+        out[i] = down[i]
     for step in range(1, camera.cell_width):
-        beside = down[step:]
-        if step == 1:
-            for i in range(len(beside)):
-                across[i] = down[i] + beside[i]
-        else:
-            for i in range(len(beside)):
-                across[i] += beside[i]
-        total = across
-    return total
+        add(down[step:], out[: len(out) - step])
 
 
 @kernel

@@ -34,37 +34,41 @@ from erl.settings import Count, Fraction, Function, Positive, Ramp, Size, Widths
 from erl.specs import AgentSpec, spans
 from erl.state import Saved
 
+_WHERE_MIXED: dict[str, Any] = {
+    "alpha": Ramp(start=0.3, end=0.09, steps=100_000),
+    "beta": Ramp(start=0.1, end=5.0, steps=100_000),
+    "recent_steps": 4096,
+    "trace_decay": 0.8,
+}
+"""Mixed strategies go round in circles unless the policy moves slowly, and learns from fresh games."""
+
 
 class KLENTConfig(EngineConfig):
     is_off_policy: ClassVar[bool] = False
     takes_priorities: ClassVar[bool] = False
     games_against_itself: ClassVar[float] = 1.0
-    automatic: ClassVar[tuple[str, ...]] = ("mixed",)
+    automatic: ClassVar[tuple[str, ...]] = ("mixed", *_WHERE_MIXED)
 
     method: Function = "klent"
     updates_per_step: Size = 1 / 16
     """For each of the learner's steps."""
     batch_size: Positive = 128
     """Moves of each agent in each update."""
-    recent_steps: Positive = 16_384
-    """It trains on so many of its latest moves."""
+    recent_steps: Positive = 65_536
+    """It trains on so many of its latest moves. `auto` is 4,096 for a mixed strategy."""
     lr: Ramp = Ramp.constant(1e-3)
     """Adam's rate."""
-    alpha: Size = 0.3
-    """The weight of the entropy, for returns with a standard deviation of 1."""
-    beta: Size = 0.1
-    """The weight of the divergence from the present policy."""
-    trace_decay: Fraction = 0.8
-    """Lambda, from one of an agent's turns to its next."""
+    alpha: Ramp = Ramp.constant(0.3)
+    """The entropy's weight, for returns with a standard deviation of 1. For a mixed strategy `auto` falls to 0.09."""
+    beta: Ramp = Ramp.constant(0.1)
+    """The weight of the divergence from the present policy. For a mixed strategy `auto` rises to 5."""
+    trace_decay: Fraction = 0.3
+    """Lambda, from one of an agent's turns to its next. `auto` is 0.8 for a mixed strategy."""
     mixed: bool = False
     """Whether good play against an opponent has to draw its moves. `auto` is true if the game hides anything."""
-    mixed_alpha: Ramp = Ramp(start=0.3, end=0.09, steps=100_000)
-    """Takes the place of `alpha` there."""
-    mixed_beta: Ramp = Ramp(start=0.1, end=5.0, steps=100_000)
-    """Takes the place of `beta` there. With a low one, mixed strategies go round in circles."""
-    value_hidden: Widths = (128, 128)
+    value_hidden: Widths = (256, 256)
     """Widths of the hidden layers of Q."""
-    averaging: Fraction = 0.125
+    averaging: Fraction = 0.25
     """The actor that is evaluated and saved is an average over about this part of all its updates, the latest."""
     imitation_steps: Count = 20_000
     """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
@@ -76,8 +80,16 @@ class KLENTConfig(EngineConfig):
     def check(self, blueprint: Blueprint) -> None:
         if blueprint.config.sub_policies > 1 or any(agent.continuous for agent in blueprint.spec.agents):
             raise ErlError("klent makes only discrete choices, with no sub-policies. Set learner.method to sac.")
-        if not min(self.beta, self.mixed_beta.start, self.mixed_beta.end):
-            raise ErlError("learner.beta or mixed_beta is 0, which would let the policy jump. Make it larger.")
+        if not min(self.beta.start, self.beta.end):
+            raise ErlError("learner.beta is 0, which would let the policy jump. Make it larger.")
+
+    def is_mixed(self, blueprint: Blueprint) -> bool:
+        """Against fixed opponents, or with none, some best policy draws nothing."""
+        return self.mixed and len(blueprint.seats) - len(blueprint.fixed) > 1
+
+    def for_game(self, blueprint: Blueprint) -> dict[str, Any]:
+        """What its other settings on `auto` become, once `mixed` is known."""
+        return _WHERE_MIXED if self.is_mixed(blueprint) else {name: getattr(self, name) for name in _WHERE_MIXED}
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return "learner.method klent"
@@ -154,8 +166,7 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
 
     @property
     def is_mixed(self) -> bool:
-        """Against fixed opponents, or with none, some best policy draws nothing."""
-        return self.config.mixed and len(self.blueprint.seats) - len(self.blueprint.fixed) > 1
+        return self.config.is_mixed(self.blueprint)
 
     @property
     def averaged(self) -> TeamNetwork:
@@ -170,17 +181,11 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
     def update(self, replay: Experience, count: int) -> Metrics:
         memory, config = replay.memory, self.config
         if self._read_until < memory.next_id:
-            new = self._read(memory, *self._regularisers(replay.steps))
+            new = self._read(memory, config.alpha.at(replay.steps), config.beta.at(replay.steps))
             self._recent = Moves(*map(np.concatenate, zip(self._recent, new, strict=True)))
             self._read_until = memory.next_id
         self._recent = self._recent.select(np.flatnonzero(self._recent.ids >= memory.oldest)[-config.recent_steps :])
         return super().update(replay, count) if len(self._recent.ids) else {}
-
-    def _regularisers(self, steps: int) -> tuple[float, float]:
-        """Alpha and beta."""
-        if self.is_mixed:
-            return self.config.mixed_alpha.at(steps), self.config.mixed_beta.at(steps)
-        return self.config.alpha, self.config.beta
 
     def _read(self, replay: Replay, alpha: float, beta: float) -> Moves:
         """Its own new moves, and at first the warm-up's, with the targets that the networks give them now."""

@@ -65,7 +65,6 @@ _FORMAT_3_SAC: Values = {
 _FORMAT_3_GAMES: Values = {"self_play.share": True, "self_play.latest": 0.5}
 _FORMAT_3_ENCODER: Values = {
     "actor.camera": "deep",
-    "actor.image_features": 32,
     "actor.sequence_length": 16,
     "actor.sees_action": False,
 }

@@ -46,9 +46,9 @@ class ActorConfig(Settings):
     """It is told the agent's last action."""
     camera: Literal["shallow", "deep"] = "shallow"
     """`shallow` is one convolution over tiles of the image. `deep` has several over every pixel, and is for a GPU."""
-    image_tiles: Positive = Field(default=10, le=100)
+    image_tiles: Positive = Field(default=8, le=100)
     """The most tiles across an image, for `shallow`. It resolves three times as many details."""
-    image_features: Positive = 64
+    image_features: Positive = 32
     """Numbers that each camera is encoded to."""
     sub_policies: Positive = 1
     """Above 1, a master picks among this many actors."""

@@ -48,7 +48,7 @@ class ShallowCamera(nn.Module):
 
     @torch.no_grad()
     def _start_smooth(self, rows: int, columns: int) -> None:
-        """In a photograph, neighbouring places mean nearly the same. So the first features change slowly as things move.
+        """In a photograph, neighbouring places mean nearly the same. So its first features vary smoothly with them.
 
         LayerNorm ignores the size of the weights before it. Large ones therefore only learn more slowly.
         """

@@ -27,6 +27,7 @@ class Encoder(nn.Module):
         if config.memory:
             kind = {"lstm": nn.LSTM, "gru": nn.GRU}[config.memory]
             self.core = kind(blueprint.core_inputs(agent), config.memory_size, batch_first=True)
+            nn.init.zeros_(self.core.get_parameter("weight_ih_l0")[:, self.width :])  # it learns to use the action
         self.sees_action = bool(config.memory) and config.sees_action
         state = config.memory_size * {"lstm": 2, "gru": 1, None: 0}[config.memory]
         counted = self.history > 1 or self.hold > 0

@@ -311,13 +311,18 @@ class Replay(Stateful):
         size, held = min(self.config.rows, rows), min(self.next_id, self.size)
         if size <= self.size:
             return
-        for name, old in self.columns.items():
-            self.columns[name] = old.new_empty((size, *old.shape[1:]))
-            self.columns[name][:held] = old[:held]
+        for name in self.columns:
+            self.reserve_column(name, size)
         pools, self.pools = self.pools, self.pools.new_empty((2, size))
         self.pools[:, :held] = pools[:, :held]
         if self.priorities is not None:
             self.priorities.grow(size)
+
+    def reserve_column(self, name: str, rows: int) -> None:
+        old, held = self.columns[name], min(self.next_id, self.size)
+        if (rows := min(self.config.rows, rows)) > len(old):
+            self.columns[name] = old.new_empty((rows, *old.shape[1:]))
+            self.columns[name][:held] = old[:held]
 
     def _evict(self, until: int) -> None:
         if until > self.oldest:

@@ -30,7 +30,7 @@ def check_device(name: str) -> None:
 
 
 def choose_device(name: str, config: Config, blueprint: Blueprint) -> torch.device:
-    """`auto` is a GPU only for images or large updates. On small MLPs the Numba engine is faster."""
+    """`auto` is a GPU only for large updates, or a camera that has no kernel. Else the Numba engine is faster."""
     if name != "auto":
         return torch.device(name)
     wanted = config.learner.enabled and config.learner.suits_gpu(blueprint)
@@ -66,8 +66,9 @@ def replay_rows(config: Config, device: torch.device) -> int:
 
 
 def reserve_replay(replay: Replay, config: Config) -> None:
-    """A GPU takes a whole block at once, so a replay that grew there would hold its old block beside a larger one."""
+    """A replay that grows holds its old block beside the new one. That matters on a GPU, and for pixels."""
     if replay.device.type == "cpu":
+        replay.reserve_column("pixels", replay_rows(config, replay.device) * 11 // 10)  # each episode has a last row
         return
     try:
         replay.reserve(replay_rows(config, replay.device))

@@ -104,6 +104,8 @@ def _say_choices(given: Config, chosen: Config) -> None:
 def _words(value: Any) -> str:
     if isinstance(value, bool):
         return f"is {str(value).lower()}"
+    if isinstance(value, Ramp) and value.start == value.end:
+        return f"is {value.end:g}"
     if isinstance(value, Ramp):
         return f"reaches {value.end:g} at step {value.after + value.steps:,}"
     return f"is {value:.4g}" if isinstance(value, float) else f"is {list(value) if isinstance(value, tuple) else value}"

@@ -22,7 +22,7 @@ AGENTS = (Box(-1, 1, (3,)), Box(-1, 1, (2,))), (Box(-1, 1, (2,)), Tuple([Box(-1,
 def alone(blueprint, players, segment, noise):
     """The actions [T, action] of one episode: through the kernel that `Solo` calls, or else in one slot."""
     actions = np.zeros_like(noise)
-    if blueprint.beyond_kernels is None:
+    if not (blueprint.beyond_kernels or blueprint.has_encoder):
         act = CompiledNetworks(blueprint).bind(players)
         for t in range(len(noise)):
             assert act(t, segment.vector[t], segment.mask[t] if blueprint.spec.mask else actions[t] < 9, noise, actions)
@@ -38,7 +38,7 @@ def in_one_slot(actors, players, segment, noise):
 
 
 def tick_of(row, begins):
-    return Tick(*[None] * 5, begins | True, row, None, begins, begins)
+    return Tick(*[None] * 5, begins | True, row, np.ones((len(begins), 3), bool), begins, begins)
 
 
 def in_pytorch(blueprint, slots):
@@ -49,16 +49,25 @@ def noise_of(blueprint, jobs, slots=1, **settings):
     return Noise(NoiseTables(blueprint, ExplorationConfig(**settings)), jobs, slots)
 
 
+WITH_CAMERA = Tuple([Box(0, 255, (30, 9, 3), np.uint8), Box(-1, 1, (2,))]), Discrete(3)
+
+
 @pytest.mark.parametrize(
-    "actor", [{}, {"linear_path": False}, {"history": 3, "layer_norm": True, "activation": "elu", "zero_biases": False}]
+    ("agent", "actor"),
+    [
+        (AGENTS[0], {}),
+        (AGENTS[0], {"linear_path": False}),
+        (AGENTS[0], {"history": 3, "layer_norm": True, "activation": "elu", "zero_biases": False}),
+        (WITH_CAMERA, {"history": 2}),
+        (WITH_CAMERA, {"memory": "gru"}),
+    ],
 )
-def test_compiled_acting_equals_pytorchs(actor):
-    blueprint, rng = (
-        blueprint_of(*AGENTS, AGENTS[0], sides={"x": ["a1"], "y": ["a0", "a2"]}, **actor),
-        np.random.default_rng(0),
-    )
+def test_compiled_acting_equals_pytorchs(agent, actor):
+    blueprint = blueprint_of(agent, AGENTS[1], agent, sides={"x": ["a1"], "y": ["a0", "a2"]}, **actor)
+    rng = np.random.default_rng(0)
     spec, network = blueprint.spec, TeamNetwork(blueprint, seed=0)
     network.genome += torch.tensor(rng.normal(0, 0.1, len(network.genome)))  # a linear path starts at zero
+    network.encoding += torch.tensor(rng.normal(0, 0.05, len(network.encoding)))
     players, episode = [network.player(0), network.player(1)], random_episode(spec, 20, rng)
     players = [p._replace(normaliser=Normaliser(*rng.uniform(0.5, 2, (2, spec.vector)).astype("f"))) for p in players]
     noise = rng.normal(0, 0.3, (20, spec.action)).astype("f")
@@ -84,6 +93,7 @@ SEEING = ((Tuple([Box(0, 255, (8, 8, 1), np.uint8), Box(-1, 1, (2,))]), Box(-1, 
     ("agents", "actor", "arrays"),
     [
         (SEEING, {"memory": "lstm"}, Arrays()),
+        (SEEING, {"memory": "gru", "history": 2}, Arrays()),
         (SEEING, {"sub_policies": 2}, Tensors("cpu")),
         (AGENTS, {"history": 3, "zero_biases": False}, Arrays()),
         (AGENTS, {}, Tensors("cpu")),

@@ -116,9 +116,9 @@ def test_improving_genomes_raises_their_value_and_leaves_the_learner_alone(engin
 @both_methods
 def test_numba_is_chosen_where_it_can_run_and_refused_where_not(method):
     assert build("auto", method)[0].engine.name == "numba"
-    assert build("auto", method, actor={"memory": "gru"})[0].engine.name == "torch"
+    assert build("auto", method, actor={"memory": "lstm"})[0].engine.name == "torch"
     with pytest.raises(ErlError, match=r"actor\.memory"):
-        build("numba", method, actor={"memory": "gru"})
+        build("numba", method, actor={"memory": "lstm"})
 
 
 @both_methods

@@ -57,7 +57,7 @@ def test_a_window_never_reaches_into_the_episode_before():
     _, second = episodes = [random_episode(SPEC, 5, rng) for _ in range(2)]
     replay.add(episodes, [False, False])
     window = replay.window(torch.tensor([7, 10]), 4)
-    assert window.last.tolist() == [1, 3]
+    assert window.place.tolist() == [1, 3]
     np.testing.assert_array_equal(window.vector[0, :2], second.vector[:2])
     np.testing.assert_array_equal(window.vector[1], second.vector[1:5])
 
@@ -71,3 +71,16 @@ def test_an_agent_that_leaves_early_ends_its_own_return_only():
     assert batch.reward[0].tolist() == pytest.approx([1.5, 1.5])
     assert batch.discount.tolist() == [[0.25, 0], [0.125, 0]]
     assert batch.acting.tolist() == [[True, True], [True, False]]
+
+
+@pytest.mark.parametrize("steps", [1, 4, 7, 32])
+def test_a_sequence_holds_its_drawn_step_and_stays_within_what_is_stored_of_its_episode(steps):
+    rng, replay = np.random.default_rng(steps), Replay(SPEC, ReplayConfig(capacity=200))
+    replay.add([random_episode(SPEC, rng.integers(1, 40), rng) for _ in range(30)], [False] * 30)
+    drawn = every_row(replay)
+    rows = replay.sequences(drawn, steps).view(steps, -1)
+    assert (rows == drawn).any(dim=0).all()
+    ids, age, left = (rows - replay.oldest_row) % replay.size, *(replay.columns[n][rows] for n in ("age", "remaining"))
+    assert (left > 0).all() and (ids - age == (ids - age)[0]).all()
+    stored = torch.minimum(age, ids)[0] + left[0, :, 0]
+    assert [len(own.unique()) for own in rows.T] == stored.clamp(max=steps).tolist()

@@ -21,7 +21,7 @@ _BRIEF = {"exploration.warmup_steps": 200, "rollout.round_steps": 100, "evolutio
 _FEW_UPDATES = _BRIEF | {"learner.updates_per_step": 0.04}
 _SHORT_BATCHES = _BRIEF | {"learner.batch_steps": 128, "rollout.max_episode_steps": 50}
 _POPULATION = {"learner.updates_per_step": 1e-4, "evolution.step_share": 0.3, "test.every": 0}
-_CAMERA = {"env": "erl/Catch-v0", "actor": {"memory": "gru", "sequence_length": 2}}
+_CAMERA = {"env": "erl/Catch-v0", "actor": {"memory": "gru", "sequence_length": 4}}
 CASES: dict[str, dict[str, Any]] = {
     "default": {"env": "Pendulum-v1", "set": _FEW_UPDATES},
     "dqn": {"env": "CartPole-v1", "per": True, "set": _FEW_UPDATES},

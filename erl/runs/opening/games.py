@@ -9,6 +9,7 @@ import numpy as np
 from erl import seeds
 from erl.collect.rollouts import Rollouts
 from erl.config.schema import Config
+from erl.learners.klent import KLENTConfig
 from erl.play import Batch, Job, Played, Result, Segment, results_of
 from erl.specs import EnvSpec
 from erl.state import Saved, Stateful
@@ -101,13 +102,19 @@ def with_sides(spec: EnvSpec, config: Config, rollouts: Rollouts, interests: Int
 
 
 def with_mixing(config: Config, rollouts: Rollouts) -> Config:
-    """With a value for `learner.mixed: auto`. Agents that act at once hide their moves from each other."""
-    if "mixed" not in config.learner.on_auto():
-        return config
+    """With a value for `learner.mixed: auto`, and for what follows from it."""
+    if "mixed" in config.learner.on_auto():
+        config = config.with_choices(mixed=_hides_anything(config, rollouts))
+    if isinstance(config.learner, KLENTConfig):
+        config = config.with_choices(**config.learner.for_game(config.blueprint(rollouts.facts.spec)))
+    return config
+
+
+def _hides_anything(config: Config, rollouts: Rollouts) -> bool:
+    """Agents that act at once hide their moves from each other."""
     if not rollouts.facts.spec.turn_based:
-        return config.with_choices(mixed=True)
-    games = _random_games(config, rollouts, _MOVES, _MOVES)
-    return config.with_choices(mixed=has_surprises([game.segment for game in games]))
+        return True
+    return has_surprises([game.segment for game in _random_games(config, rollouts, _MOVES, _MOVES)])
 
 
 def has_surprises(games: Sequence[Segment]) -> bool:
