@@ -59,7 +59,7 @@ class ControllerActors:
                 chosen = getattr(controller, "act", controller)(self._seen(vectors[slot], pixels[slot], acting[slot]))
             except Exception as error:
                 raise ErlError(f"the controller failed with {type(error).__name__}: {error}. Fix it.") from error
-            for agent in np.flatnonzero(acting[slot]):
+            for agent in np.flatnonzero(acting[slot]).tolist():
                 actions[slot, self._spec.action_columns[agent]] = self._encoded(chosen, agent)
         return self._arrays.put(actions, "float32")
 

@@ -6,6 +6,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
 from erl.envs.codec.actions import ActionCodec, Continuous
@@ -57,14 +58,14 @@ def _tables(policy: Policy) -> Tables:
         count += size
 
     actor = network.actor(0)
-    linear = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)]
-    norms = [layer for layer in actor.modules() if isinstance(layer, nn.LayerNorm)]
-    path = getattr(actor, "linear_path", linear[0].weight.new_zeros(agent.action, linear[0].in_features))
+    linear: list[nn.Module] = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)]
+    norms: list[nn.Module] = [layer for layer in actor.modules() if isinstance(layer, nn.LayerNorm)]
+    path = getattr(actor, "linear_path", torch.zeros(agent.action, blueprint.widths(agent)[0]))
     arrays = {"source": np.array(sources), "is_option": np.array(options, int), "offset": np.array(offsets, float)}
     arrays |= {"shift": network.shift.numpy(), "scale": network.scale.numpy(), "linear_path": path.detach().numpy()}
     arrays["widths"] = np.array(blueprint.widths(agent))
     for name, layers in {"weights": linear, "norms": norms}.items():
-        parts = [part.detach().numpy().ravel() for layer in layers for part in (layer.weight, layer.bias)]
+        parts = [part.detach().numpy().ravel() for layer in layers for part in layer.parameters()]
         arrays[name] = np.concatenate([*parts, np.zeros(1, np.float32)])  # C has no empty arrays
 
     (part,) = acted.parts

@@ -13,6 +13,7 @@ class Priorities:
     def __init__(self, rows: int, device: torch.device | str = "cpu") -> None:
         self._tree = torch.zeros(2, dtype=torch.float64, device=device)
         self.peak = torch.ones(1, dtype=torch.float32, device=device)
+        self._is_summed = False
         self.grow(rows)
 
     @property

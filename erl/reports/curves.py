@@ -35,7 +35,8 @@ def over_seeds(lines: Iterable[Line], have_ended: bool) -> Curve | None:
     values = np.array([np.interp(grid, x, y) for x, y in lines]).T  # [points, seeds]
     draws = np.random.default_rng(0).integers(len(lines), size=(_RESAMPLES, len(lines)))
     bounds = np.array([np.percentile(iqm([row[draws]]), [2.5, 97.5]) for row in values]).reshape(-1, 2).T
-    return Curve(grid, iqm([values]), *(bounds if len(lines) > 1 else np.full_like(bounds, math.nan)), len(lines))
+    low, high = bounds if len(lines) > 1 else np.full_like(bounds, math.nan)
+    return Curve(grid, iqm([values]), low, high, len(lines))
 
 
 def drawn(runs: Sequence[StoredRun]) -> tuple[list[StoredRun], bool]:

@@ -5,7 +5,7 @@ import time
 from numba.core import event
 
 
-class _Compiling(event.Listener):  # type: ignore[misc]
+class _Compiling(event.Listener):
     def __init__(self) -> None:
         self.seconds = self.cpu_seconds = 0.0
         self._depth = 0
