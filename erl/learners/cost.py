@@ -29,13 +29,15 @@ def affordable_batch(config: LearnerConfig, blueprint: Blueprint) -> int | None:
 
 
 def affordable_updates(config: LearnerConfig, blueprint: Blueprint) -> float:
-    """As a part of the usual `updates_per_step`."""
+    """Over the usual `updates_per_step`. They make up for the batch's rounding, but not for a smaller one."""
     if not (isinstance(config, BatchedConfig) and blueprint.has_encoder):
         return 1.0
     usual, dispatch = _with_usual_batch(config, blueprint), _dispatch_work(config, blueprint)
     plain = usual.batch_size * usual.row_work(blueprint)
     allowed = math.sqrt(plain * (usual.update_work(blueprint) + dispatch))
-    return min(1.0, float(f"{allowed / (config.update_work(blueprint) + dispatch):.2g}"))
+    size = max(config.batch_size, affordable_batch(config, blueprint) or 0)
+    spent = config.model_copy(update={"batch_size": size}).update_work(blueprint) + dispatch
+    return float(f"{allowed / spent:.2g}")
 
 
 def _with_usual_batch(config: BatchedConfig, blueprint: Blueprint) -> BatchedConfig:

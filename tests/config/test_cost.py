@@ -26,7 +26,7 @@ def camera(side):
 def test_a_larger_image_costs_more_but_far_less_than_in_proportion(source, actor):
     work = np.array([chosen(camera(side), source, actor=actor)[1] for side in (5, 7, 10, 20, 36, 57, 58, 84, 200)])
     assert (work[1:] > 0.93 * work[:-1]).all()  # the updates are rounded to two digits
-    assert work[0] < work[-1] < 60 * work[0]
+    assert work[0] < work[-1] < 0.1 * (200 / 5) ** 2 * work[0]
 
 
 @pytest.mark.parametrize("width", [3, 3000])

@@ -23,7 +23,8 @@ def test_a_preset_named_after_a_paper_keeps_its_learner(preset):
 def test_a_file_of_an_older_format_that_meant_td3_gets_td3_and_the_actor_that_went_with_it(text):
     Path("old.yaml").write_text(text)
     config, old = build_config("old.yaml"), build_config("td3-ssne")
-    assert (config.learner.method, config.actor, config.rollout) == ("td3", old.actor, old.rollout)
+    actor = old.actor.model_copy(update={"camera": "deep", "sequence_length": 16, "sees_action": False})
+    assert (config.learner.method, config.actor, config.rollout) == ("td3", actor, old.rollout)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,8 @@ def test_the_command_that_began_an_old_run_continues_it():
 
 def test_a_run_from_an_old_policy_takes_the_actor_that_it_has():
     old = ROOT / "tests/fixtures/format-1"
-    assert build_config(init_from=old).actor == build_config(old / "config.yaml").actor
+    new, stored = build_config(init_from=old).actor, build_config(old / "config.yaml").actor
+    assert new.model_copy(update={"sees_action": False}) == stored  # which says nothing without a memory
 
 
 @pytest.mark.parametrize("key", ["evolution.trial_share", "learner.precision"])

@@ -122,7 +122,7 @@ def test_a_population_goes_to_the_gpu_at_once():
 
 
 def test_a_gpu_is_not_waited_for_every_few_updates_on_images():
-    camera = blueprint_of((Box(0, 255, (84, 84, 3), np.uint8), gymnasium.spaces.Discrete(4)), history=4)
+    camera = blueprint_of((Box(0, 255, (84, 84, 3), np.uint8), gymnasium.spaces.Discrete(4)), history=4, camera="deep")
     config = erl.config.layers.build_config("dqn").learner
     assert burst_size(config, camera, torch.device("cpu")) < 5
     assert burst_size(config, camera, torch.device("cuda")) == 50

@@ -97,14 +97,14 @@ def test_a_graph_that_fails_its_check_falls_back_with_a_warning(capture, caplog)
     assert caplog.text.count("runs eagerly") == 1 and graphed.engine.name == "torch"
 
 
-def test_auto_takes_a_gpu_only_for_images_or_large_updates(monkeypatch):
+def test_auto_takes_a_gpu_only_for_a_deep_camera_or_large_updates(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    vectors, images = blueprint_of(), blueprint_of((Box(0, 255, (8, 8, 3), np.uint8), Discrete(3)))
-    cases = ("default", vectors), ("td3", vectors), ("large", vectors), ("default", images), ("ga", images)
-    assert [choose_device("auto", build_config(name).for_env(own.spec), own).type for name, own in cases] == [
-        "cpu",
-        "cpu",
-        "cuda",
-        "cuda",
-        "cpu",
-    ]
+    images = Box(0, 255, (8, 8, 3), np.uint8), Discrete(3)
+    vectors, shallow, deep = blueprint_of(), blueprint_of(images), blueprint_of(images, camera="deep")
+    expected = {
+        "cpu": [("default", vectors), ("td3", vectors), ("default", shallow), ("ga", deep)],
+        "cuda": [("large", vectors), ("default", deep)],
+    }
+    for device, cases in expected.items():
+        for name, own in cases:
+            assert choose_device("auto", build_config(name).for_env(own.spec), own).type == device

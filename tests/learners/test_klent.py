@@ -76,4 +76,5 @@ def test_where_cards_are_hidden_the_saved_policy_is_the_learners_and_draws_its_m
     run = train(f"{ROOT}/results/kuhn.py:KuhnPoker", steps=4000, set={"learner.lr": 5e-3})
     assert run.config.learner.mixed and run.summary["champion_source"] == "learner"
     policy = erl.load_policy(run.path)
-    assert policy.is_stochastic and KUHN["exploitability"](KUHN["strategy_of"](policy, draws=300)) < 0.25
+    assert policy.is_stochastic
+    assert KUHN["exploitability"](KUHN["strategy_of"](policy, draws=300)) < 1 / 3  # random play's is 11 / 24

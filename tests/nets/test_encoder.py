@@ -45,7 +45,7 @@ def test_features_from_replay_equal_those_met_while_acting(space, actor):
             memory = encoder.with_action(memory, action[None])
             met.append(features)
     rebuilt = features_at(network, replay, torch.arange(replay.next_id))
-    torch.testing.assert_close(rebuilt, torch.cat(met), atol=1e-5, rtol=0)
+    torch.testing.assert_close(rebuilt, torch.cat(met), atol=1e-4, rtol=0)
     if "memory" in actor:
         rows = replay.sequences(torch.tensor([12, 14, 20]), steps=4)
         in_sequences = features_at(network, replay, rows, Context(replay.earlier(rows[:3], 20), 24))

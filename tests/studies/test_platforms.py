@@ -44,16 +44,16 @@ def test_a_study_with_other_folder_names_is_found(inline_studies):
 
 
 @pytest.mark.parametrize(
-    ("env", "device", "asked"),
-    [("erl/Cue-v0", "cuda", "cuda"), ("erl/Cue-v0", "auto", "cpu"), ("erl/Catch-v0", "auto", "auto")],
+    ("camera", "device", "asked"), [("shallow", "cuda", "cuda"), ("shallow", "auto", "cpu"), ("deep", "auto", "auto")]
 )
-def test_a_study_asks_ray_for_gpus_if_it_can_use_them(env, device, asked, monkeypatch):
+def test_a_study_asks_ray_for_gpus_if_it_can_use_them(camera, device, asked, monkeypatch):
     def pool(*_, device="cpu", **__):
         raise erl.ErlError(f"asked for {device}")
 
     monkeypatch.setattr("erl.workers.ray_pool.RayPool", pool)
     with pytest.raises(erl.ErlError, match=f"asked for {asked}"):
-        erl.ablate(env, out="study", ray="auto", device=device, steps=100, set=SMALL)
+        settings = SMALL | {"actor.camera": camera}
+        erl.ablate("erl/Catch-v0", out="study", ray="auto", device=device, steps=100, set=settings)
 
 
 def test_a_runs_workers_on_ray_leave_alone_the_gpus_that_they_have_not_reserved(monkeypatch):

@@ -82,7 +82,8 @@ def _try(name: str, options: dict[str, Any], device: str, report: Checkup) -> st
     trained = f"{summary['steps'] / summary['seconds']:,.0f} steps/s, {summary['generation']} generations, and resumes"
     if recording.engine.name == Eager.name:
         return f"{Eager.name}; {trained}"
-    learner.network.normalise_with(recording.normaliser)
+    for network in learner.network, learner.averaged:
+        network.normalise_with(recording.normaliser)
     with threads(learner.config.threads):
         gap, speed, eager_speed = _compare(learner, recording.engine, *recording.latest)
     if not gap <= _TOLERANCE:
