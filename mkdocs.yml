@@ -16,27 +16,11 @@ theme:
 
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_source: false
-            separate_signature: true
-            show_signature_annotations: true
-            merge_init_into_class: true
-            members_order: source
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            filters: ["!^_"]
-
 nav:
   - Home: README.md
   - docs/tutorial.md
   - docs/from-sb3.md
+  - docs/from-ml-agents.md
   - Using erl:
       - docs/environments.md
       - docs/senses.md

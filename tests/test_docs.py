@@ -10,6 +10,7 @@ import erl
 from erl.cli.arguments import Parser
 from erl.cli.main import COMMANDS
 from erl.config.layers import build_config
+from erl.config.refusals import setting_names
 from erl.config.study import load_study, plan_runs
 from erl.runs.opening.parts import env_source
 from erl.runs.trainer import train
@@ -122,3 +123,20 @@ def test_links_lead_somewhere(page):
 def test_a_shipped_study_is_found_by_name_and_valid(path):
     seeds = {plan.config.seed for plan in plan_runs(*load_study(path.stem, {}), {})}
     assert seeds == set(range(min(seeds), max(seeds) + 1)) and max(seeds) < 100  # tuning uses those from 100 on
+
+
+def test_the_api_page_is_current_and_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text()
+    assert page == runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
+    assert all(f"### {name}\n" in page for name in erl.__all__)
+
+
+def test_a_config_of_ml_agents_leads_to_the_page_whose_settings_exist():
+    Path("theirs.yaml").write_text("torch_settings: {device: cpu}\nbehaviors:\n  Ball:\n    trainer_type: ppo\n")
+    result = inline("run", "--env", "Pendulum-v1", "--config", "theirs.yaml")
+    assert result.returncode == 2 and "theirs.yaml, line 2" in result.stderr
+    page = re.search(r"docs/\S+\.md", result.stderr)[0]
+    named = re.findall(r"`((?:actor|learner|replay|rollout|exploration|self_play)\.\w+)`", (ROOT / page).read_text())
+    assert len(named) > 20 and set(named) <= set(setting_names())
+    Path("ours.yaml").write_text(blocks(page, "yaml")[0])
+    assert build_config("ours.yaml").learner.batch_steps == 10240

@@ -17,9 +17,17 @@ from erl.migrations import configs
 from erl.plugins import reference_to
 from erl.settings import requirement
 
+_OF_ML_AGENTS = "behaviors", "default_settings"
+
 
 def explain(errors: list[Any], origins: Mapping[Key, str], has_own_method: Callable[[str], bool]) -> str:
     """One of pydantic's errors in the user's terms. An unknown key comes first, since it may explain the rest."""
+    for section in _OF_ML_AGENTS:
+        if (section,) in origins:
+            return (
+                f"{section} ({origins[section,]}) belongs to a config of ML-Agents, which erl doesn't read. "
+                "Leave out --config, or see docs/from-ml-agents.md for erl's names of those settings."
+            )
     error = min(errors, key=lambda e: e["type"] != "extra_forbidden")
     known = list(setting_names())
     place = error["loc"]  # it may go on past the setting, into a list or a union's member
