@@ -51,8 +51,8 @@ def test_a_study_asks_ray_for_gpus_if_it_can_use_them(camera, device, asked, mon
         raise erl.ErlError(f"asked for {device}")
 
     monkeypatch.setattr("erl.workers.ray_pool.RayPool", pool)
+    settings = SMALL | {"actor.camera": camera}
     with pytest.raises(erl.ErlError, match=f"asked for {asked}"):
-        settings = SMALL | {"actor.camera": camera}
         erl.ablate("erl/Catch-v0", out="study", ray="auto", device=device, steps=100, set=settings)
 
 

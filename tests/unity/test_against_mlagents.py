@@ -32,9 +32,8 @@ pytestmark = [
 )
 def test_unitys_package_sees_the_same_steps_as_our_client(arguments):
     player = build(*arguments.split())
-    printed = subprocess.run(
-        isolated(ORACLE / "bin/python", HERE / "oracle.py", player, 60), capture_output=True, text=True
-    )
+    command = isolated(ORACLE / "bin/python", HERE / "oracle.py", player, 60)
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=120)  # after an error, it never exits
     assert printed.returncode == 0, printed.stderr
     with closing(Client(player, UnityConfig(), graphics=False, seed=3)) as client:
         records = client.reset()
