@@ -11,7 +11,7 @@ class Cap:
 
     def __init__(self, env: Slots, repeat: int, wanted: int | None, setting: str, may_raise: bool) -> None:
         self._env, self._setting, self._notices = env, setting, Notices()
-        self._repeat, self._wanted, self._may_raise = repeat, wanted, may_raise
+        self.repeat, self._wanted, self._may_raise = repeat, wanted, may_raise
         self.cuts = 0
         """How many episodes were ended here and not by the env."""
         self.follow_env()
@@ -19,8 +19,8 @@ class Cap:
     def follow_env(self) -> None:
         """Take the limit that the env declares now."""
         env, wanted = self._env, self._wanted
-        self._simulator_limit = env.time_limit
-        self.declared = env.time_limit and -(-env.time_limit // self._repeat)
+        self._first_limit = env.time_limit
+        self.declared = env.time_limit and -(-env.time_limit // self.repeat)
         """The env's own limit."""
         if wanted and self.declared and wanted > self.declared and not self._may_raise:
             wanted = None
@@ -31,7 +31,12 @@ class Cap:
         self._raised = bool(wanted and self.declared and wanted > self.declared)
         self._in_doubt = self._raised
         if self._raised:
-            env.set_time_limit(self.steps * self._repeat)
+            env.set_time_limit(self.steps * self.repeat)
+
+    @property
+    def simulator_limit(self) -> int | None:
+        """In the simulator's steps, as it stands."""
+        return self._env.time_limit
 
     def note_cut(self) -> None:
         self.cuts += 1
@@ -57,5 +62,5 @@ class Cap:
             )
 
     def restore(self) -> None:
-        if self._raised and self._simulator_limit:
-            self._env.set_time_limit(self._simulator_limit)
+        if self._raised and self._first_limit:
+            self._env.set_time_limit(self._first_limit)

@@ -28,6 +28,7 @@ from erl.envs.layers import layers, merged_keys, running_statistics
 from erl.envs.source import EnvSource
 from erl.envs.values import are_equal
 from erl.envs.wrappers.opposed import Opponent, Opposed
+from erl.envs.wrappers.repeat import Repeated
 from erl.errors import EnvClosed, EnvCrashed, EnvError, ErlError
 from erl.kernels.compiler import announcing
 from erl.nets.blueprint import ActorConfig, Blueprint
@@ -192,8 +193,9 @@ class Collector:
         env, blueprint, setup = self.env, self.blueprint, self.setup
         noise = NoiseTables(blueprint, setup.exploration)
         is_usual = not (self.watcher or self._make_actors or blueprint.beyond_kernels or blueprint.has_encoder)
-        if is_usual and isinstance(env, Copies) and env.slots == 1 and isinstance(env.copies[0], Single):
-            return Solo(env.copies[0], CompiledNetworks(blueprint), noise, self.cap)
+        inner = env.inner if isinstance(env, Repeated) and not env.spec.mask else env
+        if is_usual and isinstance(inner, Copies) and inner.slots == 1 and isinstance(inner.copies[0], Single):
+            return Solo(inner.copies[0], CompiledNetworks(blueprint), noise, self.cap)
         opponents = {i: own for side, own in setup.opponents.items() if own is not None for i in blueprint.seats[side]}
         device = device if env.slots > 1 and setup.may_use_gpu else "cpu"
         make_actors = self._make_actors or partial(actors_for, blueprint, setup.seed, device, env.arrays)

@@ -55,7 +55,7 @@ class Solo:
         self._steps_before += self.age + 2
         self.seed, self.age = seed, -1
         self._latest = self._env.reset_env(seed)
-        self.age, self._earned = 0, 0.0
+        self.age, self._simulator_steps, self._earned = 0, 0, 0.0
         self._behavior: np.ndarray | None = None
         self._success: bool | None = None
         instabilities.clear()
@@ -65,7 +65,7 @@ class Solo:
         if not goes_on:
             self._begin(job.seed)
         env, plain, mask, clock = self._env, self._plain, self._allowed, time.time
-        step, decode, note = env.inner.step, env.codec.actions[0].decode, env.numbers.add
+        step, decode, repeats = env.inner.step, env.codec.actions[0].decode, self._cap.repeat > 1
         act, noise = self._actors.bind(job.players), Noise(self._noise, [job])
         vectors, masks, rewards, blocks = list[np.ndarray](), list[np.ndarray](), list[float](), list[np.ndarray]()
         (observation, info), first = self._latest, self.age
@@ -93,14 +93,10 @@ class Solo:
             vectors.append(vector)
             rewards.append(reward)
             if info and t:
-                note(info)
-                if "behavior" in info:
-                    self._behavior = behavior_in(info)
-                if "is_success" in info or "success" in info:  # here, to spare most envs a call
-                    self._success = success_in(info, self._success)
+                self._read(info)
             if terminated or truncated or t == last or (t and clock() > deadline):
                 break
-            outcome = step(decode(actions[row]))
+            outcome = self._hold(actions[row]) if repeats else step(decode(actions[row]))
             observation, reward, terminated, truncated, info = (
                 outcome if type(outcome) is tuple and len(outcome) == 5 else five_values(outcome)
             )
@@ -109,6 +105,30 @@ class Solo:
         segment = self._segment(vectors, masks, blocks, rewards, bool(terminated) and problem is None)
         result = self._result(index, segment, problem, is_done=bool(terminated or truncated))
         return Played(index, len(segment) + (problem is not None), segment, (result,), env.numbers.take())
+
+    def _read(self, info: Any) -> None:
+        self._env.numbers.add(info)
+        if "behavior" in info:
+            self._behavior = behavior_in(info)
+        if "is_success" in info or "success" in info:  # here, to spare most envs a call
+            self._success = success_in(info, self._success)
+
+    def _hold(self, action: np.ndarray) -> tuple[Any, float, Any, Any, Any]:
+        """Several of the simulator's steps as one, or fewer if one ends the episode or breaks it."""
+        env, total = self._env, 0.0
+        for steps_left in reversed(range(self._cap.repeat)):
+            outcome = env.inner.step(env.codec.actions[0].decode(action))
+            observation, reward, terminated, truncated, info = five_values(outcome)
+            total += as_reward(reward)
+            self._simulator_steps += 1
+            truncated = truncated or self._simulator_steps == self._cap.simulator_limit
+            if not steps_left or terminated or truncated or instabilities or not abs(total) < LARGEST_REWARD:
+                break
+            if not np.isfinite(env.encode(observation, info, False)[0].vector).all():
+                break
+            if info:
+                self._read(info)
+        return observation, total, terminated, truncated, info
 
     def _problem(self, vector: np.ndarray, reward: float) -> str:
         if not np.isfinite(vector).all():

@@ -34,7 +34,7 @@ class Champion(Stateful):
     @property
     def other_than_learner(self) -> Contender | None:
         """The champion, if that is not the learner."""
-        return self.incumbent if self.incumbent_is_better or self.latest() is None else None
+        return self.incumbent if self.incumbent and (self.incumbent_is_better or self.latest() is None) else None
 
     @property
     def measured(self) -> Contender | None:

@@ -26,10 +26,10 @@ ENVS = {
 
 @pytest.mark.parametrize(("cap", "limit"), [(None, np.inf), (None, 13), (4, 8)])
 @pytest.mark.parametrize("env", ENVS)
-def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, limit):
-    short, general = (
-        Collector(Setup(EnvSource(ENVS[env]), rollout=RolloutConfig(max_episode_steps=cap))) for _ in "ab"
-    )
+@pytest.mark.parametrize("repeat", [1, 3])
+def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, limit, repeat):
+    source, rollout = EnvSource(ENVS[env], action_repeat=repeat), RolloutConfig(max_episode_steps=cap)
+    short, general = (Collector(Setup(source, rollout=rollout)) for _ in "ab")
     general.watcher = lambda: None
     player, width = TeamNetwork(short.blueprint, 0).player(0), short.env.spec.vector
     player = player._replace(normaliser=Normaliser(*np.full((2, width), 0.5, "f")))
@@ -42,4 +42,5 @@ def test_the_short_loop_plays_the_same_episodes_as_the_general_one(env, cap, lim
         np.testing.assert_equal(result._replace(earned=0), other._replace(earned=0))
         assert result.earned == pytest.approx(other.earned) and ours.numbers == pytest.approx(theirs.numbers)
         assert (ours.job, ours.steps) == (theirs.job, theirs.steps)
-    assert (type(short.path).__name__, type(general.path).__name__) == ("Solo", "Fleet")
+    path = "Fleet" if repeat > 1 and short.env.spec.mask else "Solo"
+    assert (type(short.path).__name__, type(general.path).__name__) == (path, "Fleet")

@@ -1,5 +1,6 @@
 """Spaces as JSON descriptions. They are read by duck typing, so the old `gym`'s work as Gymnasium's do."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ def describe(space: Any, path: Path = ()) -> Description:
 
 def field(leaf: Description, key: str, dtype: Any = None) -> np.ndarray:
     """A leaf's `low`, `high`, `n` or `start`, with one entry for each element."""
-    return np.broadcast_to(np.array(leaf[key], dtype or leaf["dtype"]), int(np.prod(leaf["shape"], dtype=int)))
+    return np.broadcast_to(np.array(leaf[key], dtype or leaf["dtype"]), math.prod(leaf["shape"]))
 
 
 def rebuild(description: Description) -> spaces.Space[Any]:
