@@ -31,8 +31,9 @@ class BoundsCheck:
         self._low, self._high = np.array(low, np.float64), np.array(high, np.float64)
         self._offset = np.concatenate([np.zeros(0), *(codec.offset for codec in self._codecs)])
         leeway = _LEEWAY * np.nan_to_num(self._high - self._low, posinf=0)
-        self._least = self._low - leeway - _ROUNDING * (1 + np.abs(self._low))
-        self._most = self._high + leeway + _ROUNDING * (1 + np.abs(self._high))
+        with np.errstate(over="ignore"):  # in the rows' own type, they compare several times faster
+            self._least = (self._low - leeway - _ROUNDING * (1 + np.abs(self._low))).astype(np.float32)
+            self._most = (self._high + leeway + _ROUNDING * (1 + np.abs(self._high))).astype(np.float32)
         self._whole = np.flatnonzero(whole)
         self._agent_of = np.repeat(range(len(spec.agents)), [agent.vector for agent in spec.agents])
         self._watching = bool(np.isfinite([low, high]).any())

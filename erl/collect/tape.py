@@ -161,7 +161,9 @@ class EpisodeSplitter:
 
     def _sound_steps(self) -> np.ndarray:
         tape, shape = self._tape, self._stepped.shape
-        is_finite = tape.arrays.get(tape.arrays.xp.isfinite(self._vectors).all(1)).reshape(2, *shape)
+        finite, is_finite = tape.arrays.xp.isfinite(self._vectors), np.ones((2, *shape), bool)
+        if not finite.all():  # which is far quicker than row by row
+            is_finite = tape.arrays.get(finite.all(1)).reshape(2, *shape)
         is_paid = (np.abs(self._reward) < LARGEST_REWARD).all(axis=2)
         flaw = tape.column(tape.after, "flaw")
         is_sound = is_finite.all(axis=0) & is_paid & (True if flaw is None else flaw == Flaw.NONE)
