@@ -302,9 +302,10 @@ class Replay(Stateful):
             self.priorities.peak.fill_(state["peak"])
 
     def _grow(self, needed: int) -> None:
-        """Fourfold, since on the host untouched pages cost nothing. On a GPU, `reserve` comes first."""
+        """Fourfold, since on the host untouched pages cost nothing; but pixels stay in their block while they fit."""
         if needed > self.size:
-            self.reserve(max(needed, 4 * self.size))
+            wanted, reserved = max(needed, 4 * self.size), len(self.columns["pixels"])
+            self.reserve(min(wanted, reserved) if needed <= reserved else wanted)
 
     def reserve(self, rows: int) -> None:
         """Allocate that many, up to the capacity. Until the memory is full no ring has wrapped, so no row moves."""

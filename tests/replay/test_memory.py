@@ -84,3 +84,15 @@ def test_a_sequence_holds_its_drawn_step_and_stays_within_what_is_stored_of_its_
     assert (left > 0).all() and (ids - age == (ids - age)[0]).all()
     stored = torch.minimum(age, ids)[0] + left[0, :, 0]
     assert [len(own.unique()) for own in rows.T] == stored.clamp(max=steps).tolist()
+
+
+def test_pixels_are_never_copied_while_they_fit_their_reserved_block():
+    spec = blueprint_of((Box(0, 255, (6, 6, 1), np.uint8), Box(-1, 1, (1,)))).spec
+    replay, episode = Replay(spec, ReplayConfig()), random_episode(spec, 999, np.random.default_rng(0))
+    replay.reserve_column("pixels", 10_000)
+    block = replay.columns["pixels"]
+    for _ in range(10):
+        replay.add([episode], [True])
+    assert replay.columns["pixels"] is block
+    replay.add([episode], [True])
+    np.testing.assert_equal(replay.read(9000, 11_000)["pixels"], np.tile(episode.pixels, (2, 1)))
