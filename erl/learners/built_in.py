@@ -12,7 +12,7 @@ from erl import seeds
 from erl.errors import ErlError
 from erl.learners.config import EngineConfig, LearnerConfig, ReplaySchedules, Schedules
 from erl.learners.engines import Eager, Engine, Graphed, Stages, Update
-from erl.learners.experience import Context, Experience
+from erl.learners.experience import Experience, RowRuns
 from erl.learners.learner import BURST, Learner, Metrics, Teacher
 from erl.nets.team import LearnerActor
 from erl.replay import Replay
@@ -24,7 +24,7 @@ Plan = TypeVar("Plan")
 class BatchRows(NamedTuple):
     rows: Tensor  # [B]
     weight: Tensor  # [B]: importance weights
-    context: Context | None
+    context: RowRuns | None
 
 
 class BuiltIn(Learner, Generic[Now, Plan]):
@@ -109,7 +109,7 @@ class OffPolicy(BuiltIn[Now, Plan]):
             return BatchRows(rows, weight, None)
         rows = replay.sequences(rows, steps)
         starts = replay.earlier(rows[: len(uniform)], window - steps)
-        return BatchRows(rows, weight.repeat(steps), Context(starts, window + n_step))
+        return BatchRows(rows, weight.repeat(steps), RowRuns(starts, window + n_step))
 
     def replay_schedules(self, replay: Replay, steps: int) -> ReplaySchedules:
         return ReplaySchedules(self.gamma, self.reward_scale, self.rewards.centre, replay.config.beta.at(steps))

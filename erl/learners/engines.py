@@ -75,8 +75,8 @@ class Eager(Generic[Now, Plan]):
 def cuda_graph(function: Callable[[], None]) -> Callable[[], object]:
     """Record what `function` does on the GPU, after the warm-up on a side stream that recording requires.
 
-    A spoilt capture leaves the generator and the allocator unusable (PyTorch's issue 171263). So a wait for the GPU
-    raises in the warm-up already. And no garbage is collected meanwhile, since freeing an old graph would spoil it.
+    A spoilt capture leaves the generator and the allocator unusable. So a wait for the GPU raises in the warm-up
+    already. And no garbage is collected meanwhile, since freeing an old graph would spoil it.
     """
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())

@@ -22,14 +22,14 @@ def observations_at(team: TeamNetwork, replay: Replay, rows: Tensor) -> Observat
     return team.scaled(Observations(*replay.window(rows, team.blueprint.window)))
 
 
-class Context(NamedTuple):
+class RowRuns(NamedTuple):
     """The runs of rows over which a memory is rebuilt for a batch of S sequences."""
 
     starts: Tensor  # [S]
     length: int
 
 
-def features_at(team: TeamNetwork, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
+def features_at(team: TeamNetwork, replay: Replay, rows: Tensor, context: RowRuns | None = None) -> Tensor:
     """[B, features]: the stored observations, scaled and encoded. Without a `context`, each row has its own."""
     if team.blueprint.window == 1 and not team.blueprint.has_encoder:
         return normalise(replay.columns["vector"][rows], team.shift, team.scale)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from erl import seeds
 from erl.learners.config import LearnerConfig
-from erl.learners.experience import Context, Experience, features_at
+from erl.learners.experience import Experience, RowRuns, features_at
 from erl.nets.rescaling import in_scales
 from erl.nets.team import LearnerActor, TeamActors, TeamNetwork
 from erl.nets.weights import Networks
@@ -46,7 +46,7 @@ class Teacher:
         """Of its loss, so many steps after the student's actor began to learn."""
         return 0.5 ** (max(0, steps) / half_life) if steps < _HALF_LIVES * half_life else 0.0
 
-    def loss(self, features: Tensor, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
+    def loss(self, features: Tensor, replay: Replay, rows: Tensor, context: RowRuns | None = None) -> Tensor:
         """The squared distance of the student's raw outputs from the teacher's. `features` are the student's."""
         with torch.no_grad():
             taught = TeamActors(self.network)(features_at(self.network, replay, rows, context))

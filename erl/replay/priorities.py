@@ -10,10 +10,11 @@ _JUST_UNDER_ONE = 1 - 2**-50
 class Priorities:
     """They are float64. PyTorch draws by their cumulative sum, and the kernels by a sum tree above them."""
 
+    _is_summed: bool
+
     def __init__(self, rows: int, device: torch.device | str = "cpu") -> None:
         self._tree = torch.zeros(2, dtype=torch.float64, device=device)
         self.peak = torch.ones(1, dtype=torch.float32, device=device)
-        self._is_summed = False
         self.grow(rows)
 
     @property

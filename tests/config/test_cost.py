@@ -6,15 +6,17 @@ from gymnasium.spaces import Box, Discrete
 
 import erl
 from erl.config.layers import build_config
+from erl.learners.cost import _dispatch_work
 from erl.replay.lengths import Lengths
 from tests.support import blueprint_of
 
 
 def chosen(space, source="default", **sections):
-    """The learner's settings, and the multiplications that they spend on a step."""
+    """The learner's settings, and the multiplications that they spend on a step, with PyTorch's overhead."""
     spec = blueprint_of((space, Discrete(2))).spec
     config = build_config(source, **sections).for_env(spec).for_task(spec, 1, Lengths())
-    return config.learner, config.learner.updates_per_step * config.learner.update_work(config.blueprint(spec))
+    learner, blueprint = config.learner, config.blueprint(spec)
+    return learner, learner.updates_per_step * (learner.update_work(blueprint) + _dispatch_work(learner, blueprint))
 
 
 def camera(side):
@@ -26,7 +28,7 @@ def camera(side):
 def test_a_larger_image_costs_more_but_far_less_than_in_proportion(source, actor):
     work = np.array([chosen(camera(side), source, actor=actor)[1] for side in (5, 7, 10, 20, 36, 57, 58, 84, 200)])
     assert (work[1:] > 0.93 * work[:-1]).all()  # the updates are rounded to two digits
-    assert work[0] < work[-1] < 0.1 * (200 / 5) ** 2 * work[0]
+    assert work[0] < work[-1] < 60 * work[0]
 
 
 @pytest.mark.parametrize("width", [3, 3000])

@@ -73,8 +73,8 @@ def test_the_exploitability_of_kuhns_equilibrium_is_zero_and_that_of_random_play
 
 
 def test_where_cards_are_hidden_the_saved_policy_is_the_learners_and_draws_its_moves():
-    run = train(f"{ROOT}/results/kuhn.py:KuhnPoker", steps=4000, set={"learner.lr": 5e-3})
+    run = train(f"{ROOT}/results/kuhn.py:KuhnPoker", steps=8000, set={"learner.lr": 5e-3})
     assert run.config.learner.mixed and run.summary["champion_source"] == "learner"
     policy = erl.load_policy(run.path)
     assert policy.is_stochastic
-    assert KUHN["exploitability"](KUHN["strategy_of"](policy, draws=300)) < 1 / 3  # random play's is 11 / 24
+    assert KUHN["exploitability"](KUHN["strategy_of"](policy, draws=300)) < 0.25

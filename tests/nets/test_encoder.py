@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from erl.encoding import Tiling
 from erl.envs.codec.observations import ObservationCodec, mark_grids
 from erl.envs.codec.spaces import describe
-from erl.learners.experience import Context, features_at
+from erl.learners.experience import RowRuns, features_at
 from erl.nets.cameras import ShallowCamera
 from erl.nets.team import TeamNetwork
 from erl.replay import Replay, ReplayConfig
@@ -45,10 +45,10 @@ def test_features_from_replay_equal_those_met_while_acting(space, actor):
             memory = encoder.with_action(memory, action[None])
             met.append(features)
     rebuilt = features_at(network, replay, torch.arange(replay.next_id))
-    torch.testing.assert_close(rebuilt, torch.cat(met), atol=1e-4, rtol=0)
+    torch.testing.assert_close(rebuilt, torch.cat(met), atol=2e-5, rtol=0)
     if "memory" in actor:
         rows = replay.sequences(torch.tensor([12, 14, 20]), steps=4)
-        in_sequences = features_at(network, replay, rows, Context(replay.earlier(rows[:3], 20), 24))
+        in_sequences = features_at(network, replay, rows, RowRuns(replay.earlier(rows[:3], 20), 24))
         torch.testing.assert_close(in_sequences, rebuilt[rows], atol=1e-5, rtol=0)
 
 

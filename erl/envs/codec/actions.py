@@ -154,8 +154,6 @@ class ActionCodec:
         """[options], from one mask as an env gives it: flat, nested like the space, or None for all."""
         if type(given) is np.ndarray and given.shape == (self._options,) and given.dtype.kind != "O":
             return given
-        if given is None:
-            return np.ones(self._options, bool)
         flags = np.concatenate([np.zeros(0), *_flags(given, self._declared)])
         if self.space["type"] == "MultiBinary" and len(flags) == len(self.branches):
             flags = np.stack([flags != 1, flags != 0], axis=1).reshape(-1)  # Gymnasium's: 0 or 1 is forced, 2 is free

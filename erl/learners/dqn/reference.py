@@ -13,7 +13,7 @@ from erl.learners.built_in import OffPolicy
 from erl.learners.dqn.config import DQNConfig, DQNSchedules
 from erl.learners.dqn.kernel import CompiledDQN
 from erl.learners.engines import Stages, Update
-from erl.learners.experience import Context, Experience, features_at
+from erl.learners.experience import Experience, RowRuns, features_at
 from erl.learners.learner import Critic, Metrics, RewardScale
 from erl.nets.heads import centre_branches, to_action
 from erl.nets.team import TeamNetwork
@@ -95,7 +95,7 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         return errors.square().mean()
 
     def loss(
-        self, replay: Replay, now: DQNSchedules, rows: Tensor, weight: Tensor, context: Context | None = None
+        self, replay: Replay, now: DQNSchedules, rows: Tensor, weight: Tensor, context: RowRuns | None = None
     ) -> tuple[Tensor, Tensor]:
         """The Huber loss, and the TD errors [B, all agents' branches]."""
         batch = replay.transitions(rows, self.config.n_step, now.gamma, centre=now.reward_centre)
@@ -114,7 +114,7 @@ class DQN(OffPolicy[DQNSchedules, np.ndarray]):
         return (losses * weight[:, None]).mean() + imitation, errors.detach()
 
     @torch.no_grad()
-    def next_values(self, replay: Replay, rows: Tensor, context: Context | None = None) -> Tensor:
+    def next_values(self, replay: Replay, rows: Tensor, context: RowRuns | None = None) -> Tensor:
         """[B, N]: the value of the best allowed action, as a mean over branches (van Hasselt et al., 2016)."""
         team, target = self.network, self.nets.target_team
         q = self.q_values(target, self.nets.target_value, features_at(target, replay, rows, context))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from erl import seeds
 from erl.learners.built_in import BuiltIn
 from erl.learners.engines import Stages, Update
-from erl.learners.experience import Context, Experience, actions_at, features_at, features_in_parts
+from erl.learners.experience import Experience, RowRuns, actions_at, features_at, features_in_parts
 from erl.learners.learner import NO_STEPS, Metrics, RewardScale, Sampled
 from erl.learners.ppo.batch import FreshBatch, Minibatches
 from erl.learners.ppo.config import A2CConfig, PolicyGradientConfig, PolicyGradientSchedules, PPOConfig
@@ -200,10 +200,10 @@ class PolicyGradient(BuiltIn[PolicyGradientSchedules, Minibatches]):
         error = self.nets.value(features) - batch.value_target
         return mean_of(surrogate, acting), mean_of(error.square(), acting), mean_of(entropy, acting)
 
-    def context(self, replay: Replay, rows: Tensor) -> Context | None:
+    def context(self, replay: Replay, rows: Tensor) -> RowRuns | None:
         """Each step of a sequence has a whole window before it, as it had when `read` took its old probability."""
         steps, before = self.config.sequence_steps(self.blueprint), self.blueprint.window - 1
-        return Context(replay.earlier(rows[: len(rows) // steps], before), before + steps) if steps > 1 else None
+        return RowRuns(replay.earlier(rows[: len(rows) // steps], before), before + steps) if steps > 1 else None
 
     def policy_change(self, batch: FreshBatch, replay: Replay) -> Metrics:
         """Metrics of how far the policy has moved on the batch, once its last update is done."""

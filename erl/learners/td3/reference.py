@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from erl.learners.actor_critic import ActorCritic, Draws, gumbel, with_action
 from erl.learners.engines import Stages
-from erl.learners.experience import Context, Experience, features_at
+from erl.learners.experience import Experience, RowRuns, features_at
 from erl.learners.learner import Metrics, RewardScale
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.td3.critics import TeamCritic, add_critics
@@ -151,7 +151,7 @@ class TD3(ActorCritic[TD3Schedules]):
         now: TD3Schedules,
         batch: Transitions,
         features: Tensor,
-        context: Context | None,
+        context: RowRuns | None,
         noise: Tensor,
     ) -> Tensor:
         """[agents * critics, B], zero where an agent is absent."""
