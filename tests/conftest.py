@@ -69,9 +69,9 @@ def inline_studies(monkeypatch):
 def data():
     """Other people's files, which are not part of this repository."""
     folder = os.environ.get("ERL_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
+    if not folder or not (ROOT / folder).is_dir():
         pytest.skip("ERL_TEST_DATA is not set")
-    return Path(folder)
+    return ROOT / folder
 
 
 def pytest_runtest_setup(item):

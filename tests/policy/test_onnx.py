@@ -47,7 +47,7 @@ def run(session, inputs):
     [
         ("3DBall.onnx", (((8,),), 2, ()), {}),
         ("Basic.onnx", (((20,),), 0, (3,)), {}),
-        ("Hallway.onnx", (((105,), (3,)), 0, (5,)), {"memory": "lstm"}),
+        ("Hallway.onnx", (((105,), (3,)), 0, (5,)), {"memory": "lstm", "sees_action": False}),  # nor does Unity's
     ],
 )
 def test_an_export_has_the_tensors_of_unitys_own_model(data, name, behavior, actor):
@@ -67,6 +67,14 @@ def test_an_export_has_the_tensors_of_unitys_own_model(data, name, behavior, act
     outputs = run(session, {given.name: np.ones((3, *given.shape[1:]), "f") for given in session.get_inputs()})
     for key, value in json.loads((data / "unity/expected.json").read_text())["onnx"][name]["constants"].items():
         assert outputs[key].tolist() == value
+
+
+def test_the_memory_that_unity_is_told_to_keep_has_room_for_the_last_action():
+    _, session = unity(((105,), (3,)), 0, (5,), memory="lstm")
+    inputs = {given.name: np.ones((3, *given.shape[1:]), "f") for given in session.get_inputs()}
+    outputs = run(session, inputs)
+    assert inputs["recurrent_in"].shape == outputs["recurrent_out"].shape == (3, 1, 128 + 5)
+    assert outputs["memory_size"].tolist() == [128 + 5]
 
 
 @pytest.mark.parametrize(
