@@ -70,6 +70,14 @@ LARGE = {
     "DelayedHalfCheetah": task("erl/DelayedHalfCheetah-v0", 200_000, 4000),
     "dm_control": Task(CONTROL_SUITE, 100_000, 540, {"action_repeat": 2}),
 }
+HARD = {
+    "SparseHalfCheetah": task("erl/SparseHalfCheetah-v0", 100_000, 750),
+    "SparseSwimmer": task("erl/SparseSwimmer-v0", 100_000, 650),
+    "LuredHalfCheetah": task("erl/LuredHalfCheetah-v0", 100_000, 900),
+    "LeapingHalfCheetah": task("erl/LeapingHalfCheetah-v0", 100_000, 70),
+    "MountainCarContinuous": SMALL["MountainCarContinuous"],
+    "Maze": SMALL["Maze"],
+}
 MEMORY = {"actor.memory": "gru"}
 SENSES = {
     "Chase": task(f"{OF_SENSES}:Chase", 100_000, -3),
@@ -82,8 +90,9 @@ SENSES = {
     "RepeatPrevious": task(f"{OF_SENSES}:repeat_previous", 60_000, 0.9, **MEMORY),
     "GlimpsedChase": task(f"{OF_SENSES}:glimpsed_chase", 200_000, -5, **MEMORY),
 }
-TASKS = SMALL | LARGE | SENSES | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
-GROUPS = {"small": list(SMALL), "large": list(LARGE), "senses": list(SENSES), "all": [*SMALL, *LARGE]}
+TASKS = SMALL | LARGE | HARD | SENSES | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
+GROUPS = {"small": list(SMALL), "large": list(LARGE), "hard": list(HARD), "senses": list(SENSES)}
+GROUPS["all"] = [*SMALL, *LARGE]
 ARMS: dict[str, dict[str, Any]] = {"default": {}, "learner": {"evolution.pop_size": 0}}
 
 
@@ -103,7 +112,7 @@ def run_study(names: list[str], arms: dict[str, dict[str, Any]], seeds: list[int
     per_env = {
         str(options.out / env) if env == PUCK else env: {
             "steps": TASKS[name].steps,
-            "test.episodes": 10 if name in LARGE else 30,
+            "test.episodes": 30 if name in SMALL or name in SENSES else 10,
             **TASKS[name].settings,
         }
         for name in names
