@@ -24,7 +24,7 @@ from stable_baselines3 import PPO
 import erl
 from erl.plugins import load_function
 
-PATIENCE = 4
+PATIENCE = 10
 EPISODES, FIRST_TEST_SECONDS, SMALLEST_FOR_CNN = 30, 2, 36
 TABLE = harness.RESULTS / "senses_race.csv"
 Progress = Iterator[Any]
