@@ -8,7 +8,7 @@ evolution:
   pop_size: 10
   elite_fraction: 0.5
   episodes: 1
-  step_share: 0.85
+  step_share: 1  # all that evaluation leaves
   trial_share: 0.15
   replay_episodes: all
   inject_period: 0

@@ -9,13 +9,13 @@ learner:
   critic_lr: 5e-4
   gradient_clip: 10
 exploration: {warmup_steps: 640, scale: 0.3}
-rollout: {round_steps: 1000}
+rollout: {round_steps: 1}  # one episode of the learner's after each generation
 evolution:
   pop_size: 10
   episodes: 1
   elite_fraction: 0.1
   inject_period: 10
-  step_share: 0.77  # of what evaluation leaves, ten episodes to the learner's one
+  step_share: alternate
   trial_share: 0.15
   replay_episodes: all
   mutations: [ssne]

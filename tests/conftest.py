@@ -2,7 +2,6 @@ import functools
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
 # ERL's published settings for Hopper.
 extends: erl
 env: Hopper-v5
-evolution: {episodes: 5, elite_fraction: 0.3, inject_period: 1, step_share: 0.83}
+evolution: {episodes: 5, elite_fraction: 0.3, inject_period: 1}

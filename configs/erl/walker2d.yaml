@@ -1,4 +1,4 @@
 # ERL's published settings for Walker2d.
 extends: erl
 env: Walker2d-v5
-evolution: {episodes: 3, elite_fraction: 0.2, inject_period: 10, step_share: 0.82}
+evolution: {episodes: 3, elite_fraction: 0.2, inject_period: 10}

@@ -1,4 +1,4 @@
 # PDERL's published settings for Hopper.
 extends: pderl
 env: Hopper-v5
-evolution: {episodes: 3, elite_fraction: 0.2, inject_period: 1, step_share: 0.82}
+evolution: {episodes: 3, elite_fraction: 0.2, inject_period: 1}

@@ -2,7 +2,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from erl.envs.codec.spaces import holds_only_flags
 from erl.settings import Count, Fraction, Positive, Ramp, Settings, Size
+from erl.specs import EnvSpec
 
 EPISODE_CAP = 2000
 """Steps, in an env that declares no time limit."""
@@ -40,11 +42,17 @@ class RolloutConfig(Settings):
     """With more slots than this, `learner.updates_per_step: auto` falls in proportion. 0 is no limit."""
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
-    normalise_observations: bool = True
-    """Standardise them, by the statistics that `scales` names."""
+    normalise_observations: Literal["auto"] | bool = "auto"
+    """Standardise them by the statistics that `scales` names. `auto` does, but for a game's board of 0s and 1s."""
     scales: Literal["warm-up", "running"] = "running"
     """Whether the scales of observations and rewards are fixed as the warm-up ends, or follow the whole run."""
     timeout: Size = 120.0
     """Seconds without a step after which a worker is replaced. 0 is never."""
     retries: Count = 3
     """How often a job is repeated after its worker or simulator dies or hangs."""
+
+    def normalises(self, spec: EnvSpec) -> bool:
+        """A piece means as much on a square where it is rare, so scaling a board by squares would only distort it."""
+        if self.normalise_observations != "auto":
+            return self.normalise_observations
+        return not (spec.turn_based and all(holds_only_flags(agent.observation_space) for agent in spec.agents))

@@ -54,12 +54,14 @@ class EvolutionConfig(Settings):
     """The part of the choice among operators that follows their recent gains."""
     episodes: Literal["auto"] | Annotated[Positive, Field(le=100_000)] = "auto"
     """For each fitness. `auto` is a brief evaluation's worth, up to `evaluation.episodes`. Many slots raise it."""
-    step_share: Literal["auto"] | Fraction = "auto"
-    """The population's part of the steps. `auto` is `least_share`, and more while the learner has stalled."""
+    step_share: Literal["auto", "alternate"] | Fraction = "auto"
+    """The population's part of the steps. `auto` is `least_share`, and more while the learner has stalled.
+    With `alternate`, the learner plays one round after each generation."""
     least_share: Fraction = 0.1
     """The part of the steps that the population gets however well the learner does."""
-    stall_ratio: Size = 0.5
-    """Beyond that share, it plays while its steps since its last record are under this part of the learner's."""
+    stall_ratio: Size = 1.0
+    """Beyond that share, it plays while its steps since its last record are under this times the learner's.
+    The learner's count by the part of all its steps that they make up."""
     record_margin: Fraction = 0.15
     """A record passes the one before by this part of the range from the learner's lowest return to the best."""
     turn_steps: Positive = 10_000
@@ -67,7 +69,9 @@ class EvolutionConfig(Settings):
     trial_share: Size = Field(default=0.03, le=0.5)
     """The part of the steps that is for duels, up to half."""
     replay_episodes: Literal["better", "all"] = "better"
-    """What the learner trains on beside its own episodes: those of island members who beat its record, or all."""
+    """What the learner trains on beside its own episodes: those of members who clearly beat it in a duel, or all."""
+    patience: Count = 20_000
+    """A learner that has set no record in so many steps imitates a champion who clearly beats it. 0 is never."""
     inject_period: Count = 1
     """Generations between injections of the learner's actor. 0 is never."""
     breed_champion: bool = True

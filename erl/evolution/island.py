@@ -12,15 +12,29 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from erl import seeds
 from erl.evolution.evolver import Context, Member, ranking
 from erl.evolution.mutation import NEWCOMER_GAINS, with_random_linear_path
+from erl.evolution.novelty import ranks
 from erl.evolution.operators import Operator, OperatorSpec
 from erl.evolution.pool import MatingPool, Pairing
 from erl.evolution.ssne import SSNE, fates
 from erl.settings import Fraction, checked
 from erl.state import Saved
+
+
+def es_step(mutations: Tensor, scores: np.ndarray) -> Tensor | None:
+    """An evolution strategy's step [D]: towards the mutations [K, D] that scored well, and away from the others.
+
+    Their directions are weighted by their centred ranks. It is as long as the median one. None if all ranks are equal.
+    """
+    weights = ranks(scores) - (len(scores) - 1) / 2
+    if not weights.any():
+        return None
+    direction = torch.from_numpy(weights).to(mutations) @ normalize(mutations, dim=1)
+    return mutations.norm(dim=1).median() * normalize(direction, dim=0)
 
 
 class IslandSSNE(SSNE):
@@ -37,6 +51,7 @@ class IslandSSNE(SSNE):
     settings = (*SSNE.settings, "island_search")
     _island_rows: Saved[int]
     _island: Saved[MatingPool]
+    _step: Saved[Tensor | None]
     has_island = True
 
     def __init__(
@@ -79,6 +94,7 @@ class IslandSSNE(SSNE):
         self._fresh_genome: Callable[..., Tensor] = actor.fresh_genome  # type: ignore[assignment]
         self._pool = MatingPool(self._pool.genomes[:0])
         self._island = MatingPool(self._pool.genomes)
+        self._step = None
         self._island_rows = 0  # they come first in a generation
 
     @property
@@ -95,7 +111,7 @@ class IslandSSNE(SSNE):
     def _breed(self, count: int, context: Context) -> tuple[Tensor, list[Member]]:
         """The others keep no elites: the run's champion is offered to them again and again."""
         rng, torch_rng = seeds.generator(self.seed, "breed", self.generation), self._generator()
-        others = max(0, count - max(1, self._places)) if self._pool else 0
+        others = max(0, count - max(1, self._places)) if self._others_may_lead() else 0
         self._island_rows = count - others
         genomes, members = self._breed_island(self._island_rows, context, rng, torch_rng)
         if not others:
@@ -106,9 +122,14 @@ class IslandSSNE(SSNE):
         children, more = self._offspring(parents, others, 0, context, rng, torch_rng)
         return torch.cat([genomes, children]), members + more
 
+    def _others_may_lead(self) -> bool:
+        """Once the island has done as well as they have, their children's places are its own."""
+        return bool(self._pool) and not (self._island and self._island.fitness[0] >= self._pool.fitness[0])
+
     def _breed_island(
         self, count: int, context: Context, rng: np.random.Generator, torch_rng: torch.Generator
     ) -> tuple[Tensor, list[Member]]:
+        """Its elites, then children, then newcomers. The last child takes the step, if there is one."""
         island, kept = self._island, min(self._kept(), count)
         newcomers = rng.binomial(count - kept, self._newcomers) if island else count
         genomes = [self._newcomer(rng, torch_rng) for _ in range(newcomers)]
@@ -116,8 +137,27 @@ class IslandSSNE(SSNE):
         if count > newcomers:
             unguided = context if self.needs_critic() else replace(context, critic=None)
             bred, more = self._offspring(island, count - newcomers, kept, unguided, rng, torch_rng)
+            if self._step is not None and len(more) > kept + 1:
+                bred[-1], more[-1] = self._stepped(island.leaders[0], self._step)
             genomes, members = [bred, *genomes], more + members
         return torch.cat([island.genomes[:0], *genomes]), members
+
+    def _stepped(self, place: int, step: Tensor) -> tuple[Tensor, Member]:
+        island = self._island
+        member = Member(self._new_id(), "child", ("es_step",), (island.ids[place],), island.fitness[place])
+        return island.genomes[place] + step, member
+
+    def _step_of(self, genomes: Tensor, scores: np.ndarray) -> Tensor | None:
+        """What the island's children have shown, taken together."""
+        places = {number: place for place, number in enumerate(self._island.ids)}
+        rows = [row for row, member in enumerate(self.members[: self._island_rows]) if member.kind == "child"]
+        parents = self._island.genomes[[places[self.members[row].parents[-1]] for row in rows]]
+        return es_step(genomes[rows] - parents, scores[rows])
+
+    def _novel_winners(self, fitness: np.ndarray, scores: np.ndarray) -> list[int]:
+        """Those whom novelty has lifted. Any other is just worse than the leader, whose child gets its place."""
+        novel = {self.members[row].id for row in np.flatnonzero(ranks(scores) > ranks(fitness))}
+        return [place for place in self._island.winners if self._island.ids[place] in novel]
 
     def _mutations_for(
         self, genomes: Tensor, rows: list[int], rng: np.random.Generator
@@ -142,7 +182,9 @@ class IslandSSNE(SSNE):
             played = MatingPool(genomes[rows], ids[rows], fitness[rows].tolist())
             return played.select(scores[rows], elites, self.tournament_size, rng) if played else before
 
+        self._step = self._step_of(genomes, np.where(np.isnan(fitness), np.nan, scores))
         self._island = selected(slice(self._island_rows), self._island_elites, self._island)
+        self._island.winners = self._novel_winners(fitness[: self._island_rows], scores[: self._island_rows])
         self._pool = selected(slice(self._island_rows, None), 1, self._pool)
         best = int(ranking(fitness)[0])
         if math.isnan(fitness[best]):

@@ -12,8 +12,8 @@ from erl.nets.architecture import Architecture
 NEWCOMER_GAINS = (1.0, 8.0)
 """The least and the greatest size of a random actor's outputs. Smaller ones stand still."""
 _RESIZED, _RESIZED_GAINS = 0.2, (1.0, 20.0)
-_TAILS = (0.5, 2.0)
-"""The range of the deviation of the logarithms of a random direction's entries."""
+_TAILS = (1.0, 3.0)
+"""The range of the deviation of the logarithms of the sizes that a random direction gives to features."""
 
 
 def normal(*shape: int, like: Tensor, rng: Generator) -> Tensor:
@@ -63,7 +63,7 @@ def gaussian_mutation(parents: Tensor, arch: Architecture, *, rng: Generator, si
 
 @torch.no_grad()
 def linear_mutation(
-    parents: Tensor, arch: Architecture, *, rng: Generator, least: float = 0.15, most: float = 1.2
+    parents: Tensor, arch: Architecture, *, rng: Generator, least: float = 0.3, most: float = 1.5
 ) -> Tensor:
     """A step of the actor's linear path `W`, and of nothing else. parents: [P, D].
 
@@ -74,9 +74,10 @@ def linear_mutation(
     if not arch.has_linear_path:
         raise ErlError("the mutation linear needs an actor with a linear path. Set actor.linear_path, or drop it.")
     children = parents.clone()
-    for path, unit in _linear_paths(children, arch):
+    for path, outputs in _linear_paths(children, arch):
+        unit = outputs**0.5
         length = path.norm(dim=1, keepdim=True).clamp(min=unit)
-        path += _log_uniform(least, most, path, rng) * length * _direction(path, rng)
+        path += _log_uniform(least, most, path, rng) * length * _direction(path, outputs, rng)
         resized = normalize(path, dim=1) * unit * _log_uniform(*_RESIZED_GAINS, path, rng)
         path.copy_(torch.where(uniform(len(path), 1, like=path, rng=rng) < _RESIZED, resized, path))
     return children
@@ -86,21 +87,22 @@ def linear_mutation(
 def with_random_linear_path(genomes: Tensor, arch: Architecture, *, rng: Generator) -> Tensor:
     """genomes: [P, D]."""
     children = genomes.clone()
-    for path, unit in _linear_paths(children, arch):
-        path.copy_(unit * _log_uniform(*NEWCOMER_GAINS, path, rng) * _direction(path, rng))
+    for path, outputs in _linear_paths(children, arch):
+        path.copy_(outputs**0.5 * _log_uniform(*NEWCOMER_GAINS, path, rng) * _direction(path, outputs, rng))
     return children
 
 
-def _linear_paths(genomes: Tensor, arch: Architecture) -> list[tuple[Tensor, float]]:
-    """A view [P, n] of each, and the length at which standardised features give it outputs of size 1."""
-    return [(genomes[:, part.columns], part.shape[0] ** 0.5) for part in arch.parts if part.role == "linear path"]
+def _linear_paths(genomes: Tensor, arch: Architecture) -> list[tuple[Tensor, int]]:
+    """A view [P, n] of each, and its number of outputs. At a length of that number's root, they have a size of 1."""
+    return [(genomes[:, part.columns], part.shape[0]) for part in arch.parts if part.role == "linear path"]
 
 
-def _direction(like: Tensor, rng: Generator) -> Tensor:
-    """[P, n], of length 1. Some have heavy tails, since in some tasks a few features matter far more than the rest."""
-    entries, log_sizes = normal(2, *like.shape, like=like, rng=rng)
-    tails = _TAILS[0] + (_TAILS[1] - _TAILS[0]) * uniform(len(like), 1, like=like, rng=rng).to(like)
-    return normalize(entries * (tails * log_sizes).exp(), dim=1)
+def _direction(like: Tensor, outputs: int, rng: Generator) -> Tensor:
+    """[P, n], of length 1. Each feature has a size of its own, with heavy tails, since a few often matter most."""
+    count, features = len(like), like.shape[1] // outputs
+    tails = _TAILS[0] + (_TAILS[1] - _TAILS[0]) * uniform(count, 1, 1, like=like, rng=rng)
+    sizes = (tails * normal(count, 1, features, like=tails, rng=rng)).softmax(dim=2).to(like)
+    return normalize((normal(count, outputs, features, like=like, rng=rng) * sizes).flatten(1), dim=1)
 
 
 def _log_uniform(least: float, most: float, like: Tensor, rng: Generator) -> Tensor:

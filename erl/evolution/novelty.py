@@ -73,6 +73,7 @@ class NoveltyMix(Stateful):
     """Scores r * rank(fitness) + (1 - r) * rank(novelty).
 
     r starts at 1. It falls by `step` after `patience` generations with no new best return, and rises with each.
+    Even at 1, the more novel of two equal returns scores higher.
     """
 
     archive: Saved[NoveltyArchive]
@@ -96,7 +97,8 @@ class NoveltyMix(Stateful):
             self.reward_weight, self._stalled = max(0.0, self.reward_weight - self.step), 0
         novelty = self.archive.novelty(behaviors)
         self.archive.add(behaviors)
-        return self.reward_weight * ranks(fitness) + (1 - self.reward_weight) * ranks(novelty)
+        novelty_weight = max(1 - self.reward_weight, 0.5 / len(fitness))  # the least only decides between equals
+        return self.reward_weight * ranks(fitness) + novelty_weight * ranks(novelty)
 
     def forget_record(self) -> None:
         self._record = -math.inf

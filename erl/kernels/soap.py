@@ -1,4 +1,4 @@
-"""Adam in the eigenbasis of a weight matrix's gradients. `erl.learners.sac.soap` explains it, in PyTorch."""
+"""Adam in the eigenbasis of a weight matrix's gradients. `erl.learners.soap` explains it, in PyTorch."""
 
 from typing import NamedTuple
 

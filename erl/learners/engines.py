@@ -49,6 +49,9 @@ class Engine(Protocol[Now, Plan]):
 class Reference(Protocol[Now, Plan]):
     """A learner's update in PyTorch. `BuiltIn` explains each part."""
 
+    @property
+    def teacher(self) -> object: ...
+
     loss_names: ClassVar[tuple[str, ...]]
 
     @property
@@ -117,8 +120,8 @@ def _keeping_garbage() -> Iterator[None]:
 class Graphed(Generic[Now, Plan]):
     """A graph replays fixed addresses, so all that changes between updates is copied into fixed tensors.
 
-    Graphs are made again whenever the replay memory has grown. Each is checked against the eager update, and if one
-    fails the engine stays eager.
+    Graphs are made again whenever the replay memory has grown or the teacher has changed. Each is checked against the
+    eager update, and if one fails the engine stays eager.
     """
 
     name = "cuda-graph"
@@ -131,7 +134,7 @@ class Graphed(Generic[Now, Plan]):
         self._losses = reference.nets.team.genome.new_zeros(len(reference.loss_names))
 
     def burst(self, replay: Replay, now: Now, plan: Plan) -> Sequence[float]:
-        if (layout := (replay.pools.data_ptr(), replay.size)) != self._made_for:
+        if (layout := (replay.pools.data_ptr(), replay.size, self._reference.teacher)) != self._made_for:
             self._graphs, self._made_for = {}, layout
         schedules = torch.tensor(astuple(now), dtype=torch.float32).to(replay.device)
         with torch.enable_grad(), torch.cuda.device(replay.device) if replay.device.type == "cuda" else nullcontext():

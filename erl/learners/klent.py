@@ -22,6 +22,7 @@ from erl.learners.engines import Stages, Update
 from erl.learners.experience import Experience, features_at, features_in_parts
 from erl.learners.learner import Critic, Metrics
 from erl.learners.ppo.reference import Trajectory, gae
+from erl.learners.soap import Soap, matrices_of
 from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.blueprint import Blueprint
@@ -50,19 +51,23 @@ class KLENTConfig(EngineConfig):
     automatic: ClassVar[tuple[str, ...]] = ("mixed", *_WHERE_MIXED)
 
     method: Function = "klent"
-    updates_per_step: Size = 1 / 16
+    updates_per_step: Size = 1 / 32
     """For each of the learner's steps."""
     batch_size: Positive = 128
     """Moves of each agent in each update."""
-    recent_steps: Positive = 65_536
+    recent_steps: Positive = 50_000
     """It trains on so many of its latest moves. `auto` is 4,096 for a mixed strategy."""
-    lr: Ramp = Ramp.constant(1e-3)
-    """Adam's rate."""
+    lr: Ramp = Ramp.constant(2e-3)
+    """The learning rate."""
+    weight_decay: Size = 0.1
+    """AdamW's."""
+    soap_inputs: Count = 256
+    """A layer with up to this many inputs is preconditioned by SOAP. Wider ones are left to Adam."""
     alpha: Ramp = Ramp.constant(0.3)
     """The entropy's weight, for returns with a standard deviation of 1. For a mixed strategy `auto` falls to 0.09."""
     beta: Ramp = Ramp.constant(0.1)
     """The weight of the divergence from the present policy. For a mixed strategy `auto` rises to 5."""
-    trace_decay: Fraction = 0.3
+    trace_decay: Fraction = 0.4
     """Lambda, from one of an agent's turns to its next. `auto` is 0.8 for a mixed strategy."""
     mixed: bool = False
     """Whether good play against an opponent has to draw its moves. `auto` is true if the game hides anything."""
@@ -100,6 +105,8 @@ class KLENTSchedules(Schedules):
     lr: float
     actor_lr: float
     imitation: float
+    alpha: float
+    beta: float
 
 
 class Moves(NamedTuple):
@@ -107,7 +114,7 @@ class Moves(NamedTuple):
 
     ids: np.ndarray  # [T]
     acting: np.ndarray  # [T, N]
-    policy: np.ndarray  # [T, action]
+    logits: np.ndarray  # [T, action]: the actor's, as the step was read
     returns: np.ndarray  # [T, N]
 
     def select(self, which: np.ndarray) -> "Moves":
@@ -130,6 +137,13 @@ class KLENTNetworks(Networks):
         with flat.seeded(seed + 1):
             self.q = nn.ModuleList(mlp(own, "relu", layer_norm=True) for own in widths)
         self.add("q", self.q)
+        self.parts = {"actor": team.actors, "encoder": team.encoders, "q": self.q}
+        self.soaps = {
+            name: Soap(self.weights[name], matrices_of(own), config.soap_inputs) for name, own in self.parts.items()
+        }
+
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        return super().tensors() | {"soap": {name: soap.squares for name, soap in self.soaps.items()}}
 
 
 def improved_policy(logits: Tensor, q: Tensor, mask: Tensor, agent: AgentSpec, alpha: float, beta: float) -> Tensor:
@@ -185,13 +199,18 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
             self._recent = Moves(*map(np.concatenate, zip(self._recent, new, strict=True)))
             self._read_until = memory.next_id
         self._recent = self._recent.select(np.flatnonzero(self._recent.ids >= memory.oldest)[-config.recent_steps :])
-        return super().update(replay, count) if len(self._recent.ids) else {}
+        if not len(self._recent.ids):
+            return {}
+        metrics = super().update(replay, count)
+        for soap in self.nets.soaps.values():
+            soap.refresh_if_due(count)
+        return metrics
 
     def _read(self, replay: Replay, alpha: float, beta: float) -> Moves:
         """Its own new moves, and at first the warm-up's, with the targets that the networks give them now."""
         ids = np.arange(max(self._read_until, replay.oldest), replay.next_id)
         stored = replay.read(int(ids[0]), replay.next_id, names=["reward", "remaining", "terminal", "own"])
-        policy, value = self._improved(replay, torch.from_numpy(ids % replay.size).to(self.device), alpha, beta)
+        logits, value = self._improved(replay, torch.from_numpy(ids % replay.size).to(self.device), alpha, beta)
         acting = (stored["remaining"] > 0) & (stored["own"] | (not self._read_until))[:, None]
 
         goes_on, zeros = (stored["remaining"] > 1).astype(np.float32), np.zeros_like(value)
@@ -202,19 +221,18 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
 
         reward, next_value = stored["reward"] * np.float32(self.reward_scale), np.roll(value, -1, axis=0)
         _, returns = gae(Trajectory(reward, value, next_value, discount, goes_on), self.config.trace_decay)
-        return Moves(ids, acting, policy, returns).select(np.flatnonzero(acting.any(axis=1)))
+        return Moves(ids, acting, logits, returns).select(np.flatnonzero(acting.any(axis=1)))
 
     @torch.no_grad()
     def _improved(self, replay: Replay, rows: Tensor, alpha: float, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """π' [T, action], and each agent's value under it [T, N]."""
+        """The actor's logits [T, action], and each agent's value under π' [T, N]."""
         features, mask = features_in_parts(self.network, replay, rows), replay.columns["mask"][rows]
-        policies, values = [], []
-        for i, logits in enumerate(advantages_of(self.network, features)):
+        all_logits, values = advantages_of(self.network, features), []
+        for i, logits in enumerate(all_logits):
             agent, q = self.spec.agents[i], self.q_values(i, features)
             policy = improved_policy(logits, q, mask[:, self.spec.action_columns[i]], agent, alpha, beta)
-            policies.append(policy)
             values.append(q_of_action(q, policy, agent).mean(dim=1))
-        return torch.cat(policies, dim=1).cpu().numpy(), torch.stack(values, dim=1).cpu().numpy()
+        return torch.cat(all_logits, dim=1).cpu().numpy(), torch.stack(values, dim=1).cpu().numpy()
 
     def q_values(self, agent: int, features: Tensor) -> Tensor:
         """[B, the agent's action], from the team's features. Q sees what the actor does, and no more."""
@@ -223,8 +241,8 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
         return self.nets.q[self.nets.kind_of[agent]](torch.cat([seen, who], dim=1))
 
     def schedules(self, replay: Replay, steps: int) -> KLENTSchedules:
-        lr = self.config.lr.at(steps)
-        return KLENTSchedules(lr, lr * (steps >= self.actor_rests_until), self.imitation(steps))
+        lr, alpha, beta = (ramp.at(steps) for ramp in (self.config.lr, self.config.alpha, self.config.beta))
+        return KLENTSchedules(lr, lr * (steps >= self.actor_rests_until), self.imitation(steps), alpha, beta)
 
     def draw(self, replay: Replay, updates: int, rng: np.random.Generator) -> Moves:
         """An agent with no recent move gets another's, which then counts for nothing."""
@@ -241,10 +259,9 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
         nets, batches = self.nets, zip(self.blueprint.trained_agents, *inputs, strict=True)
         losses = [self.losses(replay, now, agent, Moves(*batch)) for agent, *batch in batches]
         policy_loss, q_loss = (torch.stack(own).mean() for own in zip(*losses, strict=True))
-        parts = {"actor": nets.team.actors, "encoder": nets.team.encoders, "q": nets.q}
-        for name, grad in gradients(policy_loss + q_loss, **parts).items():
+        for name, grad in gradients(policy_loss + q_loss, **nets.parts).items():
             weights = nets.weights[name]
-            weights.descend(grad, now.lr if name == "q" else now.actor_lr, decay=0)
+            nets.soaps[name].descend(grad, now.lr if name == "q" else now.actor_lr, self.config.weight_decay)
             weights.follow(1 / (1 + self.config.averaging * weights.steps))
         return q_loss.detach()
 
@@ -254,8 +271,10 @@ class KLENT(OffPolicy[KLENTSchedules, Moves]):
         action, mask = (replay.columns[name][rows, columns] for name in ("action", "mask"))
         features, acting = features_at(self.network, replay, rows), batch.acting[:, i]
         logits = self.network.actor(i)(features[:, self.blueprint.feature_columns[i]])
-        policy_loss = (cross_entropy(logits, batch.policy[:, columns], mask, agent) * acting).mean()
-        error = q_of_action(self.q_values(i, features), action, agent) - batch.returns[:, i, None]
+        q = self.q_values(i, features)
+        target = improved_policy(batch.logits[:, columns], q.detach(), mask, agent, now.alpha, now.beta)
+        policy_loss = (cross_entropy(logits, target, mask, agent) * acting).mean()
+        error = q_of_action(q, action, agent) - batch.returns[:, i, None]
         imitation = now.imitation * self.teacher.loss(features, replay, rows) if self.teacher else 0
         return policy_loss + imitation, (error.square() * acting[:, None]).mean()
 

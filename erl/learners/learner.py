@@ -225,6 +225,12 @@ class Learner(Stateful):
         self.nets.take(self.build_networks(seeds.derive(self.seed, "restart", attempt)))
         self._learn_from(players)
 
+    def imitate(self, players: Sequence[Player], steps: int) -> None:
+        """From that step on, if it has an imitation loss."""
+        if self.config.imitation_half_life:
+            self.actor_rests_until = max(self.actor_rests_until, steps)
+            self._learn_from(players)
+
     def _learn_from(self, players: Sequence[Player]) -> None:
         if players and self.config.imitation_half_life:
             self.teacher = Teacher(self.network, players)

@@ -102,6 +102,7 @@ def _evaluation(old: State) -> State:
         ),
         "reached": None,
         "duel": None,
+        "withheld": [],
         "is_for_target": False,
         "duels": old["count"],
         "learner_claim": old["learner_claim"],
@@ -124,7 +125,8 @@ def _population(old: State) -> State:
         }
         learner = generation["learner"] and _contender(generation["learner"])
         generation = {"trials": trials, "host": generation["host"], "learner": learner, "behaviors": nothing}
-    return old | {"generation": generation}
+    old["coupling"]["evolver"]["step"] = None  # which only an island reads
+    return old | {"generation": generation, "learner_steps": 0}
 
 
 def _extend_sac(learning: State) -> None:

@@ -62,7 +62,7 @@ _FORMAT_3_SAC: Values = {
     "learner.actor_pessimism": 0,
     "learner.entropy": {"start": -0.5, "end": -1.2, "steps": 200_000, "after": 300_000},
 }
-_FORMAT_3_GAMES: Values = {"self_play.share": True, "self_play.latest": 0.5}
+_FORMAT_3_GAMES: Values = {"self_play.share": True, "self_play.latest": 0.5, "rollout.normalise_observations": True}
 _FORMAT_3_ENCODER: Values = {
     "actor.camera": "deep",
     "actor.sequence_length": 16,
@@ -103,10 +103,12 @@ def migrated(values: Values, folder: Path | None) -> tuple[Values, Values]:
         own = {key: value for key, value in own.items() if key not in _DQN_AUTO_WAS_DEFAULT or value != "auto"}
     if (defaults | own).get("learner.method") in ("sac", "td3", "dqn", "ppo") and own.get("actor.memory"):
         defaults["learner.trained_steps"] = 1
-    defaults = _FORMAT_3_GAMES | _FORMAT_3_ENCODER | defaults
+    defaults = _FORMAT_3_GAMES | _FORMAT_3_ENCODER | {"evolution.patience": 0} | defaults
     own = {key: value for key, value in own.items() if not key.startswith("images.")}
     was_chosen = _DQN_AUTO_WAS_DEFAULT if own.get("learner.method") == "dqn" else ()
     own.pop("evaluation.finalists", None)
+    if isinstance(ratio := own.get("evolution.stall_ratio"), int | float):
+        own["evolution.stall_ratio"] = 2 * ratio  # the same, for a learner that has stalled for half of its steps
     inherited = own.get("inherited", [])
     inherited = (
         sorted({*map(str, inherited), *defaults, *was_chosen, *["steps"] * _was_timed(folder)})

@@ -8,7 +8,7 @@ from erl.play import Player
 from erl.state import Saved, Stateful
 from erl.training.duel import Contender, Luck
 from erl.training.shares import Records
-from erl.training.source import TableRow
+from erl.training.source import RoundReport, TableRow
 
 
 class Champion(Stateful):
@@ -69,6 +69,12 @@ class Side:
     def column(self, name: str) -> str:
         """The column of metrics.csv that holds this side's metric."""
         return f"{name}/{self.name}" if self.index else name
+
+    def note_learner(self, learner: Contender, own_steps: int, report: RoundReport) -> None:
+        """The learner's actor has played without noise, in a generation or a duel."""
+        self.champion.learner = learner
+        self.records.note_learner(learner.mean, own_steps, is_noiseless=True)
+        report.metrics[self.column("learner_return")] = learner.mean
 
     def champion_row(self, champion: Contender, steps: int) -> TableRow:
         """For champions.csv."""

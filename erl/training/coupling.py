@@ -128,8 +128,9 @@ class Coupling(Stateful):
         return self.evolver.members[row].kind == "injected"
 
     def is_island(self, row: int) -> bool:
-        """Whether the member has no ancestor from outside, in a run that has a learner."""
-        return self._learning is not None and self._lineage.records[self.evolver.members[row].id].is_island
+        """Whether the member has no ancestor from outside, in a run that has a learner and an island."""
+        has_island = self._learning is not None and self.evolver.has_island
+        return has_island and self._lineage.records[self.evolver.members[row].id].is_island
 
     def ancestry(self, row: int) -> list[str]:
         return self._lineage.records[self.evolver.members[row].id].ancestry
@@ -142,12 +143,6 @@ class Coupling(Stateful):
         if self._learning is None or not self._learning.takes_all_episodes:
             return None
         return self._learning.learner.member_sampling(self._learning.steps)
-
-    def offer_to_learner(self, member: Contender) -> None:
-        """A learner that others' episodes don't teach takes over a member who has set a record."""
-        learning = self._learning
-        if learning is not None and not learning.learner.learns_from_all and len(self._network.blueprint.sides) == 1:
-            learning.start_from([member.player])
 
     def _critic(self) -> Critic | None:
         if self._learning is None or (critic := self._learning.learner.critic(self._side.index)) is None:

@@ -33,6 +33,10 @@ class Contender:
     is_mixed: bool = False
     """A mixed strategy. To earn more than it from a few opponents takes habits that another opponent could exploit."""
 
+    @property
+    def is_member(self) -> bool:
+        return self.source in ("population", "island")
+
 
 class Score(NamedTuple):
     """Of one episode."""

@@ -1,11 +1,11 @@
 """When a side's duels are played, and what follows from them: the incumbent, records and `target_return`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from erl import seeds
 from erl.config.schema import Config
-from erl.play import Job
+from erl.play import Job, Played
 from erl.state import Saved
 from erl.training.champion import Champion, Side
 from erl.training.duel import Contender, Duel, Length, Score
@@ -13,6 +13,7 @@ from erl.training.exploration import Exploration
 from erl.training.league import League
 from erl.training.shares import Records
 from erl.training.source import Outcome, Request, RoundReport, Situation, Source
+from erl.training.teaching import Teaching
 
 
 class Evaluation(Source):
@@ -27,6 +28,8 @@ class Evaluation(Source):
     reached: Saved[Contender | None]
     """Whoever has borne the target out."""
     _duel: Saved[Duel | None]
+    _withheld: Saved[list[tuple[int, Played]]]
+    """The duel's episodes that may yet teach the learner, each with its entrant."""
     _is_for_target: Saved[bool]
     _duels: Saved[int]
     _learner_claim: Saved[float]
@@ -38,16 +41,17 @@ class Evaluation(Source):
         sides: int,
         league: League,
         exploration: Exploration,
-        on_record: Callable[[Contender], None],
+        teaching: Teaching | None,
     ) -> None:
-        """`on_record` is told of each member who sets one."""
+        """With no population there is no `teaching`."""
         self.champion, self.records = side.champion, side.records
-        self._side, self._league, self._exploration, self._on_record = side, league, exploration, on_record
+        self._side, self._league, self._exploration, self._teaching = side, league, exploration, teaching
         self._settings = config.evaluation
         self._share = config.evolution.trial_share / sides
         self._seed = seeds.derive(config.seed, "evaluation", side.index)
         self._target = math.inf
         self.reached = self._duel = None
+        self._withheld = []
         self._is_for_target = False
         self._duels = 0
         self._learner_claim = -math.inf
@@ -68,6 +72,7 @@ class Evaluation(Source):
 
     def forget(self) -> None:
         self.reached = self._duel = None
+        self._withheld = []
         self._learner_claim = -math.inf
         self.champion.forget()
         self.records.forget()
@@ -105,6 +110,8 @@ class Evaluation(Source):
         assert duel is not None
         for (job, _, entrant), played, _ in outcomes:
             duel.scores[entrant].append(Score.of(job, played, self._side.agents))
+            if self._teaching and self._teaching.wants_episodes_of(duel.entrants[entrant]):
+                self._withheld.append((entrant, played))
         if duel.next_episodes():
             return
         self._duel, self._duels = None, self._duels + 1
@@ -113,6 +120,7 @@ class Evaluation(Source):
         if (variance := duel.own_variance()) is not None:
             self.champion.luck.note_variance(variance)
         self._conclude_target(duel) if self._is_for_target else self._conclude(duel, report)
+        self._withheld = []
 
     def _conclude_target(self, duel: Duel) -> None:
         champion, measured = self.champion, duel.measured(0)
@@ -134,12 +142,23 @@ class Evaluation(Source):
         champion.incumbent = duel.measured(winner)
         champion.incumbent_is_better = learner is None or duel.is_better(winner, learner)
         if learner is not None:
-            note_learner(self._side, duel.measured(learner), self._exploration.steps, report)
+            self._side.note_learner(duel.measured(learner), self._exploration.steps, report)
+            self._teach(duel, learner, winner)
         if member is not None:
             if champion.challenger and champion.challenger.player.equals(duel.entrants[member].player):
                 champion.challenger = None
-            if all(duel.is_better(member, other, self.records.margin) for other in everyone if other != member):
-                self._on_record(duel.measured(member))
+            others = (other for other in everyone if other != member)
+            if self._teaching and all(duel.is_better(member, other, self.records.margin) for other in others):
+                self._teaching.note_record(duel.measured(member))
+
+    def _teach(self, duel: Duel, learner: int, winner: int) -> None:
+        teachers = [k for k in range(len(duel.entrants)) if duel.is_better(k, learner, self.records.margin)]
+        if self._teaching is None:
+            return
+        if episodes := [played for entrant, played in self._withheld if entrant in teachers]:
+            self._teaching.learn_from(episodes)
+        if winner in teachers:
+            self._teaching.recover_from(duel.entrants[winner])
 
     def closing_duel(self, learners: Sequence[Contender], fewest_seeds: int = 2) -> Duel:
         """For a test, a stop or the end. It changes nothing here. `learners` are the learner's forms, if any."""
@@ -158,10 +177,3 @@ def champion_of(duel: Duel) -> Contender:
     """Of a closing duel. A learner who defends has to be clearly beaten."""
     beats = duel.is_better if duel.entrants[0].source == "learner" else duel.leads
     return duel.measured(duel.best_of([k for k in range(1, len(duel.entrants)) if beats(k, 0)] or [0]))
-
-
-def note_learner(side: Side, learner: Contender, own_steps: int, report: RoundReport) -> None:
-    """The learner's actor has played without noise, in a generation or a duel."""
-    side.champion.learner = learner
-    side.records.note_learner(learner.mean, own_steps, is_noiseless=True)
-    report.metrics[side.column("learner_return")] = learner.mean

@@ -123,6 +123,10 @@ class Learning(Stateful):
         players = [in_scales(player, network.blueprint, k, network.normaliser) for k, player in enumerate(players)]
         self.learner.restart(players, self.restarts, rest_until=self.steps + self.config.exploration.warmup_steps)
 
+    def imitate(self, players: Sequence[Player]) -> None:
+        """Keep all that was learned, and follow those actors with a weight that fades."""
+        self.learner.imitate(players, self.steps)
+
     def restart(self, champions: Sequence[Player], run_steps: int) -> None:
         """After it has diverged."""
         self.restarts += 1

@@ -1,8 +1,8 @@
 """An evolver as a source: ask for a generation, play it when it is its turn, and tell the evolver the fitness."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
@@ -17,7 +17,6 @@ from erl.training.behavior import Behaviors
 from erl.training.champion import Side
 from erl.training.coupling import Coupling
 from erl.training.duel import Contender, Score
-from erl.training.evaluation import note_learner
 from erl.training.fitness import Enough, Trials
 from erl.training.league import League
 from erl.training.shares import guaranteed_share, is_populations_turn
@@ -35,8 +34,6 @@ class Generation:
     learner: Contender | None
     """The learner's actor, if it was injected."""
     behaviors: list[list[list[float]]]
-    withheld: list[tuple[int, Played]] = field(default_factory=list)
-    """The episodes of island members who may yet turn out to beat the learner, each with its member's row."""
 
 
 class Population(Source):
@@ -46,18 +43,11 @@ class Population(Source):
     _generation: Saved[Generation | None]
     _generation_steps: Saved[int]
     _turn_ends_at: Saved[int]
+    _learner_steps: Saved[int]
 
     def __init__(
-        self,
-        config: Config,
-        side: Side,
-        sides: int,
-        league: League,
-        coupling: Coupling,
-        exploration: Source,
-        store: Callable[[Sequence[Played]], list[tuple[int, int]]],
+        self, config: Config, side: Side, sides: int, league: League, coupling: Coupling, exploration: Source
     ) -> None:
-        """`store` puts episodes in the replay memory, and returns their ids."""
         self.side = side
         self.coupling = coupling
         is_described = config.novelty.enabled or self.evolver.needs_behaviors
@@ -67,10 +57,10 @@ class Population(Source):
         self.config = config
         self._sides, self._league = sides, league
         self._exploration = exploration
-        self._store = store
         self._generation = None
         self._generation_steps = 0  # of the last one
         self._turn_ends_at = 0  # in its own steps
+        self._learner_steps = 0  # as the last generation ended
 
     @property
     def evolver(self) -> Evolver:
@@ -90,11 +80,13 @@ class Population(Source):
 
     def _is_its_turn(self, now: Situation) -> bool:
         settings, records = self.config.evolution, self.side.records
+        if settings.step_share == "alternate":
+            return self._exploration.steps > self._learner_steps
         if not self.steps and not self._learner_has_gone_first(now):
             return False
         stall = records.population_stall(self.steps) + min(self._generation_steps or math.inf, settings.turn_steps)
         share = self.steps * self._sides / now.steps
-        return is_populations_turn(settings, share, int(stall), records.learner_stall(self._exploration.steps))
+        return is_populations_turn(settings, share, int(stall), records.weighted_learner_stall(self._exploration.steps))
 
     def _learner_has_gone_first(self, now: Situation) -> bool:
         """For about as many steps as the first generation will take, so that a short run is all the learner's."""
@@ -151,20 +143,13 @@ class Population(Source):
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         generation = self._generation
         assert generation is not None
-        for (job, counted_as, row), played, ids in outcomes:
+        for (job, _, row), played, ids in outcomes:
             generation.trials.scores[row].append(Score.of(job, played, self.side.agents))
             self.coupling.remember(row, ids)
             if self.behaviors is not None:
                 generation.behaviors[row] += self.behaviors.describe(played)
-            if counted_as == "island" and not self.coupling.shares_all_episodes:
-                generation.withheld.append((row, played))
-        generation.withheld = [kept for kept in generation.withheld if self._may_beat_learner(generation, kept[0])]
         if generation.trials.is_over:
             self._conclude(generation, report)
-
-    def _may_beat_learner(self, generation: Generation, row: int) -> bool:
-        trials = generation.trials
-        return trials.enough.missing(trials.scores[row]) > 0 or self.side.records.beats_learner(trials.fitness(row))
 
     def _conclude(self, generation: Generation, report: RoundReport) -> None:
         scores = generation.trials.scores
@@ -173,15 +158,13 @@ class Population(Source):
             self.side.champion.luck.note_seeds(of_member)
             if generation.learner is not None and self.coupling.is_injected(row):
                 learner = replace(generation.learner, mean=float(fitness[row]), episodes=len(of_member))
-                note_learner(self.side, learner, self._exploration.steps, report)
-        for row, played in generation.withheld:
-            if self._may_beat_learner(generation, row):
-                self.coupling.remember(row, self._store([played]))
+                self.side.note_learner(learner, self._exploration.steps, report)
         self._nominate(generation, fitness)
         lengths = np.array([fmean(score.steps for score in of_member) for of_member in scores])
         mixed, behaviors = self.behaviors.score(fitness, generation.behaviors) if self.behaviors else (None, None)
         self.evolver.tell(fitness, mixed, behaviors, lengths)
         self._generation, self._turn_ends_at = None, self.steps
+        self._learner_steps = self._exploration.steps
         self._generation_steps = sum(score.steps for of_member in scores for score in of_member)
         report.generations.append(row_of_generation := self._row(fitness, report.steps))
         for name in "best_fitness", "mean_fitness", "diversity", "coverage", "qd_score":
@@ -198,10 +181,6 @@ class Population(Source):
             champion.challenger = Contender(
                 player, self._source(best), self.coupling.ancestry(best), float(fitness[best])
             )
-
-    def note_record(self, member: Contender) -> None:
-        self.side.records.note_population(member.mean, self.steps)
-        self.coupling.offer_to_learner(member)
 
     def _player(self, generation: Generation, row: int) -> Player:
         if generation.learner is not None and self.coupling.is_injected(row):

@@ -30,24 +30,26 @@ class Records(Stateful):
         self._population = _Record()
 
     @property
+    def _best(self) -> float:
+        return max(self._exploring.best, self._noiseless.best, self._population.best)
+
+    @property
     def margin(self) -> float:
         """Its part of the range from the learner's lowest return to anyone's record."""
-        best = max(self._exploring.best, self._noiseless.best, self._population.best)
-        return self._margin * max(0.0, best - self._lowest)
-
-    def beats_learner(self, value: float) -> bool:
-        return value > max(self._exploring.best, self._noiseless.best) + self.margin
+        return self._margin * max(0.0, self._best - self._lowest)
 
     def beats_everyone(self, value: float) -> bool:
-        return self.beats_learner(value) and value > self._population.best + self.margin
+        return value > self._best + self.margin
 
     def note_learner(self, value: float, own_steps: int, is_noiseless: bool) -> None:
-        """Noise can help or hinder, so the learner has a record with it and one without."""
+        """Noise can help or hinder, so it has a record with and one without. The first without only sets the bar."""
         if math.isnan(value):
             return
         self._lowest = min(self._lowest, value)
         record = self._noiseless if is_noiseless else self._exploring
-        if value > record.best + self.margin:
+        if is_noiseless and record.best == -math.inf:
+            record.best = value
+        elif value > record.best + self.margin:
             record.best, record.set_at = value, own_steps
 
     def note_population(self, value: float, own_steps: int) -> None:
@@ -63,15 +65,19 @@ class Records(Stateful):
     def learner_stall(self, own_steps: int) -> int:
         return own_steps - max(self._exploring.set_at, self._noiseless.set_at)
 
+    def weighted_learner_stall(self, own_steps: int) -> float:
+        """Times the part of its steps that it makes up. Records come ever more slowly, even to a learner that gains."""
+        return self.learner_stall(own_steps) ** 2 / max(1, own_steps)
+
     def population_stall(self, own_steps: int) -> int:
         return own_steps - self._population.set_at
 
 
 def guaranteed_share(config: EvolutionConfig) -> float:
-    return config.least_share if config.step_share == "auto" else config.step_share
+    return config.least_share if isinstance(config.step_share, str) else config.step_share
 
 
-def is_populations_turn(config: EvolutionConfig, share: float, stall: int, learner_stall: int) -> bool:
+def is_populations_turn(config: EvolutionConfig, share: float, stall: int, learner_stall: float) -> bool:
     """`share` is its part of the steps so far. `stall` includes the turn that it would take now."""
     has_waited = config.step_share == "auto" and stall < config.stall_ratio * learner_stall
     return share < guaranteed_share(config) or has_waited

@@ -29,6 +29,7 @@ from erl.training.schedule import Schedule, Turns
 from erl.training.shares import Records
 from erl.training.source import RoundReport, TableRow
 from erl.training.store import Store
+from erl.training.teaching import Teaching
 
 Resolve = Callable[["Training"], Config]
 """Gives the config with a value for each `auto`, once the warm-up has ended."""
@@ -67,7 +68,7 @@ class Training(Stateful):
         self.resolve: Resolve = lambda _: self.config.for_task(facts.spec, facts.slots, self.store.lengths)
         self.store = Store(config, self.blueprint, facts, network.genome.device, judge)
         self.replay = self.store.replay
-        if config.starts_trained or not config.rollout.normalise_observations:
+        if config.starts_trained or not config.rollout.normalises(network.spec):
             self.store.scales.fixed_normaliser = network.normaliser
         self.health = Health()
         self.league = League(config.self_play, self.blueprint, config.learner)
@@ -102,11 +103,13 @@ class Training(Stateful):
 
     def _population(self, side: Side) -> Population:
         coupling = Coupling(self.config, side, self.network, self.replay, self.learning)
-        return Population(self.config, side, len(self.sides), self.league, coupling, self.exploration, self.store.add)
+        return Population(self.config, side, len(self.sides), self.league, coupling, self.exploration)
 
     def _evaluation(self, side: Side) -> Evaluation:
-        on_record = self.populations[side.index].note_record if self.populations else lambda _: None
-        return Evaluation(self.config, side, len(self.sides), self.league, self.exploration, on_record)
+        teaching = None
+        if self.populations:
+            teaching = Teaching(self.populations[side.index], self.learning, self.exploration, self.store)
+        return Evaluation(self.config, side, len(self.sides), self.league, self.exploration, teaching)
 
     def _loop(self, schedule: Schedule, learning: Learning | None = None) -> Loop:
         return Loop(self.store, self.health, self.league, self.sides, self.steps_by_source, schedule, learning)
@@ -229,7 +232,7 @@ class Training(Stateful):
         self.loop.is_mid_round, self.loop.schedule.longest_episode = True, longest_episode
         self.exploration.take_over(self._warm_up)
         config, scales, starts = self.config, self.store.scales, [side.champion.start.player for side in self.sides]
-        if config.starts_trained and config.rollout.normalise_observations and self.blueprint.can_be_rescaled:
+        if config.starts_trained and config.rollout.normalises(self.network.spec) and self.blueprint.can_be_rescaled:
             scales.fixed_normaliser = None
         scales.fix_reward_centre()
         self._rescale()

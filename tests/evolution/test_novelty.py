@@ -37,3 +37,14 @@ def test_rewards_weight_falls_while_returns_stall_and_rises_with_a_record():
         mix.scores(np.array([best, 0.0]), behaviors)
         weights.append(mix.reward_weight)
     assert weights == pytest.approx([1, 1, 0.9, 0.9, 0.8, 0.9])
+
+
+def test_novelty_decides_at_once_between_equal_returns_and_only_between_those():
+    behaviors = np.array([[0.0], [1], [10], [3], [-100]])
+
+    def order(fitness):
+        mix = NoveltyMix(NoveltyArchive(neighbours=1), patience=2, step=0.1)
+        return np.argsort(-mix.scores(np.array(fitness, float), behaviors), kind="stable").tolist()
+
+    assert order([0, 0, 0, 0, 0])[:3] == [4, 2, 3]
+    assert order([4, 3, 2, 1, 0]) == [0, 1, 2, 3, 4]

@@ -7,6 +7,7 @@ from torch import nn
 
 from erl import seeds
 from erl.evolution import CMA, ES, SSNE, Architecture, Context, linear_mutation
+from erl.evolution.island import es_step
 from erl.evolution.pool import action_distances
 from erl.nets.team import SideActor, TeamNetwork
 from erl.testing import check_evolver
@@ -126,3 +127,17 @@ def test_a_search_that_degenerates_starts_again(method, fitness):
 def test_a_strategys_preset_learns_with_no_learner(preset):
     run = train(Match, config=preset, steps=8000, set={"actor.hidden": [], "evolution.pop_size": 10})
     assert run.summary["updates"] == 0 and run.summary["test_return"] > -1
+
+
+def test_the_islands_step_points_up_a_slope_that_no_one_mutation_does():
+    mutations, slope = torch.randn(200, 8, generator=torch.Generator().manual_seed(0)), torch.arange(8.0)
+    step = es_step(mutations, (mutations @ slope).numpy())
+    assert torch.cosine_similarity(step, slope, dim=0) > 0.97 > torch.cosine_similarity(mutations, slope).max()
+    assert step.norm() == pytest.approx(mutations.norm(dim=1).median())
+    assert es_step(mutations, np.zeros(200)) is None
+
+
+def test_one_of_the_islands_children_takes_the_step_that_the_last_ones_showed():
+    run = train(Match, steps=3000, set={"evolution.step_share": 0.7, "evolution.pop_size": 10})
+    tries = [int(row["tries/es_step"] or 0) for row in table(run.path, "generations")]
+    assert tries[:2] == [0, 0] and max(tries) == 1 and np.mean(tries) > 0.7

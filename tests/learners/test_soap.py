@@ -6,7 +6,7 @@ import torch
 
 from erl.kernels.products import new_arithmetic
 from erl.kernels.soap import BASIS, COVARIANCE, TRANSPOSED_BASIS, note_covariance, rotated_adamw
-from erl.learners.sac.soap import Soap
+from erl.learners.soap import Soap
 from erl.nets.weights import Weights
 
 OUTPUTS, INPUTS, LR, DECAY = 20, 17, 0.01, 0.1

@@ -24,9 +24,9 @@ def test_a_population_far_below_the_learner_sets_no_record_however_it_climbs(uni
     assert are_records == [False, False, False, True]
 
 
-def test_where_nobody_ever_improves_the_learner_still_plays_twice_as_much():
-    summary = train(Silent, steps=6000, set={"learner.updates_per_step": 0.01}).summary
-    assert summary["population_steps"] / summary["steps"] == pytest.approx(0.3, abs=0.05)
+def test_where_nobody_ever_improves_the_learner_and_the_population_play_about_as_much():
+    summary = train(Silent, steps=12_000, set={"learner.updates_per_step": 0.01}).summary
+    assert summary["population_steps"] / summary["steps"] == pytest.approx(0.45, abs=0.05)
 
 
 def test_a_population_of_long_episodes_plays_a_generation_in_turns():

@@ -89,6 +89,12 @@ def leaves(description: Description, path: Path = ()) -> Iterator[tuple[Path, De
         yield from leaves(part, (*path, key))
 
 
+def holds_only_flags(description: Description) -> bool:
+    """Whether each number of its row is 0 or 1. Discrete values are stored one-hot."""
+    boxes = (leaf for _, leaf in leaves(description) if leaf["type"] == "Box")
+    return all(np.dtype(box["dtype"]).kind != "f" and (box["low"], box["high"]) == (0, 1) for box in boxes)
+
+
 def assemble(description: Description, leaf: Callable[[], Any]) -> Any:
     """A value of the space, with `leaf()` called for each of its leaves in order."""
     if "spaces" not in description:

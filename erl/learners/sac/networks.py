@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from erl.learners.sac.config import SACConfig
 from erl.learners.sac.critics import Twins, initial_critic
-from erl.learners.sac.soap import Soap
+from erl.learners.soap import Soap
 from erl.nets import flat
 from erl.nets.actors import mlp
 from erl.nets.team import TeamNetwork

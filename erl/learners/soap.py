@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from erl.kernels.soap import BASIS, COVARIANCE, COVARIANCE_DECAY, COVARIANCE_PERIOD, PLAIN, TRANSPOSED_BASIS
+from erl.nets import flat
 from erl.nets.weights import Weights
 
 _REFRESH_PERIOD = 200
@@ -30,14 +31,22 @@ class _Stack(NamedTuple):
     shape: tuple[int, int]
     squares: Tensor  # [3, K, inputs, inputs]
 
-    def of(self, flat: Tensor) -> Tensor:
+    def of(self, values: Tensor) -> Tensor:
         """A view [K, outputs, inputs]."""
-        return _stacked(flat[self.offset :], self.squares.shape[1], self.stride, self.shape)
+        return _stacked(values[self.offset :], self.squares.shape[1], self.stride, self.shape)
 
 
-def _stacked(flat: Tensor, count: int, stride: int, shape: tuple[int, int]) -> Tensor:
+def _stacked(values: Tensor, count: int, stride: int, shape: tuple[int, int]) -> Tensor:
     """A view of so many matrices, `stride` apart along the last axis."""
-    return flat.unfold(-1, shape[0] * shape[1], max(stride, 1))[..., :count, :].unflatten(-1, shape)
+    return values.unfold(-1, shape[0] * shape[1], max(stride, 1))[..., :count, :].unflatten(-1, shape)
+
+
+def matrices_of(module: nn.Module) -> np.ndarray:
+    """The `layers` of a `Soap` for the module's flat weights."""
+    parameters = flat.trainable(module)
+    offsets = np.cumsum([0, *(parameter.numel() for parameter in parameters)])
+    rows = [(own.shape[1], own.shape[0], offsets[k]) for k, own in enumerate(parameters) if own.ndim == 2]
+    return np.array(rows, np.int64).reshape(1, 1, -1, 3)
 
 
 class Soap:

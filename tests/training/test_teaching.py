@@ -1,0 +1,61 @@
+"""What the learner gains from those who beat it."""
+
+import numpy as np
+import pytest
+
+import erl
+from tests.support import assert_same_run, small, stop_at, stored_rows, table, train
+from tests.toys.simple import Match, Silent
+
+# A critic that never learns gives the actor nothing to follow, while the members improve.
+STUCK = {"learner.critic_lr": 0, "learner.updates_per_step": 0.1, "evolution.step_share": 0.4, "evolution.pop_size": 10}
+STUCK |= {"learner.actor_lr": 1e-2, "evolution.trial_share": 0.1, "evolution.patience": 200}
+
+
+def others_steps(trainer):
+    """In the replay memory, beside the warm-up's."""
+    rows = stored_rows(trainer)
+    return int((~rows["own"] & (rows["remaining"][:, 0] > 0)).sum()) - trainer.config.exploration.warmup_steps
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+@pytest.mark.parametrize("source", ["island", "population"])
+def test_a_member_of_any_ancestry_teaches_the_learner_that_it_beats(source, num_envs):
+    settings = STUCK | {"evolution.island": source == "island", "evolution.patience": 0}
+    with erl.Trainer(**small(Match, steps=6000, num_envs=num_envs, set=settings)) as trainer:
+        run = trainer.run()
+        assert source in {row["source"] for row in table(run.path, "champions")}
+        assert 0 < others_steps(trainer) <= run.metrics["trial_steps"][-1] + 200  # the warm-up ends with a round
+
+
+def test_members_who_only_equal_the_learner_teach_it_nothing():
+    with erl.Trainer(**small(Silent, steps=3000, set=STUCK)) as trainer:
+        assert trainer.run().summary["generation"] > 5
+        assert others_steps(trainer) == 0 and trainer.learner.teacher is None
+
+
+@pytest.mark.parametrize("engine", ["numba", "torch"])
+def test_a_stalled_learner_recovers_from_a_champion_that_is_far_ahead(engine):
+    def learners_return(patience):
+        settings = STUCK | {"evolution.patience": patience, "learner.engine": engine}
+        returns = train(Match, steps=5000, set=settings).metrics["learner_return"]
+        return np.mean(returns[~np.isnan(returns)][-10:])
+
+    assert learners_return(patience=200) > -2 > -2.8 > learners_return(patience=0)  # doing nothing gets -3.3
+
+
+def test_a_learner_that_still_sets_records_imitates_nobody():
+    with erl.Trainer(**small(Match, steps=4000, set=STUCK | {"evolution.patience": 4000})) as trainer:
+        trainer.run()
+        assert others_steps(trainer) > 0 and trainer.learner.teacher is None
+
+
+def test_a_run_that_is_stopped_while_its_learner_is_taught_equals_an_unbroken_one():
+    settings = STUCK | {"evaluation.brief_steps": 40}  # so that a duel takes several rounds
+    train(Match, steps=5000, set=settings, out="whole")
+    with erl.Trainer(**small(Match, steps=5000, set=settings, out="parts")) as trainer:
+        while not (trainer.learner.teacher and trainer._run.training.evaluations[0]._withheld):
+            trainer.round()
+        trainer.run(stop_at(0))
+    train(Match, steps=5000, set=settings, out="parts", resume=True)
+    assert_same_run("whole", "parts")
