@@ -24,7 +24,8 @@ def test_a_file_of_an_older_format_that_meant_td3_gets_td3_and_the_actor_that_we
     Path("old.yaml").write_text(text)
     config, old = build_config("old.yaml"), build_config("td3-ssne")
     actor = old.actor.model_copy(update={"camera": "deep", "sequence_length": 16, "sees_action": False})
-    assert (config.learner.method, config.actor, config.rollout) == ("td3", actor, old.rollout)
+    rollout = old.rollout.model_copy(update={"normalise_observations": True})
+    assert (config.learner.method, config.actor, config.rollout) == ("td3", actor, rollout)
 
 
 @pytest.mark.parametrize(

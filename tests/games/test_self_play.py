@@ -23,7 +23,7 @@ NIM = toy("games.Nim")
 
 @pytest.fixture(scope="module")
 def nim(tmp_path_factory):
-    return erl.train(NIM, steps=12_000, workers=0, out=tmp_path_factory.mktemp("nim"))
+    return erl.train(NIM, steps=20_000, workers=0, out=tmp_path_factory.mktemp("nim"))
 
 
 def test_the_default_finds_the_sides_and_a_perfect_policy_for_each(nim):
@@ -35,6 +35,10 @@ def test_the_default_finds_the_sides_and_a_perfect_policy_for_each(nim):
     assert nim.summary["rating"] == nim.metrics["rating"][-1] > 50
     assert nim.summary["games"].keys() == {"random", "pool"}
     assert nim.summary["games"]["random"]["wins"] > 2 * nim.summary["games"]["random"]["losses"]
+
+
+def test_a_policy_that_has_met_only_itself_has_no_rating():
+    assert "rating" not in erl.train(NIM, steps=2000, workers=0).summary
 
 
 @pytest.mark.parametrize("kind", ["function", "name", "policy", "run"])

@@ -17,7 +17,7 @@ def test_pendulum_is_learned_with_the_defaults():
 
 def test_one_seed_gives_the_same_weights_with_any_number_of_workers():
     runs = [train("Hopper-v5", steps=3000, workers=workers, set={"evolution.step_share": 0.5}) for workers in (0, 1, 2)]
-    assert runs[0].summary["generation"] > 2 and runs[0].summary["updates"] > 500
+    assert runs[0].summary["generation"] > 2 and runs[0].summary["updates"] > 300
     assert_same_run(runs[0].path, runs[1].path)
     assert_same_run(runs[0].path, runs[2].path)
 

@@ -51,7 +51,7 @@ def test_a_learner_that_still_sets_records_imitates_nobody():
 
 
 def test_a_run_that_is_stopped_while_its_learner_is_taught_equals_an_unbroken_one():
-    settings = STUCK | {"evaluation.brief_steps": 40}  # so that a duel takes several rounds
+    settings = STUCK | {"evaluation.brief_steps": 40, "rollout.round_steps": 50}  # so that a duel takes several rounds
     train(Match, steps=5000, set=settings, out="whole")
     with erl.Trainer(**small(Match, steps=5000, set=settings, out="parts")) as trainer:
         while not (trainer.learner.teacher and trainer._run.training.evaluations[0]._withheld):
