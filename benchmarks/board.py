@@ -19,7 +19,7 @@ from erl.config.layers import parse_assignment
 from erl.config.study import env_label
 from erl.play import Batch, Job, results_of
 from erl.policy.evaluation import staged
-from erl.reports.statistics import iqm
+from erl.reports.statistics import bootstrap, iqm
 from erl.runs.files.table import figure
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
@@ -93,11 +93,20 @@ SENSES = {
 TASKS = SMALL | LARGE | HARD | SENSES | {"DelayedHopper": task("erl/DelayedHopper-v0", 200_000, 1500)}
 GROUPS = {"small": list(SMALL), "large": list(LARGE), "hard": list(HARD), "senses": list(SENSES)}
 GROUPS["all"] = [*SMALL, *LARGE]
-ARMS: dict[str, dict[str, Any]] = {"default": {}, "learner": {"evolution.pop_size": 0}}
+UNGUIDED = [{"name": "action", "size": size} for size in (0.03, 0.1, 0.2, 0.6)]
+"""The default's step sizes, in directions that the critic has no say in."""
+ARMS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "learner": {"evolution.pop_size": 0},
+    "no-injection": {"evolution.inject_period": 0},
+    "no-guidance": {"evolution.mutations": UNGUIDED},
+    "no-novelty": {"novelty.enabled": False},
+    "no-island": {"evolution.island": False},
+}
 
 
 def parse_arm(text: str) -> tuple[str, dict[str, Any]]:
-    """`default`, `learner`, or `NAME:KEY=VALUE;KEY=VALUE`."""
+    """A name in `ARMS`, or `NAME:KEY=VALUE;KEY=VALUE`."""
     name, _, settings = text.partition(":")
     if not settings and name not in ARMS:
         raise argparse.ArgumentTypeError(f"{text} should be {', '.join(ARMS)} or NAME:KEY=VALUE;KEY=VALUE")
@@ -149,7 +158,8 @@ def table(report: erl.Report) -> str:
     runs: dict[str, dict[int, dict[str, dict[str, Any]]]] = defaultdict(lambda: defaultdict(dict))
     finished = [row for row in report.rows if row["status"] == "finished"]
     for row in finished:
-        runs[row["arm"].rpartition(", ")[2]][row["seed"]][row["env"]] = row
+        arm = row["arm"].removeprefix("default, ").removesuffix(", default")  # of its config and its changes
+        runs[arm][row["seed"]][row["env"]] = row
     folders = {row["env"]: report.path / row["folder"] for row in finished}
     lines = [
         "| task | steps | floor | arm | median | score | seeds | generations | population's steps | CPU seconds |",
@@ -171,9 +181,10 @@ def table(report: erl.Report) -> str:
             cells = [name, f"{steps:,}", figure(floor), arm, figure(median(returns)), f"{median(scores[arm][-1]):.2f}"]
             cells += ["; ".join(map(figure, returns)), "; ".join(f"{count:.0f}" for count in generations)]
             lines.append(f"| {' | '.join(cells)} | {share.mean():.0%} | {seconds.mean():.0f} |")
-    lines += ["", "| arm | tasks whose median reaches its floor | interquartile mean of the scores |", "|---|---|---|"]
+    lines += ["", "| arm | medians that reach their floors | interquartile mean | 95% interval |", "|---|---|---|---|"]
     for arm, own in scores.items():
-        lines.append(f"| {arm} | {sum(median(task) >= 1 for task in own)} of {len(own)} | {iqm(own):.2f} |")
+        reached, (mean, low, high) = sum(median(task) >= 1 for task in own), bootstrap(iqm, own)
+        lines.append(f"| {arm} | {reached} of {len(own)} | {mean:.2f} | {low:.2f} to {high:.2f} |")
     return "\n".join(lines) + "\n"
 
 

@@ -84,6 +84,32 @@ def sample(memory: Memory, layout: TeamLayout, rule: Sampler, uniform: np.ndarra
 
 
 @kernel
+def gather_shard(
+    memory: Memory,
+    layout: TeamLayout,
+    rule: Sampler,
+    rows: np.ndarray,
+    weight: np.ndarray,
+    shard: int,
+    batch: Minibatch,
+) -> None:
+    """Fill the batch with one shard of the drawn rows. Row r is in shard r % shards."""
+    shards = len(rows) // len(batch.rows)
+    for b in range(len(batch.rows)):
+        batch.rows[b], batch.weight[b] = rows[shard + b * shards], weight[shard + b * shards]
+    gather(memory, layout, rule, batch)
+
+
+@kernel
+def take_shard(whole: np.ndarray, shard: int, out: np.ndarray) -> None:
+    """[n, B] -> [n, the rows of a shard]."""
+    shards = whole.shape[1] // out.shape[1]
+    for j in range(len(out)):
+        for b in range(out.shape[1]):
+            out[j, b] = whole[j, shard + b * shards]
+
+
+@kernel
 def draw(memory: Memory, rule: Sampler, uniform: np.ndarray, rows: np.ndarray, weight: np.ndarray) -> None:
     """Write the rows [B] and, with priorities, their importance weights. Fewer numbers than rows draw sequences."""
     count = len(uniform)

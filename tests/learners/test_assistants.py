@@ -7,19 +7,19 @@ import pytest
 import torch
 
 from erl.kernels.board import OPEN, new_board
-from erl.learners import SAC
-from erl.learners.sac.kernel import assistants
+from erl.learners import SAC, assistants
+from erl.learners.td3.reference import TD3
 from erl.replay import Replay, ReplayConfig
 from erl.system.machine import busy_workers
 from erl.workers import ProcessPool
 from tests.support import blueprint_of, learner_of, random_episode, wait_for
 
 
-def trained(monkeypatch, cores, updates, prioritized=False, **options):
+def trained(monkeypatch, cores, updates, prioritized=False, method=SAC, **options):
     monkeypatch.setattr(assistants, "_BUSY", 0)
     monkeypatch.setattr(assistants, "usable_cores", lambda: cores)
     blueprint = blueprint_of()
-    learner = learner_of(blueprint, method=SAC, **options)
+    learner = learner_of(blueprint, method=method, **options)
     replay = Replay(blueprint.spec, ReplayConfig(prioritized=prioritized))
     replay.add([random_episode(blueprint.spec, 200, np.random.default_rng(0))], [True])
     learner.train(replay, updates, 1000)
@@ -33,6 +33,7 @@ def trained(monkeypatch, cores, updates, prioritized=False, **options):
         (2, {"critics": 1, "prioritized": True, "gradient_clip": 0.1}),
         (2, {"precision": "bfloat16"}),
         (4, {"shard_size": 32}),
+        (2, {"method": TD3, "normalise_gradient": False, "batch_size": 100, "prioritized": True}),
     ],
 )
 def test_more_threads_change_no_bit(cores, options, monkeypatch):

@@ -39,6 +39,11 @@ CASES |= {
     "td3, clipped huber, hard targets": {
         "learner": {"gradient_clip": 0.1, "huber": 0.5, "tau": 1, "target_period": 25}
     },
+    "td3, two shards of a team's prioritized batch": {
+        "agents": TEAM,
+        "replay": {"prioritized": True},
+        "learner": {"batch_size": 100, "normalise_gradient": False, "gradient_clip": 0.1},
+    },
     "td3, normalised": {"actor": NORMED_ACTOR, "learner": {"critic_activation": "elu", "critic_layer_norm": True}},
     "sac, three unlike layers": {"method": "sac", "actor": NORMED_ACTOR, "learner": {"critic_hidden": (40, 9, 24)}},
     "sac, centred rewards": {"method": "sac", "centre": 0.7},

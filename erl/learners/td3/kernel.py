@@ -1,15 +1,18 @@
 """Many TD3 updates in one call, which releases the GIL and allocates nothing.
 
-`reference.py` is the same algorithm in PyTorch, and the place to read it first.
+`reference.py` is the same algorithm in PyTorch, and the place to read it first. A large batch has two shards, whose
+gradients any thread may compute. They are summed in order, so the result is the same on one thread.
 """
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from erl.kernels.activations import f32
+from erl.kernels.board import NOTES, claim, finish, is_done, is_open, new_board, post
 from erl.kernels.compiler import announcing, entry_kernel, stage
 from erl.kernels.heads import centre_branches, choose, choose_backward
 from erl.kernels.layout import (
@@ -22,8 +25,8 @@ from erl.kernels.layout import (
     own_features,
     place,
 )
-from erl.kernels.mlp import Tape, backward, forward, new_tape
-from erl.kernels.optimiser import adamw, clip_gradient, polyak
+from erl.kernels.mlp import Tape, add, backward, forward, new_tape
+from erl.kernels.optimiser import Trained, descend, polyak
 from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.sampling import (
     NEXT_BY_TARGET,
@@ -31,8 +34,10 @@ from erl.kernels.sampling import (
     Memory,
     Minibatch,
     Sampler,
+    draw,
+    gather_shard,
     reprioritise,
-    sample,
+    take_shard,
 )
 from erl.kernels.trained_encoder import (
     Encoders,
@@ -42,6 +47,7 @@ from erl.kernels.trained_encoder import (
     step_encoders,
 )
 from erl.learners.actor_critic import Draws
+from erl.learners.assistants import Assistants
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.views import (
     actor_tables,
@@ -53,20 +59,33 @@ from erl.learners.views import (
     sampler_of,
     trained,
 )
+from erl.nets.blueprint import Blueprint
 from erl.nets.weights import Networks, Weights
 from erl.replay import Replay
+
+_CRITICS, _ACTORS = range(2)
+_PHASE, _UPDATE = NOTES, NOTES + 1
+_LEAST_TO_HALVE = 96  # rows
 
 
 class Net(NamedTuple):
     """All the team's actors, or all its critics."""
 
-    params: np.ndarray
-    target: np.ndarray
-    moments: np.ndarray
-    steps: np.ndarray  # [1]: Adam's count
-    grads: np.ndarray
-    layers: np.ndarray  # [N, layers, 5] for actors, [N * critics, layers, 5] for critics
-    tape: Tape
+    trained: Trained
+    layers: np.ndarray  # [N, layers, 6] for actors, [N * critics, layers, 6] for critics
+    grads: np.ndarray  # [shards, D]: the first is `trained.grads`
+
+
+class Shared(NamedTuple):
+    """What all threads work on."""
+
+    actor: Net
+    critic: Net
+    rows: np.ndarray  # [B]
+    weight: np.ndarray  # [B]
+    error: np.ndarray  # [B]
+    loss: np.ndarray  # [shards]
+    board: np.ndarray
 
 
 class TD3Rule(NamedTuple):
@@ -87,14 +106,19 @@ class TD3Rule(NamedTuple):
     tau: float
 
 
-class TD3Work(NamedTuple):
-    action: np.ndarray  # [action, B]
-    joined: np.ndarray  # [features + action, B]: a critic's input
-    target: np.ndarray  # [B]
-    error: np.ndarray  # [B]
-    grad: np.ndarray  # [action, B]
+class Scratch(NamedTuple):
+    """One thread's room, for the S rows of a shard."""
+
+    batch: Minibatch
+    actor_tape: Tape
+    critic_tape: Tape
+    noise: np.ndarray  # [action, S]
+    action: np.ndarray  # [action, S]
+    joined: np.ndarray  # [features + action, S]: a critic's input
+    target: np.ndarray  # [S]
+    error: np.ndarray  # [S]
+    grad: np.ndarray  # [action, S]
     grads: np.ndarray  # [actor parameters]: one agent's part, where agents share an actor
-    loss: np.ndarray  # [1]
 
 
 class CompiledTD3:
@@ -103,23 +127,23 @@ class CompiledTD3:
     name = "numba"
 
     def __init__(self, nets: Networks, config: TD3Config) -> None:
-        blueprint, spec, size = nets.team.blueprint, nets.team.spec, config.batch_size
+        blueprint, size = nets.team.blueprint, config.batch_size
         critics = mlp_tables(config.critic_widths(blueprint), config.critic_activation, config.critic_layer_norm)
+        shards = _shards(config, blueprint)
         self._team, self._config = nets.team, config
-        self._actor = _net(nets.weights["actor"], actor_tables(blueprint), config)
-        self._critic = _net(nets.weights["critic"], critics, config)
         self._layout = layout_of(blueprint)
-        self._encoders = replay_encoders(nets, config, config.n_step, self._actor.tape.how)
-        self._batch = batch_for(blueprint, np.full(size, config.n_step))
-        self._work = TD3Work(
-            action=aligned_zeros((spec.action, size)),
-            joined=aligned_zeros((blueprint.state_width + spec.action, size)),
-            target=aligned_zeros(size),
+        self._shared = Shared(
+            actor=_net(nets.weights["actor"], actor_tables(blueprint), shards),
+            critic=_net(nets.weights["critic"], critics, shards),
+            rows=np.zeros(size, np.int64),
+            weight=np.ones(size, np.float32),
             error=aligned_zeros(size),
-            grad=aligned_zeros((spec.action, size)),
-            grads=aligned_zeros(len(nets.team.genome)),
-            loss=aligned_zeros(1),
+            loss=aligned_zeros(shards),
+            board=new_board(notes=2),
         )
+        self._assistants = Assistants(self._shared.board)
+        self._scratches = [_scratch(self._shared, blueprint, config) for _ in range(shards)]
+        self._encoders = replay_encoders(nets, config, config.n_step, self._scratches[0].actor_tape.how)
 
     def burst(self, replay: Replay, now: TD3Schedules, plan: Draws) -> Sequence[float]:
         config = self._config
@@ -139,47 +163,79 @@ class CompiledTD3:
             tau=config.tau,
         )
         prepare(self._encoders, self._team)
-        inputs = memory_of(replay, self._team), self._layout, rule, self._batch
-        with announcing("the learner"):
-            burst(self._actor, self._critic, self._encoders, *inputs, self._work, *plan.arrays, plan.actor_only)
-        return self._work.loss.tolist()
+        inputs = self._encoders, memory_of(replay, self._team), self._layout, rule, plan.arrays, plan.actor_only
+        lead, *others = (partial(burst, self._shared, scratch, *inputs) for scratch in self._scratches)
+        with announcing("the learner"), self._assistants.helping([partial(other, True) for other in others]):
+            lead(False)
+        return [float(self._shared.loss.mean())]
 
 
-def _net(weights: Weights, layers: np.ndarray, config: TD3Config) -> Net:
-    return Net(*trained(weights), layers, new_tape(layers, config.batch_size, new_arithmetic(blas=config.threads > 1)))
+def _shards(config: TD3Config, blueprint: Blueprint) -> int:
+    """An encoder and a normalised gradient each need the whole batch at once."""
+    needs_whole = blueprint.has_encoder or config.normalise_gradient
+    return 1 if needs_whole or config.batch_size % 2 or config.batch_size < _LEAST_TO_HALVE else 2
+
+
+def _net(weights: Weights, layers: np.ndarray, shards: int) -> Net:
+    grads = aligned_zeros((shards, len(weights.params)))
+    return Net(trained(weights)._replace(grads=grads[0]), layers, grads)
+
+
+def _scratch(shared: Shared, blueprint: Blueprint, config: TD3Config) -> Scratch:
+    size, actions = config.batch_size // len(shared.loss), blueprint.spec.action
+    how = new_arithmetic(blas=config.threads > 1)
+    return Scratch(
+        batch=batch_for(blueprint, np.full(size, config.n_step)),
+        actor_tape=new_tape(shared.actor.layers, size, how),
+        critic_tape=new_tape(shared.critic.layers, size, how),
+        noise=aligned_zeros((actions, size)),
+        action=aligned_zeros((actions, size)),
+        joined=aligned_zeros((blueprint.state_width + actions, size)),
+        target=aligned_zeros(size),
+        error=aligned_zeros(size),
+        grad=aligned_zeros((actions, size)),
+        grads=aligned_zeros(len(shared.actor.trained.params)),
+    )
 
 
 @entry_kernel
 def burst(
-    actor: Net,
-    critic: Net,
+    shared: Shared,
+    work: Scratch,
     encoders: Encoders | None,
     memory: Memory,
     layout: TeamLayout,
     rule: TD3Rule,
-    batch: Minibatch,
-    work: TD3Work,
-    uniform: np.ndarray,
-    target_noise: np.ndarray,
-    actor_noise: np.ndarray,
+    draws: tuple[np.ndarray, ...],
     actor_only: bool,
+    assists: bool,
 ) -> None:
-    """uniform: [updates, draws]; target_noise, actor_noise: [updates, action, B]."""
-    for u in range(len(uniform)):
-        sample(memory, layout, rule.sampling, uniform[u], batch)
-        encode_batch(encoders, memory, layout, batch, np.intp(NOW))
-        if not actor_only:
-            encode_batch(encoders, memory, layout, batch, np.intp(NEXT_BY_TARGET))
-            _critic_gradient(actor, critic, encoders, layout, rule, batch, work, target_noise[u])
-            step_encoders(encoders, batch, rule.encoder_lr, rule.weight_decay, rule.gradient_clip)
-            _descend(critic, rule.critic_lr, rule)
-            if len(memory.tree):
-                reprioritise(
-                    memory.tree, memory.peak, batch.rows, work.error, rule.sampling.alpha, rule.sampling.epsilon
-                )
-        if actor_only or critic.steps[0] % rule.actor_period == 0:
-            _actor_gradient(actor, critic, layout, rule, batch, work, actor_noise[u])
-            _descend(actor, rule.actor_lr, rule)
+    """draws: uniform numbers [updates, draws], and the noise of the targets and of the actors [updates, action, B].
+
+    A call that `assists` is another thread's.
+    """
+    board, actor, critic = shared.board, shared.actor.trained, shared.critic.trained
+    if assists:
+        while is_open(board):
+            _take_a_shard(shared, work, encoders, memory, layout, rule, draws, actor_only)
+        return
+    for update in range(len(draws[0])):
+        draw(memory, rule.sampling, draws[0][update], shared.rows, shared.weight)
+        trains_actors = actor_only or (critic.steps[0] + 1) % rule.actor_period == 0
+        for phase in range(_ACTORS if actor_only else _CRITICS, _ACTORS + trains_actors):
+            board[_PHASE], board[_UPDATE] = phase, update
+            post(board, len(shared.loss))
+            while not is_done(board):
+                _take_a_shard(shared, work, encoders, memory, layout, rule, draws, actor_only)
+            if phase == _CRITICS:
+                step_encoders(encoders, work.batch, rule.encoder_lr, rule.weight_decay, rule.gradient_clip)
+                _descend(shared.critic, rule.critic_lr, rule)
+            else:
+                _descend(shared.actor, rule.actor_lr, rule)
+        if len(memory.tree) and not actor_only:
+            reprioritise(
+                memory.tree, memory.peak, shared.rows, shared.error, rule.sampling.alpha, rule.sampling.epsilon
+            )
         if not actor_only and critic.steps[0] % rule.target_period == 0:
             polyak(actor.target, actor.params, rule.tau)
             polyak(critic.target, critic.params, rule.tau)
@@ -187,30 +243,54 @@ def burst(
 
 
 @stage
+def _take_a_shard(
+    shared: Shared,
+    work: Scratch,
+    encoders: Encoders | None,
+    memory: Memory,
+    layout: TeamLayout,
+    rule: TD3Rule,
+    draws: tuple[np.ndarray, ...],
+    actor_only: bool,
+) -> None:
+    shard, shards = claim(shared.board), len(shared.loss)
+    if shard < 0:
+        return
+    phase, update = shared.board[_PHASE], shared.board[_UPDATE]
+    if phase == _CRITICS or actor_only or shards > 1:  # else the critics' phase has left it there
+        gather_shard(memory, layout, rule.sampling, shared.rows, shared.weight, shard, work.batch)
+        encode_batch(encoders, memory, layout, work.batch, np.intp(NOW))
+    if phase == _CRITICS:
+        take_shard(draws[1][update], shard, work.noise)
+        encode_batch(encoders, memory, layout, work.batch, np.intp(NEXT_BY_TARGET))
+        _critic_gradient(shared, shard, work, encoders, layout, rule)
+    else:
+        take_shard(draws[2][update], shard, work.noise)
+        _actor_gradient(shared, shard, work, layout, rule)
+    finish(shared.board)
+
+
+@stage
 def _descend(net: Net, lr: float, rule: TD3Rule) -> None:
-    net.steps[0] += 1
-    first, second = net.moments[0], net.moments[1]
-    clip_gradient(net.grads, rule.gradient_clip)
-    adamw(net.params, net.grads, first, second, net.steps[0], lr, rule.weight_decay)
+    for shard in range(1, len(net.grads)):
+        add(net.grads[shard], net.trained.grads)
+    descend(net.trained, lr, rule.weight_decay, rule.gradient_clip)
 
 
 @stage
 def _critic_gradient(
-    actor: Net,
-    critic: Net,
-    encoders: Encoders | None,
-    layout: TeamLayout,
-    rule: TD3Rule,
-    batch: Minibatch,
-    work: TD3Work,
-    noise: np.ndarray,
+    shared: Shared, shard: int, work: Scratch, encoders: Encoders | None, layout: TeamLayout, rule: TD3Rule
 ) -> None:
-    agents, size = len(layout.agents), len(batch.rows)
+    actor, critic, batch, noise = shared.actor, shared.critic, work.batch, work.noise
+    agents, size, whole = len(layout.agents), len(batch.rows), len(shared.rows)
     twins = len(critic.layers) // agents
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
         raw = forward(
-            actor.target, actor.layers[agent], own_features(batch.features[NEXT_BY_TARGET], layout, agent), actor.tape
+            actor.trained.target,
+            actor.layers[agent],
+            own_features(batch.features[NEXT_BY_TARGET], layout, agent),
+            work.actor_tape,
         )
         choose(raw, noise[start:stop], batch.mask[1, start:stop], layout.branch_stop, start, work.action[start:stop])
         for j in range(start, stop):
@@ -224,43 +304,44 @@ def _critic_gradient(
             batch.features[NEXT_BY_TARGET], work.action, layout, agent, rule.central, work.joined, np.intp(0)
         )
         for twin in range(twins):
-            q = forward(critic.target, critic.layers[agent * twins + twin], x, critic.tape)
+            q = forward(critic.trained.target, critic.layers[agent * twins + twin], x, work.critic_tape)
             for b in range(size):
                 work.target[b] = min(work.target[b], q[0, b]) if twin else q[0, b]
         x = critic_input(batch.features[NOW], batch.action, layout, agent, rule.central, work.joined, np.intp(0))
         for twin in range(twins):
             layers = critic.layers[agent * twins + twin]
-            q = forward(critic.params, layers, x, critic.tape)
+            q = forward(critic.trained.params, layers, x, work.critic_tape)
             for b in range(size):
                 target = batch.reward[agent, b] + batch.discount[agent, b] * work.target[b]
                 error = (q[0, b] - target) * batch.acting[0, agent, b]
                 work.error[b] += abs(error) / f32(len(critic.layers))
-                work.grad[0, b] = min(max(error, -huber), huber) * batch.weight[b] / f32(size)
+                work.grad[0, b] = min(max(error, -huber), huber) * batch.weight[b] / f32(whole)
                 loss += error * error
-            grad = backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads)
+            grad = backward(critic.trained.params, layers, x, work.critic_tape, work.grad[:1], critic.grads[shard])
             seen = batch.grad if rule.central else own_features(batch.grad, layout, agent)
-            pass_back(encoders, critic.params, layers, grad, seen)
-    work.loss[0] = loss / (size * len(critic.layers))
+            pass_back(encoders, critic.trained.params, layers, grad, seen)
+    shared.loss[shard] = loss / (size * len(critic.layers))
+    for b in range(size):
+        shared.error[shard + b * len(shared.loss)] = work.error[b]
 
 
 @entry_kernel  # compiled on its own, it rounds its sums as in stored runs, which their seeds then repeat
-def _actor_gradient(
-    actor: Net, critic: Net, layout: TeamLayout, rule: TD3Rule, batch: Minibatch, work: TD3Work, noise: np.ndarray
-) -> None:
-    agents, size = len(layout.agents), len(batch.rows)
+def _actor_gradient(shared: Shared, shard: int, work: Scratch, layout: TeamLayout, rule: TD3Rule) -> None:
+    actor, critic, batch, noise = shared.actor, shared.critic, work.batch, work.noise
+    agents, size, whole = len(layout.agents), len(batch.rows), len(shared.rows)
     for agent in range(agents):
         start, stop = layout.agents[agent, ACTION_START], layout.agents[agent, ACTION_STOP]
         features, mask = own_features(batch.features[NOW], layout, agent), batch.mask[0, start:stop]
         acting, layers = batch.acting[0, agent], critic.layers[agent * (len(critic.layers) // agents)]
-        raw = forward(actor.params, actor.layers[agent], features, actor.tape)
+        raw = forward(actor.trained.params, actor.layers[agent], features, work.actor_tape)
         place(batch.action, work.action, np.intp(0))
         choose(raw, noise[start:stop], mask, layout.branch_stop, start, work.action[start:stop])
 
         x = critic_input(batch.features[NOW], work.action, layout, agent, rule.central, work.joined, np.intp(0))
-        forward(critic.params, layers, x, critic.tape)
+        forward(critic.trained.params, layers, x, work.critic_tape)
         for b in range(size):
             work.grad[0, b] = -acting[b]
-        slope = backward(critic.params, layers, x, critic.tape, work.grad[:1], critic.grads[:0])
+        slope = backward(critic.trained.params, layers, x, work.critic_tape, work.grad[:1], work.grads[:0])
         first = action_input(layout, agent, rule.central)
         grad = work.grad[: stop - start]
         place(slope[first : first + len(grad)], grad, np.intp(0))
@@ -276,13 +357,13 @@ def _actor_gradient(
         choose_backward(raw, noise[start:stop], mask, layout.branch_stop, start, grad)
         for j in range(len(grad)):
             for b in range(size):
-                grad[j, b] = (grad[j, b] * scale + f32(2 * rule.penalty) * raw[j, b] * acting[b]) / f32(size)
+                grad[j, b] = (grad[j, b] * scale + f32(2 * rule.penalty) * raw[j, b] * acting[b]) / f32(whole)
 
-        grads = work.grads if agent else actor.grads
+        grads = work.grads if agent else actor.grads[shard]
         if agents > 1:
             for i in range(len(grads)):
                 grads[i] = 0
-        backward(actor.params, actor.layers[agent], features, actor.tape, grad, grads)
+        backward(actor.trained.params, actor.layers[agent], features, work.actor_tape, grad, grads)
         if agent:
             for i in range(len(grads)):
-                actor.grads[i] += grads[i]
+                actor.grads[shard, i] += grads[i]

@@ -11,7 +11,7 @@ from erl.kernels.activations import f32
 from erl.kernels.board import NOTES, claim, finish, is_done, is_open, post
 from erl.kernels.compiler import entry_kernel, stage
 from erl.kernels.layout import TeamLayout
-from erl.kernels.sampling import NEXT, NOW, NOW_BY_TEACHER, Memory, draw, gather, reprioritise
+from erl.kernels.sampling import NEXT, NOW, NOW_BY_TEACHER, Memory, draw, gather_shard, reprioritise, take_shard
 from erl.kernels.trained_encoder import Encoders, encode_batch
 from erl.learners.sac.kernel.gradients import actor_gradients, critic_gradients
 from erl.learners.sac.kernel.state import SACRule, Scratch, Shared
@@ -82,20 +82,17 @@ def _take_a_piece(
         return
     trains_actors, update = _trains_actors(shared, rule, actor_only), shared.board[_UPDATE]
     if shared.board[_PHASE] == _GRADIENTS:
-        batch, shards = scratch.batch, len(shared.shards.critic)
-        for b in range(len(batch.rows)):
-            batch.rows[b] = shared.drawn.rows[piece + b * shards]
-            batch.weight[b] = shared.drawn.weight[piece + b * shards]
-        gather(memory, layout, rule.sampling, batch)
+        batch = scratch.batch
+        gather_shard(memory, layout, rule.sampling, shared.drawn.rows, shared.drawn.weight, piece, batch)
         encode_batch(encoders, memory, layout, batch, np.intp(NOW))
         if not actor_only:
             encode_batch(encoders, memory, layout, batch, np.intp(NEXT))
-            _take_columns(draws[1][update], piece, shards, scratch.policy.noise)
+            take_shard(draws[1][update], piece, scratch.policy.noise)
             critic_gradients(shared, piece, scratch, encoders, layout, rule)
         if trains_actors and rule.imitation > 0:
             encode_batch(encoders, memory, layout, batch, np.intp(NOW_BY_TEACHER))
         if trains_actors:
-            _take_columns(draws[2][update], piece, shards, scratch.policy.noise)
+            take_shard(draws[2][update], piece, scratch.policy.noise)
             actor_gradients(shared, piece, scratch, layout, rule)
     else:
         if not actor_only:
@@ -104,13 +101,6 @@ def _take_a_piece(
         if trains_actors:
             step_actors(shared.policy, shared.shards, piece, rule, actor_only)
     finish(shared.board)
-
-
-@stage
-def _take_columns(whole: np.ndarray, shard: int, shards: int, out: np.ndarray) -> None:
-    for j in range(len(out)):
-        for b in range(out.shape[1]):
-            out[j, b] = whole[j, shard + b * shards]
 
 
 @stage

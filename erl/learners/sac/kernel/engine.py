@@ -12,9 +12,9 @@ from erl.kernels.mlp import INPUTS, OUTPUTS, new_tape
 from erl.kernels.products import aligned_zeros, new_arithmetic
 from erl.kernels.soap import PLAIN, SoapArrays
 from erl.learners.actor_critic import Draws
+from erl.learners.assistants import Assistants
 from erl.learners.learner import Teacher
 from erl.learners.sac.config import SACConfig, SACSchedules
-from erl.learners.sac.kernel.assistants import Assistants
 from erl.learners.sac.kernel.burst import burst
 from erl.learners.sac.kernel.state import (
     CriticPass,
