@@ -7,7 +7,9 @@ from torch import nn
 
 from erl import seeds
 from erl.evolution import CMA, ES, SSNE, Architecture, Context, linear_mutation
+from erl.evolution.config import EvolutionConfig
 from erl.evolution.island import es_step
+from erl.evolution.methods import build_evolver
 from erl.evolution.pool import action_distances
 from erl.nets.team import SideActor, TeamNetwork
 from erl.testing import check_evolver
@@ -141,3 +143,17 @@ def test_one_of_the_islands_children_takes_the_step_that_the_last_ones_showed():
     run = train(Match, steps=3000, set={"evolution.step_share": 0.7, "evolution.pop_size": 10})
     tries = [int(row["tries/es_step"] or 0) for row in table(run.path, "generations")]
     assert tries[:2] == [0, 0] and max(tries) == 1 and np.mean(tries) > 0.7
+
+
+@pytest.mark.parametrize(("learners_fitness", "its_children"), [(5.0, 2), (1.0, 0), (0.0, 0)])
+def test_the_learners_line_has_places_only_while_it_leads_the_island(learners_fitness, its_children):
+    actor = SideActor(TeamNetwork(blueprint_of(linear_path=True), 0), 0)
+    evolver = build_evolver(EvolutionConfig(mutations=["gaussian"]), actor, 0, actor.fresh_genome(1).repeat(10, 1))
+    evolver.inject(actor.fresh_genome(2))
+    evolver.ask()
+    (learner,) = (member.id for member in evolver.members if member.kind == "injected")
+    evolver.tell([learners_fitness if member.id == learner else 1.0 for member in evolver.members])
+    evolver.inject(actor.fresh_genome(3))
+    assert len(evolver.ask()) == 10
+    injected = {learner, *(member.id for member in evolver.members if member.kind == "injected")}
+    assert sum(bool(injected & set(member.parents)) for member in evolver.members) == its_children
