@@ -69,7 +69,7 @@ class EvolutionConfig(Settings):
     trial_share: Size = Field(default=0.03, le=0.5)
     """The part of the steps that is for duels, up to half."""
     replay_episodes: Literal["better", "all"] = "better"
-    """What the learner trains on beside its own episodes: those of members who clearly beat it in a duel, or all."""
+    """What the learner trains on beside its own episodes: members' that clearly beat the best of those, or all."""
     patience: Count = 20_000
     """A learner that has set no record in so many steps imitates a champion who clearly beats it. 0 is never."""
     inject_period: Count = 1

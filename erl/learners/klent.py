@@ -63,7 +63,7 @@ class KLENTConfig(EngineConfig):
     """AdamW's."""
     soap_inputs: Count = 256
     """A layer with up to this many inputs is preconditioned by SOAP. Wider ones are left to Adam."""
-    alpha: Ramp = Ramp.constant(0.3)
+    alpha: Ramp = Ramp.constant(0.15)
     """The entropy's weight, for returns with a standard deviation of 1. For a mixed strategy `auto` falls to 0.09."""
     beta: Ramp = Ramp.constant(0.1)
     """The weight of the divergence from the present policy. For a mixed strategy `auto` rises to 5."""

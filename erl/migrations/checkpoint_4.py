@@ -98,11 +98,12 @@ def _evaluation(old: State) -> State:
             "luck": {"variance": 0.0, "seeds_matter": champion["seeds_matter"] or None},
         },
         "records": dict(
-            zip(("exploring", "noiseless", "population"), records, strict=True), lowest=old["records"]["lowest"]
+            zip(("exploring", "noiseless", "population"), records, strict=True),
+            lowest=old["records"]["lowest"],
+            best_episode=records[0]["best"],
         ),
         "reached": None,
         "duel": None,
-        "withheld": [],
         "is_for_target": False,
         "duels": old["count"],
         "learner_claim": old["learner_claim"],

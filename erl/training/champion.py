@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from erl.play import Player
+from erl.play import Job, Played, Player
 from erl.state import Saved, Stateful
 from erl.training.duel import Contender, Luck
 from erl.training.shares import Records
@@ -75,6 +75,11 @@ class Side:
         self.champion.learner = learner
         self.records.note_learner(learner.mean, own_steps, is_noiseless=True)
         report.metrics[self.column("learner_return")] = learner.mean
+
+    def is_beyond_learner(self, job: Job, played: Played) -> bool:
+        """Such an episode shows the learner something new, even if its player was only lucky."""
+        returns = (result.return_of(job.counted(self.agents)) for result in played.results if result.complete)
+        return any(map(self.records.is_beyond_learner, returns))
 
     def champion_row(self, champion: Contender, steps: int) -> TableRow:
         """For champions.csv."""

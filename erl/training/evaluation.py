@@ -28,8 +28,6 @@ class Evaluation(Source):
     reached: Saved[Contender | None]
     """Whoever has borne the target out."""
     _duel: Saved[Duel | None]
-    _withheld: Saved[list[tuple[int, Played]]]
-    """The duel's episodes that may yet teach the learner, each with its entrant."""
     _is_for_target: Saved[bool]
     _duels: Saved[int]
     _learner_claim: Saved[float]
@@ -51,7 +49,6 @@ class Evaluation(Source):
         self._seed = seeds.derive(config.seed, "evaluation", side.index)
         self._target = math.inf
         self.reached = self._duel = None
-        self._withheld = []
         self._is_for_target = False
         self._duels = 0
         self._learner_claim = -math.inf
@@ -72,7 +69,6 @@ class Evaluation(Source):
 
     def forget(self) -> None:
         self.reached = self._duel = None
-        self._withheld = []
         self._learner_claim = -math.inf
         self.champion.forget()
         self.records.forget()
@@ -105,13 +101,15 @@ class Evaluation(Source):
             self._learner_claim = claim
         return is_new
 
+    def teaches(self, request: Request, played: Played) -> bool:
+        assert self._duel is not None
+        return self._duel.entrants[request.tag].is_member and self._side.is_beyond_learner(request.job, played)
+
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         duel = self._duel
         assert duel is not None
         for (job, _, entrant), played, _ in outcomes:
             duel.scores[entrant].append(Score.of(job, played, self._side.agents))
-            if self._teaching and self._teaching.wants_episodes_of(duel.entrants[entrant]):
-                self._withheld.append((entrant, played))
         if duel.next_episodes():
             return
         self._duel, self._duels = None, self._duels + 1
@@ -120,7 +118,6 @@ class Evaluation(Source):
         if (variance := duel.own_variance()) is not None:
             self.champion.luck.note_variance(variance)
         self._conclude_target(duel) if self._is_for_target else self._conclude(duel, report)
-        self._withheld = []
 
     def _conclude_target(self, duel: Duel) -> None:
         champion, measured = self.champion, duel.measured(0)
@@ -143,22 +140,14 @@ class Evaluation(Source):
         champion.incumbent_is_better = learner is None or duel.is_better(winner, learner)
         if learner is not None:
             self._side.note_learner(duel.measured(learner), self._exploration.steps, report)
-            self._teach(duel, learner, winner)
+            if self._teaching and duel.is_better(winner, learner, self.records.margin):
+                self._teaching.recover_from(duel.entrants[winner])
         if member is not None:
             if champion.challenger and champion.challenger.player.equals(duel.entrants[member].player):
                 champion.challenger = None
             others = (other for other in everyone if other != member)
             if self._teaching and all(duel.is_better(member, other, self.records.margin) for other in others):
                 self._teaching.note_record(duel.measured(member))
-
-    def _teach(self, duel: Duel, learner: int, winner: int) -> None:
-        teachers = [k for k in range(len(duel.entrants)) if duel.is_better(k, learner, self.records.margin)]
-        if self._teaching is None:
-            return
-        if episodes := [played for entrant, played in self._withheld if entrant in teachers]:
-            self._teaching.learn_from(episodes)
-        if winner in teachers:
-            self._teaching.recover_from(duel.entrants[winner])
 
     def closing_duel(self, learners: Sequence[Contender], fewest_seeds: int = 2) -> Duel:
         """For a test, a stop or the end. It changes nothing here. `learners` are the learner's forms, if any."""

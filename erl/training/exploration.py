@@ -1,5 +1,6 @@
 """Who plays when no other source does: at first the warm-up, and then the learner."""
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -126,6 +127,8 @@ class Explorer(Source):
             for result in played.results:
                 if result.complete and tag != _WALK:
                     ended.append([result.steps, *(result.return_of(own) if own else math.nan for own in counted)])
+        for side, episode in itertools.product(self._sides, ended):
+            side.records.note_episode(episode[1 + side.index])
         self._remember(ended)
         return ended
 

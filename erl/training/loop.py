@@ -76,24 +76,29 @@ class Loop(Stateful):
     def _inspect(self, played: Sequence[Played]) -> None:
         """An ErlError from here still lets the run be saved."""
         self._health.inspect(played)
-        owners = zip(played, self.schedule.owners(played), strict=True)
-        self._store.inspect([each for each, (source, _) in owners if self._is_for_learner(source)])
+        self._store.inspect([played[k] for k in self._to_store(played)])
         for population in self.populations:
             population.inspect(played)
 
     def _is_for_learner(self, source: Source) -> bool:
         return source is self.explorer or self.learning is None or self.learning.takes_all_episodes
 
+    def _to_store(self, played: Sequence[Played]) -> list[int]:
+        owners = enumerate(self.schedule.owners(played))
+        return [
+            k for k, (source, request) in owners if self._is_for_learner(source) or source.teaches(request, played[k])
+        ]
+
     def _count_and_store(self, played: Sequence[Played]) -> list[Outcome]:
         owners = self.schedule.owners(played)
         for (source, request), each in zip(owners, played, strict=True):
             source.steps += each.steps
             self._steps[request.counted_as] += each.steps
-        kept = [k for k, (source, _) in enumerate(owners) if self._is_for_learner(source)]
+        kept = self._to_store(played)
         stored = self._store.add([played[k] for k in kept], [owners[k][1].counted_as == "explore" for k in kept])
         ids = {k: [own] for k, own in zip(kept, stored, strict=True)}
         if self.learning is not None:
-            self.learning.count(sum(played[k].steps for k in kept))
+            self.learning.count(sum(played[k].steps for k in kept if self._is_for_learner(owners[k][0])))
         return [Outcome(owners[k][1], each, ids.get(k, [])) for k, each in enumerate(played)]
 
     def _metrics(self, outcomes: Sequence[Outcome]) -> TableRow:

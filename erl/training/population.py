@@ -136,6 +136,9 @@ class Population(Source):
         may_vary = self.side.champion.luck.seeds_matter is not False
         return Enough(max(1, to_fill_slots), brief.brief_steps * may_vary, most_episodes=brief.episodes)
 
+    def teaches(self, request: Request, played: Played) -> bool:
+        return not self.coupling.is_injected(request.tag) and self.side.is_beyond_learner(request.job, played)
+
     def inspect(self, played: Sequence[Played]) -> None:
         if self.behaviors is not None:
             self.behaviors.inspect(played)

@@ -18,13 +18,15 @@ class Records(Stateful):
     """One side's. A record passes the one before by a margin, and ends its owner's stall."""
 
     _lowest: Saved[float]
+    _best_episode: Saved[float]
+    """The learner's, or the warm-up's."""
     _exploring: Saved[_Record]
     _noiseless: Saved[_Record]
     _population: Saved[_Record]
 
     def __init__(self, margin: float) -> None:
         self._margin = margin
-        self._lowest = math.inf
+        self._lowest, self._best_episode = math.inf, -math.inf
         self._exploring = _Record()
         self._noiseless = _Record()
         self._population = _Record()
@@ -40,6 +42,13 @@ class Records(Stateful):
 
     def beats_everyone(self, value: float) -> bool:
         return value > self._best + self.margin
+
+    def is_beyond_learner(self, episode_return: float) -> bool:
+        """Whether the learner has played, and has never come near that return."""
+        return -math.inf < max(self._best_episode, self._noiseless.best) + self.margin < episode_return
+
+    def note_episode(self, episode_return: float) -> None:
+        self._best_episode = max(self._best_episode, episode_return)  # NaN is never the greater
 
     def note_learner(self, value: float, own_steps: int, is_noiseless: bool) -> None:
         """Noise can help or hinder, so it has a record with and one without. The first without only sets the bar."""
@@ -58,7 +67,7 @@ class Records(Stateful):
 
     def forget(self) -> None:
         """The task has changed, so any return is a record."""
-        self._lowest = math.inf
+        self._lowest, self._best_episode = math.inf, -math.inf
         for record in self._exploring, self._noiseless, self._population:
             record.best = -math.inf
 

@@ -63,6 +63,10 @@ class Source(Stateful, ABC):
     def record(self, outcomes: Sequence[Outcome], report: RoundReport) -> None:
         """Take those jobs' outcomes, in the order in which they were planned, and report what came of them."""
 
+    def teaches(self, request: Request, played: Played) -> bool:
+        """Whether a learner that takes only its own episodes gets this one too."""
+        return False
+
     @abstractmethod
     def forget(self) -> None:
         """The task has changed, so returns so far no longer compare with new ones. Its open jobs won't come back."""

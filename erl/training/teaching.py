@@ -1,28 +1,16 @@
 """What a learner gains from actors that beat it in a duel, and what a member gains by a record."""
 
-from collections.abc import Sequence
-
-from erl.play import Played
 from erl.training.duel import Contender
 from erl.training.learning import Learning
 from erl.training.population import Population
 from erl.training.source import Source
-from erl.training.store import Store
 
 
 class Teaching:
     """One side's. A teacher is an actor that `is_better` than the learner's latest, by the margin of a record."""
 
-    def __init__(self, population: Population, learning: Learning | None, exploration: Source, store: Store) -> None:
-        self._population, self._learning, self._exploration, self._store = population, learning, exploration, store
-
-    def wants_episodes_of(self, entrant: Contender) -> bool:
-        """Whether they would be stored if it turned out to be a teacher."""
-        return entrant.is_member and not self._population.coupling.shares_all_episodes
-
-    def learn_from(self, episodes: Sequence[Played]) -> None:
-        """Those that teachers played in the duel."""
-        self._store.add(episodes)
+    def __init__(self, population: Population, learning: Learning | None, exploration: Source) -> None:
+        self._population, self._learning, self._exploration = population, learning, exploration
 
     def recover_from(self, teacher: Contender) -> None:
         """A learner that still improves may find something better by itself, so only one that has stalled imitates."""

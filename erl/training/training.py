@@ -108,7 +108,7 @@ class Training(Stateful):
     def _evaluation(self, side: Side) -> Evaluation:
         teaching = None
         if self.populations:
-            teaching = Teaching(self.populations[side.index], self.learning, self.exploration, self.store)
+            teaching = Teaching(self.populations[side.index], self.learning, self.exploration)
         return Evaluation(self.config, side, len(self.sides), self.league, self.exploration, teaching)
 
     def _loop(self, schedule: Schedule, learning: Learning | None = None) -> Loop:

@@ -1,9 +1,12 @@
 """What the learner gains from those who beat it."""
 
+import math
+
 import numpy as np
 import pytest
 
 import erl
+from erl.training.shares import Records
 from tests.support import assert_same_run, small, stop_at, stored_rows, table, train
 from tests.toys.simple import Match, Silent
 
@@ -25,13 +28,25 @@ def test_a_member_of_any_ancestry_teaches_the_learner_that_it_beats(source, num_
     with erl.Trainer(**small(Match, steps=6000, num_envs=num_envs, set=settings)) as trainer:
         run = trainer.run()
         assert source in {row["source"] for row in table(run.path, "champions")}
-        assert 0 < others_steps(trainer) <= run.metrics["trial_steps"][-1] + 200  # the warm-up ends with a round
+        assert 200 < others_steps(trainer) < run.summary["population_steps"]  # the warm-up ends with a round
 
 
 def test_members_who_only_equal_the_learner_teach_it_nothing():
     with erl.Trainer(**small(Silent, steps=3000, set=STUCK)) as trainer:
         assert trainer.run().summary["generation"] > 5
         assert others_steps(trainer) == 0 and trainer.learner.teacher is None
+
+
+def test_one_lucky_episode_teaches_the_learner_and_ordinary_luck_does_not():
+    records = Records(margin=0.15)
+    assert not records.is_beyond_learner(5)
+    for episode_return in 0, 1, math.nan, 0:
+        records.note_episode(episode_return)
+    for mean in 0, 0.2:
+        records.note_learner(mean, 100, is_noiseless=False)
+    assert [records.is_beyond_learner(own) for own in (1, 1.02, 1.04, math.nan)] == [False, False, True, False]
+    records.forget()
+    assert not records.is_beyond_learner(5)
 
 
 @pytest.mark.parametrize("engine", ["numba", "torch"])
@@ -51,11 +66,10 @@ def test_a_learner_that_still_sets_records_imitates_nobody():
 
 
 def test_a_run_that_is_stopped_while_its_learner_is_taught_equals_an_unbroken_one():
-    settings = STUCK | {"evaluation.brief_steps": 40, "rollout.round_steps": 50}  # so that a duel takes several rounds
-    train(Match, steps=5000, set=settings, out="whole")
-    with erl.Trainer(**small(Match, steps=5000, set=settings, out="parts")) as trainer:
-        while not (trainer.learner.teacher and trainer._run.training.evaluations[0]._withheld):
+    train(Match, steps=5000, set=STUCK, out="whole")
+    with erl.Trainer(**small(Match, steps=5000, set=STUCK, out="parts")) as trainer:
+        while not (trainer.learner.teacher and others_steps(trainer)):
             trainer.round()
         trainer.run(stop_at(0))
-    train(Match, steps=5000, set=settings, out="parts", resume=True)
+    train(Match, steps=5000, set=STUCK, out="parts", resume=True)
     assert_same_run("whole", "parts")
