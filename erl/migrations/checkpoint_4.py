@@ -26,6 +26,7 @@ def to_format_4(state: State, config: State, time_limit: int | None) -> State:
     sides = [old[key] for key in sorted((key for key in old if key.startswith("evaluation ")), key=_number)]
     populations = [old[key] for key in sorted((key for key in old if key.startswith("population ")), key=_number)]
     explorer = old["explore"] | {"has_had_a_round": True, "place": (old["explore"]["place"] or [])[:2] or None}
+    explorer["records"] = [_records(side["records"]) for side in sides]  # which only the warm-up reads
     schedule = {"longest_episode": old["schedule"]["longest_episode"], "open": [], "exploring": [], "tickets": 0}
     loop: State = {"explorer": explorer, "schedule": schedule, "evaluations": [], "populations": [], "learning": None}
     if not explorer["is_warming_up"]:
@@ -86,7 +87,6 @@ def _evaluation(old: State) -> State:
         incumbent, challenger = incumbent or challenger, None
     challenger = challenger or next((own for own in others if own and own["source"] in ("population", "island")), None)
     is_better = incumbent is not None and not (learner and learner["mean"] >= incumbent["mean"])
-    records = [{"best": best, "set_at": set_at} for best, set_at in old["records"]["records"]]
     return {
         "steps": old["steps"],
         "champion": {
@@ -97,17 +97,19 @@ def _evaluation(old: State) -> State:
             "challenger": challenger,
             "luck": {"variance": 0.0, "seeds_matter": champion["seeds_matter"] or None},
         },
-        "records": dict(
-            zip(("exploring", "noiseless", "population"), records, strict=True),
-            lowest=old["records"]["lowest"],
-            best_episode=records[0]["best"],
-        ),
+        "records": _records(old["records"]),
         "reached": None,
         "duel": None,
         "is_for_target": False,
         "duels": old["count"],
         "learner_claim": old["learner_claim"],
     }
+
+
+def _records(old: State) -> State:
+    records = [{"best": best, "set_at": set_at} for best, set_at in old["records"]]
+    named = dict(zip(("exploring", "noiseless", "population"), records, strict=True))
+    return named | {"lowest": old["lowest"], "best_episode": records[0]["best"]}
 
 
 def _population(old: State) -> State:

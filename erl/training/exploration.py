@@ -18,6 +18,7 @@ from erl.state import Saved
 from erl.training.champion import Side, champions
 from erl.training.league import League
 from erl.training.learning import Learning
+from erl.training.shares import Records
 from erl.training.source import Outcome, Request, RoundReport, Situation, Source
 
 _WALK_SIGMA, _WALK_CORRELATION = 0.8, 0.9
@@ -144,6 +145,12 @@ class WarmUp(Explorer):
     """Random play, or that of a trained start with noise."""
 
     is_over = False
+    _records: Saved[list[Records]]
+    """They hold its best episode, before there is an evaluation to save them."""
+
+    def __init__(self, config: Config, sides: Sequence[Side], league: League) -> None:
+        super().__init__(config, sides, league)
+        self._records = [side.records for side in sides]
 
     @property
     def steps_left(self) -> float:

@@ -38,7 +38,7 @@ def test_the_default_finds_the_sides_and_a_perfect_policy_for_each(nim):
 
 
 def test_a_policy_that_has_met_only_itself_has_no_rating():
-    assert "rating" not in erl.train(NIM, steps=2000, workers=0).summary
+    assert erl.train(NIM, steps=2000, workers=0).summary["rating"] is None
 
 
 @pytest.mark.parametrize("kind", ["function", "name", "policy", "run"])

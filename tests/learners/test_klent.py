@@ -36,7 +36,7 @@ def test_the_improved_policy_maximises_the_regularised_value_of_the_allowed_move
 @pytest.mark.parametrize("terminates", [True, False])
 def test_q_is_fitted_to_lambda_returns(terminates):
     learner, replay = (
-        learner_of(BLUEPRINT, method=KLENT, gamma=0.9, lr=0, trace_decay=0.8),
+        learner_of(BLUEPRINT, method=KLENT, gamma=0.9, lr=0, alpha=0.3, trace_decay=0.8),
         Replay(BLUEPRINT.spec, ReplayConfig()),
     )
     replay.add([game := random_episode(BLUEPRINT.spec, 5, np.random.default_rng(0), terminates)], [True])
