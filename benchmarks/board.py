@@ -184,7 +184,8 @@ def table(report: erl.Report) -> str:
     lines += ["", "| arm | medians that reach their floors | interquartile mean | 95% interval |", "|---|---|---|---|"]
     for arm, own in scores.items():
         reached, (mean, low, high) = sum(median(task) >= 1 for task in own), bootstrap(iqm, own)
-        lines.append(f"| {arm} | {reached} of {len(own)} | {mean:.2f} | {low:.2f} to {high:.2f} |")
+        interval = f"{low:.2f} to {high:.2f}" if min(map(len, own)) >= 3 else "needs three seeds"
+        lines.append(f"| {arm} | {reached} of {len(own)} | {mean:.2f} | {interval} |")
     return "\n".join(lines) + "\n"
 
 
