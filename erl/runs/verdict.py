@@ -165,7 +165,7 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if left := summary.get("lessons_left"):
         yield f"The run ended {left} lesson{'s' * (left > 1)} before its last, on which it was tested"
     yield from _test_lines(summary)
-    if summary.get("rating") is not None:
+    if summary.get("rating"):  # it is 0 until a game has been rated
         yield f"Rating: {summary['rating']:,.0f} (Elo, with random play at 0)"
     if words := trend(summary):
         yield f"Trend: {words}"

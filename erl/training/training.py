@@ -157,7 +157,7 @@ class Training(Stateful):
             "trial_steps": steps["trial"],
             "faults": self.health.faults,
             **{side.column("champion_return"): side.champion.mean for side in self.sides},
-            **({"rating": self.league.rating} if self.league.rating else {}),  # none before a rated game
+            **({"rating": self.league.rating} if self.league.is_game else {}),
             **({"lesson": self.curriculum.lesson} if self.curriculum.values else {}),
         }
 

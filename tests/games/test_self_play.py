@@ -37,8 +37,9 @@ def test_the_default_finds_the_sides_and_a_perfect_policy_for_each(nim):
     assert nim.summary["games"]["random"]["wins"] > 2 * nim.summary["games"]["random"]["losses"]
 
 
-def test_a_policy_that_has_met_only_itself_has_no_rating():
-    assert erl.train(NIM, steps=2000, workers=0).summary["rating"] is None
+def test_a_policy_that_has_met_only_itself_is_not_said_to_equal_random_play(capsys):
+    assert command_status("run", "--env", NIM, "--steps", 2000, "--workers", 0, "--out", "run") == 0
+    assert erl.load_run("run").summary["rating"] == 0 and "Rating" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("kind", ["function", "name", "policy", "run"])

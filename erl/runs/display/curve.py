@@ -91,7 +91,7 @@ def _plot_holders(axes: Any, champions: list[dict[str, str]], end: float) -> Non
 
 def _plot_yardsticks(axes: Any, summary: dict[str, Any]) -> None:
     for key, (label, style) in _YARDSTICKS.items():
-        if summary.get(key) is not None and summary.get("rating") is None:
+        if summary.get(key) is not None and "rating" not in summary:
             axes.axhline(summary[key], label=label, color="#777777", linestyle=style, linewidth=0.9)
             _legend(axes)
 
