@@ -15,7 +15,7 @@ from erl.learners.experience import Experience, RowRuns, features_at
 from erl.learners.learner import Metrics, RewardScale
 from erl.learners.td3.config import TD3Config, TD3Schedules
 from erl.learners.td3.critics import TeamCritic, add_critics
-from erl.learners.td3.kernel import CompiledTD3
+from erl.learners.td3.engine import CompiledTD3
 from erl.nets.actors import mlp
 from erl.nets.factories import build_module, check_output, unit_box
 from erl.nets.heads import centre_branches, straight_through, to_action
