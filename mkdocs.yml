@@ -40,6 +40,8 @@ nav:
       - docs/api.md
       - docs/settings.md
       - docs/algorithms.md
+      - docs/learners.md
+      - docs/evolution.md
       - docs/formats.md
       - docs/platforms.md
   - Evidence:

@@ -1,4 +1,4 @@
-# A2C: one step on each short batch (Mnih et al., 2016). See docs/algorithms.md.
+# A2C: one step on each short batch (Mnih et al., 2016). See docs/learners.md.
 actor: {hidden: [64, 64], activation: tanh, layer_norm: false}
 learner: {method: a2c}
 exploration: {warmup_steps: 1000}

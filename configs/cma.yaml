@@ -1,4 +1,4 @@
-# CMA-ES on a linear actor, with no learner. See docs/algorithms.md.
+# CMA-ES on a linear actor, with no learner. See docs/evolution.md.
 actor: {hidden: [], output_scale: 0}
 learner: {enabled: false}
 exploration: {warmup_steps: 2000}

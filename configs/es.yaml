@@ -1,4 +1,4 @@
-# An evolution strategy on a linear actor, with no learner. See docs/algorithms.md.
+# An evolution strategy on a linear actor, with no learner. See docs/evolution.md.
 actor: {hidden: [], output_scale: 0}
 learner: {enabled: false}
 exploration: {warmup_steps: 2000}

@@ -1,4 +1,4 @@
-# IMPALA: V-trace on the episodes of players that lag (Espeholt et al., 2018). See docs/algorithms.md.
+# IMPALA: V-trace on the episodes of players that lag (Espeholt et al., 2018). See docs/learners.md.
 actor: {hidden: [64, 64], activation: tanh, layer_norm: false}
 learner: {method: impala}
 exploration: {warmup_steps: 1000}

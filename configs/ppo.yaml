@@ -1,4 +1,4 @@
-# PPO (Schulman et al., 2017). See docs/algorithms.md.
+# PPO (Schulman et al., 2017). See docs/learners.md.
 actor: {hidden: [64, 64], activation: tanh, layer_norm: false}
 learner: {method: ppo}
 exploration: {warmup_steps: 1000}

@@ -29,7 +29,7 @@ def blocks(page, language):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("algorithms", "extending", "python", "sparse", "from-sb3", "games")),
+        *(f"docs/{name}.md" for name in ("evolution", "extending", "python", "sparse", "from-sb3", "games")),
     ],
 )
 def test_the_python_on_a_page_runs(page, monkeypatch):
