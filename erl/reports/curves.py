@@ -12,6 +12,8 @@ from erl.runs.files.table import series
 
 Line = tuple[np.ndarray, np.ndarray]
 _MOST_POINTS, _RESAMPLES = 200, 2000
+THRESHOLD_SHARE = 0.8
+"""Of the way from an env's lowest test to its best arm's median."""
 
 
 class Curve(NamedTuple):
@@ -83,8 +85,10 @@ def steps_to(run: StoredRun, threshold: float) -> float:
 
 
 def threshold(runs: Sequence[StoredRun]) -> float:
-    """For one env's finished runs: the return at which it is solved, if any is. Else the weakest arm's median."""
+    """For one env's finished runs: the return at which it is solved, if any is. Else most of the best arm's gain."""
     solved = [run.summary["reward_threshold"] for run in runs if run.summary.get("reward_threshold") is not None]
     if solved and any(steps_to(run, solved[0]) < math.inf for run in runs):
         return float(solved[0])
-    return min(float(np.median([run.score for run in own])) for own in grouped(runs, lambda r: r.arm).values())
+    best = max(float(np.median([run.score for run in own])) for own in grouped(runs, lambda r: r.arm).values())
+    lowest = min(float(series(run.metrics, "test_return")[1].min(initial=best)) for run in runs)
+    return lowest + THRESHOLD_SHARE * (best - lowest)

@@ -95,6 +95,8 @@ def _draw(axes: Any, curve: Curve | None, style: dict[str, Any]) -> None:
     if curve is not None:
         axes.plot(curve.x, curve.iqm, markevery=max(1, len(curve.x) // 10), **style)
         axes.fill_between(curve.x, curve.low, curve.high, color=style["color"], alpha=0.15, linewidth=0)
+        if len(curve.x) == 1:  # its band has no width
+            axes.vlines(curve.x, curve.low, curve.high, color=style["color"], alpha=0.4)
 
 
 def _label_steps(axes: Any) -> None:

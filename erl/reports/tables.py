@@ -116,7 +116,8 @@ def speed_table(results: list[StoredRun]) -> ReportTable:
         rows.append([env, arm, figure(area.value), _interval(area), figure(goals[env]), str(reached), median])
     header = ["env", "arm", "area's IQM", "95% interval", "threshold", "reached by", "median steps"]
     note = "The area under a run's curve is its mean test return over its steps. "
-    note += "The threshold is the return at which the env counts as solved, or else the weakest arm's median."
+    note += "The threshold is the return at which the env counts as solved, if a run reached that. "
+    note += f"Else it lies {curves.THRESHOLD_SHARE:.0%} of the way from the lowest test to the best arm's median."
     return ReportTable("How soon they learn", header, rows, note)
 
 

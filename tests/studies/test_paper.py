@@ -75,6 +75,11 @@ def test_of_two_arms_that_end_level_the_sooner_is_named():
     assert "| steps to the threshold | 1.00 | 1 to 1 | better |" in text
 
 
+def test_an_arm_that_learns_nothing_does_not_set_the_threshold():
+    text = (made_up({0: rising(0), 10: rising(0.25)}).path / "report.md").read_text()
+    assert "| 202 | 0 of 5 | - |" in text and "| 202 | 5 of 5 | 800 |" in text  # 80% of the median, 252
+
+
 def test_operators_and_the_injected_actor_have_their_tables_in_latex_too():
     report = made_up({10: rising(1, 2)}, fates=[["elite", "dropped"], ["elite", "selected", "selected", "selected"]])
     latex = (report.path / "table.tex").read_text()
