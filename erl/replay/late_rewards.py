@@ -18,8 +18,8 @@ from erl.replay.memory import Replay
 from erl.state import Saved, Stateful
 
 log = logging.getLogger(__name__)
-SHORTEST = 100
-"""Steps. A critic can follow a shorter episode's last reward back by itself."""
+SHORTEST = 40
+"""Steps: twice the horizon of the lowest discount. A critic can follow a shorter episode's last reward back itself."""
 
 
 class LateRewards(Stateful):

@@ -33,12 +33,13 @@ def stored(*episodes, are_sums=False, capacity=10_000):
 
 
 @pytest.mark.parametrize("terminates", [False, True])
-def test_while_episodes_have_one_length_the_last_reward_is_stored_in_equal_parts(terminates):
-    episode = paid_last(terminates=terminates)
-    assert (stored(episode, episode) == 0.25).all() and episode.segment.reward[-1] == 50
+@pytest.mark.parametrize(("length", "part"), [(40, 1.25), (200, 0.25)])
+def test_while_episodes_have_one_length_the_last_reward_is_stored_in_equal_parts(terminates, length, part):
+    episode = paid_last(length, terminates)
+    assert (stored(episode, episode) == part).all() and episode.segment.reward[-1] == 50
 
 
-@pytest.mark.parametrize("episode", [paid_last(50), paid_last(earlier=1), paid_last(complete=False)])
+@pytest.mark.parametrize("episode", [paid_last(30), paid_last(earlier=1), paid_last(complete=False)])
 def test_a_reward_that_a_state_may_explain_stays_where_it_was_paid(episode):
     np.testing.assert_equal(stored(episode), episode.segment.reward[:, 0])
 
