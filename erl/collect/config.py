@@ -20,7 +20,7 @@ class ExplorationConfig(Settings):
     process: Literal["gaussian", "ou"] = "gaussian"
     """The learner's action noise. `ou` is Ornstein-Uhlenbeck, from 0 in each episode."""
     sigma: Annotated[tuple[Size, Size], BeforeValidator(_pair)] = (0.1, 0.3)
-    """Its deviation, or a range to draw one from for each episode."""
+    """The noise's standard deviation, or a range to draw one from for each episode."""
     wander: Fraction = 0.5
     """The part of its episodes that are random walks until it finds a reward. Above 0, flat rewards widen `sigma`."""
     dimensions: Count = 0
@@ -28,7 +28,7 @@ class ExplorationConfig(Settings):
     scale: Ramp = Ramp.constant(1.0)
     """Multiplies the noise. A ramp decays it."""
     correlation: Fraction = 0.5
-    """Between one step's Gaussian noise and the next."""
+    """The correlation between one step's Gaussian noise and the next."""
     theta: Fraction = 0.15
     """The Ornstein-Uhlenbeck process's pull towards 0."""
 
@@ -43,7 +43,7 @@ class RolloutConfig(Settings):
     max_episode_steps: Positive | None = None
     """Cut episodes here. By default the env's own limit, or 2,000 if it declares none."""
     normalise_observations: Literal["auto"] | bool = "auto"
-    """Standardise them by the statistics that `scales` names. `auto` does, but for a game's board of 0s and 1s."""
+    """Standardise observations. `auto` does, but for a game's board of 0s and 1s."""
     scales: Literal["warm-up", "running"] = "running"
     """Whether the scales of observations and rewards are fixed as the warm-up ends, or follow the whole run."""
     timeout: Size = 120.0

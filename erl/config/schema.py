@@ -107,7 +107,7 @@ class TestConfig(Settings):
     every: Count = 50_000
     """Steps between tests of the champion. 0 tests only at the end."""
     episodes: Literal["auto"] | Annotated[Count, Field(le=100_000)] = "auto"
-    """In each test. They are never stored, counted or used to choose anything. `auto` is a full evaluation's."""
+    """Episodes in a test. They are never stored, counted or used to choose. `auto` is a full evaluation's."""
 
 
 class Change(Settings):
@@ -122,15 +122,15 @@ class Config(Settings):
     inherited: tuple[str, ...] = ()
     """Settings that a run chose, or has from the release that began it. It keeps them when resumed with a preset."""
     env: Annotated[Any, _stored] = None
-    """As `--env`."""
+    """The task: a Gymnasium id or a factory, as for `--env`."""
     env_kwargs: FreeForm = Field(default_factory=dict)
     """Arguments for the env or its factory."""
     num_envs: Positive = Field(default=1, le=65_536)
     """As `--num-envs`: how many copies of the env step together, up to 65,536."""
     wrappers: Wrappers = ()
-    """Put around the env, the first innermost. Each is a name, or `{name: ..., ARGUMENT: ...}`."""
+    """Wrappers for the env, the first innermost. Each is a name, or `{name: ..., ARGUMENT: ...}`."""
     action_bounds: tuple[Real, Real] | None = None
-    """Low and high, for wherever the action space has none."""
+    """The lowest and the highest action, for an action space with infinite bounds."""
     action_repeat: Positive = 1
     """For how many of the simulator's steps each action is held. `steps` and all other counts are in decisions."""
     sides: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_sides)] = Field(default_factory=dict)
@@ -144,9 +144,9 @@ class Config(Settings):
     steps: Positive = 1_000_000
     """All training steps: the learner's, the population's and the warm-up's."""
     seed: Count = 0
-    """Every generator derives from it."""
+    """The seed of all the run's random numbers."""
     target_return: Real | None = None
-    """Stop once fresh training episodes of the champion bear out that it averages this."""
+    """Stop once the champion's mean return on fresh episodes reaches this."""
     baseline: Annotated[Any, _named] = None
     """A controller to compare with, as `file.py:NAME`. It plays the seeds of the run's last test."""
     init_from: Annotated[Any, BeforeValidator(_start), _named] = None
@@ -154,7 +154,7 @@ class Config(Settings):
     demos: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     """Demonstrations: `.npz` files, Unity's `.demo` recordings, folders of those, or Minari datasets as `minari:ID`."""
     imitate_demos: bool = True
-    """Start from an actor that is fitted to their actions, unless there is an `init_from`."""
+    """Start from an actor that is fitted to the demonstrations' actions, unless there is an `init_from`."""
     changes: tuple[Change, ...] = ()
     """Each `{steps: N, set: {KEY: VALUE}}`, or with `set_env`, holds from the first round at step N or later."""
     actor: ActorConfig = ActorConfig()

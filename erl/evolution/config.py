@@ -45,7 +45,7 @@ class EvolutionConfig(Settings):
     )
     """Built-in names or `file.py:function`, alone or as `{name: ..., option: ...}`."""
     crossovers: Operators = ()
-    """Likewise. Without any, spare places go to mutants of the elites."""
+    """Crossovers, named as mutations are. Without any, spare places go to mutants of the elites."""
     mutation_rate: Fraction = 1.0
     """The probability that a non-elite is mutated."""
     pairing: Literal["elite", "fitness", "distance"] = "elite"
@@ -53,15 +53,15 @@ class EvolutionConfig(Settings):
     adapt: Fraction = 0.4
     """The part of the choice among operators that follows their recent gains."""
     episodes: Literal["auto"] | Annotated[Positive, Field(le=100_000)] = "auto"
-    """For each fitness. `auto` is a brief evaluation's worth, up to `evaluation.episodes`. Many slots raise it."""
+    """Episodes for a fitness. `auto` fills `evaluation.brief_steps`, up to `evaluation.episodes`. Slots add more."""
     step_share: Literal["auto", "alternate"] | Fraction = "auto"
     """The population's part of the steps. `auto` is `least_share`, and more while the learner has stalled.
     With `alternate`, the learner plays one round after each generation."""
     least_share: Fraction = 0.1
     """The part of the steps that the population gets however well the learner does."""
     stall_ratio: Size = 1.0
-    """Beyond that share, it plays while its steps since its last record are under this times the learner's.
-    The learner's count by the part of all its steps that they make up."""
+    """Higher values give the population more steps. It plays while its stall is under this times the learner's.
+    A stall is the steps since a record. The learner's is multiplied by the part of its steps that it makes up."""
     record_margin: Fraction = 0.15
     """A record passes the one before by this part of the range from the learner's lowest return to the best."""
     turn_steps: Positive = 10_000
@@ -95,13 +95,13 @@ class EvolutionConfig(Settings):
 
 class EvaluationConfig(Settings):
     episodes: Positive = Field(default=10, le=100_000)
-    """A full evaluation has at least this many. It settles `target_return`, and the saved policy as a run ends."""
+    """The fewest episodes of a full evaluation, which confirms `target_return` and chooses the saved policy."""
     steps: Count = Field(default=2000, le=1_000_000)
-    """It also has at least this many steps. The learner's recent return is taken over as many."""
+    """The fewest steps of a full evaluation. The learner's recent return is taken over as many."""
     brief_steps: Count = Field(default=200, le=1_000_000)
-    """A brief evaluation, as during training, has at least this many."""
+    """The fewest steps of a brief evaluation, such as a fitness or a duel during training."""
     standard_errors: Size = 1.5
-    """By how many an actor must lead to be clearly better than another."""
+    """By how many standard errors an actor must lead to be clearly better than another."""
 
 
 class NoveltyConfig(Settings):
@@ -110,13 +110,13 @@ class NoveltyConfig(Settings):
     descriptor: Function = "auto"
     """`final`, `mean`, `actions`, `info` or `file.py:function`. `auto` is `info` if the env gives one, else `final`."""
     neighbours: Positive = 10
-    """Novelty is the mean distance to this many."""
+    """Novelty is the mean distance to this many nearest descriptors."""
     capacity: Positive = Field(default=2000, le=100_000)
     """Descriptors in the archive."""
     patience: Positive = 2
     """Generations with no new best return before reward's weight falls."""
     step: Fraction = 0.1
-    """How far it falls then, and rises with a new best."""
+    """How far reward's weight falls then, and rises with a new best."""
 
     @field_validator("descriptor")
     @classmethod

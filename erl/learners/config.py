@@ -58,11 +58,11 @@ class LearnerConfig(Settings):
     options: FreeForm = Field(default_factory=dict)
     """Keyword arguments for the method's class."""
     threads: Positive = 1
-    """For PyTorch and BLAS. More help only large networks and images."""
+    """Threads for PyTorch and BLAS. More help only large networks and images."""
     gamma: Fraction = 0.99
     """The discount. For `sac` and `dqn`, `auto` is 1 - 5 / T for episodes of T steps, from 0.95 to 0.99."""
     updates_per_step: Size = 0.5
-    """For each of the learner's steps. `auto` is 0.5, or 1 with one critic; less for many slots or a costly encoder."""
+    """Updates for each step. `auto` is 0.5, or 1 with one critic; less for many slots or a costly encoder."""
 
     @model_validator(mode="before")
     @classmethod
@@ -178,13 +178,13 @@ class ActorCriticConfig(BatchedConfig):
     critic_view: Literal["central", "local"] = "central"
     """In a team, whether an agent's critic sees every agent's observation and action, or only its own."""
     actor_lr: Ramp = Ramp(start=5e-4, end=1e-4, steps=1_000_000)
-    """AdamW's rate for the actor, or for each sub-policy."""
+    """The learning rate of the actor, or of each sub-policy."""
     critic_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
-    """For the critics and the encoder."""
+    """The learning rate of the critics and the encoder."""
     master_lr: Ramp = Ramp.constant(3e-4)
-    """For the master of the sub-policies."""
+    """The learning rate of the sub-policies' master."""
     weight_decay: Size = 0.01
-    """Decoupled, as in AdamW."""
+    """Decoupled weight decay, as in AdamW."""
     gradient_clip: Size = 0.0
     """The greatest norm of each network's gradient. 0 is no limit."""
     actor_period: Positive = 2

@@ -1,4 +1,4 @@
-"""One rule for what an encoder may cost: if it makes an update 4 times as dear, a step gets twice as dear.
+"""One rule for what an encoder may cost: if an update costs 4 times as much, a step costs twice as much.
 
 It counts multiplications, so it is the same on every machine.
 """

@@ -52,7 +52,7 @@ class KLENTConfig(EngineConfig):
 
     method: Function = "klent"
     updates_per_step: Size = 1 / 32
-    """For each of the learner's steps."""
+    """Updates for each of the learner's steps."""
     batch_size: Positive = 128
     """Moves of each agent in each update."""
     recent_steps: Positive = 50_000
@@ -60,7 +60,7 @@ class KLENTConfig(EngineConfig):
     lr: Ramp = Ramp.constant(2e-3)
     """The learning rate."""
     weight_decay: Size = 0.1
-    """AdamW's."""
+    """Decoupled weight decay, as in AdamW."""
     soap_inputs: Count = 256
     """A layer with up to this many inputs is preconditioned by SOAP. Wider ones are left to Adam."""
     alpha: Ramp = Ramp.constant(0.15)
@@ -76,7 +76,7 @@ class KLENTConfig(EngineConfig):
     averaging: Fraction = 0.25
     """The actor that is evaluated and saved is an average over about this part of all its updates, the latest."""
     imitation_steps: Count = 20_000
-    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
+    """An initial policy or a teacher is imitated with a weight that halves in so many steps. 0 turns that off."""
 
     @property
     def imitation_half_life(self) -> int:

@@ -25,7 +25,7 @@ class ActorConfig(Settings):
     hidden: Widths = (128, 128)
     """Widths of the hidden layers."""
     activation: Activation = "relu"
-    """Of the hidden layers."""
+    """The activation function of the hidden layers."""
     layer_norm: bool = True
     """LayerNorm before each activation."""
     linear_path: bool = True
@@ -37,13 +37,13 @@ class ActorConfig(Settings):
     history: Positive = 1
     """How many recent observations the networks see."""
     memory: Literal["lstm", "gru"] | None = None
-    """A recurrent core."""
+    """A recurrent core, for a task that hides part of its state: `gru` or `lstm`."""
     memory_size: Positive = 64
-    """Its width."""
+    """The width of the recurrent core."""
     sequence_length: Positive = 32
-    """Steps of the sequences that train it."""
+    """Steps in each sequence that trains the recurrent core."""
     sees_action: bool = True
-    """It is told the agent's last action."""
+    """The recurrent core also gets the agent's last action."""
     camera: Literal["shallow", "deep"] = "shallow"
     """`shallow` is one convolution over tiles of the image. `deep` has several over every pixel, and is for a GPU."""
     image_tiles: Positive = Field(default=8, le=100)
@@ -53,7 +53,7 @@ class ActorConfig(Settings):
     sub_policies: Positive = 1
     """Above 1, a master picks among this many actors."""
     sub_policy_steps: Positive = 4
-    """How long the master's choice holds."""
+    """For how many steps the master's choice holds."""
     share: bool = True
     """Agents of one side with the same spaces share one actor."""
     factory: Function | None = None

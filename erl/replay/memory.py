@@ -37,7 +37,7 @@ class ReplayConfig(Settings):
     epsilon: Size = Field(default=1e-3, gt=0)
     """Added to each error, so that every step can be drawn."""
     spread_late_rewards: bool | Literal["always"] = True
-    """Store a part of a reward that comes only at the end with each step: while episodes have one length, or always."""
+    """Spread a reward that comes only at the end over its episode: while episodes have one length, or always."""
     hindsight: bool = False
     """In a goal env, store each step again under goals that its episode reached later. `--her` sets it."""
     hindsight_goals: Positive = Field(default=4, le=64)

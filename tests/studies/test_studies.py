@@ -123,7 +123,7 @@ def test_the_whole_grid_is_validated_before_anything_starts(options, message):
 
 
 def test_a_study_file_has_overrides_for_each_env():
-    plans = plan_runs(*load_study("components", {"seeds": "7"}), {})
+    plans = plan_runs(*load_study("population-size", {"seeds": "7"}), {})
     assert {(plan.env, plan.config.steps, plan.config.test.every, plan.config.seed) for plan in plans} == {
         ("Hopper-v5", 200_000, 0, 7),
         ("Swimmer-v5", 300_000, 0, 7),

@@ -74,7 +74,7 @@ class VectorSlots:
         self._stepper = stepper = stepper or env
         declared = EnvSpec((reading.agent("agent", stepper.single_observation_space, stepper.single_action_space),))
         self.spec = reading.laid_out(declared)
-        # Vector envs can share one metadata dict, so an instance's own attribute is the better witness.
+        # Vector envs can share one metadata dict, so an instance's own attribute comes first.
         mode = stepper.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(stepper.unwrapped, "autoreset_mode", mode))
 

@@ -18,21 +18,21 @@ class DQNConfig(ValuedConfig, BatchedConfig):
     n_step: Positive = 3
     """Steps of reward before the target bootstraps."""
     lr: Ramp = Ramp.constant(5e-4)
-    """Adam's rate."""
+    """The learning rate."""
     epsilon: Ramp = Ramp(start=1.0, end=0.05, steps=20_000)
-    """The probability of a random choice. A trained start takes its end."""
+    """The probability of a random choice. A run with an initial policy starts at the ramp's end."""
     imitation_steps: Count = 5000
-    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
+    """An initial policy or a teacher is imitated with a weight that halves in so many steps. 0 turns that off."""
     double: bool = True
     """The trained network picks the next action, and the target network values it."""
     dueling: bool = True
     """The actor gives advantages, and a second network the state's value."""
     value_hidden: Widths = (128, 128)
-    """Widths of that network's hidden layers. What it can't fit ends up in the advantages, and spoils their ranks."""
+    """Widths of the value network's hidden layers. If it is too small, its errors spoil the advantages."""
     target_period: Positive = 1
     """Updates between two moves of the targets."""
     tau: Fraction = 0.01
-    """How far they move then. 1 is a hard update."""
+    """How far the targets move each time. 1 is a hard update."""
     gradient_clip: Size = 10.0
     """The greatest norm of each network's gradient. 0 is no limit."""
 

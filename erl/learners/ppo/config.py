@@ -18,17 +18,17 @@ class PolicyGradientConfig(ValuedConfig):
     batch_steps: Positive = 2048
     """Fresh steps in each batch."""
     lr: Ramp = Ramp.constant(3e-4)
-    """Adam's rate."""
+    """The learning rate."""
     trace_decay: Fraction = 0.95
-    """Lambda: how far advantages follow the rewards that came, and not the values."""
+    """GAE's lambda: how far advantages follow the actual rewards, and not the values."""
     entropy_bonus: Size = 0.0
     """The entropy's weight in the loss."""
     value_weight: Size = 0.5
-    """That of the value's squared error."""
+    """The weight of the value's squared error in the loss."""
     standardise: bool = True
-    """Give each minibatch's advantages a mean of 0 and a deviation of 1."""
+    """Give each minibatch's advantages a mean of 0 and a standard deviation of 1."""
     deviation: Size = Field(default=0.5, gt=0)
-    """The policy's first deviation, of continuous actions in [-1, 1]. It is learned, and the same in every state."""
+    """The initial standard deviation of actions in [-1, 1]. It is learned, and the same in every state."""
 
     def beyond_numba(self, blueprint: Blueprint) -> str | None:
         return blueprint.beyond_kernels or ("a team" if len(blueprint.spec.agents) > 1 else None)
@@ -51,7 +51,7 @@ class A2CConfig(PolicyGradientConfig):
     batch_steps: Positive = 128
     """Fresh steps in each batch."""
     lr: Ramp = Ramp.constant(2e-3)
-    """Adam's rate."""
+    """The learning rate."""
     stretches: bool = True
     """Pause an episode where a batch ends, in a second copy of the env. Otherwise a batch is whole episodes."""
 
@@ -61,7 +61,7 @@ class IMPALAConfig(PolicyGradientConfig):
     batch_steps: Positive = 128
     """Fresh steps in each batch."""
     lr: Ramp = Ramp.constant(2e-3)
-    """Adam's rate."""
+    """The learning rate."""
     standardise: bool = False
     """As for A2C. Here it biases the gradient, since V-trace has weighted the advantages already."""
     entropy_bonus: Size = 0.001
@@ -71,7 +71,7 @@ class IMPALAConfig(PolicyGradientConfig):
     most_rho: Size = 1.0
     """V-trace's bound on the ratio that weights an error."""
     most_c: Size = 1.0
-    """Its bound on the ratio that carries an error back."""
+    """V-trace's bound on the ratio that carries an error back."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class SACConfig(ActorCriticConfig):
 
     method: Function = "sac"
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the Numba engine's large products. bfloat16, where the CPU has it, is a little faster and can cost return."""
+    """The Numba engine's number type. bfloat16, where the CPU has it, is a little faster and can cost return."""
     explore: Literal["policy", "noise"] = "policy"
     """Its episodes sample its policy, or add the noise of the `exploration` settings to the policy's mean."""
     shard_size: Count = 64
@@ -42,7 +42,7 @@ class SACConfig(ActorCriticConfig):
 
     `auto` is [1, 3], or [1, 1, 3, 8] where no episode of the warm-up lasts to the time limit."""
     critics: Positive = 2
-    """How many each agent has. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
+    """Critics for each agent. `auto` is 1 where no episode of the warm-up ends early, and else 2."""
     critic_hidden: Widths = Field(default=(128, 128), min_length=1)
     """Widths of a critic's hidden layers."""
     atoms: Positive = Field(default=48, ge=2)
@@ -50,9 +50,9 @@ class SACConfig(ActorCriticConfig):
     pessimism: Fraction = 0.7
     """The weight of the lowest critic in the target. The critics share the rest equally."""
     actor_pessimism: Fraction = 0.5
-    """The same, in the value that the actor climbs."""
+    """The weight of the lowest critic in the value that the actor climbs."""
     actor_lr: Ramp = Ramp(start=1e-3, end=3e-4, steps=1_000_000)
-    """AdamW's rate for the actor, or for each sub-policy."""
+    """The learning rate of the actor, or of each sub-policy."""
     actor_period: Positive = 2
     """Critic updates for each actor update."""
     tau: Fraction = 0.02
@@ -60,23 +60,23 @@ class SACConfig(ActorCriticConfig):
     averaging: Positive = 1000
     """The most actor updates that its running average spans. That average is what is evaluated and saved."""
     deviation_hidden: Widths = (32,)
-    """Widths of the hidden layers of the network that gives the policy's deviations."""
+    """Widths of the hidden layers of the network that gives the policy's standard deviations."""
     entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
-    """The entropy that the temperature aims at, for each continuous action. Less of it refines a gait.
+    """The target entropy for each continuous action. Less of it refines a gait.
 
     Where episodes end early, `auto` falls sooner: from step 50,000 to 200,000."""
     choice_entropy: Fraction = 0.3
-    """The same for discrete choices, as a part of the most that they could have."""
+    """The target entropy of discrete choices, as a part of the most that they could have."""
     temperature: Size = Field(default=0.01, gt=0)
-    """The entropy's first weight, in scaled rewards."""
+    """The entropy's initial weight, in scaled rewards."""
     temperature_lr: Size = 3e-3
-    """Adam's rate for its logarithm."""
+    """The learning rate of the temperature's logarithm."""
     logit_penalty: Size = 0.01
     """Weight of the squared logits, beside the entropy's."""
     centre_rewards: bool = True
     """While no episode has ended early, a constant in the rewards says nothing: take the warm-up's mean off them."""
     imitation_steps: Count = 5000
-    """A trained start is imitated, with a weight that halves in so many steps. 0 is not at all."""
+    """An initial policy or a teacher is imitated with a weight that halves in so many steps. 0 turns that off."""
 
     @property
     def critic_outputs(self) -> int:

@@ -22,9 +22,9 @@ class TD3Config(ActorCriticConfig):
     target_period: Positive = 2
     """Critic updates for each target update."""
     target_noise: Size = 0.2
-    """Deviation of the smoothing noise on the target action."""
+    """The standard deviation of the smoothing noise on the target action."""
     target_noise_clip: Size = 0.5
-    """Its bound."""
+    """The bound of that smoothing noise."""
     penalty: Ramp = Ramp(start=0.1, end=0.005, steps=30_000)
     """Weight of the actor's squared outputs before tanh, and of its squared logits."""
     normalise_gradient: bool = True
