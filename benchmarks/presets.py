@@ -9,7 +9,7 @@ from pathlib import Path
 
 import harness
 
-STEPS = 50_000
+STEPS = 35_000
 
 
 def steps_per_second(checkout: Path, preset: str, steps: int = STEPS) -> float:
@@ -25,7 +25,7 @@ if __name__ == "__main__":
     harness.pin(2)
     checkouts = {"earlier": Path(sys.argv[1]), "now": Path(__file__).parents[1]}
     for checkout in checkouts.values():
-        steps_per_second(checkout, "pderl", 25_000)  # which compiles
+        steps_per_second(checkout, "pderl", 15_000)  # which compiles
     figures = {}
     for preset in "erl", "cem-rl", "pderl":
         rivals = {name: partial(steps_per_second, checkout, preset) for name, checkout in checkouts.items()}
