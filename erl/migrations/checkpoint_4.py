@@ -141,8 +141,7 @@ def _extend_sac(learning: State) -> None:
     learner["steps"] = learning["steps"]
     learner["horizon"] = {
         "read_until": 0,
-        "total": 0.0,
-        "count": 0,
+        "rewards": np.zeros(0),
         "lowest": math.inf,
         "record": -math.inf,
         "record_at": 0,

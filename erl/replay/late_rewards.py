@@ -36,6 +36,11 @@ class LateRewards(Stateful):
         self._length = 0
         self._has_spread = False
 
+    @property
+    def are_spread(self) -> bool:
+        """Whether the replay memory holds spread rewards."""
+        return self.is_spreading and self._has_spread
+
     def follow(self, played: Sequence[Played], ids: Sequence[tuple[int, int]]) -> None:
         """Take what has just been stored under those ids."""
         for each, (start, stop) in zip(played, ids, strict=True):

@@ -14,6 +14,7 @@ from erl import seeds
 from erl.collect.config import ExplorationConfig
 from erl.config.schema import Config
 from erl.play import Job, Place, Player, results_of
+from erl.replay.late_rewards import LateRewards
 from erl.state import Saved
 from erl.training.champion import Side, champions
 from erl.training.league import League
@@ -35,9 +36,9 @@ def noisy_job(players: tuple[Player | None, ...], seed: int, config: Exploration
     return Job(players, seed, (low + (high - low) * seed / 2**31) * config.scale.at(steps))
 
 
-def bold_job(players: tuple[Player, ...], seed: int, config: ExplorationConfig, steps: int) -> Job:
-    """With a far wider range of noise. That finds rare rewards, and would slow a learner that has plenty."""
-    sigma = fmean(config.sigma) * _BOLD_REACH ** (2 * seed / 2**31 - 1)
+def bold_job(players: tuple[Player, ...], seed: int, config: ExplorationConfig, steps: int, reach: float) -> Job:
+    """With correlated noise over a wide range. That finds rare rewards, and would slow a learner that has plenty."""
+    sigma = fmean(config.sigma) * reach ** (2 * seed / 2**31 - 1)
     return Job(_without_deviations(players), seed, sigma * config.scale.at(steps), correlation=_BOLD_CORRELATION)
 
 
@@ -177,11 +178,17 @@ class Exploration(Explorer):
     """The usual one of the first episodes."""
 
     def __init__(
-        self, config: Config, sides: Sequence[Side], league: League, learning: Learning | None, can_pause: bool
+        self,
+        config: Config,
+        sides: Sequence[Side],
+        league: League,
+        learning: Learning | None,
+        late_rewards: LateRewards,
+        can_pause: bool,
     ) -> None:
         """`can_pause` says that an episode can wait between two rounds, for a learner that wants stretches."""
         super().__init__(config, sides, league)
-        self._learning = learning
+        self._learning, self._late_rewards = learning, late_rewards
         self._stretch = learning.learner.stretch if learning and can_pause else 0
         self.has_had_a_round = learning is None
 
@@ -225,9 +232,13 @@ class Exploration(Explorer):
         if may_wander and self._has_found_nothing() and self._next_seed() / 2**31 < noise.wander:
             return Request(wandering_job(players, self._next_seed()), "explore", _WALK)
         if may_wander and self._rewards_are_flat and sampling is None:
-            return Request(bold_job(players, self._next_seed(), noise, learning.steps), "explore")
+            return Request(bold_job(players, self._next_seed(), noise, learning.steps, self._reach()), "explore")
         job = noisy_job(players, self._next_seed(), noise, learning.steps)
         return Request(replace(job, sampling=sampling), "explore")
+
+    def _reach(self) -> float:
+        """Spread rewards rank whole episodes. With unequal noise the calmest would win, and teach it to stand still."""
+        return 1 if self._late_rewards.are_spread else _BOLD_REACH
 
     def _has_found_nothing(self) -> bool:
         """Whether half of its recent episodes or more have the very return that random play had."""

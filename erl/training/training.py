@@ -82,7 +82,8 @@ class Training(Stateful):
             self.learning = Learning(build_learner(config.learner, network, config.seed), self.replay, config)
         can_pause = facts.can_pause and self.blueprint.window == 1  # a memory would be lost at each pause
         can_pause &= not (self.league.is_game or network.spec.turn_based)  # and so would a game's opponent
-        self.exploration = Exploration(config, self.sides, self.league, self.learning, can_pause)
+        late_rewards = self.store.late_rewards
+        self.exploration = Exploration(config, self.sides, self.league, self.learning, late_rewards, can_pause)
         self.populations = [self._population(side) for side in self.sides if config.evolution.pop_size]
         self.evaluations = [self._evaluation(side) for side in self.sides]
         self._aim()

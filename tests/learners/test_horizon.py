@@ -18,12 +18,13 @@ from erl.replay import Replay, ReplayConfig
 from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, small, train
 
 
-def gammas(mean_rewards, others=0.0):
+def gammas(mean_rewards, others=0.0, deviation=0.1):
     """After each of the learner's episodes of 1,000 steps. Someone else plays one in between."""
+    wobble = deviation * (-1.0) ** np.arange(1000)[:, None]
     spec, rule, found = blueprint_of().spec, Horizon(), []
     replay, episode = Replay(spec, ReplayConfig()), random_episode(spec, 1000, np.random.default_rng(0), False)
     for count, mean in enumerate(mean_rewards, 1):
-        rewards = (np.full((1000, 1), own) for own in (mean, others * count))
+        rewards = (own + wobble for own in (mean, others * count))
         replay.add([replace(episode, reward=own) for own in rewards], [True, False])
         rule.follow(replay, 1000 * count)
         found.append(rule.gamma(0.99, 0.999, 1000 * count))
@@ -40,6 +41,12 @@ def test_after_a_stall_the_horizon_grows_geometrically_whatever_others_earn(offs
     growing = horizons[(horizons > 100.001) & (horizons < 999.9)]
     assert horizons[:40] == pytest.approx(100) and horizons[-10:] == pytest.approx(1000)
     assert growing[1:] / growing[:-1] == pytest.approx(growing[0] / 100)
+
+
+def test_a_gain_that_is_lost_in_the_rewards_own_spread_is_a_stall():
+    creeping = 0.0001 * np.arange(80)
+    assert gammas(creeping, deviation=0.5)[-1] == pytest.approx(0.999)
+    assert set(gammas(creeping, deviation=1e-4)) == {0.99}
 
 
 class Steady(gymnasium.Env):

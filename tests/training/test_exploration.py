@@ -25,9 +25,17 @@ class Sparse(Match):
         return seen, reward * (terminated or truncated), terminated, truncated, info
 
 
-@pytest.mark.parametrize(("env", "wander", "most"), [(Sparse, 0.5, 0.8), (Sparse, 0, 0.3), (Match, 0.5, 0.3)])
-def test_the_noise_has_a_wider_range_only_while_rewards_are_flat(env, wander, most):
-    settings = {"exploration.wander": wander, "learner.updates_per_step": 0}
+@pytest.mark.parametrize(
+    ("env", "settings", "most"),
+    [
+        (Sparse, {}, 0.8),
+        (Sparse, {"exploration.wander": 0}, 0.3),
+        (Sparse, {"replay.spread_late_rewards": "always"}, 0.2),
+        (Match, {}, 0.3),
+    ],
+)
+def test_the_noise_has_a_wider_range_only_while_rewards_are_flat_and_not_spread(env, settings, most):
+    settings = settings | {"learner.updates_per_step": 0}
     with erl.Trainer(**small(env, steps=3000, pop_size=0, set=settings)) as trainer:
         for _ in range(5):
             trainer.round()

@@ -14,7 +14,7 @@ from erl.state import Saved, Stateful
 _WINDOW = 4000
 """The learner's progress is its mean reward over each so many of its own steps."""
 _MARGIN = 0.1
-"""A record passes the one before by this part of the gain so far."""
+"""A record passes the one before by this part of the gain so far, and of the rewards' standard deviation."""
 _LEAST_STALL = 16_000
 _GROWTH_STEPS = 50_000
 
@@ -23,8 +23,8 @@ class Horizon(Stateful):
     """The learner has stalled when it has set no record in the later half of its steps."""
 
     _read_until: Saved[int]
-    _total: Saved[float]
-    _count: Saved[int]
+    _rewards: Saved[np.ndarray]
+    """Of its steps since the latest window."""
     _lowest: Saved[float]
     _record: Saved[float]
     _record_at: Saved[int]
@@ -32,7 +32,7 @@ class Horizon(Stateful):
 
     def __init__(self) -> None:
         self._read_until = 0
-        self._total, self._count = 0.0, 0
+        self._rewards = np.zeros(0)
         self._lowest, self._record = math.inf, -math.inf
         self._record_at = 0
         self._stalled_at = math.inf
@@ -52,15 +52,16 @@ class Horizon(Stateful):
         self._read_until = memory.next_id
         acting = rows["remaining"] > 0
         is_counted = rows["own"] & acting.any(axis=1)
-        self._total += float((rows["reward"] * acting)[is_counted].sum(dtype=np.float64))
-        self._count += int(is_counted.sum())
-        if self._count >= _WINDOW:
-            self._note(self._total / self._count, steps)
-            self._total, self._count = 0.0, 0
+        self._rewards = np.append(self._rewards, (rows["reward"] * acting)[is_counted].sum(axis=1))
+        if len(self._rewards) >= _WINDOW:
+            self._note(self._rewards, steps)
+            self._rewards = np.zeros(0)
 
-    def _note(self, mean_reward: float, steps: int) -> None:
-        self._lowest = min(self._lowest, mean_reward)
-        if mean_reward > self._record + _MARGIN * max(0.0, self._record - self._lowest):
-            self._record, self._record_at = mean_reward, steps
+    def _note(self, rewards: np.ndarray, steps: int) -> None:
+        mean = float(rewards.mean())
+        self._lowest = min(self._lowest, mean)
+        margin = _MARGIN * max(float(rewards.std()), self._record - self._lowest)
+        if mean > self._record + margin:
+            self._record, self._record_at = mean, steps
         if steps - self._record_at >= max(_LEAST_STALL, steps / 2):
             self._stalled_at = steps
