@@ -82,10 +82,12 @@ class RunConfig:
         """Give each `auto` its value. A warm-up that the budget has cut short settles nothing for a longer run."""
         facts, lengths, asked = training.facts, training.store.lengths, self._resolved
         config = asked.for_task(facts.spec, facts.slots, lengths)
-        if on_auto := asked.learner.on_auto() if asked.learner.enabled else {}:
-            config = config.with_values({"inherited": (*config.inherited, *(f"learner.{name}" for name in on_auto))})
+        on_auto = asked.learner.on_auto() if asked.learner.enabled else {}
         if asked.is_timed and "updates_per_step" in on_auto:
-            config = config.with_values({"learner.updates_per_step": self._pace.updates_per_step(config, training)})
+            paced = asked.with_values({"learner.updates_per_step": self._pace.updates_per_step(config, training)})
+            config = paced.for_task(facts.spec, facts.slots, lengths)
+        if on_auto:
+            config = config.with_values({"inherited": (*config.inherited, *(f"learner.{name}" for name in on_auto))})
         if asked.is_timed and training.loop.schedule.longest_episode:
             config = self._pace.with_spare_workers(config, training)
         if training.steps < asked.budget:

@@ -75,3 +75,11 @@ def test_a_timed_run_goes_on_without_its_summary():
     (run.path / "summary.json").unlink()
     again = erl.train(resume="run", minutes=60, workers=0, callback=stop_at(run.summary["steps"] + 1)).summary
     assert again["steps"] > run.summary["steps"] and again["limited_by"] == "minutes"
+
+
+@pytest.mark.parametrize(("updates", "falls_from", "falls_for"), [(0.125, 200_000, 600_000), (2, 50_000, 150_000)])
+def test_where_episodes_end_early_the_entropy_waits_for_as_many_updates(updates, falls_from, falls_for, monkeypatch):
+    monkeypatch.setattr("erl.runs.pace.Pace.updates_per_step", lambda *_: updates)
+    erl.train("InvertedPendulum-v5", minutes=60, workers=0, set=small_for(), callback=stop_at(600), out="timed")
+    learner = build_config("timed/config.yaml").learner
+    assert (learner.updates_per_step, learner.entropy.after, learner.entropy.steps) == (updates, falls_from, falls_for)

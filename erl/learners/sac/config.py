@@ -12,8 +12,6 @@ from erl.replay.lengths import Lengths
 from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 
 _LONGEST_HORIZON = 1000
-_ENTROPY_WHERE_ENDING_EARLY = SignedRamp(start=-0.5, end=-1.2, steps=150_000, after=50_000)
-"""Random actions end those episodes, so they cost more there."""
 
 
 class SACConfig(ActorCriticConfig):
@@ -64,7 +62,7 @@ class SACConfig(ActorCriticConfig):
     entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
     """The target entropy for each continuous action. Less of it refines a gait.
 
-    Where episodes end early, `auto` falls sooner: from step 50,000 to 200,000."""
+    Where episodes end early, `auto` falls sooner: from step 50,000 to 200,000, or later with fewer updates."""
     choice_entropy: Fraction = 0.3
     """The target entropy of discrete choices, as a part of the most that they could have."""
     temperature: Size = Field(default=0.01, gt=0)
@@ -99,9 +97,15 @@ class SACConfig(ActorCriticConfig):
         return {
             "critics": 1 if lengths.are_fixed else 2,
             "n_step": (1, 1, 3, 8) if all_end_early else (1, 3),
-            "entropy": self.entropy if lengths.are_fixed else _ENTROPY_WHERE_ENDING_EARLY,
+            "entropy": self.entropy if lengths.are_fixed else self._entropy_where_ending_early(),
             "long_gamma": long_gamma if may_grow else 0.0,
         }
+
+    def _entropy_where_ending_early(self) -> SignedRamp:
+        """Random actions end those episodes, so it falls sooner. But a gait must settle first, which takes updates."""
+        usual = type(self).model_fields["updates_per_step"].default
+        slowness = max(1, usual / (self.updates_per_step or usual))
+        return SignedRamp(start=-0.5, end=-1.2, steps=round(150_000 * slowness), after=round(50_000 * slowness))
 
     def n_steps(self) -> np.ndarray:
         """[B]: the most steps of reward that each row of a batch sums."""
