@@ -142,7 +142,6 @@ def _extend_sac(learning: State) -> None:
     learner["horizon"] = {
         "read_until": 0,
         "rewards": np.zeros(0),
-        "lowest": math.inf,
         "record": -math.inf,
         "record_at": 0,
         "stalled_at": math.inf,

@@ -31,8 +31,9 @@ def gammas(mean_rewards, others=0.0, deviation=0.1):
     return np.array(found)
 
 
-def test_a_learner_that_keeps_improving_keeps_its_discount():
-    assert set(gammas(np.sqrt(np.arange(150)))) == {0.99}
+@pytest.mark.parametrize("means", [np.sqrt(np.arange(150)), 10 - 10 / np.arange(1, 150)])
+def test_a_learner_that_keeps_improving_keeps_its_discount(means):
+    assert set(gammas(means)) == {0.99}
 
 
 @pytest.mark.parametrize("offset", [0, -1000])

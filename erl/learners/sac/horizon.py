@@ -14,7 +14,7 @@ from erl.state import Saved, Stateful
 _WINDOW = 4000
 """The learner's progress is its mean reward over each so many of its own steps."""
 _MARGIN = 0.1
-"""A record passes the one before by this part of the gain so far, and of the rewards' standard deviation."""
+"""A record passes the one before by this part of the rewards' standard deviation."""
 _LEAST_STALL = 16_000
 _GROWTH_STEPS = 50_000
 
@@ -25,7 +25,6 @@ class Horizon(Stateful):
     _read_until: Saved[int]
     _rewards: Saved[np.ndarray]
     """Of its steps since the latest window."""
-    _lowest: Saved[float]
     _record: Saved[float]
     _record_at: Saved[int]
     _stalled_at: Saved[float]
@@ -33,7 +32,7 @@ class Horizon(Stateful):
     def __init__(self) -> None:
         self._read_until = 0
         self._rewards = np.zeros(0)
-        self._lowest, self._record = math.inf, -math.inf
+        self._record = -math.inf
         self._record_at = 0
         self._stalled_at = math.inf
 
@@ -59,9 +58,7 @@ class Horizon(Stateful):
 
     def _note(self, rewards: np.ndarray, steps: int) -> None:
         mean = float(rewards.mean())
-        self._lowest = min(self._lowest, mean)
-        margin = _MARGIN * max(float(rewards.std()), self._record - self._lowest)
-        if mean > self._record + margin:
+        if mean > self._record + _MARGIN * rewards.std():
             self._record, self._record_at = mean, steps
         if steps - self._record_at >= max(_LEAST_STALL, steps / 2):
             self._stalled_at = steps
