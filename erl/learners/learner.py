@@ -40,6 +40,8 @@ class Teacher:
         self.network = TeamNetwork(student.blueprint, seed=0, device=student.genome.device)
         for side, player in enumerate(players):
             self.network.load(side, player)
+        is_continuous = [k < agent.continuous for agent in student.spec.agents for k in range(agent.action)]
+        self._is_continuous = torch.tensor(is_continuous, device=student.genome.device)
 
     @staticmethod
     def weight(steps: int, half_life: int) -> float:
@@ -47,13 +49,19 @@ class Teacher:
         return 0.5 ** (max(0, steps) / half_life) if steps < _HALF_LIVES * half_life else 0.0
 
     def loss(self, features: Tensor, replay: Replay, rows: Tensor, context: RowRuns | None = None) -> Tensor:
-        """The squared distance of the student's raw outputs from the teacher's. `features` are the student's."""
+        """The squared distance of the student's actions and logits from the teacher's. `features` are the student's.
+
+        Before tanh, an evolved actor's outputs can be huge. A student who copied them would have no entropy left.
+        """
         with torch.no_grad():
-            taught = TeamActors(self.network)(features_at(self.network, replay, rows, context))
-        gaps = (TeamActors(self._student)(features) - taught).square()
+            taught = self._squashed(TeamActors(self.network)(features_at(self.network, replay, rows, context)))
+        gaps = (self._squashed(TeamActors(self._student)(features)) - taught).square()
         acting = replay.columns["remaining"][rows] > 0
         of_agents = [gaps[:, columns].sum(dim=1) for columns in self._student.spec.action_columns]
         return (torch.stack(of_agents, dim=1) * acting).sum(dim=1).mean()
+
+    def _squashed(self, raw: Tensor) -> Tensor:
+        return torch.where(self._is_continuous, raw.tanh(), raw)
 
     def genome(self) -> np.ndarray:
         """Its actors for the student's present observation scales."""

@@ -6,8 +6,22 @@ import numpy as np
 import pytest
 
 import erl
+from erl.learners import SAC
+from erl.learners.experience import Experience
+from erl.nets.team import TeamActors
+from erl.replay import Replay, ReplayConfig
 from erl.training.shares import Records
-from tests.support import assert_same_run, small, stop_at, stored_rows, table, train
+from tests.support import (
+    assert_same_run,
+    blueprint_of,
+    learner_of,
+    random_episode,
+    small,
+    stop_at,
+    stored_rows,
+    table,
+    train,
+)
 from tests.toys.simple import Match, Silent
 
 # A critic that never learns gives the actor nothing to follow, while the members improve.
@@ -57,6 +71,24 @@ def test_a_stalled_learner_recovers_from_a_champion_that_is_far_ahead(engine):
         return np.mean(returns[~np.isnan(returns)][-10:])
 
     assert learners_return(patience=200) > -2 > -2.8 > learners_return(patience=0)  # doing nothing gets -3.3
+
+
+@pytest.mark.parametrize("engine", ["numba", "torch"])
+def test_a_teacher_with_huge_outputs_gives_its_actions_and_leaves_the_entropy_alone(engine):
+    settings = {"engine": engine, "critic_hidden": (16,), "batch_size": 32}
+    learner, rng = learner_of(blueprint_of(), method=SAC, **settings), np.random.default_rng(0)
+    replay = Replay(learner.blueprint.spec, ReplayConfig())
+    replay.add([random_episode(learner.blueprint.spec, 300, rng, False)], [True])
+    experience = Experience(replay, learner.network, 0.99, 0)
+    player = learner.network.player(0)
+    learner.imitate([player._replace(genome=rng.normal(0, 3, player.genome.shape).astype(np.float32))], steps=0)
+    states = experience.sample(100).states
+    taught = TeamActors(learner.teacher.network)(states).detach()
+    for _ in range(24):
+        learner.update(experience, 50)
+    learned = TeamActors(learner.network)(states).detach()
+    assert taught.abs().median() > 10 and (learned.sign() == taught.sign()).float().mean() > 0.9
+    assert learned.abs().median() < 5 and learner.measure(experience)["temperature"] < 0.1
 
 
 def test_a_learner_that_still_sets_records_imitates_nobody():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from erl.kernels.activations import f32
+from erl.kernels.activations import f32, tanh
 from erl.kernels.batch_norm import input_gradient, normed_backward, normed_forward, normed_hidden
 from erl.kernels.categorical import (
     critic_weights,
@@ -212,7 +212,11 @@ def actor_gradients(shared: Shared, shard: int, scratch: Scratch, layout: TeamLa
         gaussian_backward(drawn[:n], spread, own_action(own.noise, layout, agent), bonus, grad, grad_spread)
         for j in range(len(raw) if rule.imitation > 0 else 0):
             for b in range(size):
-                grad[j, b] += f32(2 * rule.imitation) / whole * (raw[j, b] - taught[j, b]) * acting[b]
+                pull = raw[j, b] - taught[j, b]
+                if j < n:
+                    value = tanh(raw[j, b])
+                    pull = (value - tanh(taught[j, b])) * (f32(1) - value * value)
+                grad[j, b] += f32(2 * rule.imitation) / whole * pull * acting[b]
 
         add_backward(policy.actor.params, layers, features, own.actor_tape, grad, out.actor[shard], own.spare)
         layers, grads = policy.deviation_layers[agent], out.deviation[shard]
