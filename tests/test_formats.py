@@ -75,6 +75,7 @@ def test_an_old_run_continues_with_the_sac_that_it_had(name):
         learner, config = trainer.learner, trainer.config.learner
         assert (config.shards, config.recent_steps, config.rate_gain, config.long_gamma) == (1, 0, 0, 0)
         assert (config.pessimism, config.actor_pessimism, config.entropy.after) == (1, 0, 300_000)
+        assert learner.gamma == config.gamma and not config.horizon_steps
         assert learner.explorers()[0].deviations is None and not learner.nets.soap.squares.numel()
         trainer.close()
 

@@ -259,6 +259,8 @@ class Config(Settings):
         own = self.learner.for_episodes(lengths, gamma)
         if len(self.curriculum) > 1:  # a later lesson's episodes may end early
             own["critics"] = 2
+        if self.starts_trained:  # a short horizon would undo what it has learned
+            own["horizon_steps"] = 0
         critics = own["critics"] if "critics" in self.learner.on_auto() else 2
         updates = self.learner.updates_per_step * 2 / critics  # the time that a second critic would have taken
         updates *= affordable_updates(self.with_choices(**own).learner, self.blueprint(spec))

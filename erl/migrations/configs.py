@@ -57,6 +57,7 @@ _FORMAT_3_SAC: Values = {
     "learner.recent_steps": 0,
     "learner.soap_inputs": 0,
     "learner.long_gamma": 0,
+    "learner.horizon_steps": 0,
     "learner.rate_gain": 0,
     "learner.pessimism": 1,
     "learner.actor_pessimism": 0,

@@ -1,4 +1,4 @@
-"""Where nothing terminates: the reward rate, and the discount that grows after a stall."""
+"""The reward rate, and the discount that grows: after a stall, or with the steps where episodes end early."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from erl.learners import SAC
 from erl.learners.experience import Experience
 from erl.learners.learner import RewardScale
 from erl.learners.sac import horizon
-from erl.learners.sac.horizon import Horizon
+from erl.learners.sac.horizon import Horizon, grown_gamma
 from erl.replay import Replay, ReplayConfig
 from tests.support import assert_same_run, blueprint_of, learner_of, random_episode, small, train
 
@@ -88,6 +88,31 @@ def test_only_long_episodes_that_never_terminate_get_a_longer_horizon(env, setti
         assert run.config.learner.long_gamma == long_gamma
 
 
+def test_a_scheduled_horizon_doubles_in_eight_times_the_steps_within_its_bounds():
+    horizons = [1 / (1 - grown_gamma(0.99, progress)) for progress in (0, 1 / 8, 1, 8, 1e9)]
+    assert horizons == pytest.approx([40, 50, 100, 200, 1000])
+    assert (grown_gamma(0.0, 0), grown_gamma(1.0, 0)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "horizon_steps"),
+    [
+        ({"length": 1000, "falls_after": 1000}, {}, 80_000),
+        ({"length": 1000}, {}, 0),
+        ({"length": 200, "falls_after": 1000}, {}, 0),
+        ({"length": 1000, "falls_after": 1000}, {"learner": {"gamma": 0.99}}, 0),
+        ({"length": 1000, "falls_after": 1000}, {"init_from": torch.nn.Tanh()}, 0),
+    ],
+)
+def test_a_fresh_learners_horizon_starts_short_where_long_episodes_end_early(env, options, horizon_steps):
+    settings = {"exploration.warmup_steps": 1500}
+    with erl.Trainer(**small(lambda: Steady(**env), steps=9000, set=settings, **options)) as run:
+        while run.steps < 1500:
+            run.round()
+        assert run.config.learner.horizon_steps == horizon_steps
+        assert run.learner.gamma == pytest.approx(0.975 if horizon_steps else run.config.learner.gamma)
+
+
 @pytest.fixture
 def _impatient(monkeypatch):
     for name, value in ("_WINDOW", 200), ("_LEAST_STALL", 200), ("_GROWTH_STEPS", 2000), ("_MARGIN", 100):
@@ -112,6 +137,28 @@ def test_a_run_resumes_exactly_while_its_horizon_grows(options):
     if not options:  # many slots start their episodes again
         assert_same_run("whole", "parts")
     assert erl.load_run("parts").metrics["gamma"][-2] == pytest.approx(whole.metrics["gamma"][-2], abs=1e-3)
+
+
+def test_values_follow_a_scheduled_horizon_beyond_their_first_support():
+    blueprint = blueprint_of()
+    settings = {"critics": 1, "critic_hidden": (16,), "batch_size": 32, "tau": 0.2, "temperature": 1e-6}
+    learner = learner_of(blueprint, method=SAC, gamma=0.9, horizon_steps=1000, temperature_lr=0, **settings)
+    replay, rng = Replay(blueprint.spec, ReplayConfig()), np.random.default_rng(0)
+    experience = Experience(replay, learner.network, 0.9, 0)
+    for experience.steps, horizon_then in (125, 5), (8000, 20):
+        replay.add([replace(random_episode(blueprint.spec, 200, rng, False), reward=np.ones((200, 1)))], [True])
+        for _ in range(40):
+            learner.update(experience, 50)
+        assert learner.measure(experience)["q_value"] == pytest.approx(horizon_then, rel=0.1)
+
+
+def test_a_run_resumes_exactly_on_a_scheduled_horizon():
+    options = {"set": QUICK | {"learner.horizon_steps": 1500}}
+    whole = train(lambda: Steady(falls_after=300), steps=3000, out="whole", **options)
+    assert np.nanmin(whole.metrics["gamma"]) < whole.config.learner.gamma < np.nanmax(whole.metrics["gamma"])
+    for steps in 1700, 3000:
+        train(lambda: Steady(falls_after=300), steps=steps, out="parts", resume=True, trust=True, **options)
+    assert_same_run("whole", "parts")
 
 
 @pytest.mark.usefixtures("_impatient")

@@ -7,16 +7,17 @@ import numpy as np
 from pydantic import Field
 
 from erl.learners.config import AUTOMATIC, ActorCriticConfig, ActorCriticSchedules
+from erl.learners.sac.horizon import LONGEST_HORIZON
 from erl.nets.blueprint import Blueprint
 from erl.replay.lengths import Lengths
 from erl.settings import Count, Fraction, Function, Positive, Ramp, SignedRamp, Size, Widths
 
-_LONGEST_HORIZON = 1000
+_HORIZON_STEPS = 80_000
 
 
 class SACConfig(ActorCriticConfig):
     gpu_work: ClassVar[int] = 15_000_000
-    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step", "long_gamma", "entropy")
+    automatic: ClassVar[tuple[str, ...]] = (*AUTOMATIC, "n_step", "long_gamma", "horizon_steps", "entropy")
 
     method: Function = "sac"
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -33,6 +34,10 @@ class SACConfig(ActorCriticConfig):
     """Where nothing terminates, the discount grows to this once the learner has stalled. 0 keeps `gamma`.
 
     `auto` is 1 - 1000 / T² for episodes of T steps, up to 0.999; or 0 where `gamma` is given."""
+    horizon_steps: Count = 0
+    """The horizon grows with the cube root of the steps, and is `gamma`'s after so many. 0 keeps `gamma`.
+
+    `auto` is 80,000 where long episodes end early; or 0 where `gamma` is given, or the start is trained."""
     rate_gain: Fraction = 0.1
     """Where nothing terminates, this part of the mean value is taken off each reward, to keep values near zero."""
     n_step: Widths = Field(default=(1, 3), min_length=1)
@@ -92,13 +97,14 @@ class SACConfig(ActorCriticConfig):
     def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
         """If episodes can end early, use two critics. If they all do, longer n-step returns see that coming."""
         all_end_early = not (lengths.are_fixed or lengths.have_been_truncated)
-        long_gamma = round(1 - 1 / min(lengths.limit**2 / _LONGEST_HORIZON, _LONGEST_HORIZON), 4)
-        may_grow = "gamma" in self.on_auto() and not lengths.have_terminated and long_gamma > gamma
+        long_gamma = round(1 - 1 / min(lengths.limit**2 / LONGEST_HORIZON, LONGEST_HORIZON), 4)
+        may_grow = "gamma" in self.on_auto() and long_gamma > gamma
         return {
             "critics": 1 if lengths.are_fixed else 2,
             "n_step": (1, 1, 3, 8) if all_end_early else (1, 3),
             "entropy": self.entropy if lengths.are_fixed else self._entropy_where_ending_early(),
-            "long_gamma": long_gamma if may_grow else 0.0,
+            "long_gamma": long_gamma if may_grow and not lengths.have_terminated else 0.0,
+            "horizon_steps": _HORIZON_STEPS if may_grow and lengths.ends_early else 0,
         }
 
     def _entropy_where_ending_early(self) -> SignedRamp:

@@ -15,7 +15,7 @@ from erl.learners.engines import Stages
 from erl.learners.experience import Experience, features_at
 from erl.learners.learner import Metrics
 from erl.learners.sac.config import SACConfig, SACSchedules
-from erl.learners.sac.horizon import Horizon
+from erl.learners.sac.horizon import Horizon, grown_gamma
 from erl.learners.sac.kernel.engine import CompiledSAC
 from erl.learners.sac.kernel.state import LEAST_DECAY, RATE_STEP
 from erl.learners.sac.networks import SACNetworks
@@ -108,9 +108,9 @@ class SAC(ActorCritic[SACSchedules]):
     def update(self, replay: Experience, count: int) -> Metrics:
         if self.returns.centre != self.rewards.centre:
             self.returns = ReturnScale(self.config.gamma, self.rewards.centre)
-        self.returns.gamma = self.config.gamma
-        self.reward_scale = self.returns.follow(replay.memory)
         self.steps = replay.steps
+        self.returns.gamma = self._scheduled_gamma
+        self.reward_scale = self.returns.follow(replay.memory)
         self.horizon.follow(replay.memory, replay.steps)
         loss = self.train(replay.memory, count, replay.steps)
         self.nets.soap.refresh_if_due(count)
@@ -119,7 +119,13 @@ class SAC(ActorCritic[SACSchedules]):
     @property
     def gamma(self) -> float:
         long_gamma = self.config.long_gamma if self.rewards.is_continuing else 0.0
-        return self.horizon.gamma(self.config.gamma, long_gamma, self.steps)
+        return self.horizon.gamma(self._scheduled_gamma, long_gamma, self.steps)
+
+    @property
+    def _scheduled_gamma(self) -> float:
+        """Rewards are scaled for this one. Beyond it, the reward rate keeps the values small."""
+        gamma, span = self.config.gamma, self.config.horizon_steps
+        return grown_gamma(gamma, self.steps / span) if span else gamma
 
     def explorers(self) -> tuple[Player, ...]:
         players, hidden = self.network.players(), self.config.deviation_hidden

@@ -3,6 +3,7 @@
 import numpy as np
 
 from erl.learners.ppo.kernel import backward_sums
+from erl.learners.sac.horizon import LONGEST_HORIZON
 from erl.numerics import VALUE_BOUND
 from erl.replay.magnitudes import BINS, Magnitudes, bin_of
 from erl.replay.memory import Replay
@@ -10,8 +11,6 @@ from erl.state import Saved, Stateful
 
 LARGEST_RETURN = 0.8 * VALUE_BOUND
 """What the largest discounted return so far is scaled to, which leaves room for a better one."""
-_LONGEST_HORIZON = 1000
-"""Steps that an episode is taken to go on for after its time limit, where the discount is next to 1."""
 
 
 class ReturnScale(Stateful):
@@ -54,7 +53,7 @@ class ReturnScale(Stateful):
             return
         lasts = np.flatnonzero(remaining == 1)
         firsts = np.append(0, lasts[:-1] + 1)
-        horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
+        horizon = 1 / max(1 - self.gamma, 1 / LONGEST_HORIZON)
         after_the_end = ~terminal[lasts] * horizon * np.add.reduceat(reward, firsts) / remaining[firsts]
         to_come = reward.copy()
         to_come[lasts] += self.gamma * after_the_end
