@@ -1,4 +1,4 @@
-"""The reward rate, and the discount that grows: after a stall, or with the steps where episodes end early."""
+"""The reward rate, and the discount that grows: after a stall, or in the first steps where episodes end early."""
 
 from dataclasses import replace
 
@@ -88,9 +88,9 @@ def test_only_long_episodes_that_never_terminate_get_a_longer_horizon(env, setti
         assert run.config.learner.long_gamma == long_gamma
 
 
-def test_a_scheduled_horizon_doubles_in_eight_times_the_steps_within_its_bounds():
+def test_a_scheduled_horizon_doubles_in_eight_times_the_steps_until_it_is_gammas():
     horizons = [1 / (1 - grown_gamma(0.99, progress)) for progress in (0, 1 / 8, 1, 8, 1e9)]
-    assert horizons == pytest.approx([40, 50, 100, 200, 1000])
+    assert horizons == pytest.approx([40, 50, 100, 100, 100])
     assert (grown_gamma(0.0, 0), grown_gamma(1.0, 0)) == (0, 1)
 
 
@@ -142,10 +142,10 @@ def test_a_run_resumes_exactly_while_its_horizon_grows(options):
 def test_values_follow_a_scheduled_horizon_beyond_their_first_support():
     blueprint = blueprint_of()
     settings = {"critics": 1, "critic_hidden": (16,), "batch_size": 32, "tau": 0.2, "temperature": 1e-6}
-    learner = learner_of(blueprint, method=SAC, gamma=0.9, horizon_steps=1000, temperature_lr=0, **settings)
+    learner = learner_of(blueprint, method=SAC, gamma=0.95, horizon_steps=8000, temperature_lr=0, **settings)
     replay, rng = Replay(blueprint.spec, ReplayConfig()), np.random.default_rng(0)
-    experience = Experience(replay, learner.network, 0.9, 0)
-    for experience.steps, horizon_then in (125, 5), (8000, 20):
+    experience = Experience(replay, learner.network, 0.95, 0)
+    for experience.steps, horizon_then in (125, 8), (8000, 20):
         replay.add([replace(random_episode(blueprint.spec, 200, rng, False), reward=np.ones((200, 1)))], [True])
         for _ in range(40):
             learner.update(experience, 50)
@@ -155,7 +155,11 @@ def test_values_follow_a_scheduled_horizon_beyond_their_first_support():
 def test_a_run_resumes_exactly_on_a_scheduled_horizon():
     options = {"set": QUICK | {"learner.horizon_steps": 1500}}
     whole = train(lambda: Steady(falls_after=300), steps=3000, out="whole", **options)
-    assert np.nanmin(whole.metrics["gamma"]) < whole.config.learner.gamma < np.nanmax(whole.metrics["gamma"])
+    assert (
+        np.nanmin(whole.metrics["gamma"])
+        < np.nanmax(whole.metrics["gamma"])
+        == pytest.approx(whole.config.learner.gamma)
+    )
     for steps in 1700, 3000:
         train(lambda: Steady(falls_after=300), steps=steps, out="parts", resume=True, trust=True, **options)
     assert_same_run("whole", "parts")

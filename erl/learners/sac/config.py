@@ -35,7 +35,7 @@ class SACConfig(ActorCriticConfig):
 
     `auto` is 1 - 1000 / T² for episodes of T steps, up to 0.999; or 0 where `gamma` is given."""
     horizon_steps: Count = 0
-    """The horizon grows with the cube root of the steps, and is `gamma`'s after so many. 0 keeps `gamma`.
+    """The horizon starts short, and grows to `gamma`'s in so many steps. 0 starts at `gamma`.
 
     `auto` is 80,000 where long episodes end early; or 0 where `gamma` is given, or the start is trained."""
     rate_gain: Fraction = 0.1

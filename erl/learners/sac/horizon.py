@@ -1,7 +1,7 @@
-"""Discounts that grow: with the steps where episodes end early, and else once the learner has stopped improving.
+"""Discounts that grow: in the first steps where episodes end early, and else once the learner has stopped improving.
 
 A short horizon learns fastest, but its best policy may not be the task's: Swimmer's makes one large stroke and
-stops, and Hopper's sprints until it falls. A long one from the start slows learning, and makes standing still pay.
+stops. A long one from the start slows learning, and makes standing still pay.
 """
 
 import math
@@ -13,7 +13,7 @@ from erl.state import Saved, Stateful
 
 LONGEST_HORIZON = 1000
 _SHORTEST_PART = 0.4
-"""Of the horizon that a growing one passes through."""
+"""Of the usual horizon, where one starts short."""
 _WINDOW = 4000
 """The learner's progress is its mean reward over each so many of its own steps."""
 _MARGIN = 0.1
@@ -23,9 +23,9 @@ _GROWTH_STEPS = 50_000
 
 
 def grown_gamma(gamma: float, progress: float) -> float:
-    """The horizon 1 / (1 - gamma) grows with the cube root of `progress`, and is `gamma`'s where that is 1."""
-    part = max(progress ** (1 / 3), _SHORTEST_PART)
-    return float(np.clip(1 - (1 - gamma) / part, 0, max(gamma, 1 - 1 / LONGEST_HORIZON)))
+    """The horizon 1 / (1 - gamma) grows with the cube root of `progress`, and is `gamma`'s once that is 1."""
+    part = max(min(progress, 1) ** (1 / 3), _SHORTEST_PART)
+    return max(1 - (1 - gamma) / part, 0.0)
 
 
 class Horizon(Stateful):
