@@ -67,7 +67,7 @@ class SACConfig(ActorCriticConfig):
     entropy: SignedRamp = SignedRamp(start=-0.5, end=-1.2, steps=200_000, after=300_000)
     """The target entropy for each continuous action. Less of it refines a gait.
 
-    Where episodes end early, `auto` falls sooner: from step 50,000 to 200,000, or later with fewer updates."""
+    Where all the warm-up's episodes end early, `auto` falls from step 50,000 to 200,000; later with fewer updates."""
     choice_entropy: Fraction = 0.3
     """The target entropy of discrete choices, as a part of the most that they could have."""
     temperature: Size = Field(default=0.01, gt=0)
@@ -95,14 +95,14 @@ class SACConfig(ActorCriticConfig):
         return self.batch_size // self.shard_size if is_divided else 1
 
     def for_episodes(self, lengths: Lengths, gamma: float) -> dict[str, Any]:
-        """If episodes can end early, use two critics. If they all do, longer n-step returns see that coming."""
+        """If episodes can end early, use two critics. If they all do, look further ahead and grow steady sooner."""
         all_end_early = not (lengths.are_fixed or lengths.have_been_truncated)
         long_gamma = round(1 - 1 / min(lengths.limit**2 / LONGEST_HORIZON, LONGEST_HORIZON), 4)
         may_grow = "gamma" in self.on_auto() and long_gamma > gamma
         return {
             "critics": 1 if lengths.are_fixed else 2,
             "n_step": (1, 1, 3, 8) if all_end_early else (1, 3),
-            "entropy": self.entropy if lengths.are_fixed else self._entropy_where_ending_early(),
+            "entropy": self._entropy_where_ending_early() if all_end_early else self.entropy,
             "long_gamma": long_gamma if may_grow and not lengths.have_terminated else 0.0,
             "horizon_steps": _HORIZON_STEPS if may_grow and lengths.ends_early else 0,
         }
