@@ -114,14 +114,15 @@ def test_a_fresh_learners_horizon_starts_short_where_long_episodes_end_early(env
 
 
 @pytest.mark.parametrize(
-    ("falls_after", "critics", "n_step", "entropy_falls_from"),
-    [(np.inf, 1, (1, 3), 300_000), (1000, 2, (1, 3), 300_000), (0, 2, (1, 1, 3, 8), 50_000)],
+    ("env", "critics", "n_step", "entropy_falls_from"),
+    [
+        (lambda: Steady(1000), 1, (1, 3), 300_000),
+        (lambda: Steady(1000, falls_after=1000), 2, (1, 3), 300_000),
+        ("InvertedPendulum-v5", 2, (1, 1, 3, 8), 50_000),
+    ],
     ids=["none", "some", "all"],
 )
-def test_sac_suits_itself_to_how_many_episodes_end_early(falls_after, critics, n_step, entropy_falls_from):
-    def env():
-        return Steady(1000, falls_after) if falls_after else gymnasium.make("InvertedPendulum-v5")
-
+def test_sac_suits_itself_to_how_many_episodes_end_early(env, critics, n_step, entropy_falls_from):
     settings = {"exploration.warmup_steps": 1500, "learner.updates_per_step": 0.5}
     with erl.Trainer(**small(env, steps=9000, set=settings)) as run:
         while run.steps < 1500:
